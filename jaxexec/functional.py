@@ -22,6 +22,7 @@ from jaxexec.passes import pipeline
 from jaxexec.passes.partition import Traced, partition, value_operands
 from jaxexec.passes.precision import lower_precision
 from jaxexec.passes.prune import drop_unused_params, prune, require_rules
+from jaxexec.passes.rounding import keep_rounding
 from jaxexec.runtime.feeds import convert_feed
 from jaxexec.runtime.scope import Scope
 from jaxexec.values import Ragged, Structured, TensorArray, is_jax, is_traced, kind_of, to_host
@@ -49,7 +50,8 @@ class Function:
         self._weights = {param.name: _weight(scope, param.name) for param in stored}
         with jax.enable_x64(True), paddle_semantics():
             region = pipeline.optimize(written, frozenset(stored if frozen else ()), platform)
-        self._region = region = lower_precision(region, precision)
+        # Params become constants too, if the caller's jit closes over them.
+        self._region = region = lower_precision(keep_rounding(region, stored), precision)
         parts = [part for part in partition(region, {}) if isinstance(part, Traced)]
         self._static = {value.name for part in parts for value in part.static if value in region.params}
         self.is_random = any(rule_of(op).is_random(op.args) for op in region.walk())

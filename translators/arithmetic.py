@@ -16,6 +16,7 @@ from jaxexec.rules import Array, Ragged, Scalar, SelectedRows, TensorArray, chec
 from .broadcasting import align, binary, binary_gradient, chain, sum_to, sum_to_both
 from .complex_numbers import conj
 from .precision import is_integral, number, through_jax, widen
+from .rounding import quotient, rounded
 
 BOTH = ("x_grad", "y_grad")
 
@@ -53,14 +54,14 @@ def _divisor(y: Array) -> Array:
 
 
 def _truncated_quotient(xp: Any, x: Array, y: Array) -> Array:
-    return (x - xp.fmod(x, _divisor(y))) // y if is_integral(x) else xp.trunc(x / y)
+    return (x - xp.fmod(x, _divisor(y))) // y if is_integral(x) else xp.trunc(quotient(x, y))
 
 
 def _floored_quotient(xp: Any, x: Array, y: Array) -> Array:
     return x // _divisor(y) if is_integral(x) else xp.where(y == 0, x / y, x // y)
 
 
-binary("divide", lambda xp, x, y: _truncated_quotient(xp, x, y) if is_integral(x) else x / y)
+binary("divide", lambda xp, x, y: _truncated_quotient(xp, x, y) if is_integral(x) else quotient(x, y))
 binary("trunc_divide", _truncated_quotient)
 binary("floor_divide", _floored_quotient)
 binary("remainder", lambda xp, x, y: x % _divisor(y))
@@ -152,7 +153,7 @@ binary_gradient("atan2", lambda xp, x, y, grad: (grad * y / (x * x + y * y), -gr
 
 @rule("lerp", elementwise=True)
 def lerp(x: Array, y: Array, weight: Array) -> Array:
-    return x + weight * (y - x)
+    return x + rounded(weight * (y - x))
 
 
 gradient("lerp", "x y weight out out_grad", wrt="x y")
@@ -168,7 +169,7 @@ def scale(
         factor, offset = number(scale, wide.dtype), number(bias, wide.dtype)
         if not bias:
             return (wide * factor).astype(x.dtype)
-        return (wide * factor + offset if bias_after_scale else (wide + offset) * factor).astype(x.dtype)
+        return (rounded(wide * factor) + offset if bias_after_scale else (wide + offset) * factor).astype(x.dtype)
 
     return on_values(x, affine)
 

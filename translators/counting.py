@@ -11,6 +11,7 @@ import numpy as np
 from jaxexec.rules import Array, DType, OpError, check, rule
 
 from .precision import as_type, is_integral
+from .rounding import quotient
 
 _BY_DATA = "the size of its result depends on the data"
 
@@ -98,7 +99,7 @@ def histogram(
     check(jnp.isfinite(high - low), "the range of its values is not finite")
     low, high = jnp.where(low == high, low - 1, low), jnp.where(low == high, high + 1, high)
     scaled = (x - low) * bins
-    places = (scaled // (high - low) if is_integral(x) else scaled / (high - low)).astype(np.int32)
+    places = (scaled // (high - low) if is_integral(x) else quotient(scaled, high - low)).astype(np.int32)
     places = jnp.where((x >= low) & (x <= high), jnp.minimum(places, bins - 1), bins)
     amounts = jnp.ones(x.shape, np.int32) if weight is None else weight.ravel().astype(np.float32)
     counts = jnp.zeros(bins, amounts.dtype).at[places].add(amounts, mode="drop")

@@ -8,6 +8,8 @@ from jax import lax
 
 from jaxexec.rules import Array, SelectedRows, check, gradient, rule
 
+from .rounding import rounded
+
 _LOWEST_LOGIT = -64.0  # Paddle's softmax goes no further below the largest logit, which bounds the loss
 _HUGE = 1e20  # what Paddle's cross entropy gives for an infinite logarithm
 
@@ -47,7 +49,7 @@ def cross_entropy_with_softmax(
     ignore_index: int = -100,
     axis: int = -1,
 ) -> tuple[Array, Array]:
-    x = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
+    x = rounded(logits.astype(jnp.promote_types(logits.dtype, jnp.float32)))
     softmax, log_total = x, jnp.zeros((), x.dtype)
     if use_softmax:
         x = jnp.maximum(x - lax.stop_gradient(x.max(axis, keepdims=True, initial=-jnp.inf)), _LOWEST_LOGIT)

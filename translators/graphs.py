@@ -13,6 +13,7 @@ from jaxexec.rules import Array, OpError, check, gradient, rule
 
 from .indexing import in_range
 from .precision import is_integral
+from .rounding import quotient
 from .sequence_layout import select
 
 _REDUCERS = {
@@ -41,7 +42,7 @@ def _counts(targets: Array, nodes: int) -> Array:
 
 def _per_message(totals: Array, counts: Array) -> Array:
     counts = jnp.maximum(counts, 1).astype(totals.dtype).reshape(-1, *[1] * (totals.ndim - 1))
-    return lax.div(totals, counts) if is_integral(totals) else totals / counts
+    return lax.div(totals, counts) if is_integral(totals) else quotient(totals, counts)
 
 
 def _receive(messages: Array, targets: Array, nodes: int, reduce_op: str) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ from jaxexec.rules import Array, check, rule
 
 from .indexing import in_range
 from .precision import as_type
+from .rounding import quotient
 
 
 @rule("accuracy", outputs=("accuracy", "correct", "total"), lod=False)
@@ -17,7 +18,7 @@ def accuracy(indices: Array, label: Array) -> tuple[Array, Array, Array]:
     check(label >= 0, "a label is negative")
     total = jnp.asarray(indices.shape[0], jnp.int32)
     correct = (indices == label.reshape(indices.shape[0], 1)).any(1).sum(dtype=jnp.int32)
-    return correct.astype(jnp.float32) / jnp.maximum(total, 1).astype(jnp.float32), correct, total
+    return quotient(correct.astype(jnp.float32), jnp.maximum(total, 1).astype(jnp.float32)), correct, total
 
 
 def _tally(stat: Array, batch: Array, slide_steps: int, real: Array) -> tuple[Array, Array]:

@@ -13,10 +13,11 @@ from jaxexec.rules import Array, OpError, Scalar, gradient, rule
 
 from .convolution import channel_axis
 from .pooling import along, widen
+from .rounding import average
 
 
 def _moments(x: Array, axes: Sequence[int]) -> tuple[Array, Array]:
-    mean = x.mean(axes, keepdims=True)
+    mean = average(x, axes, keepdims=True)
     return mean, jnp.square(x - mean).mean(axes, keepdims=True)
 
 

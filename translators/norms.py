@@ -12,6 +12,7 @@ from jaxexec.rules import Array, gradient, rule
 from .broadcasting import sum_to
 from .precision import widen
 from .reductions import Axes, axes_of, with_axes
+from .rounding import quotient
 
 
 def _norm(x: Array, order: float, axes: Axes, keepdim: bool = False) -> Array:
@@ -117,7 +118,7 @@ gradient("squared_l2_norm")
 def normalize(x: Array, *, axis: int, epsilon: float = 1e-10, is_test: bool = False) -> tuple[Array, Array]:
     wide = widen(x)
     norm = jnp.sqrt(jnp.square(wide).sum(axis, keepdims=True) + epsilon)
-    return (wide / norm).astype(x.dtype), norm.astype(x.dtype)
+    return quotient(wide, norm).astype(x.dtype), norm.astype(x.dtype)
 
 
 gradient("norm", "x norm out_grad")

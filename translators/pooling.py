@@ -15,6 +15,7 @@ from jax import core, lax
 from jaxexec.rules import Array, OpError, gradient, rule
 
 from .convolution import declared_padding, spatial_axes
+from .rounding import average, quotient
 
 LOWEST = float(np.finfo(np.float32).min)
 
@@ -106,7 +107,7 @@ def _sliding_pool(x: Array, windows: Sequence[Slide], maximum: bool, exclusive: 
     if isinstance(counts, np.ndarray) and np.unique(counts).size == 1:
         counts = counts.flat[0]
     total = _reduce_windows(widen(x), windows, False)
-    return (total / counts.astype(total.dtype)).astype(x.dtype)
+    return quotient(total, counts.astype(total.dtype)).astype(x.dtype)
 
 
 class Spans(NamedTuple):
@@ -152,14 +153,14 @@ def adaptive_counts(
 
 def _adaptive_mean(x: Array, axes: Sequence[int], counts: Sequence[int]) -> Array:
     if all(count == 1 for count in counts):
-        return x.mean(axes, keepdims=True)
+        return average(x, axes, keepdims=True)
     for axis, count in zip(axes, counts, strict=True):
         size = x.shape[axis]
         if size % count == 0:
-            x = x.reshape(*x.shape[:axis], count, size // count, *x.shape[axis + 1 :]).mean(axis + 1)
+            x = average(x.reshape(*x.shape[:axis], count, size // count, *x.shape[axis + 1 :]), [axis + 1])
         else:
             taken, inside = Spans.adaptive(size, count).take(x, axis)
-            x = taken.mean(axis + 1, where=inside)
+            x = quotient(taken.sum(axis + 1, where=inside), inside.sum(axis + 1).astype(x.dtype))
     return x
 
 

@@ -14,6 +14,7 @@ from jaxexec.rules import Array, DType, OpError, gradient, namespace, rule
 
 from .broadcasting import sum_to
 from .precision import as_type, widen
+from .rounding import average
 
 Axes = tuple[int, ...]
 
@@ -64,7 +65,7 @@ def sum_grad(
 
 
 def _mean(x: Array, axes: Axes, keepdim: bool) -> Array:
-    return (widen(x).sum(axes, keepdims=keepdim) / count_of(x, axes)).astype(x.dtype)
+    return average(widen(x), axes, keepdim).astype(x.dtype)
 
 
 _reduction("mean", _mean)

@@ -13,6 +13,7 @@ from jaxexec.rules import Array, OpError, Ragged, check, dense, gradient, platfo
 
 from .boxes import group_of_rows, image_offsets, sizes_of
 from .precision import as_type, widen
+from .rounding import quotient
 
 
 def _images(x: Array, boxes: Array | Ragged, boxes_num: Array | None) -> Array:
@@ -22,11 +23,6 @@ def _images(x: Array, boxes: Array | Ragged, boxes_num: Array | None) -> Array:
         raise OpError(f"its boxes are for {offsets.shape[0] - 1} images, but its feature map has {x.shape[0]}")
     check(offsets[-1] == rows, "its counts of boxes for each image do not add up to the number of boxes")
     return group_of_rows(offsets, rows)
-
-
-def _divide(lengths: Array, parts: int) -> Array:
-    """The correctly rounded quotient. XLA would multiply by a constant's reciprocal, and move the edges of bins."""
-    return lengths / jnp.where(jnp.isnan(lengths), lengths, parts)
 
 
 class _Regions(NamedTuple):
@@ -43,7 +39,7 @@ def _regions(
 ) -> _Regions:
     corners = widen(boxes) * scale - shift
     sizes = jnp.maximum(corners[:, 2:] - corners[:, :2], least)
-    bins = jnp.stack([_divide(sizes[:, 0], pooled[1]), _divide(sizes[:, 1], pooled[0])], 1)
+    bins = jnp.stack([quotient(sizes[:, 0], pooled[1]), quotient(sizes[:, 1], pooled[0])], 1)
     grids = jnp.full(bins.shape, ratio, jnp.int32) if ratio > 0 else jnp.ceil(bins).astype(jnp.int32).clip(min=0)
     return _Regions(images, corners[:, :2], bins, grids)
 
@@ -175,7 +171,7 @@ def roi_align_grad(
 
 def _bin_edges(start: Array, length: Array, parts: int, size: int, whole: bool) -> tuple[Array, Array]:
     """Each bin's first pixel and its end, as [box, bin]. A `whole` start is added after the rounding."""
-    start, steps = start[:, None], jnp.arange(parts + 1, dtype=length.dtype) * _divide(length, parts)[:, None]
+    start, steps = start[:, None], jnp.arange(parts + 1, dtype=length.dtype) * quotient(length, parts)[:, None]
     if whole:
         first, end = jnp.floor(steps) + start, jnp.ceil(steps) + start
     else:

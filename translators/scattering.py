@@ -11,6 +11,7 @@ import numpy as np
 from jaxexec.rules import Array, NeedsHost, OpError, gradient, is_traced, namespace, rule
 
 from .indexing import along_axis, coordinates, flat_index, in_range, on_axis, taken
+from .rounding import quotient
 from .shapes import axis_of
 from .slicing import spread, unspread
 
@@ -165,7 +166,7 @@ def put_along_axis(
     if reduce != "mean":
         return out
     counts = namespace(out).maximum(_counts(x, key) + int(include_self), 1)
-    return out // counts if x.dtype.kind in "iu" else out / counts
+    return out // counts if x.dtype.kind in "iu" else quotient(out, counts)
 
 
 @rule("put_along_axis_grad", outputs=("x_grad", "values_grad"))

@@ -11,6 +11,7 @@ from jax import lax
 
 from jaxexec.rules import Array, OpError, Ragged, check, dense, gradient, is_traced, namespace, rule
 
+from .rounding import quotient
 from .sequence_layout import Layout, merged, select, take
 
 
@@ -56,7 +57,7 @@ def sequence_pool(x: Ragged, *, pooltype: str = "AVERAGE", pad_value: float = 0.
         case "SUM":
             out = layout.sum(data)
         case "AVERAGE":
-            out = layout.sum(data) / sizes
+            out = quotient(layout.sum(data), sizes)
         case "SQRT":
             out = layout.sum(data) / jnp.sqrt(sizes)
         case "FIRST":

@@ -9,6 +9,7 @@ import numpy as np
 from jaxexec.rules import Array, namespace, random_key, rule
 
 from .precision import widen
+from .rounding import rounded
 
 FLOOR = -64  # Paddle takes no logit to lie further than this below the largest, not even a masked one
 
@@ -26,7 +27,7 @@ def _total(x: Array, axis: int) -> Array:
 
 
 def _shifted(x: Array, axis: int) -> Array:
-    x = widen(x)
+    x = rounded(widen(x))  # or the largest element, computed twice, might not cancel
     largest = x.max(axis if x.ndim else None, keepdims=True, initial=-np.inf)
     return np.maximum(x - largest, FLOOR) if namespace(x) is np else _floored(x - jax.lax.stop_gradient(largest))
 

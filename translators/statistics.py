@@ -11,6 +11,7 @@ from jaxexec.rules import Array, DType, gradient, rule
 
 from .precision import as_type, widen
 from .reductions import Axes, axes_of, count_of, total
+from .rounding import average
 
 
 @rule("nansum")
@@ -32,7 +33,7 @@ def _dispersion(name: str, root: bool) -> None:
     ) -> Array:
         """Paddle has already turned `unbiased` into `correction`."""
         wide, axes = widen(x), axes_of(x, axis)
-        squares = jnp.square(wide - wide.mean(axes, keepdims=True)).sum(axes, keepdims=keepdim)
+        squares = jnp.square(wide - average(wide, axes, keepdims=True)).sum(axes, keepdims=keepdim)
         freedom = jnp.asarray(count_of(x, axes), wide.dtype) - correction
         variance = jnp.where(freedom < 0, 0, squares / freedom)
         if root:  # with a gradient of 0 where nothing varies

@@ -13,6 +13,7 @@ from jaxexec.passes.hoist import hoist
 from jaxexec.passes.hooking import Hook, insert_hooks
 from jaxexec.passes.precision import lower_precision
 from jaxexec.passes.prune import drop_unused_params, prune, require_rules
+from jaxexec.passes.rounding import keep_rounding
 from jaxexec.passes.spreading import as_one_program, as_ranks, communicates
 
 
@@ -49,7 +50,7 @@ def prepare(source: Source, request: Request, target: Target) -> Preparation:
     weights = stored if target.jit and not graph.written else []
     if target.jit:
         with target.active():
-            region = pipeline.optimize(region, frozenset(weights), target.place.platform)
+            region = keep_rounding(pipeline.optimize(region, frozenset(weights), target.place.platform), weights)
     prelude, region = hoist(lower_precision(region, target.precision), weights)
     if communicates(region) and (mesh := target.everywhere.mesh):
         target, region = target.everywhere, as_ranks(region, fed, len(request.fetches), mesh.size)

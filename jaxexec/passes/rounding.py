@@ -1,0 +1,56 @@
+"""Keeping XLA from merging the arithmetic of one op with the next one's. `translators/rounding.py` says how."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import jax.numpy as jnp
+
+from jaxexec.evaluate import rule_of
+from jaxexec.ir import Op, Region, Value, substitute_operands
+from jaxexec.passes.rewriting import Rewriter, fixed_values
+from jaxexec.vartype import VarType
+
+# Library calls and choices between values: nothing is merged into them or out of them.
+_OPAQUE = {"matmul", "mul", "conv2d", "conv3d", "conv2d_transpose", "conv3d_transpose", "relu", "relu6"}
+_SUMS = {"add", "subtract"}
+
+
+def keep_rounding(region: Region, weights: Collection[Value]) -> Region:
+    """Round each float that goes into or comes out of an elementwise op, unless that cannot matter."""
+    rewriter, fixed = Rewriter(region), fixed_values(region, weights)
+    copies: dict[Value, Value] = {}
+
+    def adds_constant(op: Op) -> bool:
+        return op.name not in _SUMS or len(set(op.operands) - fixed) < 2
+
+    def may_merge(producer: Op, reader: Op) -> bool:
+        if _is_opaque(producer) or _is_opaque(reader) or reader.regions:
+            return False
+        if producer.name in _SUMS:  # a sum is only ever regrouped, and only where both ops have a constant
+            return rule_of(reader).elementwise and adds_constant(producer) and adds_constant(reader)
+        return rule_of(producer).elementwise or rule_of(reader).elementwise
+
+    for op in region.ops:
+        exposed = [
+            value
+            for value in op.operands
+            if _is_float(value) and value in rewriter.producers and may_merge(rewriter.producers[value], op)
+        ]
+        for value in exposed:
+            if value not in copies:
+                copies[value] = rewriter.emit(
+                    "rounded", rewriter.producers[value], Value(value.name, value.type), x=value
+                )
+        op = substitute_operands(op, {value: copies[value] for value in exposed})
+        rewriter.ops.append(op.map_regions(lambda inner: keep_rounding(inner, fixed.intersection(inner.captures))))
+    return rewriter.finish()
+
+
+def _is_opaque(op: Op) -> bool:
+    return op.name.removesuffix("_grad") in _OPAQUE or op.name.startswith("tuned.")
+
+
+def _is_float(value: Value) -> bool:
+    dtype = value.type.dtype
+    return value.type.kind == VarType.DENSE_TENSOR and (dtype is None or jnp.issubdtype(dtype, jnp.floating))
