@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from jaxexec.ir import Region, Value
+from jaxexec.ir import Origin, Region, Value
 
 
 def fingerprint(region: Region, extra: tuple[Any, ...] = ()) -> str:
@@ -29,3 +31,15 @@ def fingerprint(region: Region, extra: tuple[Any, ...] = ()) -> str:
         return item
 
     return hashlib.sha256(repr((spell(region), spell(extra))).encode()).hexdigest()
+
+
+def recipes(region: Region) -> dict[Value, tuple[str, tuple[Value, ...]]]:
+    """For each result, a digest of how it is computed, wherever its ops stand, and the params that it comes from."""
+    found: dict[Value, tuple[str, tuple[Value, ...]]] = {param: (param.name, (param,)) for param in region.params}
+    for op in region.ops:
+        digests, params = zip(*(found[value] for value in op.operands))
+        call = fingerprint(Region(op.operands, (replace(op, results=(), origin=Origin("")),), ()), digests)
+        sources = tuple(dict.fromkeys(itertools.chain(*params)))
+        for output, group in enumerate(op.results):
+            found.update({value: (f"{call} {output} {item}", sources) for item, value in enumerate(group) if value})
+    return {result: found[result] for result in region.results}

@@ -13,6 +13,7 @@ from jaxexec.ir import Op, Region, Value
 from jaxexec.passes.rewriting import Rewriter, argument, fixed_values, has_arguments, type_of
 
 NARROWEST_WINOGRAD = 48  # channels; with fewer, the transforms cost what the products save
+MOST_ADDED = 64 << 20  # bytes by which the transformed filters of a program may exceed the plain ones
 
 
 def lower_for_cpu(region: Region, weights: Collection[Value]) -> Region:
@@ -76,13 +77,21 @@ def _winograd_tile(op: Op, shape: tuple[int, ...]) -> int:
 class _Lowering(Rewriter):
     def __init__(self, region: Region, weights: Collection[Value]) -> None:
         super().__init__(region)
-        self.fixed = fixed_values(region, weights)
+        self.fixed, self.room = fixed_values(region, weights), MOST_ADDED
+
+    def affords(self, tile: int, shape: tuple[int, ...]) -> bool:
+        """Whether there is room for a filter's transform, which then takes it."""
+        added = 4 * shape[0] * shape[1] * ((tile + 2) ** 2 - 9)
+        if fits := tile > 0 and added <= self.room:
+            self.room -= added
+        return fits
 
     def convolution(self, op: Op) -> bool:
         if op.name != "conv2d" or not (shape := _filter_shape(op)):
             return False
         args = {name: arg for name, arg in op.args.items() if name != "data_format"}
-        if isinstance(args["filter"], Value) and args["filter"] in self.fixed and (tile := _winograd_tile(op, shape)):
+        is_fixed = isinstance(args["filter"], Value) and args["filter"] in self.fixed
+        if is_fixed and self.affords(tile := _winograd_tile(op, shape), shape):
             args.pop("groups", None)
             args["filter"] = self.emit("tuned.winograd_filter", op, filter=args["filter"], tile=tile)
             self.emit("tuned.winograd", op, op.result, **args, tile=tile)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -14,7 +12,7 @@ import numpy as np
 from jaxexec import frame
 from jaxexec.compiler.target import Target
 from jaxexec.errors import FeedError, OpError, ProgramError
-from jaxexec.evaluate import Env, evaluate, rule_of
+from jaxexec.evaluate import Env, rule_of
 from jaxexec.formats.source import Source
 from jaxexec.ir import Region, Type, Value
 from jaxexec.runtime.checks import Checks
@@ -23,18 +21,10 @@ from jaxexec.runtime.preparation import Request, prepare
 from jaxexec.runtime.schedule import Schedule
 from jaxexec.runtime.scope import Scope, Variable
 from jaxexec.runtime.seeding import next_key
-from jaxexec.runtime.tensor import Revision, Tensor
-from jaxexec.values import is_jax, to_host
+from jaxexec.runtime.tensor import Tensor
+from jaxexec.runtime.weights import Weights
+from jaxexec.values import is_jax
 from jaxexec.vartype import VarType
-
-
-@dataclass
-class _Prepared:
-    """The weights of one scope, in the form in which the schedule takes them."""
-
-    revision: int
-    sources: list[Any]
-    env: Env
 
 
 class Job:
@@ -51,14 +41,14 @@ class Job:
         }
 
         found = prepare(source, request, target)
-        region, self.prelude, self.target = found.region, found.prelude, found.target
+        region, self.target = found.region, found.target
         self.fed, self.state, self.written = found.fed, found.state, found.written
         old = {param.name: param for param in self.state}
         new = dict(zip(self.written, region.results[len(request.fetches) :]))
         self.updates = {value: old[name] for name, value in new.items() if name in old and isinstance(value, Value)}
         self.schedule = Schedule(region, self.target, self.updates)
         self.is_random = any(rule_of(op).is_random(op.args) for op in region.walk())
-        self._prepared: weakref.WeakKeyDictionary[Scope, _Prepared] = weakref.WeakKeyDictionary()
+        self.weights = Weights(found.prelude, self.target)
 
     def run(self, feed: Mapping[str, Any], scope: Scope, waits: bool) -> tuple[list[Any], Checks]:
         """The fetched values, and the checks that are still to raise. `waits` promises to read the values at once."""
@@ -88,7 +78,7 @@ class Job:
     def inputs(self, feed: Mapping[str, Any], scope: Scope, borrow: bool) -> Env:
         """With `borrow`, the run may read the user's arrays in place; otherwise they might change under it."""
         values = {name: convert_feed(name, feed[name], declared) for name, declared in self.feed_types.items()}
-        env = dict(self._weights(scope))
+        env = self.weights.of(scope, self._variable)
         for param in self.fed:
             env[param] = jax.tree.map(lambda leaf: self._own(leaf, borrow), values[param.name])
         for param in self.state:
@@ -122,27 +112,6 @@ class Job:
         if name in self.source.feeds:
             return FeedError(f"the input {name!r} ({declared and declared.type}) is missing from the feed")
         return ProgramError(f"the program reads {name!r}, which no op writes. Feed it; or else the program is damaged.")
-
-    def _weights(self, scope: Scope) -> Env:
-        if not self.prelude.params:
-            return {}
-        revision, prepared = Revision.number, self._prepared.get(scope)
-        if prepared and prepared.revision == revision:
-            return prepared.env
-        with scope.lock:
-            sources = [self._variable(param, scope).value for param in self.prelude.params]
-            prepared = self._prepared.get(scope)
-            if prepared is None or any(new is not old for new, old in zip(sources, prepared.sources)):
-                prepared = self._prepared[scope] = _Prepared(revision, sources, self._prepare(sources))
-            prepared.revision = revision
-            return prepared.env
-
-    def _prepare(self, sources: Sequence[Any]) -> Env:
-        read = {value for op in self.prelude.ops for value in op.operands}
-        env = {param: to_host(value) if param in read else value for param, value in zip(self.prelude.params, sources)}
-        with self.target.active(), frame.entering(self.target.frame()):
-            prepared = jax.tree.map(lambda leaf: self.target.put(leaf, only_read=True), evaluate(self.prelude, env))
-        return dict(zip(self.prelude.results, prepared))
 
     def _is_stored(self, result: Any) -> bool:
         """Whether a result may be a scope's own buffer, which a later run could donate."""

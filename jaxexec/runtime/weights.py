@@ -1,0 +1,86 @@
+"""Weights on the device, in the forms that compiled code reads. Jobs that read the same form share one copy."""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+
+from jaxexec import frame, registry
+from jaxexec.compiler.fingerprint import recipes
+from jaxexec.compiler.target import Target
+from jaxexec.evaluate import Env, apply
+from jaxexec.ir import Region, Value
+from jaxexec.passes.prune import prune
+from jaxexec.runtime.scope import Scope, Variable
+from jaxexec.runtime.tensor import Revision
+from jaxexec.values import to_host
+
+
+@dataclass(eq=False)
+class _Form:
+    """What one computation makes of some variables. It is replaced in place, so that no idle job keeps an old one."""
+
+    variables: list[Variable]
+    sources: list[Any] | None = None  # their values when it was made
+    value: Any = None
+
+
+_FORMS: weakref.WeakValueDictionary[Hashable, _Form] = weakref.WeakValueDictionary()  # each lives while a job reads it
+
+
+class Weights:
+    """The results of a job's prelude, which is a region of the weights."""
+
+    def __init__(self, prelude: Region, target: Target) -> None:
+        self.prelude, self.target = prelude, target
+        self._recipes, self._rules = recipes(prelude), registry.revision
+        self._seen: weakref.WeakKeyDictionary[Scope, tuple[int, dict[Value, _Form]]] = weakref.WeakKeyDictionary()
+
+    def of(self, scope: Scope, find: Callable[[Value, Scope], Variable]) -> Env:
+        """A new dict. `find` gives the variable of a param."""
+        if not self.prelude.params:
+            return {}
+        revision, forms = self._seen.get(scope, (-1, {}))
+        env = {result: form.value for result, form in forms.items()}
+        if revision == Revision.number:  # compared last, since a form changes only after the revision has
+            return env
+        del env
+        with scope.lock:
+            revision = Revision.number
+            forms = self._current({param: find(param, scope) for param in self.prelude.params})
+            self._seen[scope] = revision, forms
+            return {result: form.value for result, form in forms.items()}
+
+    def _current(self, variables: Mapping[Value, Variable]) -> dict[Value, _Form]:
+        values = {param: variable.value for param, variable in variables.items()}
+        forms, stale = {}, {}
+        for result, (digest, params) in self._recipes.items():
+            used, sources = [variables[param] for param in params], [values[param] for param in params]
+            key = digest, self._rules, self.target.sharding, *map(id, used)
+            form = forms[result] = _FORMS.setdefault(key, _Form(used))
+            if form.sources is None or not all(map(operator.is_, sources, form.sources)):
+                stale[result] = sources
+        with self.target.active(), frame.entering(self.target.frame()):
+            for result, value in _computed(prune(replace(self.prelude, results=tuple(stale))), values):
+                forms[result].value = jax.tree.map(lambda leaf: self.target.put(leaf, only_read=True), value)
+                forms[result].sources = stale[result]
+        return forms
+
+
+def _computed(region: Region, params: Env) -> Iterator[tuple[Value, Any]]:
+    """Each result as soon as it exists. The host keeps a value only until its last reader has run."""
+    results, last_reader = set(region.results), {value: op for op in region.ops for value in op.operands}
+    yield from ((param, value) for param, value in params.items() if param in results)
+    env: Env = {}
+    for op in region.ops:
+        env.update({value: to_host(params[value]) for value in op.operands if value not in env})
+        env.update(apply(op, env))
+        yield from ((value, env[value]) for value in op.outputs if value in results)
+        for value in (*op.operands, *op.outputs):
+            if last_reader.get(value, op) is op:
+                del env[value]
