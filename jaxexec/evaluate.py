@@ -16,7 +16,7 @@ from jaxexec.gradients import find_rule
 from jaxexec.ir import Op, Region, Value
 from jaxexec.registry import Param, Rule
 from jaxexec.values import Ragged, Structured, dense, is_jax, is_traced, kind_of, to_host
-from jaxexec.vartype import BFLOAT16
+from jaxexec.vartype import SPELLINGS
 
 Env = dict[Value, Any]
 RunRegion = Callable[[Region, Env], list[Any]]
@@ -174,7 +174,7 @@ def _unify_arrays(rule: Rule, args: dict[str, Any]) -> None:
     names = [name for name in args if not rule.params[name].static and name not in rule.shape_only]
     if rule.light:
         leaves = jax.tree.leaves([args[name] for name in names])
-        if not any(is_jax(leaf) or getattr(leaf, "dtype", None) == BFLOAT16 for leaf in leaves):
+        if not any(is_jax(leaf) or getattr(leaf, "dtype", None) in SPELLINGS for leaf in leaves):
             return
     for name in names:
         if rule.params[name].kinds & {"Array", "Ragged", "SelectedRows"}:

@@ -47,9 +47,14 @@ class VarType(enum.IntEnum):
     PSTRING = 29
     SPARSE_COO = 30
     SPARSE_CSR = 31
+    FP8_E4M3FN = 32
+    FP8_E5M2 = 33
 
 
 BFLOAT16 = np.dtype(jnp.bfloat16)
+FLOAT8_E4M3, FLOAT8_E5M2 = np.dtype(jnp.float8_e4m3fn), np.dtype(jnp.float8_e5m2)
+# The floats that NumPy itself lacks, and the integers whose bits stand for them in Paddle's NumPy arrays.
+SPELLINGS = {BFLOAT16: np.dtype("uint16"), FLOAT8_E4M3: np.dtype("int8"), FLOAT8_E5M2: np.dtype("int8")}
 DTYPES: dict[int, np.dtype[Any]] = {
     VarType.BOOL: np.dtype("bool"),
     VarType.INT8: np.dtype("int8"),
@@ -58,6 +63,8 @@ DTYPES: dict[int, np.dtype[Any]] = {
     VarType.INT64: np.dtype("int64"),
     VarType.UINT8: np.dtype("uint8"),
     VarType.SIZE_T: np.dtype("uint64"),
+    VarType.FP8_E4M3FN: FLOAT8_E4M3,
+    VarType.FP8_E5M2: FLOAT8_E5M2,
     VarType.FP16: np.dtype("float16"),
     VarType.BF16: BFLOAT16,
     VarType.FP32: np.dtype("float32"),

@@ -20,7 +20,21 @@ def converted(x: Array, dtype: DType) -> Array:
         # XLA would saturate. A CPU gives the least integer for what does not fit, and narrower types wrap around.
         whole = np.iinfo(jax.dtypes.canonicalize_dtype(np.int64 if target.itemsize == 8 else np.int32))
         x = jnp.where(abs(x) < -float(whole.min), x.astype(whole.dtype), whole.min)
+    if target.name.startswith("float8") and source != target:
+        return _to_float8(x.astype(np.float32), target)
     return x.astype(target)
+
+
+def _to_float8(x: Array, dtype: DType) -> Array:
+    """Paddle saturates from one step past the largest value, and rounds whatever is less, even to NaN or infinity."""
+    xp, info = namespace(x), jnp.finfo(dtype)
+    largest, step = float(info.max), float(info.eps) * 2.0 ** (info.maxexp - 1)
+    beyond = abs(x) >= largest + step
+    if dtype == jnp.float8_e4m3fn:
+        beyond |= xp.isnan(x)
+    narrow = xp.where(beyond, xp.copysign(np.float32(largest), x), x).astype(dtype)
+    # XLA may drop a narrowing that is widened again.
+    return narrow if xp is np else jax.lax.optimization_barrier(narrow)
 
 
 def _chopped(x: Array, dtype: DType) -> Array:

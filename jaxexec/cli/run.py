@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxexec.cli import _options
 from jaxexec.errors import FileError
-from jaxexec.vartype import BFLOAT16
+from jaxexec.vartype import SPELLINGS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -48,7 +48,7 @@ def _save(path: str, arrays: dict[str, np.ndarray]) -> None:
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(
-                        member, array.astype(np.float32) if array.dtype == BFLOAT16 else array
-                    )  # .npy has no bfloat16
+                        member, array.astype(np.float32) if array.dtype in SPELLINGS else array
+                    )  # .npy has no bfloat16 or float8
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror}") from error

@@ -26,7 +26,7 @@ from jaxexec.runtime.feeds import convert_feed
 from jaxexec.runtime.scope import Scope
 from jaxexec.runtime.tensor import Tensor
 from jaxexec.values import Ragged, Structured, dense, kind_of, to_host
-from jaxexec.vartype import BFLOAT16
+from jaxexec.vartype import BFLOAT16, SPELLINGS
 
 
 class Trial:
@@ -89,7 +89,7 @@ class Paddle:
             if isinstance(dense(value), Structured):
                 raise Error(f"{name!r} holds a {kind_of(value).name}, and only tensors can be handed to Paddle")
             data = np.asarray(dense(value))
-            arrays.append(data.view(np.uint16) if data.dtype == BFLOAT16 else data)
+            arrays.append(data.view(SPELLINGS.get(data.dtype, data.dtype)))
             return [f"arr_{len(arrays) - 1}", Tensor(value).lod()]
 
         types = {name: Type(found.type.kind, found.type.dtype) for name, found in trial.declared.items()}

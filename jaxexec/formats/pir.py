@@ -12,7 +12,7 @@ import numpy as np
 from jaxexec.errors import FileError, ProgramError
 from jaxexec.formats.source import MAX_NESTING, Declaration, Source, SourceBlock, SourceOp
 from jaxexec.ir import Origin, Type
-from jaxexec.vartype import BFLOAT16, DTYPE_IDS, VarType
+from jaxexec.vartype import BFLOAT16, DTYPE_IDS, FLOAT8_E4M3, FLOAT8_E5M2, VarType
 
 RELEASES = {1: (3, 0), 2: (3, 1), 3: (3, 2), 4: (3, 3)}  # by the version in the file
 MAX_JSON_DEPTH = 400  # a block inside a block takes six levels
@@ -23,6 +23,8 @@ ELEMENT_TYPES = {
     "t_i16": np.dtype("int16"),
     "t_i32": np.dtype("int32"),
     "t_i64": np.dtype("int64"),
+    "t_f8e4m3fn": FLOAT8_E4M3,
+    "t_f8e5m2": FLOAT8_E5M2,
     "t_f16": np.dtype("float16"),
     "t_bf16": BFLOAT16,
     "t_f32": np.dtype("float32"),
@@ -112,8 +114,9 @@ class _Parser:
     def op(self, block: SourceBlock, index: int, op: Any, depth: int) -> None:
         if op["#"] == "p":
             name = str(op["A"][3])
-            flags = op.get("OA") or [1, 0, 1]  # persistable, stop_gradient, trainable
-            self.declare(Declaration(name, _type(op["O"]["TT"]), True, trainable=bool(flags[2] and not flags[1])))
+            # A recurrent layer's dropout state is a parameter that is not persistable, so no file holds it.
+            persistable, frozen, trainable = map(bool, op.get("OA") or ["__non_persistable" not in name, 0, 1])
+            self.declare(Declaration(name, _type(op["O"]["TT"]), persistable, trainable=trainable and not frozen))
             self.name(op["O"], (name,))
             return
         dialect, _, kind = op["#"].partition(".")
@@ -184,7 +187,9 @@ def _attribute(attr: Any) -> Any:
         case "a_array":
             return tuple(_attribute(item) for item in value)
         case "a_dtype":
-            return None if value.startswith("Undefined") else _DTYPE_NAMES[value]
+            if value not in _DTYPE_NAMES and not value.startswith("Undefined"):
+                raise FileError(f"it uses the element type {value!r:.40}, which jaxexec lacks. Export it with another.")
+            return _DTYPE_NAMES.get(value)
         case "a_scalar":  # its dtype's name, then the number or a complex number's two parts
             return complex(*value[1:]) if len(value) > 2 else value[1]
         case "a_c64" | "a_c128":

@@ -11,7 +11,7 @@ from jaxexec.errors import FeedError
 from jaxexec.ir import Type
 from jaxexec.runtime.tensor import Tensor
 from jaxexec.values import Ragged, String, Strings, Structured, TensorArray, dense, kind_of
-from jaxexec.vartype import BFLOAT16, VarType
+from jaxexec.vartype import SPELLINGS, VarType
 
 
 def convert_feed(name: str, given: Any, declared: Type) -> Any:
@@ -54,15 +54,15 @@ def _as_dtype(name: str, given: Any, declared: Type) -> Any:
         raise FeedError(
             f"{name!r} expects {declared} but got rows of different lengths. Pad them to one length."
         ) from error
-    if array.dtype.kind not in "biufc" and array.dtype != BFLOAT16:
+    if array.dtype.kind not in "biufc" and array.dtype not in SPELLINGS:
         raise FeedError(
             f"{name!r} expects {declared} but got {given!r:.60}. Pass numbers; decode files and text first."
         )
     dtype = declared.dtype
     if dtype is None or array.dtype == dtype:
         return array
-    if dtype == BFLOAT16 and array.dtype == np.uint16:  # Paddle's way to spell bfloat16 in NumPy
-        return array.view(BFLOAT16)
+    if dtype in SPELLINGS and array.dtype == SPELLINGS[dtype]:
+        return array.view(dtype)
     if array.dtype.kind == "c" and dtype.kind != "c":
         raise FeedError(f"{name!r} expects {declared} but got complex numbers")
     with np.errstate(all="ignore"):
