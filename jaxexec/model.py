@@ -13,6 +13,7 @@ from jaxexec.display import program_html
 from jaxexec.errors import FeedError
 from jaxexec.executor import Executor
 from jaxexec.exporting import Shapes, export, tuned_for
+from jaxexec.formats.checkpoints import VariableName
 from jaxexec.formats.saved_model import Location, read_model
 from jaxexec.functional import Function
 from jaxexec.params import Params, read_model_with
@@ -93,8 +94,9 @@ class Model:
         def fn(params: Mapping[str, Any], /, *args: Any, key: Any = None, **kwargs: Any) -> list[Any]:
             return function(params, self._feed(args, kwargs), key)
 
+        keys = {name: VariableName.of(name, self.program._source.layer_names.get(name)) for name in function.params}
         with jax.ensure_compile_time_eval():
-            return fn, {name: jax.numpy.array(value) for name, value in function.params.items()}
+            return fn, {keys[name]: jax.numpy.array(value) for name, value in function.params.items()}
 
     @property
     def trainable(self) -> dict[str, bool]:

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxexec.errors import FeedError
-from jaxexec.formats.checkpoints import Checkpoint, load_checkpoint
+from jaxexec.formats.checkpoints import Checkpoint, VariableName, load_checkpoint
 from jaxexec.formats.files import Location
 from jaxexec.formats.layouts import find_model
-from jaxexec.formats.saved_model import SavedModel, read_program, read_stored, stored_variables
+from jaxexec.formats.saved_model import SavedModel, read_layer_names, read_program, read_stored, stored_variables
 from jaxexec.formats.source import Declaration, Source
 from jaxexec.formats.ssa import to_graph
 from jaxexec.ir import Type
@@ -26,6 +26,8 @@ Params = Mapping[str, Any] | Location
 def fit_params(source: Source, params: Params, outputs: Sequence[str]) -> dict[str, Any]:
     """Copies, by variable name and in the declared dtypes. Only weights that are not trained may be left out."""
     checkpoint = Checkpoint.of(params) if isinstance(params, Mapping) else load_checkpoint(params)
+    # The model's own names come first, since another process may have numbered its layers differently.
+    checkpoint.variable_names |= {key: name for name, key in source.layer_names.items() if key in checkpoint}
     given, stored = checkpoint.by_variable(), {found.name: found for found in stored_variables(source)}
     floats = {name for name, found in stored.items() if jnp.issubdtype(found.type.dtype or bool, jnp.inexact)}
     trained = {name for name in floats if stored[name].trainable} or floats  # old files do not say
@@ -65,6 +67,9 @@ def read_model_with(
     """A saved model with other parameters. Its own weights are read only for what those leave out."""
     with find_model(path) as layout:
         data, source = read_program(layout.program)
+        read_layer_names(source, layout)
         fitted = fit_params(source, params, source.fetches if outputs is None else outputs)
+        named = {str(name): name.layer_name for name in fitted if isinstance(name, VariableName)}
+        source.layer_names = named | source.layer_names
         whole = len(fitted) == len(stored_variables(source))
         return SavedModel(data, source, fitted if whole else read_stored(source, layout, weights) | fitted)

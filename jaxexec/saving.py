@@ -14,7 +14,7 @@ from jaxexec.errors import FileError, ProgramError
 from jaxexec.formats import recognize
 from jaxexec.formats.cutting import cut
 from jaxexec.formats.files import File, Location, path_of
-from jaxexec.formats.layouts import WEIGHTS_SUFFIX
+from jaxexec.formats.layouts import INFO_SUFFIX, WEIGHTS_SUFFIX
 from jaxexec.formats.saved_model import stored_variables
 from jaxexec.formats.writing import Writer, write_file, write_files, write_values
 from jaxexec.params import Params, fit_params, listed
@@ -75,18 +75,20 @@ def save_model(folder: Location, program: Program, outputs: Sequence[str], scope
     given = {} if params is None else fit_params(source, params, outputs)
     if list(outputs) != source.fetches:
         program = _cut(program, source.feeds, outputs, for_test=False)
-    _write_model(path_of(folder) / "inference", program, scope, given)
+    _write_model(path_of(folder) / "inference", program, scope, given, source.info)
 
 
 def _cut(program: Program, feeds: Sequence[str], fetches: Sequence[str], for_test: bool) -> Program:
     return Program.parse_from_string(cut(program._data, program._source, feeds, fetches, for_test))
 
 
-def _write_model(prefix: Path, program: Program, scope: Scope, given: Mapping[str, Any]) -> None:
+def _write_model(prefix: Path, program: Program, scope: Scope, given: Mapping[str, Any], info: bytes = b"") -> None:
     suffix, rival = ".json" if program._source.format == "pir" else ".pdmodel", Path(f"{prefix}.json")
     if suffix != rival.suffix and os.path.isfile(rival) and recognize.is_pir(File.at(rival).read(recognize.HEAD)):
         raise FileError(f"{rival} would be loaded in place of the new {prefix.name}{suffix}. Remove it, or save apart.")
     writers: dict[str, Writer] = {prefix.name + suffix: lambda stream: stream.write(program._data)}
+    if info:
+        writers[prefix.name + INFO_SUFFIX] = lambda stream: stream.write(info)
     with scope.lock:
         if values := _values(program, scope, given):
             writers[prefix.name + WEIGHTS_SUFFIX] = partial(write_values, values.values())

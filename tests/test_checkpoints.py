@@ -1,12 +1,15 @@
 """`.pdparams` files, and models with other parameters. `test_live.py` passes such files to and from Paddle."""
 
+import copy
 import os
 import pickle
+import shutil
 from collections import OrderedDict
 
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 from saved_models import MODELS, assert_close, files_of, recorded
 from test_mutations import assert_loads_or_refuses, change_bytes
 
@@ -42,7 +45,7 @@ def as_paddle_writes(protocol):
     return pickle.dumps(entries | TABLE, protocol)
 
 
-@pytest.mark.parametrize("protocol", [2, 3, 4])
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
 def test_reading_and_writing(protocol, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoints, "MAX_PIECE", 20)
     first = jaxexec.load_checkpoint(as_paddle_writes(protocol))
@@ -63,10 +66,34 @@ def test_reading_and_writing(protocol, tmp_path, monkeypatch):
         assert found["empty"].shape == (0, 2) and found["LR_Scheduler"] == {"last_epoch": 3, "last_lr": 0.5}
 
 
-@pytest.mark.parametrize("protocol", [2, 4])
+@pytest.mark.parametrize("protocol", [2, 4, 5])
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_changed_checkpoint_loads_or_is_refused(protocol):
     assert_loads_or_refuses(jaxexec.load_checkpoint, as_paddle_writes(protocol), change_bytes)
+
+
+def test_protocol_5_with_any_strides():
+    cube = np.arange(24.0).reshape(2, 3, 4)
+    state = {"turned": cube.transpose(1, 2, 0), "sliced": cube[:, ::2], "scalar": np.array(2), "fixed": cube.copy()}
+    state["fixed"].flags.writeable = False
+    np.testing.assert_equal(dict(jaxexec.load_checkpoint(pickle.dumps(state, 5))), state)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "int64", "float16", "float32", "bfloat16", "float8_e4m3fn"])
+def test_safetensors(dtype):
+    data = safetensors.numpy.save({"w": WEIGHT.astype(dtype), "none": np.zeros((0, 2))})
+    end = 8 + int.from_bytes(data[:8], "little")
+    like_a_pickle = (0x280).to_bytes(8, "little") + data[8:end].ljust(0x280) + data[end:]
+    for each in (data, like_a_pickle):
+        found = jaxexec.load_checkpoint(each)
+        np.testing.assert_array_equal(found["w"], WEIGHT.astype(dtype), strict=True)
+        assert found["w"].flags.writeable and found["none"].shape == (0, 2)
+    with pytest.raises(jaxexec.Error, match="truncated"):
+        jaxexec.load_checkpoint(data[:-1])
+
+
+def test_changed_safetensors_load_or_are_refused():
+    assert_loads_or_refuses(jaxexec.load_checkpoint, safetensors.numpy.save({"w": WEIGHT}), change_bytes)
 
 
 def test_a_checkpoint_runs_no_code(tmp_path):
@@ -114,6 +141,28 @@ def test_a_checkpoint_stands_in_for_the_weights(form, tmp_path):
     feed, expected = recorded(form)
     for params in (path, jaxexec.load_checkpoint(path), weights):
         assert_close(jaxexec.load(files_of(form)[0].read_bytes(), params=params)(**feed), expected)
+
+
+def test_layer_names_are_kept(tmp_path):
+    folder, path = shutil.copytree(demo.folder(), tmp_path / "model"), tmp_path / "best.pdparams"
+    plain = jaxexec.load(folder).to_jax()[1]
+    names = {f"layer.{number}": name for number, name in enumerate(plain)}
+    info = {name: {"structured_name": key} for key, name in names.items()}
+    (folder / "inference.pdiparams.info").write_bytes(pickle.dumps(info, 2))
+    jaxexec.load(folder).save(tmp_path / "again")
+    params = copy.deepcopy(jaxexec.load(tmp_path / "again").to_jax()[1])
+    assert b"jaxexec" not in pickle.dumps(list(params))
+    doubled = jax.jit(lambda *trees: jax.tree.map(jax.numpy.add, *trees))({**params}, plain)
+    jaxexec.save_checkpoint(doubled, path)
+    saved = jaxexec.load_checkpoint(path)
+    assert saved.keys() == names.keys() and saved.variable_names == names
+
+    renumbered = saved | {"StructuredToParameterName@@": dict.fromkeys(names, "other")}
+    for given in (path, renumbered, safetensors.numpy.save(dict(saved))):
+        assert_close([weights_of(jaxexec.load(folder, params=given))["linear_0.w_0"]], [plain["linear_0.w_0"] * 2])
+    (folder / "inference.pdiparams.info").write_bytes(b"damaged")
+    jaxexec.save_checkpoint(jaxexec.load(folder, params=path).to_jax()[1], path)
+    assert jaxexec.load_checkpoint(path).variable_names == names
 
 
 def test_params_that_do_not_match():

@@ -17,12 +17,41 @@ import numpy as np
 from jaxexec.errors import FileError, KindError
 from jaxexec.formats import recognize
 from jaxexec.formats.files import File, Location, path_of
+from jaxexec.formats.safetensors import read_safetensors
 from jaxexec.formats.writing import write_file
-from jaxexec.vartype import BFLOAT16, DTYPE_IDS
+from jaxexec.vartype import BFLOAT16, DTYPE_IDS, SPELLINGS
 
 NAME_TABLE = "StructuredToParameterName@@"
 MAX_PIECE = 2**30 - 1  # bytes of an array in pickle protocols 2 and 3; Paddle splits a bigger one
 _PIECES = "UnpackBigParamInfor@@"
+
+
+class VariableName(str):
+    """A variable's name that remembers its key in a `state_dict`.
+
+    It equals the plain name, so a dict with such keys is the same pytree, and copies of that dict keep them.
+    """
+
+    layer_name: str
+
+    @staticmethod
+    def of(name: str, layer_name: str | None) -> str:
+        if layer_name is None:
+            return name
+        named = VariableName(name)
+        named.layer_name = layer_name
+        return named
+
+    def __deepcopy__(self, memo: Any) -> VariableName:
+        return self
+
+    def __reduce__(self) -> Any:
+        """A pickle of the params can be read without jaxexec."""
+        return str, (str(self),)
+
+
+def _layer_name(key: Any) -> Any:
+    return key.layer_name if isinstance(key, VariableName) else key
 
 
 @jax.tree_util.register_pytree_node_class
@@ -38,11 +67,14 @@ class Checkpoint(dict[str, Any]):
 
     @staticmethod
     def of(entries: Mapping[str, Any]) -> Checkpoint:
-        return Checkpoint(entries, getattr(entries, "variable_names", ()))
+        names = {key.layer_name: str(key) for key in entries if isinstance(key, VariableName)}
+        renamed = {_layer_name(key): value for key, value in entries.items()}
+        return Checkpoint(renamed, names | getattr(entries, "variable_names", {}))
 
     def by_variable(self) -> dict[str, Any]:
         """The entries under their names in a program."""
-        return {self.variable_names.get(key, key): value for key, value in self.items()}
+        names = {key: VariableName.of(name, key) for key, name in self.variable_names.items() if key != name}
+        return {names.get(key, key): value for key, value in self.items()}
 
     def tree_flatten(self) -> tuple[list[Any], Any]:
         return list(self.values()), (tuple(self), tuple(self.variable_names.items()))
@@ -53,9 +85,11 @@ class Checkpoint(dict[str, Any]):
 
 
 def load_checkpoint(path: Location) -> Checkpoint:
-    """Read a `.pdparams` or `.pdopt` file, or its bytes, as a dict of NumPy arrays."""
+    """Read a `.pdparams`, `.pdopt` or safetensors file, or its bytes, as a dict of NumPy arrays."""
     file = File.at(path, "the checkpoint")
     head = file.read(recognize.HEAD)
+    if recognize.is_safetensors(head):
+        return Checkpoint(read_safetensors(file))
     if not head.startswith(b"\x80"):
         is_model = recognize.is_weights(head) or recognize.is_program(head)
         cause = "it is part of a saved model. Use jaxexec.load." if is_model else recognize.mistaken(head)
@@ -103,6 +137,14 @@ class _Dtype:
 class _Array:
     def __init__(self, *ignored: Any) -> None:
         self.state: Any = None
+        self.axes: Any = None
+
+    @staticmethod
+    def from_buffer(data: Any, element: _Dtype, shape: Any, order: str, axes: Any = None) -> _Array:
+        """As protocol 5 has it. With `axes`, the buffer holds a transpose of the array."""
+        array = _Array()
+        array.state, array.axes = (shape, element, order == "F", data), axes
+        return array
 
     def __setstate__(self, state: Any) -> None:
         self.state = state[-4:]
@@ -110,6 +152,8 @@ class _Array:
     def build(self) -> np.ndarray:
         (shape, element, fortran, data), self.state = self.state, None
         array = _array(data, element, shape, "F" if fortran else "C")
+        if self.axes is not None:
+            array = array.transpose(self.axes).copy()
         return array.view(BFLOAT16) if array.dtype == np.uint16 else array  # Paddle's way to spell bfloat16 in NumPy
 
 
@@ -123,9 +167,12 @@ _ALLOWED: dict[tuple[str, str], Callable[..., Any]] = {
     ("numpy", "ndarray"): _Array,
     ("numpy.core.multiarray", "_reconstruct"): _Array,
     ("numpy.core.multiarray", "scalar"): lambda element, data: _array(data, element, ())[()],
+    ("numpy.core.numeric", "_frombuffer"): _Array.from_buffer,
     ("_codecs", "encode"): lambda text, encoding: text.encode("latin1"),
     ("collections", "OrderedDict"): OrderedDict,
     ("builtins", "bytes"): lambda: b"",
+    ("builtins", "str"): str.__str__,
+    ("builtins", "unicode"): str.__str__,
     # In a list or an inner dict, Paddle writes a Tensor as tuple((name, data)) and a LoDTensor as eval("data", ...).
     ("builtins", "tuple"): lambda named: named[1],
     ("builtins", "eval"): lambda text, variables: variables[text],
@@ -164,8 +211,8 @@ def save_checkpoint(params: Mapping[str, Any], path: Location, protocol: int = 4
     """
     if not isinstance(params, Mapping):
         raise KindError(f"a checkpoint is a dict of names to arrays, not {params!r:.60}. The path comes second.")
-    if protocol not in (2, 3, 4):
-        raise FileError(f"Paddle reads the pickle protocols 2, 3 and 4, not {protocol!r}")
+    if protocol not in (2, 3, 4, 5):
+        raise FileError(f"Paddle reads the pickle protocols 2 to 5, not {protocol!r}")
     checkpoint = Checkpoint.of(params)
     entries = {key: _plain(value, key) for key, value in checkpoint.items()}
     arrays = {key: value for key, value in entries.items() if isinstance(value, np.ndarray)}
@@ -181,7 +228,7 @@ def save_checkpoint(params: Mapping[str, Any], path: Location, protocol: int = 4
 
 def _plain(value: Any, key: Any) -> Any:
     if isinstance(value, Mapping):
-        return {inner: _plain(item, f"{key}.{inner}") for inner, item in value.items()}
+        return {_layer_name(inner): _plain(item, f"{key}.{inner}") for inner, item in value.items()}
     if isinstance(value, list | tuple):
         items = [_plain(item, key) for item in value]
         return items if isinstance(value, list) else tuple(items)
@@ -192,7 +239,7 @@ def _plain(value: Any, key: Any) -> Any:
     array = np.asarray(value)
     if not hasattr(value, "__array__") or (array.dtype not in DTYPE_IDS and array.dtype != np.uint16):
         raise KindError(f"a checkpoint cannot hold {key!r}, which is {value!r:.60}. Convert it to an array of numbers.")
-    return array.view(np.uint16) if array.dtype == BFLOAT16 else array
+    return array.view(SPELLINGS.get(array.dtype, array.dtype))
 
 
 class _Pickler(pickle.Pickler):

@@ -15,6 +15,7 @@ from jaxexec.formats.recognize import HEAD
 
 PROGRAM_SUFFIXES = (".json", ".pdmodel")  # where a model is kept in both formats, the first wins
 WEIGHTS_SUFFIX = ".pdiparams"
+INFO_SUFFIX = ".pdiparams.info"
 _FLUID_PROGRAMS = ("__model__", "model")
 _FLUID_WEIGHTS = ("__params__", "params")
 _MISTAKEN_SUFFIXES = (".pdparams", ".onnx", ".safetensors", ".nb", ".json")
@@ -45,6 +46,10 @@ class Layout:
         raise FileError(
             f"the weights are missing: {self.folder.label} has {self.name} but no {stem}{WEIGHTS_SUFFIX}. {advice}"
         )
+
+    def info(self) -> File | None:
+        """The file in which `paddle.jit.save` notes each weight's key in the layer's `state_dict`."""
+        return self.folder.file(_stem(self.name) + INFO_SUFFIX) if self.folder else None
 
 
 @contextmanager

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from jaxexec.errors import FileError
 from jaxexec.formats import desc, pir, recognize
+from jaxexec.formats.checkpoints import load_checkpoint
 from jaxexec.formats.files import DiskFolder, File, Folder, Location, path_of
 from jaxexec.formats.layouts import Layout, find_model
 from jaxexec.formats.source import Declaration, Source
@@ -69,6 +71,17 @@ def read_program(file: File) -> tuple[bytes, Source]:
     return data, parse_program(data, file.label)
 
 
+def read_layer_names(source: Source, layout: Layout) -> None:
+    """Note them in `source`. A model runs without them, so a file that cannot be read counts as absent."""
+    with suppress(FileError):
+        if file := layout.info():
+            data = file.read()
+            for name, about in load_checkpoint(data).items():
+                if isinstance(about, dict) and isinstance(key := about.get("structured_name"), str):
+                    source.layer_names[name] = key
+            source.info = data
+
+
 def read_stored(source: Source, layout: Layout, weights: Location | None) -> dict[str, Any]:
     variables = stored_variables(source)
     if not variables:  # Paddle writes no file then, though its callers go on naming one
@@ -81,4 +94,5 @@ def read_model(path: Location, weights: Location | None = None) -> SavedModel:
     """`weights` is needed only if they do not lie beside the program, under a usual name."""
     with find_model(path) as layout:
         data, source = read_program(layout.program)
+        read_layer_names(source, layout)
         return SavedModel(data, source, read_stored(source, layout, weights))

@@ -64,6 +64,8 @@ class Source:
     feeds: list[str]
     fetches: list[str]
     aliases: dict[str, str] = field(default_factory=dict)  # other names of a variable, such as its id in PIR
+    layer_names: dict[str, str] = field(default_factory=dict)  # for a weight, its key in a state_dict, if that is known
+    info: bytes = b""  # the `.pdiparams.info` file that gave those
 
     def ops(self) -> Iterator[SourceOp]:
         for block in self.blocks:
