@@ -49,7 +49,7 @@ def load_persistables(
     if location is None:
         raise FileError("pass the folder of the weights as dirname, or their bytes as filename")
     if variables := stored_variables(source):
-        _store(read_weights(variables, weights_at(location)))
+        _store(read_weights(variables, weights_at(location), source))
 
 
 def _within(folder: Location | None, name: Location, *suffixes: str) -> Location:

@@ -180,7 +180,7 @@ def test_pir_survives_an_editor(encoding, tmp_path):
     assert read_model(copy.folder).source.feeds == ["x", "ids"]
 
 
-@pytest.mark.parametrize("half", [np.dtype("float16"), BFLOAT16, np.dtype("int8")], ids=str)
+@pytest.mark.parametrize("half", [np.dtype("float16"), BFLOAT16], ids=str)
 def test_narrow_weights_are_widened(half, form, tmp_path):
     copy = Copy(tmp_path, form)
     halves = [(value * 9).astype(half) for value in copy.values.values()]

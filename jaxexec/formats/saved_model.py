@@ -87,7 +87,7 @@ def read_stored(source: Source, layout: Layout, weights: Location | None) -> dic
     if not variables:  # Paddle writes no file then, though its callers go on naming one
         return {}
     stored = layout.weights([found.name for found in variables]) if weights is None else weights_at(weights)
-    return read_weights(variables, stored)
+    return read_weights(variables, stored, source)
 
 
 def read_model(path: Location, weights: Location | None = None) -> SavedModel:

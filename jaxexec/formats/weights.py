@@ -11,19 +11,33 @@ import numpy as np
 from jaxexec.errors import FileError
 from jaxexec.formats import recognize
 from jaxexec.formats.files import File, Folder
-from jaxexec.formats.source import Declaration
+from jaxexec.formats.quantized import LEVELS, Levels
+from jaxexec.formats.source import Declaration, Source
 from jaxexec.formats.tensors import TensorReader
 from jaxexec.ir import Type
 from jaxexec.values import Ragged, SelectedRows, Vocab
 from jaxexec.vartype import BFLOAT16, VarType
 
-# What may stand under a float declaration. Paddle's quantization tools leave int8 there.
-_NARROW = (np.dtype("float16"), BFLOAT16, np.dtype("int8"))
+# What may stand under a float declaration. Paddle's quantization tools leave integers there.
+_NARROW = (np.dtype("float16"), BFLOAT16, *LEVELS)
 _ADVICE = "Fetch it again, and check that it does not belong to another model."
 
 
-def read_weights(variables: Sequence[Declaration], stored: File | Folder) -> dict[str, Any]:
-    """From one file that holds them all in this order, or from a folder that has a file for each."""
+def read_weights(
+    variables: Sequence[Declaration], stored: File | Folder, source: Source | None = None
+) -> dict[str, Any]:
+    """From one file that holds them all in this order, or from a folder that has a file for each.
+
+    source: the program, which says what quantized weights stand for.
+    """
+    values, levels = _read_all(variables, stored), source and Levels(source)
+    for variable in variables:
+        value = levels.restore(variable.name, values[variable.name]) if levels else values[variable.name]
+        values[variable.name] = _as_declared(value, variable.type)
+    return values
+
+
+def _read_all(variables: Sequence[Declaration], stored: File | Folder) -> dict[str, Any]:
     if isinstance(stored, File):
         return _read_file(variables, stored)
     files = [(file, variable) for variable in variables if (file := stored.file(variable.name))]
@@ -44,8 +58,7 @@ def _read_file(variables: Sequence[Declaration], file: File) -> dict[str, Any]:
             for variable in variables:
                 if not reader.remaining:
                     raise FileError(f"it ends early, after {len(values)} of the program's {len(variables)} weights")
-                value = reader.value(variable.type.kind, partial(_require_fit, variable))
-                values[variable.name] = _as_declared(value, variable.type)
+                values[variable.name] = reader.value(variable.type.kind, partial(_require_fit, variable))
             if not reader.remaining:
                 return values
             raise FileError(f"it has {reader.remaining:,} bytes left over after the program's {len(values)} weights")
