@@ -10,9 +10,11 @@ _WORDS = (
     # The ranges that quantization tools note for a later converter.
     "out_threshold weight_scale activation_bits weight_bits quantize_weight_bits bit_length quantization_type "
     "skip_quant Scale_in Scale_in_eltwise Scale_out Scale_weights Scale_x Scale_y scale_out scale_x scale_y "
+    "scale_in scale_in_eltwise scale_weights support_int8 "
     # The choice of a kernel or a device.
     "use_cudnn use_gpudnn use_mkldnn use_onednn use_quantizer mkldnn_data_type onednn_data_type force_fp32_output "
     "exhaustive_search workspace_size_MB use_addto force_cpu place place_type x_data_format y_data_format "
+    "@enable_cache_runtime_context@ @ENABLE_CACHE_RUNTIME_CONTEXT@ @ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@ "
     # A rule that acts on it takes it as a parameter.
     "is_test"
 )

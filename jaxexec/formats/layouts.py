@@ -112,8 +112,9 @@ def _with_stem(folder: Folder, stem: str) -> Layout | None:
 
 def _models(folder: Folder) -> list[Layout]:
     stems = {_stem(name) for name in folder.names() if name.endswith(PROGRAM_SUFFIXES) or name in _FLUID_PROGRAMS}
-    stems.discard("_optimized")  # Paddle Inference's cache of the model beside it
-    return [layout for stem in sorted(stems) if (layout := _with_stem(folder, stem))]
+    found = [layout for stem in sorted(stems) if (layout := _with_stem(folder, stem))]
+    # Paddle Inference saves what it made of a model beside the original.
+    return [layout for layout in found if _stem(layout.name) != "_optimized"] or found
 
 
 def _in_folder(folder: Folder) -> Layout:

@@ -11,6 +11,7 @@ desc("softshrink", threshold="lambda")
 pir("mish mish_grad", threshold="lambda")
 pir("soft_relu_grad", operands="x out out_grad", ignore="x")
 desc("softmax", ignore="data_format")
+pir("softmax", ignore="data_format")
 
 _zero_at_threshold = before((3, 2), keep_threshold=False)
 desc("hard_shrink", "hardshrink", adapt=_zero_at_threshold)

@@ -1,5 +1,6 @@
 """Rows for `translators/normalization.py`."""
 
+from jaxexec.formats.legalize.epilogues import unfuse
 from jaxexec.formats.table import COPY, Call, Statement, desc, pir
 
 
@@ -11,6 +12,7 @@ def _keep(call: Call, names: str) -> None:
 
 
 def _batch_norm(call: Call) -> None:
+    unfuse(call)
     backward = call.op.type.endswith("_grad")
     # The grad kernel does not look at `trainable_statistics`.
     follows_batch = call.args.pop("trainable_statistics", False) and not backward

@@ -5,4 +5,3 @@ from jaxexec.formats.table import desc, pir
 desc("sequence_softmax", ignore="data_format")
 desc("sequence_conv", neutral={"contextStride": 1})  # Paddle has no other stride
 pir("sequence_conv sequence_conv_grad", neutral={"context_stride": 1})
-desc("sequence_enumerate", ignore="@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@")

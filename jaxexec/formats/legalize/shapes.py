@@ -31,4 +31,5 @@ desc("transfer_layout", "transpose", adapt=_transfer_layout)
 desc("reverse", "flip")
 desc("roll", shifts="ShiftsTensor shifts")
 
+pir("transpose", ignore="data_format")
 pir("reverse", "flip")
