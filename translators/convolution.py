@@ -56,9 +56,9 @@ def explicit_padding(
     padding = declared_padding(sizes, window, strides, dilations, paddings, padding_algorithm)
     for axis, (before, after) in enumerate(padding):
         lack = dilations[axis] * (window[axis] - 1) + 1 - (sizes[axis] + before + after)
-        # C's division rounds towards zero, so a window a little wider than the data still gives one result.
+        # C's division rounds towards zero, so a window a little wider than the data gives one result, or none.
         if isinstance(lack, int) and lack > 0:
-            if lack >= strides[axis] and sizes[axis]:
+            if lack >= 2 * strides[axis] and sizes[axis]:
                 raise OpError(f"its window {list(window)} does not fit in an input of size {list(sizes)}")
             padding[axis] = (before, after + lack * (lack < strides[axis]))
     return padding

@@ -15,8 +15,10 @@ from .pooling import along, index_namespace
 Taps = list[tuple[Array, Array]]  # each result is the sum of weighted source positions
 
 
-def _scaled(size: int, factor: float) -> int:
-    return size * int(factor) if factor == int(factor) else int(np.float32(size) * np.float32(factor))
+def _scaled(size: int, factor: float, in_double: bool) -> int:
+    if factor == int(factor):
+        return size * int(factor)
+    return int(size * factor if in_double else np.float32(size) * np.float32(factor))
 
 
 def _ratio(size: int, count: int, factor: float, align_corners: bool) -> Array:
@@ -88,12 +90,14 @@ def interpolate(
     align_corners: bool = True,
     align_mode: int = 1,
     scale_sets_ratio: bool = True,
+    scale_in_double: bool = False,
     single_at_start: bool = True,
     antialias: bool = False,
 ) -> Array:
-    """The last three attributes are not Paddle's. They tell its ops and its releases apart.
+    """The last four attributes are not Paddle's. They tell its ops and its releases apart.
 
     scale_sets_ratio: a scale gives the sampling distance too. The first version of these ops takes only sizes from it.
+    scale_in_double: sizes are scaled in float64, where 90 times 0.7 falls short of 63.
     single_at_start: an axis that shrinks to one element is sampled at its start, not its middle.
     """
     axes = spatial_axes(x.ndim, data_format)
@@ -102,7 +106,7 @@ def interpolate(
     factors = factors * len(axes) if len(factors) == 1 else factors[: len(axes)]
     counts = [out_d, out_h, out_w][-len(axes) :]
     if factors and min(factors) > 0:
-        counts = [_scaled(size, factor) for size, factor in zip(sizes, factors, strict=True)]
+        counts = [_scaled(size, factor, scale_in_double) for size, factor in zip(sizes, factors, strict=True)]
     counts = list(size_tensor or out_size or counts)
     if len(counts) != len(axes) or any(isinstance(count, int) and count < 1 for count in counts):
         raise OpError(f"it cannot resize {sizes} to {counts}")

@@ -73,9 +73,9 @@ def slides(
         room = x.shape[axis] + before + after - width + (stride - 1) * ceil_mode
         # As in `explicit_padding`, the division rounds towards zero.
         count = 1 - -room // stride if isinstance(room, int) and room < 0 else room // stride + 1
-        if isinstance(count, int) and count < 1 and x.size:
+        if isinstance(count, int) and count < 0 and x.size:
             raise OpError(f"its window {list(window)} does not fit in an input of shape {list(x.shape)}")
-        found.append(Slide(axis, x.shape[axis], width, stride, before, count))
+        found.append(Slide(axis, x.shape[axis], width, stride, before, core.max_dim(count, 0)))
     return found
 
 

@@ -23,6 +23,9 @@ MOST_UNFOLDED, NARROWEST_UNFOLDED = 256, 128  # pixels and channels of a map who
 def _taps(x: Array, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> list[Array]:
     """For each place in the window, what it sees of the padded input from every output pixel."""
     reach = [size - (k - 1) * d for size, k, d in zip(x.shape[1:3], window, dilations)]
+    if any(isinstance(size, int) and size < 1 for size in reach):  # no window fits
+        sizes = [max(-(-size // stride), 0) for size, stride in zip(reach, strides)]
+        return [jnp.zeros((x.shape[0], *sizes, x.shape[3]), x.dtype)] * math.prod(window)
     starts = [(i * dilations[0], j * dilations[1]) for i in range(window[0]) for j in range(window[1])]
     return [
         lax.slice(x, (0, i, j, 0), (x.shape[0], i + reach[0], j + reach[1], x.shape[3]), (1, *strides, 1))

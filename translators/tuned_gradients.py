@@ -29,6 +29,8 @@ def conv2d_grad(
     groups: int = 1,
 ) -> tuple[Array, Array]:
     """For filters that are 1x1 or depthwise, or have few inputs."""
+    if out_grad.size == 0:
+        return jnp.zeros_like(x), jnp.zeros_like(filter)
     outputs, _, *window = filter.shape
     padding = explicit_padding(x.shape[1:3], window, strides, dilations, paddings, padding_algorithm)
 
@@ -71,6 +73,8 @@ def max_pool2d_grad(
     padding_algorithm: str = "EXPLICIT",
 ) -> Array:
     """The first of a window's largest elements gets its gradient."""
+    if out_grad.size == 0:
+        return jnp.zeros_like(x)
     padding = explicit_padding(x.shape[1:3], kernel_size, strides, (1, 1), paddings, padding_algorithm)
     padded = jnp.pad(x, [(0, 0), *padding, (0, 0)], constant_values=-jnp.inf)
     winner = jnp.full(out.shape, -1, np.int32)

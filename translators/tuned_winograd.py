@@ -6,11 +6,15 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxexec.rules import Array, namespace, rule
 
 from .barriers import written
-from .convolution import explicit_padding
+from .convolution import conv, explicit_padding
+
+# Of a pixel's sum of squares: the most that it may be, and how many times that of the faintest pixel that is not blank.
+MOST_ENERGY, MOST_CONTRAST = 2.0**40, 2.0**18
 
 # By the tile's side, from the points 0, 1, -1 (and 2, -2) and infinity.
 _INPUT = {
@@ -51,25 +55,43 @@ def winograd_filter(filter: Array, *, tile: int) -> Array:
     return namespace(filter).matmul(both, taps).reshape(-1, filter.shape[1], filter.shape[0])
 
 
+def _is_even(x: Array) -> Array:
+    """Whether no pixel is so large that its rounding errors, which reach its whole tile, would drown another."""
+    energy = (x * x).sum(3)
+    faintest = jnp.where(energy == 0, jnp.inf, energy).min((1, 2), keepdims=True)
+    return (energy <= jnp.minimum(faintest * MOST_CONTRAST, MOST_ENERGY)).all()
+
+
 @rule("tuned.winograd")
 def winograd(
     x: Array,
     filter: Array,
+    transformed: Array,
     *,
     tile: int,
-    strides: Sequence[int] = (1, 1),
     paddings: Sequence[int] = (0, 0),
     padding_algorithm: str = "EXPLICIT",
-    dilations: Sequence[int] = (1, 1),
 ) -> Array:
-    """Channels-last, with strides and dilations of 1."""
-    batch, *sizes, channels = x.shape
-    padding = explicit_padding(sizes, (3, 3), strides, dilations, paddings, padding_algorithm)
+    """Channels-last, with strides and dilations of 1. An input with an outlier is convolved directly, by `filter`."""
+    sizes = x.shape[1:3]
+    padding = explicit_padding(sizes, (3, 3), (1, 1), (1, 1), paddings, padding_algorithm)
     height, width = (size + before + after - 2 for size, (before, after) in zip(sizes, padding))
+
+    def directly(x: Array) -> Array:
+        return conv(x, filter, paddings=paddings, padding_algorithm=padding_algorithm, data_format="NHWC")
+
+    def by_tiles(x: Array) -> Array:
+        return _by_tiles(x, transformed, tile, [before for before, _ in padding], height, width)
+
+    if any(isinstance(size, int) and size < 1 for size in (*x.shape, height, width)):
+        return directly(x)
+    return lax.cond(_is_even(x), by_tiles, directly, x)
+
+
+def _by_tiles(x: Array, filter: Array, tile: int, margins: Sequence[int], height: int, width: int) -> Array:
+    batch, *sizes, channels = x.shape
     down, across, side = -(-height // tile), -(-width // tile), tile + 2
-    room = [
-        (before, (count + 1) * tile - before - size) for size, count, (before, _) in zip(sizes, (down, across), padding)
-    ]
+    room = [(before, (count + 1) * tile - before - size) for size, count, before in zip(sizes, (down, across), margins)]
     # Each stage is written once; without the barriers XLA would compute it again for every reader.
     x = written(jnp.pad(x, [(0, 0), *room, (0, 0)])).reshape(batch, down + 1, tile, across + 1, tile, channels)
     x = written(_mixed(_INPUT[tile], [x[:, i // tile :][:, :down, i % tile] for i in range(side)], 0))

@@ -8,9 +8,14 @@ from typing import Any
 import numpy as np
 
 from jaxexec.ir import Op, Region, Type, Value
-from jaxexec.passes.rewriting import Rewriter, aligned_shape, argument, fixed_values, type_of
+from jaxexec.passes.patterns import WINDOW, Pattern, channels_first
+from jaxexec.passes.rewriting import ADD, MULTIPLY, Rewriter, aligned_shape, argument, fixed_values, type_of
 
 Step = tuple[str, dict[str, Any]]  # a light rule that takes the (factor, bias) so far, and its other arguments
+
+_CONVOLUTION = Pattern("conv2d", f"{WINDOW} dilations groups")
+_TRANSPOSED = Pattern("conv2d_transpose", f"{WINDOW} dilations output_size output_padding")
+_NORM = Pattern("batch_norm_inference", "scale bias epsilon", data_format=channels_first)
 
 
 def fold_affines(region: Region, weights: Collection[Value]) -> Region:
@@ -40,23 +45,21 @@ def fold_affines(region: Region, weights: Collection[Value]) -> Region:
 
 def _channels(op: Op, fixed: set[Value]) -> int:
     """The output channels of a convolution that can take a fold, else 0."""
-    if op.name not in ("conv2d", "conv2d_transpose") or argument(op, "data_format") == "NHWC":
+    if not (_CONVOLUTION.matches(op) or _TRANSPOSED.matches(op)):
         return 0
     filter = op.args["filter"]
     if not isinstance(filter, Value) or filter not in fixed or filter.type.dtype != np.float32 or not filter.type.shape:
         return 0
-    if op.name == "conv2d":
-        return max(filter.type.shape[0], 0)
-    return max(filter.type.shape[1], 0) if argument(op, "groups") == 1 else 0
+    return max(filter.type.shape[_TRANSPOSED.matches(op)], 0)
 
 
 def _step(op: Op, x: Value | None, channels: int, fixed: set[Value]) -> Step | None:
-    others = {name: arg for name, arg in op.args.items() if arg is not x}
+    others = {name: arg for name, arg in op.args.items() if arg is not x and name != "data_format"}
     if op.result is None or not fixed.issuperset(value for value in op.operands if value is not x):
         return None
-    if op.name == "batch_norm_inference" and op.args["x"] is x and others.pop("data_format", "NCHW") != "NHWC":
+    if _NORM.matches(op) and op.args["x"] is x:
         return "tuned.then_normalize", others
-    if op.name in ("add", "multiply"):
+    if ADD.matches(op) or MULTIPLY.matches(op):
         y = others.get("y", others.get("x"))
         shape = type_of(y).shape
         aligned = None if shape is None else aligned_shape(shape, argument(op, "axis"), 4)

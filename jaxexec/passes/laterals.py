@@ -11,9 +11,17 @@ from typing import Any
 import numpy as np
 
 from jaxexec.ir import Op, Region, Type, Value
-from jaxexec.passes.rewriting import Rewriter, argument, either_way, has_arguments, type_of
+from jaxexec.passes.patterns import WINDOW, Pattern, each
+from jaxexec.passes.rewriting import ADD, MULTIPLY, Rewriter, either_way, type_of
 
 LEAST_WIDENING = 3
+
+_POINTWISE = Pattern("conv2d", "padding_algorithm dilations", paddings=each(0), data_format=["NHWC"])
+_UNUSED = f"{WINDOW} ceil_mode exclusive"  # by a mean of the whole image
+_GLOBAL_MEANS = (
+    Pattern("pool2d", f"{_UNUSED} kernel_size", global_pooling=[True], pooling_type=["avg"], data_format=["NHWC"]),
+    Pattern("pool2d", _UNUSED, adaptive=[True], kernel_size=[(1, 1)], pooling_type=["avg"], data_format=["NHWC"]),
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,7 @@ def lateral_of(rewriter: Rewriter, image: Any) -> Lateral | None:
     """For a region that is channels-last."""
     if widening := _widening(rewriter, image):
         return Lateral(widening)
-    for plain, scaled in either_way(rewriter.producer(image, "add")):
+    for plain, scaled in either_way(rewriter.producer(image, ADD)):
         if (gated := _gated(rewriter, scaled)) and gated.widening.result is plain:
             return replace(gated, is_residual=True)
     return _gated(rewriter, image)
@@ -47,7 +55,8 @@ def pool_before_widening(region: Region) -> Region:
     """The mean of a widened image is the widened mean."""
     rewriter = Rewriter(region)
     for op in region.ops:
-        if _is_global_mean(op) and (widening := _widening(rewriter, op.args["x"])):
+        is_mean = op.result and any(mean.matches(op) for mean in _GLOBAL_MEANS)
+        if is_mean and (widening := _widening(rewriter, op.args["x"])):
             narrow = Value("mean", Type(dtype=np.dtype("float32")))
             rewriter.emit("pool2d", op, narrow, **{**op.args, "x": widening.args["x"]})
             rewriter.emit("conv2d", widening, op.result, **{**widening.args, "x": narrow})
@@ -56,25 +65,19 @@ def pool_before_widening(region: Region) -> Region:
     return rewriter.finish()
 
 
-def _is_global_mean(op: Op) -> bool:
-    if op.name != "pool2d" or not op.result or not has_arguments(op, {"data_format": "NHWC", "pooling_type": "avg"}):
-        return False
-    return bool(argument(op, "global_pooling")) or has_arguments(op, {"adaptive": True, "kernel_size": (1, 1)})
-
-
 def _widening(rewriter: Rewriter, image: Any) -> Op | None:
-    conv = rewriter.producer(image, "conv2d")
-    if not conv or not has_arguments(conv, {"strides": (1, 1), "groups": 1, "data_format": "NHWC"}):
+    conv = rewriter.producer(image, _POINTWISE)
+    if not conv:
         return None
     filter = conv.args["filter"]
-    if not isinstance(filter, Value) or filter.type.dtype != np.float32 or any(argument(conv, "paddings")):
+    if not isinstance(filter, Value) or filter.type.dtype != np.float32:
         return None
     shape = filter.type.shape or ()
     return conv if shape[2:] == (1, 1) and 0 < LEAST_WIDENING * shape[1] <= shape[0] else None
 
 
 def _gated(rewriter: Rewriter, image: Any) -> Lateral | None:
-    for wide, gate in either_way(rewriter.producer(image, "multiply")):
+    for wide, gate in either_way(rewriter.producer(image, MULTIPLY)):
         if (widening := _widening(rewriter, wide)) and type_of(gate).dtype == np.float32:
             lateral = Lateral(widening, gate)
             return lateral if (type_of(gate).shape or ())[1:] == (1, 1, lateral.channels) else None

@@ -6,6 +6,7 @@ an op that knows nothing of layouts reads it.
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -13,34 +14,63 @@ import numpy as np
 
 from jaxexec.evaluate import rule_of
 from jaxexec.ir import Op, Region, Value
+from jaxexec.passes.patterns import RESIZING, WINDOW, Pattern, channels_first, each
+from jaxexec.passes.ranks import guessed_ranks
 from jaxexec.passes.rewriting import Rewriter, aligned_shape, argument, type_of
 from jaxexec.registry import rules
 
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
-_STARTS = {"conv2d", "conv2d_transpose", "pool2d"}  # worth a transpose
-_FOLLOWS = {"batch_norm", "batch_norm_inference", "nearest_interp", "bilinear_interp"}  # only if x has a twin already
+_AXES = range(-4, 4)
+_STARTS = Pattern(  # worth a transpose
+    "conv2d conv2d_grad conv2d_transpose conv2d_transpose_grad pool2d pool2d_grad",
+    f"{WINDOW} out out_grad dilations groups output_size output_padding "
+    "kernel_size ceil_mode exclusive pooling_type global_pooling adaptive",
+    data_format=channels_first,
+)
+_FOLLOWS = Pattern(  # only if x has a twin already
+    "batch_norm batch_norm_grad batch_norm_inference "
+    "nearest_interp nearest_interp_grad bilinear_interp bilinear_interp_grad",
+    f"{RESIZING} interp_method align_corners out_grad scale bias momentum epsilon",
+    data_format=channels_first,
+)
 _IMAGES = ("x", "out", "out_grad")  # their operands that are images; of the results, only the first is one
-_ALONG_AXIS = {"concat": "xs", "split": "x", "split_with_num": "x"}
+_ALONG_AXIS = Pattern("concat split split_with_num", "sections num", axis=list(_AXES))
+_REDUCTION = Pattern("mean sum max", "dtype reduce_all", keepdim=[True], axis=each(*_AXES))
 
 
-def channels_last(region: Region) -> Region:
-    layout = _Layout(region)
+def channels_last(region: Region, guessed: Collection[Value] = ()) -> Region:
+    """`guessed` are the params and captures whose declared rank may be wrong."""
+    layout = _Layout(region, guessed)
     for op in region.ops:
         if not (layout.image_op(op) or layout.elementwise(op) or layout.along_axis(op) or layout.reduction(op)):
-            layout.ops.append(op.map_regions(channels_last))
+            layout.ops.append(op.map_regions(layout.inner))
     return layout.finish()
 
 
-def _rank(arg: Any) -> int | None:
-    shape = type_of(arg).shape
-    return None if shape is None else len(shape)
-
-
 class _Layout(Rewriter):
-    def __init__(self, region: Region) -> None:
+    def __init__(self, region: Region, guessed: Collection[Value]) -> None:
         super().__init__(region)
+        self.guessed = guessed_ranks(region, guessed)
         self.twins: dict[Value, Value] = {}  # of values that were computed channels-last
         self.transposed: dict[tuple[Value, int], Value] = {}
+
+    def inner(self, region: Region) -> Region:
+        return channels_last(region, [*region.params, *self.guessed.intersection(region.captures)])
+
+    def rank(self, arg: Any) -> int | None:
+        shape = type_of(arg).shape
+        return None if shape is None or (isinstance(arg, Value) and arg in self.guessed) else len(shape)
+
+    def added_axes(self, arg: Any, axis: int) -> tuple[int, ...]:
+        rank = self.rank(arg)
+        if rank is None or self.has_twin(arg):
+            return ()
+        return tuple(number for number, size in enumerate(aligned_shape((0,) * rank, axis, 4)) if size)
+
+    def lines_up(self, arg: Any, axis: int) -> bool:
+        """Whether an operand of an elementwise op is sure to fit within the four axes of an image."""
+        rank = self.rank(arg)
+        return self.has_twin(arg) or (rank is not None and rank + len(self.added_axes(arg, axis)) == 4)
 
     def has_twin(self, arg: Any) -> bool:
         return any(
@@ -58,7 +88,7 @@ class _Layout(Rewriter):
         if arg in self.twins:
             return self.twins[arg]
         if (arg, axis) not in self.transposed:
-            added = _added_axes(arg, axis)
+            added = self.added_axes(arg, axis)
             whole = self.emit("unsqueeze", op, x=arg, axis=added) if added else arg
             self.transposed[arg, axis] = self.emit("transpose", op, _last(arg), x=whole, perm=TO_LAST)
         return self.transposed[arg, axis]
@@ -78,14 +108,9 @@ class _Layout(Rewriter):
         return True
 
     def image_op(self, op: Op) -> bool:
-        name = op.name.removesuffix("_grad")
-        if name not in _STARTS and not (name in _FOLLOWS and self.has_twin(op.args.get("x"))):
-            return False
-        if argument(op, "data_format") == "NHWC" or not op.outputs:
+        if not op.outputs or not (_STARTS.matches(op) or (_FOLLOWS.matches(op) and self.has_twin(op.args["x"]))):
             return False
         args = {name: self.twin(op.args[name], op) for name in _IMAGES if name in op.args}
-        if len(paddings := op.args.get("paddings", ())) == 8:  # given for every axis, in the layout's order
-            args["paddings"] = paddings[4:]
         return self.place(op, args | {"data_format": "NHWC"}, {0: ()})
 
     def elementwise(self, op: Op) -> bool:
@@ -96,39 +121,26 @@ class _Layout(Rewriter):
         tensors = {name: arg for name, arg in op.args.items() if "Array" in rule.params[name].kinds and arg is not None}
         tensors = {name: arg for name, arg in tensors.items() if not rule.params[name].static}
         items = [item for arg in tensors.values() for item in (arg if isinstance(arg, tuple) else (arg,))]
-        if not any(map(self.has_twin, items)) or not all(
-            self.has_twin(item) or _rank(item) in range(5) for item in items
-        ):
-            return False
         axis = op.args.get("axis", -1)
+        if not any(map(self.has_twin, items)) or not all(self.lines_up(item, axis) for item in items):
+            return False
         args = {name: self.twin(arg, op, axis) for name, arg in tensors.items()}
         # The gradient of an operand of lower rank comes back with the axes that its twin gained.
         operands = [op.args.get(name.removesuffix("_grad")) if forward else None for name in rule.outputs]
-        images = {n: () if self.has_twin(operand) else _added_axes(operand, axis) for n, operand in enumerate(operands)}
+        images = {n: self.added_axes(operand, axis) for n, operand in enumerate(operands)}
         return self.place(op, args, images)
 
     def along_axis(self, op: Op) -> bool:
-        name = _ALONG_AXIS.get(op.name)
-        if not name or not self.has_twin(op.args[name]) or not isinstance(axis := argument(op, "axis"), int):
+        name = "xs" if "xs" in op.args else "x"
+        if not _ALONG_AXIS.matches(op) or not self.has_twin(op.args[name]):
             return False
-        return -4 <= axis < 4 and self.place(op, {name: self.twin(op.args[name], op), "axis": TO_FIRST[axis]}, {0: ()})
+        return self.place(op, {name: self.twin(op.args[name], op), "axis": TO_FIRST[argument(op, "axis")]}, {0: ()})
 
     def reduction(self, op: Op) -> bool:
-        if op.name not in ("mean", "sum", "max") or not self.has_twin(op.args["x"]) or not argument(op, "keepdim"):
+        if not _REDUCTION.matches(op) or not self.has_twin(op.args["x"]):
             return False
-        axes = argument(op, "axis")
-        if not isinstance(axes, tuple) or not all(isinstance(axis, int) and -4 <= axis < 4 for axis in axes):
-            return False
-        return self.place(
-            op, {"x": self.twin(op.args["x"], op), "axis": tuple(TO_FIRST[axis] for axis in axes)}, {0: ()}
-        )
-
-
-def _added_axes(arg: Any, axis: int) -> tuple[int, ...]:
-    rank = _rank(arg)
-    if rank is None or rank >= 4:
-        return ()
-    return tuple(number for number, size in enumerate(aligned_shape((0,) * rank, axis, 4)) if size)
+        axes = tuple(TO_FIRST[axis] for axis in argument(op, "axis"))
+        return self.place(op, {"x": self.twin(op.args["x"], op), "axis": axes}, {0: ()})
 
 
 def _last(value: Value) -> Value:

@@ -10,9 +10,17 @@ import numpy as np
 
 from jaxexec.evaluate import rule_of
 from jaxexec.ir import Op, Region, Value
-from jaxexec.passes.rewriting import Rewriter, argument, fixed_values, has_arguments, type_of
+from jaxexec.passes.patterns import WINDOW, Pattern, each
+from jaxexec.passes.rewriting import Rewriter, argument, fixed_values, type_of
 
 NARROWEST_WINOGRAD = 48  # channels; with fewer, the transforms cost what the products save
+
+CONVOLUTION = Pattern("conv2d conv2d_grad", f"{WINDOW} out_grad dilations groups", data_format=["NHWC"])
+SMALL_MAX_POOL = Pattern(
+    "pool2d pool2d_grad", f"{WINDOW} out out_grad exclusive", kernel_size=each(1, 2, 3), data_format=["NHWC"]
+)
+_WINOGRAD = Pattern("conv2d", "paddings padding_algorithm", data_format=["NHWC"])
+_TRANSPOSED = Pattern("conv2d_transpose", "strides", paddings=each(0), output_padding=each(0), data_format=["NHWC"])
 MOST_ADDED = 64 << 20  # bytes by which the transformed filters of a program may exceed the plain ones
 
 
@@ -57,16 +65,15 @@ def _residuals(lowering: _Lowering) -> set[Value]:
 
 
 def _filter_shape(op: Op) -> tuple[int, ...] | None:
-    """The filter's shape, if the op is channels-last and in float32."""
+    """The filter's shape, if the op is in float32."""
     shape = type_of(op.args["filter"]).shape
-    usable = argument(op, "data_format") == "NHWC" and type_of(op.args["filter"]).dtype == np.float32
+    usable = type_of(op.args["filter"]).dtype == np.float32
     return shape if usable and op.result and shape and len(shape) == 4 and min(shape) > 0 else None
 
 
 def _winograd_tile(op: Op, shape: tuple[int, ...]) -> int:
     """The tile that pays, or 0. Larger tiles save more products, but few pixels do not repay their weights."""
-    plain = has_arguments(op, {"strides": (1, 1), "dilations": (1, 1), "groups": 1})
-    if not plain or shape[2:] != (3, 3) or min(shape[:2]) < NARROWEST_WINOGRAD:
+    if not _WINOGRAD.matches(op) or shape[2:] != (3, 3) or min(shape[:2]) < NARROWEST_WINOGRAD:
         return 0
     sizes = (type_of(op.result).shape or (-1, -1, -1))[1:3]
     # Where the size is free, take it that there are twice the channels for each halving, as in most networks.
@@ -87,14 +94,14 @@ class _Lowering(Rewriter):
         return fits
 
     def convolution(self, op: Op) -> bool:
-        if op.name != "conv2d" or not (shape := _filter_shape(op)):
+        if op.name != "conv2d" or not CONVOLUTION.matches(op) or not (shape := _filter_shape(op)):
             return False
         args = {name: arg for name, arg in op.args.items() if name != "data_format"}
         is_fixed = isinstance(args["filter"], Value) and args["filter"] in self.fixed
         if is_fixed and self.affords(tile := _winograd_tile(op, shape), shape):
-            args.pop("groups", None)
-            args["filter"] = self.emit("tuned.winograd_filter", op, filter=args["filter"], tile=tile)
-            self.emit("tuned.winograd", op, op.result, **args, tile=tile)
+            args = {name: arg for name, arg in args.items() if name not in ("strides", "dilations", "groups")}
+            transformed = self.emit("tuned.winograd_filter", op, filter=args["filter"], tile=tile)
+            self.emit("tuned.winograd", op, op.result, **args, transformed=transformed, tile=tile)
         else:
             args["filter"] = self.emit("transpose", op, x=args["filter"], perm=(2, 3, 1, 0))
             self.emit("tuned.conv2d", op, op.result, **args)
@@ -102,18 +109,7 @@ class _Lowering(Rewriter):
 
     def transposed(self, op: Op) -> bool:
         """A transposed convolution whose windows tile its result is a 1x1 convolution and a pixel shuffle."""
-        if op.name != "conv2d_transpose" or not (shape := _filter_shape(op)):
-            return False
-        plain = {
-            "strides": shape[2:],
-            "groups": 1,
-            "dilations": (1, 1),
-            "output_size": (),
-            "padding_algorithm": "EXPLICIT",
-        }
-        if not has_arguments(op, plain):
-            return False
-        if any(argument(op, "paddings")) or any(argument(op, "output_padding")):
+        if not _TRANSPOSED.matches(op) or not (shape := _filter_shape(op)) or argument(op, "strides") != shape[2:]:
             return False
         filter = self.emit("transpose", op, x=op.args["filter"], perm=(0, 2, 3, 1))
         filter = self.emit("reshape", op, x=filter, shape=(1, 1, shape[0], -1))
@@ -125,17 +121,7 @@ class _Lowering(Rewriter):
         """Only for fixed weights: a maximum of taps shares its gradient among ties, which Paddle's does not."""
         if op.name != "pool2d" or not self.fixed or not op.result or op.result.type.dtype != np.float32:
             return False
-        plain = {
-            "data_format": "NHWC",
-            "pooling_type": "max",
-            "global_pooling": False,
-            "adaptive": False,
-            "ceil_mode": False,
-        }
-        window = op.args["kernel_size"]
-        if not has_arguments(op, plain) or not isinstance(window, tuple):
-            return False
-        if len(window) != 2 or not all(isinstance(size, int) and 0 < size <= 3 for size in window):
+        if not SMALL_MAX_POOL.matches(op):
             return False
         kept = ("x", "kernel_size", "strides", "paddings", "padding_algorithm")
         self.emit("tuned.max_pool2d", op, op.result, **{name: op.args[name] for name in kept if name in op.args})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,9 @@ import numpy as np
 from jaxexec.evaluate import rule_of
 from jaxexec.ir import Op, Region, Type, Value, values_in
 from jaxexec.passes.fold import is_pure_and_light
+from jaxexec.passes.patterns import Pattern
+
+ADD, MULTIPLY = Pattern("add", "axis"), Pattern("multiply", "axis")
 
 
 class Rewriter:
@@ -32,10 +35,10 @@ class Rewriter:
         self.ops.append(Op(name, args, ((result,),), source.origin))
         return result
 
-    def producer(self, arg: Any, name: str) -> Op | None:
-        """The op that made an operand, if it has that name."""
+    def producer(self, arg: Any, pattern: Pattern) -> Op | None:
+        """The op that made an operand, if it matches."""
         op = self.producers.get(arg) if isinstance(arg, Value) else None
-        return op if op and op.name == name else None
+        return op if op and pattern.matches(op) else None
 
     def only_reader(self, value: Value | None) -> Op | None:
         return self.readers.get(value) if value is not None and self.uses[value] == 1 else None
@@ -47,11 +50,6 @@ class Rewriter:
 def argument(op: Op, name: str) -> Any:
     """An argument, or the rule's default for it."""
     return op.args.get(name, rule_of(op).params[name].default)
-
-
-def has_arguments(op: Op, wanted: Mapping[str, Any]) -> bool:
-    found = ((argument(op, name), value) for name, value in wanted.items())
-    return all(not isinstance(arg, np.ndarray) and arg == value for arg, value in found)
 
 
 def either_way(op: Op | None) -> list[tuple[Any, Any]]:
@@ -76,5 +74,7 @@ def fixed_values(region: Region, weights: Collection[Value]) -> set[Value]:
 
 def aligned_shape(shape: tuple[Any, ...], axis: int, rank: int) -> tuple[Any, ...]:
     """An elementwise operand's shape with the ones that broadcasting to `rank` axes adds; `axis` is the op's."""
-    start = rank - len(shape) if axis == -1 or len(shape) == rank else axis
-    return (*[1] * start, *shape, *[1] * (rank - start - len(shape)))
+    if len(shape) >= rank:
+        return shape
+    start = axis if axis >= 0 else rank - len(shape) + axis + 1
+    return (*[1] * start, *shape, *[1] * rank)[:rank]

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from jaxexec.ir import Op, Region, Value
-from jaxexec.passes.rewriting import argument, has_arguments, type_of
+from jaxexec.passes.lowering import CONVOLUTION, SMALL_MAX_POOL
+from jaxexec.passes.rewriting import argument, type_of
 
 _FEW_PRODUCTS = 27  # for each element of a convolution's result
-_LARGEST_POOL = 3
 
 
 def lower_training(region: Region) -> Region:
@@ -21,9 +21,9 @@ def lower_training(region: Region) -> Region:
 
 
 def _fits(op: Op, *operands: str) -> bool:
-    """Whether the op is channels-last, in float32, and has these operands."""
+    """Whether the op is in float32, and has these operands."""
     given = all(op.args.get(name) is not None for name in operands)
-    return given and argument(op, "data_format") == "NHWC" and type_of(op.args["x"]).dtype == np.float32
+    return given and type_of(op.args["x"]).dtype == np.float32
 
 
 def _tuned(op: Op, name: str, kept: str) -> Op:
@@ -32,7 +32,7 @@ def _tuned(op: Op, name: str, kept: str) -> Op:
 
 def _convolution(op: Op) -> Op | None:
     """XLA's own gradient is left for full filters over many channels, where it is fast."""
-    if op.name != "conv2d_grad" or not _fits(op, "out_grad"):
+    if op.name != "conv2d_grad" or not CONVOLUTION.matches(op) or not _fits(op, "out_grad"):
         return None
     shape, groups = type_of(op.args["filter"]).shape or (), argument(op, "groups")
     if len(shape) != 4 or min(shape) <= 0:
@@ -48,10 +48,5 @@ def _max_pool(op: Op, pooled: Collection[Value]) -> Op | None:
     forward = op.name == "pool2d" and isinstance(op.args["x"], Value) and op.args["x"] in pooled and _fits(op)
     if not forward and not (op.name == "pool2d_grad" and _fits(op, "out", "out_grad")):
         return None
-    plain = {"pooling_type": "max", "global_pooling": False, "adaptive": False, "ceil_mode": False}
-    window = op.args["kernel_size"]
-    if not has_arguments(op, plain) or not isinstance(window, tuple) or len(window) != 2:
-        return None
-    small = all(isinstance(size, int) and 0 < size <= _LARGEST_POOL for size in window)
     kept = "x out out_grad kernel_size strides paddings padding_algorithm"
-    return _tuned(op, f"max_{op.name}", kept) if small else None
+    return _tuned(op, f"max_{op.name}", kept) if SMALL_MAX_POOL.matches(op) else None

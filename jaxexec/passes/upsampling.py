@@ -7,6 +7,7 @@ one to a lateral branch.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection
 from typing import Any
 
@@ -14,7 +15,19 @@ import numpy as np
 
 from jaxexec.ir import Op, Region, Type, Value
 from jaxexec.passes.laterals import lateral_of
-from jaxexec.passes.rewriting import Rewriter, argument, either_way, fixed_values, has_arguments, type_of
+from jaxexec.passes.patterns import Pattern, each
+from jaxexec.passes.rewriting import ADD, Rewriter, argument, either_way, fixed_values, type_of
+
+_CONVOLUTION = Pattern("conv2d", paddings=each(1), data_format=["NHWC"])
+_JOINING = Pattern("concat", axis=[3, -1])
+_UPSAMPLING = Pattern(
+    "nearest_interp",
+    "out_d out_h out_w align_mode scale_sets_ratio scale_in_double single_at_start",
+    scale=list(itertools.product((2, 4, 8, 16, 32), repeat=2)),
+    interp_method=["nearest"],
+    align_corners=[False],
+    data_format=["NHWC"],
+)
 
 
 def convolve_before_upsampling(region: Region, weights: Collection[Value]) -> Region:
@@ -41,14 +54,7 @@ def convolve_before_upsampling(region: Region, weights: Collection[Value]) -> Re
 
 
 def _is_plain_3x3(op: Op) -> bool:
-    plain = {
-        "strides": (1, 1),
-        "dilations": (1, 1),
-        "groups": 1,
-        "padding_algorithm": "EXPLICIT",
-        "data_format": "NHWC",
-    }
-    if op.name != "conv2d" or not op.result or not has_arguments(op, plain) or set(argument(op, "paddings")) != {1}:
+    if not _CONVOLUTION.matches(op) or not op.result:
         return False
     filter = op.args["filter"]
     return isinstance(filter, Value) and filter.type.dtype == np.float32 and (filter.type.shape or ())[2:] == (3, 3)
@@ -57,12 +63,12 @@ def _is_plain_3x3(op: Op) -> bool:
 def _top_down(rewriter: Rewriter, conv: Op) -> bool:
     """Convolve the sum of an upsampled image and a lateral branch term by term."""
     channels = conv.args["filter"].type.shape[1]
-    for coarse, fine in either_way(rewriter.producer(conv.args["x"], "add")):
-        upsampling, lateral = rewriter.producer(coarse, "nearest_interp"), lateral_of(rewriter, fine)
-        if not (upsampling and lateral and (scale := _factors(upsampling))):
+    for coarse, fine in either_way(rewriter.producer(conv.args["x"], ADD)):
+        upsampling, lateral = rewriter.producer(coarse, _UPSAMPLING), lateral_of(rewriter, fine)
+        if not (upsampling and lateral):
             continue
         if (type_of(coarse).shape or (-1,))[-1] == lateral.channels == channels:
-            term = _convolved(rewriter, conv, upsampling.args["x"], range(channels), scale)
+            term = _convolved(rewriter, conv, upsampling.args["x"], range(channels), _factors(upsampling))
             lateral.add_convolved(rewriter, conv, term)
             return True
     return False
@@ -71,25 +77,19 @@ def _top_down(rewriter: Rewriter, conv: Op) -> bool:
 def _parts(rewriter: Rewriter, conv: Op) -> list[tuple[Any, int, tuple[int, ...]]]:
     """The images that the input joins: each before any upsampling, its channels, and the factors if it is upsampled."""
     x, channels = conv.args["x"], conv.args["filter"].type.shape[1]
-    joining = rewriter.producer(x, "concat")
-    is_joined = joining and joining.args.get("axis") in (3, -1)
+    joining = rewriter.producer(x, _JOINING)
     parts = []
-    for image in joining.args["xs"] if joining and is_joined else [x]:
-        source = rewriter.producer(image, "nearest_interp")
+    for image in joining.args["xs"] if joining else [x]:
+        source = rewriter.producer(image, _UPSAMPLING)
         scale = _factors(source) if source else ()
-        own = (type_of(image).shape or (-1,))[-1] if is_joined else channels
-        parts.append((source.args["x"] if source and scale else image, own, scale))
+        own = (type_of(image).shape or (-1,))[-1] if joining else channels
+        parts.append((source.args["x"] if source else image, own, scale))
     counts = [own for _, own, _ in parts]
     return parts if min(counts) > 0 and sum(counts) == channels else []
 
 
 def _factors(op: Op) -> tuple[int, ...]:
-    plain = {"data_format": "NHWC", "align_corners": False, "out_size": None, "size_tensor": None, "scale_tensor": None}
-    if not has_arguments(op, plain):
-        return ()
-    scale = argument(op, "scale")
-    is_whole = isinstance(scale, tuple) and len(scale) == 2 and all(factor in (2, 4, 8, 16, 32) for factor in scale)
-    return tuple(map(int, scale)) if is_whole else ()
+    return tuple(map(int, argument(op, "scale")))
 
 
 def _convolved(rewriter: Rewriter, conv: Op, x: Any, channels: range, scale: tuple[int, ...]) -> Value:

@@ -8,16 +8,25 @@ from typing import Any
 import numpy as np
 
 from jaxexec.compiler.padding.site import Site, Sized, is_sized, pads
-from jaxexec.compiler.padding.sizes import Size, bound_of, combine
+from jaxexec.compiler.padding.sizes import Size, Unpaddable, bound_of, combine
+from jaxexec.passes.patterns import Pattern
 
-_MOVES = {"slice", "strided_slice", "concat", "stack", "reshape", "flatten", "squeeze", "unsqueeze", "gather"}
-_MOVES |= {"split", "split_with_num", "unstack", "assign", "flip"}
+_MOVE = Pattern(
+    "slice strided_slice concat stack reshape flatten squeeze unsqueeze gather "
+    "split split_with_num unstack assign flip",
+    "starts ends strides axes decrease_axis lowest_end axis shape zero_is_size start_axis stop_axis wraps sections num",
+)
 _BINARY = {"add": "+", "subtract": "-", "multiply": "*", "floor_divide": "//", "remainder": "%"}
 _BINARY |= {"minimum": "min", "maximum": "max"}
+_ARITHMETIC = Pattern(" ".join(_BINARY), "keep_nan")
+_CAST = Pattern("cast", "chops", dtype=lambda dtype: dtype in (np.int32, np.int64))
+_SCALE = Pattern("scale", "scale bias bias_after_scale")
 
 
 def sized(items: Any, dtype: Any) -> Any:
-    items = np.asarray(items, object)
+    items, limits = np.asarray(items, object), np.iinfo(dtype)
+    if not all(limits.min <= bound_of(item) <= limits.max for item in items.flat):
+        raise Unpaddable(f"a size does not fit in {limits.dtype}")
     return Sized(items, np.dtype(dtype)) if any(isinstance(item, Size) for item in items.flat) else items.astype(dtype)
 
 
@@ -28,21 +37,22 @@ def shape(site: Site) -> Any:
 
 def on_sizes(site: Site) -> Any:
     """The op's result, if it is shape arithmetic that stays exact; else None."""
-    name = site.op.name
+    op = site.op
     data = "xs" if "xs" in site.args else "x"
-    if name in _BINARY:
+    if _ARITHMETIC.matches(op):
         x, y = _objects(site["x"]), _objects(site["y"])
-        if x is None or y is None or site["axis"] != -1:
+        if x is None or y is None:
             return None
-        return sized(np.frompyfunc(functools.partial(combine, _BINARY[name]), 2, 1)(x, y), site["x"].dtype)
+        dtype = np.promote_types(site["x"].dtype, site["y"].dtype)
+        return sized(np.frompyfunc(functools.partial(combine, _BINARY[op.name]), 2, 1)(x, y), dtype)
     others = [value for key, value in site.args.items() if key != data]
     if not is_sized(site.args.get(data)) or not all(map(_is_constant, others)):
         return None
-    if name in _MOVES:
+    if _MOVE.matches(op):
         return _move(site, data)
-    if name == "cast" and site["dtype"] in (np.int32, np.int64):
+    if _CAST.matches(op):
         return sized(site["x"].items, site["dtype"])
-    if name == "scale":
+    if _SCALE.matches(op):
         factor, bias, x = float(np.ravel(site["scale"])[0]), float(site["bias"]), site["x"].items
         if factor.is_integer() and bias.is_integer():
             scaled = x * int(factor) + int(bias) if site["bias_after_scale"] else (x + int(bias)) * int(factor)

@@ -10,6 +10,9 @@ import jax.numpy as jnp
 from jaxexec.compiler.padding.layers import extreme, true_mean
 from jaxexec.compiler.padding.site import Site, items_of, pads
 from jaxexec.compiler.padding.sizes import Dim, Size, Unpaddable, bound_of
+from jaxexec.passes.patterns import RESIZING, WINDOW
+
+_POOLING = f"{WINDOW} data_format"
 
 
 def _spatial(site: Site) -> tuple[int, int]:
@@ -31,15 +34,14 @@ def _image(site: Site, result: Any, sizes: Sequence[Dim]) -> Any:
     return site.padding.padded(result, dims)
 
 
-def _slid(site: Site, result: Any, window: Sequence[int], dilations: Sequence[int]) -> Any:
+def _slid(site: Site, result: Any, window: Sequence[int]) -> Any:
     """The result of sliding a window."""
     paddings, sizes = site.integers("paddings"), []
     if len(paddings) not in (2, 4):
         raise Unpaddable("its paddings are not those of two axes")
     totals = [2 * padding for padding in paddings] if len(paddings) == 2 else [sum(paddings[:2]), sum(paddings[2:])]
-    for axis, width, stride, dilation, total in zip(
-        _spatial(site), window, site.integers("strides"), dilations, totals
-    ):
+    strides, dilations = (items_of(site.args.get(name, (1, 1))) for name in ("strides", "dilations"))
+    for axis, width, stride, dilation, total in zip(_spatial(site), window, strides, dilations, totals):
         size = site.dims()[axis]
         if site["padding_algorithm"] == "SAME" or site.args.get("ceil_mode"):
             # Where the windows stand then depends on the remainder, which must be that of the bound.
@@ -51,20 +53,21 @@ def _slid(site: Site, result: Any, window: Sequence[int], dilations: Sequence[in
     return _image(site, result, sizes)
 
 
-@pads("conv2d tuned.conv2d tuned.winograd")
+@pads("conv2d tuned.conv2d tuned.winograd", f"{WINDOW} dilations groups data_format tile")
 def convolution(site: Site) -> Any:
     shape = site.dims("filter")
-    windows: dict[str, list[Dim]] = {"conv2d": shape[2:], "tuned.conv2d": shape[:2], "tuned.winograd": [3, 3]}
-    window = windows[site.op.name]
+    window = shape[:2] if site.op.name == "tuned.conv2d" else shape[2:]
     reads_margin = window != [1, 1] or any(site.integers("paddings"))
     result = site.run(x=site.padding.masked(site["x"], _spatial(site) if reads_margin else (), 0))[0]
-    return _slid(site, result, [bound_of(width) for width in window], site.integers("dilations"))
+    return _slid(site, result, [bound_of(width) for width in window])
 
 
-@pads("conv2d_transpose")
+@pads(
+    "conv2d_transpose",
+    "strides paddings output_padding groups dilations data_format",
+    padding_algorithm=["EXPLICIT", "VALID"],
+)
 def transposed_convolution(site: Site) -> Any:
-    if site.integers("output_size") or site["padding_algorithm"] == "SAME":
-        site.fixed(site.dims()[1:])
     result, dims = site.run(x=site.padding.masked(site["x"], _spatial(site), 0))[0], site.dims()
     strided = zip(_spatial(site), site.integers("strides"))
     return _image(
@@ -72,38 +75,42 @@ def transposed_convolution(site: Site) -> Any:
     )
 
 
-@pads("tuned.max_pool2d")
+@pads("tuned.max_pool2d pool2d", f"{_POOLING} kernel_size ceil_mode exclusive")
 def max_pool(site: Site) -> Any:
     result = site.run(x=site.padding.masked(site["x"], _spatial(site), extreme(site, lowest=True)))[0]
-    return _slid(site, result, site.integers("kernel_size"), (1, 1))
+    return _slid(site, result, site.integers("kernel_size"))
 
 
-@pads("pool2d")
-def pool(site: Site) -> Any:
-    axes, dims, window = _spatial(site), site.dims(), site.integers("kernel_size")
-    is_max = site["pooling_type"] == "max"
-    result = site.run(x=site.padding.masked(site["x"], axes, extreme(site, lowest=True) if is_max else 0))[0]
-    if site["global_pooling"] or site["adaptive"]:
-        site.fixed(dims[axis] for axis, size in zip(axes, window) if size != 1 and not site["global_pooling"])
-        return _image(site, result if is_max else true_mean(site, result, (dims[axis] for axis in axes)), [1, 1])
-    overhangs = any(site.integers("paddings")) or site["padding_algorithm"] == "SAME" or site["ceil_mode"]
-    if not is_max and overhangs and any(isinstance(dims[axis], Size) for axis in axes):
-        if site["ceil_mode"]:
-            raise Unpaddable("the divisor of its last window depends on the size")
-        if site["exclusive"]:  # the margin must not count either
-            ones = type(site["x"])(jnp.ones_like(site.padding.plain(site["x"])), tuple(dims))
-            result = result / site.run(x=site.padding.masked(ones, axes, 0))[0]
-    return _slid(site, result, window, (1, 1))
+@pads("pool2d", f"{_POOLING} kernel_size exclusive", pooling_type=["avg"])
+def mean_pool(site: Site) -> Any:
+    axes, dims, paddings = _spatial(site), site.dims(), site.integers("paddings")
+    result = site.run(x=site.padding.masked(site["x"], axes, 0))[0]
+    is_same = site["padding_algorithm"] == "SAME"
+    if not site["exclusive"] and (is_same or (len(paddings) == 4 and paddings[::2] != paddings[1::2])):
+        site.fixed(dims[1:])  # uneven padding changes the divisor of the last windows
+    elif site["exclusive"] and (is_same or any(paddings)) and any(isinstance(dims[axis], Size) for axis in axes):
+        ones = type(site["x"])(jnp.ones_like(site.padding.plain(site["x"])), tuple(dims))
+        result = result / site.run(x=site.padding.masked(ones, axes, 0))[0]  # the margin must not count either
+    return _slid(site, result, site.integers("kernel_size"))
 
 
-@pads("nearest_interp")
+@pads("pool2d", f"{_POOLING} ceil_mode exclusive pooling_type kernel_size", global_pooling=[True])
+@pads("pool2d", f"{_POOLING} ceil_mode exclusive pooling_type", adaptive=[True], kernel_size=[(1, 1)])
+def global_pool(site: Site) -> Any:
+    axes = _spatial(site)
+    if site["pooling_type"] == "avg":
+        return _image(site, true_mean(site, axes, keepdim=True), [1, 1])
+    return _image(site, site.run(x=site.padding.masked(site["x"], axes, extreme(site, lowest=True)))[0], [1, 1])
+
+
+@pads("nearest_interp", f"{RESIZING} data_format", interp_method=["nearest"], align_corners=[False])
 def nearest(site: Site) -> Any:
     axes, dims = _spatial(site), site.dims()
     wanted = items_of(site["size_tensor"]) or items_of(site["out_size"])
     if not any(isinstance(size, Size) for size in (*(dims[axis] for axis in axes), *wanted)):
         return per_image(site)
     scales = items_of(site["scale_tensor"]) or items_of(site["scale"])
-    if site["align_corners"] or bool(wanted) == bool(scales) or not all(float(scale).is_integer() for scale in scales):
+    if bool(wanted) == bool(scales) or not all(scale >= 1 and scale % 1 == 0 for scale in scales):
         raise Unpaddable("which pixel is nearest depends on the size")
     result = site.run(size_tensor=[bound_of(size) for size in wanted] or None, out_size=None)[0]
     sizes = [dims[axis] * (result.shape[axis] // bound_of(dims[axis])) for axis in axes]
@@ -112,14 +119,14 @@ def nearest(site: Site) -> Any:
     return _image(site, result, sizes)
 
 
-@pads("tuned.spread tuned.add_taps")
+@pads("tuned.spread tuned.add_taps", "block")
 def enlarge(site: Site) -> Any:
     axes = _spatial(site)
     result = site.run(x=site.padding.masked(site["x"], axes if site.op.name == "tuned.add_taps" else (), 0))[0]
     return _image(site, result, [site.dims()[axis] * factor for axis, factor in zip(axes, site.integers("block"))])
 
 
-@pads("tuned.add_lateral")
+@pads("tuned.add_lateral", "gate")
 def add_lateral(site: Site) -> Any:
     site.only("x", "y", "gate")
     site.fixed([site.dims()[3], site.dims("y")[3], *site.dims("gate")[1:]])
@@ -128,7 +135,13 @@ def add_lateral(site: Site) -> Any:
     return site.result([*batch, *sizes, site.dims()[3]], y=site.padding.masked(site["y"], (1, 2), 0))
 
 
-@pads("bilinear_interp bicubic_interp group_norm instance_norm pixel_shuffle channel_shuffle pad3d conv3d pool3d")
+@pads("nearest_interp bilinear_interp bicubic_interp", f"{RESIZING} data_format interp_method align_corners antialias")
+@pads("pool2d pool3d", f"{_POOLING} kernel_size ceil_mode exclusive pooling_type global_pooling adaptive")
+@pads("conv2d_transpose conv3d", f"{WINDOW} output_size output_padding dilations groups data_format")
+@pads("group_norm instance_norm", "scale bias epsilon groups data_format")
+@pads("pixel_shuffle channel_shuffle", "upscale_factor groups data_format")
+@pads("pad3d", "paddings mode pad_value data_format")
+@pads("prelu", "data_format", mode=["element"])
 def per_image(site: Site) -> Any:
     """Ops that treat each image of a batch alone, but would read its margins."""
     site.only("x")

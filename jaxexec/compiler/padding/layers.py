@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxexec.compiler.padding.site import Site, dims_of, pads
-from jaxexec.compiler.padding.sizes import Dim, Size, Unpaddable, bound_of
+from jaxexec.compiler.padding.sizes import Size, Unpaddable
+from jaxexec.evaluate import call
 from jaxexec.passes.rewriting import aligned_shape
+from jaxexec.registry import rules
 from jaxexec.values import Array, Ragged, dense
 
 
@@ -36,26 +38,34 @@ def elementwise(site: Site) -> Any:
     return site.result(site.broadcast([aligned_shape(shape, axis, rank) for shape in shapes]))
 
 
-@pads("dropout prelu batch_norm_inference affine_channel")
+@pads("dropout", "seed_tensor p mode seed fix_seed axis", is_test=[True])
+@pads("prelu", "data_format", mode=["all"])
 def pointwise(site: Site) -> Any:
     site.only("x")
+    return site.result(site.dims())
+
+
+@pads("prelu", "data_format", mode=["channel"])
+@pads("batch_norm_inference", "scale bias epsilon data_format")
+@pads("affine_channel", "data_layout")
+def per_channel(site: Site) -> Any:
     dims = site.dims()
-    if site.op.name == "prelu" and site["mode"] == "element":
-        site.fixed(dims[1:])
-    elif site.op.name != "dropout" and site.args.get("mode") != "all":
-        site.fixed([dims[-1 if site.args.get("data_format", "NCHW").endswith("C") else min(1, len(dims) - 1)]])
-    return site.result(dims)
+    last = site["data_layout"] != "NCHW" if site.op.name == "affine_channel" else site["data_format"].endswith("C")
+    site.fixed([dims[-1 if last else min(1, len(dims) - 1)]])
+    return pointwise(site)
 
 
-@pads("embedding one_hot")
+@pads("embedding", "padding_idx column")
+@pads("one_hot", "num_classes dtype allow_out_of_range column")
 def look_up(site: Site) -> Any:
     site.only("x")
     dims = site.dims()
+    site.fixed(dims[-1:] if site["column"] else [])
     found = site.run(x=with_margins(site, "x", range(len(dims)), 0))[0]
     return site.padding.padded(found, [*dims[: dense(found).ndim - 1], dense(found).shape[-1]])
 
 
-@pads("matmul")
+@pads("matmul", "transpose_x transpose_y")
 def matmul(site: Site) -> Any:
     x, y = site.dims("x"), site.dims("y")
     if len(x) < 2 or len(y) < 2:
@@ -77,7 +87,7 @@ def tuned_dense(site: Site) -> Any:
     return site.result([*site.dims()[:-1], site.dims("y")[1]])
 
 
-@pads("mul fc")
+@pads("mul fc", "x_num_col_dims y_num_col_dims bias in_num_col_dims activation_type padding_weights")
 def dense_layer(site: Site) -> Any:
     name, count = ("x", site["x_num_col_dims"]) if site.op.name == "mul" else ("input", site["in_num_col_dims"])
     site.only(name)
@@ -86,50 +96,46 @@ def dense_layer(site: Site) -> Any:
     return site.padding.padded(product, [*site.dims(name)[:count], *dense(product).shape[count:]])
 
 
-@pads("softmax log_softmax")
+@pads("softmax log_softmax", "axis")
 def softmax(site: Site) -> Any:
     dims = site.dims()
     return site.result(dims, x=with_margins(site, "x", [site.axis("axis", len(dims))], -np.inf))
 
 
-@pads("cumsum")
+@pads("cumsum", "axis exclusive reverse")
 def cumsum(site: Site) -> Any:
     dims = site.dims()
-    if site["flatten"]:
-        raise Unpaddable("it flattens padded axes")
     return site.result(dims, x=with_margins(site, "x", [site.axis("axis", len(dims))], 0))
 
 
-@pads("layer_norm")
+@pads("layer_norm", "scale bias epsilon begin_norm_axis")
 def layer_norm(site: Site) -> Any:
     site.only("x")
     site.fixed(site.dims()[site["begin_norm_axis"] :])
     return site.result(site.dims())
 
 
-def true_mean(site: Site, mean: Array, dims: Iterable[Dim]) -> Array:
-    """The mean of the real elements, from that over zeroed margins too."""
-    sizes = [size for size in dims if isinstance(size, Size)]
-    if not sizes:
-        return mean
-    if mean.dtype not in (np.float32, np.float64):
-        raise Unpaddable(f"a mean of {mean.dtype} would be rounded twice")
-    count = math.prod(site.padding.read(size).astype(mean.dtype) for size in sizes)
-    return mean * (math.prod(map(bound_of, sizes)) / count)
+def true_mean(site: Site, axes: Collection[int], keepdim: bool) -> Array:
+    """The sum of the real elements over their number."""
+    x, dims = site.padding.masked(site["x"], axes, 0), site.dims()
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        raise Unpaddable(f"it takes a mean of {x.dtype}")
+    total = x.sum(tuple(axes), jnp.promote_types(x.dtype, np.float32), keepdims=keepdim)
+    count = math.prod(site.padding.read(dims[axis]).astype(total.dtype) for axis in axes)
+    return call(rules()["divide"], {"x": total, "y": count})[0].astype(x.dtype)
 
 
-@pads("sum mean max min any all argmax argmin")
+@pads("sum mean max min any all argmax argmin", "axis dtype keepdim keepdims reduce_all")
 def reduction(site: Site) -> Any:
     name, old = site.op.name, site.dims()
-    if site.args.get("flatten"):
-        raise Unpaddable("it flattens padded axes")
     axes = {axis % len(old) for axis in site.integers("axis")}
     if not axes or site.args.get("reduce_all"):
         axes = set(range(len(old)))
     fill = extreme(site, lowest=name.endswith("max")) if name.endswith(("max", "min")) else name == "all"
-    reduced = dense(site.run(x=site.padding.masked(site["x"], axes, fill))[0])
-    if name == "mean":
-        reduced = true_mean(site, reduced, (old[axis] for axis in axes))
+    if name == "mean" and any(isinstance(old[axis], Size) for axis in axes):
+        reduced = true_mean(site, axes, site["keepdim"])
+    else:
+        reduced = dense(site.run(x=site.padding.masked(site["x"], axes, fill))[0])
     keeps = reduced.ndim == len(old)
     dims = [1 if axis in axes else size for axis, size in enumerate(old) if keeps or axis not in axes]
     whole = site.padding.plain(site["x"])

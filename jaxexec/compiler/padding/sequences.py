@@ -24,13 +24,14 @@ def _with_rows(site: Site, rows: Dim, count: int = 1) -> tuple[Any, ...]:
     return tuple(site.padding.padded(result, [rows, *dense(result).shape[1:]]) for result in site.run()[:count])
 
 
-@pads("sequence_softmax sequence_conv sequence_reverse row_conv")
+@pads("sequence_softmax sequence_conv sequence_reverse row_conv", "filter context_length context_start")
 def row_for_row(site: Site) -> Any:
     site.only("x")
     return _with_rows(site, _sequences(site, "x")[0])
 
 
-@pads("gru lstm")
+@pads("gru", "h0 weight bias is_reverse gate_activation activation origin_mode")
+@pads("lstm", "h0 c0 weight bias is_reverse gate_activation cell_activation candidate_activation use_peepholes")
 def recurrent(site: Site) -> Any:
     site.only("input", "h0", "c0")
     rows, count = _sequences(site, "input")
@@ -40,7 +41,7 @@ def recurrent(site: Site) -> Any:
     return _with_rows(site, rows, 1 + (site.op.name == "lstm"))
 
 
-@pads("crf_decoding")
+@pads("crf_decoding", "label")
 def crf_decoding(site: Site) -> Any:
     site.only("emission", "label")
     rows, _ = _sequences(site, "emission")
@@ -49,7 +50,7 @@ def crf_decoding(site: Site) -> Any:
     return _with_rows(site, rows)
 
 
-@pads("sequence_pool")
+@pads("sequence_pool", "pooltype pad_value")
 def sequence_pool(site: Site) -> Any:
     return _with_rows(site, _sequences(site, "x")[1])
 
@@ -62,7 +63,7 @@ def sequence_expand_as(site: Site) -> Any:
     return _with_rows(site, rows)
 
 
-@pads("lod_reset")
+@pads("lod_reset", "y target_lod append")
 def lod_reset(site: Site) -> Any:
     site.same(site.dims()[0], _sequences(site, "y")[0])
     return site.result(site.dims())

@@ -44,7 +44,7 @@ def _sizes(site: Site, name: str) -> list[Dim]:
     return [item if isinstance(item, Size) else int(item) for item in items_of(site[name])]
 
 
-@pads("reshape")
+@pads("reshape", "shape zero_is_size")
 def reshape(site: Site) -> Any:
     old = site.dims()
     dims = [old[axis] if size == 0 else size for axis, size in enumerate(_sizes(site, "shape"))]
@@ -57,14 +57,14 @@ def reshape(site: Site) -> Any:
     return _reshaped(site, dims, shape=at_bounds(dims))
 
 
-@pads("flatten")
+@pads("flatten", "start_axis stop_axis")
 def flatten(site: Site) -> Any:
     old = site.dims()
     start, stop = site.axis("start_axis", len(old)), site.axis("stop_axis", len(old)) + 1
     return _reshaped(site, [*old[:start], math.prod(old[start:stop]), *old[stop:]])
 
 
-@pads("squeeze")
+@pads("squeeze", "axis")
 def squeeze(site: Site) -> Any:
     old = site.dims()
     axes = {axis % len(old) for axis in site.integers("axis")} or set(range(len(old)))
@@ -72,7 +72,7 @@ def squeeze(site: Site) -> Any:
     return site.result([size for axis, size in enumerate(old) if axis not in axes or size != 1])
 
 
-@pads("unsqueeze")
+@pads("unsqueeze", "axis")
 def unsqueeze(site: Site) -> Any:
     # Where the new axes go is the rule's business: it shows on a tensor whose axes are all 0 long.
     old = iter(site.dims())
@@ -80,25 +80,25 @@ def unsqueeze(site: Site) -> Any:
     return site.result([size or next(old) for size in probe.shape])
 
 
-@pads("transpose")
+@pads("transpose", "perm")
 def transpose(site: Site) -> Any:
     return site.result([site.dims()[axis] for axis in site.integers("perm")])
 
 
-@pads("assign full_like")
+@pads("assign full_like", "dtype")
 def same_shape(site: Site) -> Any:
     site.only("x")
     return site.result(site.dims())
 
 
-@pads("full")
+@pads("full", "shape dtype")
 def full(site: Site) -> Any:
     site.only()
     dims = _sizes(site, "shape")
     return site.result(dims, shape=at_bounds(dims))
 
 
-@pads("full_batch_size_like")
+@pads("full_batch_size_like", "shape dtype input_dim_idx output_dim_idx")
 def full_batch_size_like(site: Site) -> Any:
     dims: list[Dim] = [*site.integers("shape")]
     if isinstance(site.padding.plain(site["x"]), Ragged):
@@ -107,17 +107,17 @@ def full_batch_size_like(site: Site) -> Any:
     return site.result(dims)
 
 
-@pads("expand")
+@pads("expand", "shape")
 def expand(site: Site) -> Any:
     wanted, old = _sizes(site, "shape"), site.dims()
     dims = site.broadcast([old, [1 if size == -1 else size for size in wanted]])
     return site.result(dims, shape=at_bounds(dims))
 
 
-@pads("arange")
+@pads("arange", "start end step like dtype")
 def arange(site: Site) -> Any:
     (start,), (end,) = items_of(site["start"]), items_of(site["end"])
-    if items_of(site["step"]) != [1] or site["inclusive"] or any(isinstance(item, float) for item in (start, end)):
+    if items_of(site["step"]) != [1] or any(isinstance(item, float) for item in (start, end)):
         raise Unpaddable("it does not count in steps of 1")
     count = end - start
     site.padding.couple(count)
@@ -133,14 +133,14 @@ def _common(site: Site, shapes: list[tuple[Dim, ...]], apart: int | None) -> lis
     return list(shapes[0])
 
 
-@pads("stack")
+@pads("stack", "axis")
 def stack(site: Site) -> Any:
     dims = _common(site, [dims_of(x) for x in site["xs"]], None)
     dims.insert(site.axis("axis", len(dims) + 1), len(site["xs"]))
     return site.result(dims)
 
 
-@pads("concat")
+@pads("concat", "axis")
 def concat(site: Site) -> Any:
     shapes = [dims_of(x) for x in site["xs"]]
     axis = site.axis("axis", len(shapes[0]))
@@ -160,7 +160,7 @@ def concat(site: Site) -> Any:
     return site.padding.padded(joined, dims)
 
 
-@pads("split split_with_num unstack")
+@pads("split split_with_num unstack", "sections num axis")
 def split(site: Site) -> Any:
     dims = site.dims()
     axis = site.axis("axis", len(dims))
@@ -187,11 +187,11 @@ def _width(start: Dim, end: Dim) -> int | None:
     return (0 if end >= _ENDLESS else end) - start
 
 
-@pads("slice")
+@pads("slice", "starts ends axes decrease_axis")
 def slice_(site: Site) -> Any:
     padding, dims = site.padding, site.dims()
     x = padding.plain(site["x"])
-    axes, dropped = [axis % len(dims) for axis in site.integers("axes")], site.integers("decrease_axis")
+    axes, dropped = ([axis % len(dims) for axis in site.integers(name)] for name in ("axes", "decrease_axis"))
     limits = list(zip(axes, _sizes(site, "starts"), _sizes(site, "ends"), strict=True))
     if not any(isinstance(item, Size) for axis, *ends in limits for item in (dims[axis], *ends)):
         for axis, size in enumerate(dense(site.run(decrease_axis=[])[0]).shape):
@@ -215,14 +215,14 @@ def slice_(site: Site) -> Any:
     return padding.padded(jnp.squeeze(x, dropped), dims)
 
 
-@pads("tril triu")
+@pads("tril triu", "diagonal")
 def triangle(site: Site) -> Any:
     for size in site.dims()[-2:]:
         site.padding.couple(size)
     return site.result(site.dims())
 
 
-@pads("gather index_select")
+@pads("gather index_select", "axis wraps")
 def gather(site: Site) -> Any:
     site.only("x")
     dims = site.dims()

@@ -13,6 +13,7 @@ from jax import lax
 from jaxexec.compiler.padding.sizes import Algebra, Dim, Size, Unpaddable, bound_of
 from jaxexec.evaluate import call, rule_of
 from jaxexec.ir import Op
+from jaxexec.passes.patterns import Allowed, Pattern
 from jaxexec.values import Array, Ragged, dense
 
 MOST_STEPS = 1024  # the length of the vector of sizes that an executable takes
@@ -79,6 +80,8 @@ class Padding:
         if dense(value).shape != tuple(map(bound_of, dims)):
             raise Unpaddable(f"its result has the shape {dense(value).shape}, which its padding rule did not foresee")
         sizes = [size for size in dims if isinstance(size, Size)]
+        if sizes and 0 in dense(value).shape:
+            raise Unpaddable("it is empty")
         self.algebra.formulas.axes.update((size.step, size.bound) for size in sizes)
         return Padded(value, tuple(dims)) if sizes or isinstance(value, Ragged) else value
 
@@ -178,12 +181,16 @@ class Site:
 
 
 PaddingRule = Callable[[Site], Any]  # returns the op's first result, or a tuple of its results
-RULES: dict[str, PaddingRule] = {}
+RULES: dict[str, list[tuple[Pattern, PaddingRule]]] = {}  # of an op's rules, the first that matches applies
 
 
-def pads(names: str) -> Callable[[PaddingRule], PaddingRule]:
+def pads(names: str, free: str = "", /, **values: Allowed) -> Callable[[PaddingRule], PaddingRule]:
+    """Register a padding rule for the ops that match the `Pattern` of these arguments."""
+
     def decorate(function: PaddingRule) -> PaddingRule:
-        RULES.update(dict.fromkeys(names.split(), function))
+        pattern = Pattern(names, free, **values)
+        for name in pattern.names:
+            RULES.setdefault(name, []).append((pattern, function))
         return function
 
     return decorate

@@ -11,8 +11,8 @@ _OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
-    "//": lambda a, b: a // b if b else 0,
-    "%": lambda a, b: a % b if b else 0,
+    "//": operator.floordiv,
+    "%": operator.mod,
     "min": min,
     "max": max,
 }
@@ -34,10 +34,14 @@ class Formulas:
         """The value of each step, or None if the executable does not serve these sizes."""
         values: list[int] = []
         for kind, *args in self.steps:
+            if kind in ("//", "%") and not values[args[1]]:
+                return None
             if kind in _OPERATIONS:
                 values.append(_OPERATIONS[kind](values[args[0]], values[args[1]]))
             else:
                 values.append(inputs[args[0]] if kind == "input" else args[0])
+        if not all(-(2**31) <= value < 2**31 for value in values):  # executables take int32, in which a size may wrap
+            return None
         if any(values[a] != values[b] for a, b in self.guards):
             return None
         return (

@@ -30,14 +30,16 @@ def _by_rule(op: Op, env: Mapping[Value, Any], padding: Padding) -> Env:
         raise Unpaddable("branches, loops and random ops are not padded")
     frame.current().origin = op.origin
     site = Site(op, {name: read(arg, env) for name, arg in op.args.items()}, padding)
-    # A user's rule may stand under a name of Paddle's and mean something else.
-    handler = (RULES.get(op.name) if rule.builtin else None) or (layers.elementwise if rule.elementwise else None)
+    candidates = RULES.get(op.name, [])
+    proved = (handler for pattern, handler in candidates if pattern.matches(op))
+    handler = next(proved, layers.elementwise if rule.elementwise else None)
     with blaming(op, {}):
-        results = arithmetic.on_sizes(site) if rule.builtin else None
+        results = arithmetic.on_sizes(site)
         if results is None and handler:
             results = handler(site)
         elif results is None and is_padded(list(site.args.values())):
-            raise Unpaddable("it has no padding rule")
+            unproved = candidates[-1][0].unproved(op) if candidates else []
+            raise Unpaddable("it has no padding rule" + (f" for its {unproved[0]}" if unproved else ""))
         elif results is None:
             results = site.run()
         results = results if isinstance(results, tuple) else (results,)
