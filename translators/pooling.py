@@ -160,7 +160,7 @@ def _adaptive_mean(x: Array, axes: Sequence[int], counts: Sequence[int]) -> Arra
             x = average(x.reshape(*x.shape[:axis], count, size // count, *x.shape[axis + 1 :]), [axis + 1])
         else:
             taken, inside = Spans.adaptive(size, count).take(x, axis)
-            x = quotient(taken.sum(axis + 1, where=inside), inside.sum(axis + 1).astype(x.dtype))
+            x = quotient(taken.sum(axis + 1, where=inside), inside.sum(1).astype(x.dtype))
     return x
 
 
