@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ from jaxexec.runtime.preparation import Request
 from jaxexec.runtime.readers import readers_of
 from jaxexec.runtime.scope import Scope, global_scope
 from jaxexec.runtime.shortcut import Shortcuts
+from jaxexec.threads import in_xla
 
 MAX_JOBS = 64  # choices of program, feeds and fetches that stay prepared
 
@@ -57,11 +59,28 @@ class Executor:
         folders = allow_files if isinstance(allow_files, list | tuple) else [allow_files]
         self._folders = tuple(real_path(path_of(folder)) for folder in folders)
         self._jobs: dict[tuple[str, Request, int], Job] = {}
-        self._shortcuts = Shortcuts(self._target.cache)
+        self._shortcuts: weakref.WeakKeyDictionary[Any, Shortcuts] = weakref.WeakKeyDictionary()  # by model
         self._hooks = Hooks(self._shortcuts.clear)
         self._lock = threading.Lock()
         if check_nan_inf:
             self.register_output_hook(refuse_nan_and_inf)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Its places, options and hooks. A copy compiles for itself, and has no readers."""
+        target = self._target
+        return {
+            "place": target.chosen or None,
+            "mode": "jit" if target.jit else "eager",
+            "precision": target.precision,
+            "compiler_options": target.compiler_options,
+            "allow_files": self._folders,
+            "hooks": self._hooks.active,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        hooks = state.pop("hooks")
+        Executor.__init__(self, **state)
+        self._hooks.active = hooks
 
     @property
     def place(self) -> Place:
@@ -95,15 +114,16 @@ class Executor:
         scope = _scope(scope)
         if not isinstance(program, Program):
             program, feed, fetch_list = live.for_run(program, feed, fetch_list, scope, use_program_cache)
-        job = self._job(program, feed, fetch_list, block, not use_local_scope)
-        token = allowed_folders.set(self._folders)
-        try:
-            values, checks = job.run(feed or {}, scope, return_numpy and bool(job.request.fetches))
-        finally:
-            allowed_folders.reset(token)
-        if return_numpy or not values:
-            checks.raise_failure()
-        return [deliver(value, checks, return_numpy) for value in values]
+        with in_xla:
+            job = self._job(program, feed, fetch_list, block, not use_local_scope)
+            token = allowed_folders.set(self._folders)
+            try:
+                values, checks = job.run(feed or {}, scope, return_numpy and bool(job.request.fetches))
+            finally:
+                allowed_folders.reset(token)
+            if return_numpy or not values:
+                checks.raise_failure()
+            return [deliver(value, checks, return_numpy) for value in values]
 
     def prepare(
         self,
@@ -116,7 +136,8 @@ class Executor:
         scope = _scope(scope)
         if not isinstance(program, Program):
             program, feed, fetch_list = live.for_run(program, feed, fetch_list, scope, trusting=False)
-        plan = Plan(self._job(program, feed, fetch_list), feed or {}, scope)
+        with in_xla:
+            plan = Plan(self._job(program, feed, fetch_list), feed or {}, scope)
         compile_plans([plan])
         return plan
 

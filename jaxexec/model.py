@@ -23,8 +23,9 @@ from jaxexec.program import Program
 from jaxexec.runtime.forking import require_own_backend
 from jaxexec.runtime.hooks import HookHandle
 from jaxexec.runtime.scope import Scope
-from jaxexec.runtime.shortcut import find_shortcut
+from jaxexec.runtime.shortcut import Shortcuts, find_shortcut
 from jaxexec.saving import save_model
+from jaxexec.threads import in_xla
 
 
 class Model:
@@ -44,17 +45,19 @@ class Model:
         require_own_backend()
         feeds = (*args, *kwargs.values())
         key = (*kwargs, *[(x.shape, x.dtype) if type(x) is np.ndarray else None for x in feeds])
-        shortcuts = self.executor._shortcuts.current()
-        if (shortcut := shortcuts.get(key)) and (results := shortcut(feeds)):
+        if (shortcuts := self.executor._shortcuts.get(self)) is None:
+            shortcuts = self.executor._shortcuts[self] = Shortcuts(self.executor._target.cache)
+        with in_xla:
+            if (shortcut := shortcuts.current().get(key)) and (results := shortcut(feeds)):
+                return results
+            feed, revisions = self._feed(args, kwargs), shortcuts.revisions
+            results = self.executor.run(self.program, feed, self._fetches, scope=self.scope)
+            if key not in shortcuts and None not in key:
+                job = self.executor._job(self.program, feed, self._fetches)
+                shortcut = find_shortcut(job, feed, self.scope)
+                if shortcuts.current().revisions == revisions:
+                    shortcuts[key] = shortcut
             return results
-        feed, revisions = self._feed(args, kwargs), shortcuts.revisions
-        results = self.executor.run(self.program, feed, self._fetches, scope=self.scope)
-        if key not in shortcuts and None not in key:
-            job = self.executor._job(self.program, feed, self._fetches)
-            shortcut = find_shortcut(job, feed, self.scope)
-            if shortcuts.current().revisions == revisions:
-                shortcuts[key] = shortcut
-        return results
 
     def _feed(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         names = [found.name for found in self.inputs]
@@ -80,7 +83,8 @@ class Model:
                 name: np.zeros(shape, self.program.var(name).dtype) if isinstance(shape, tuple | list) else shape
                 for name, shape in self._feed((), given).items()
             }
-            plans.append(Plan(self.executor._job(self.program, feed, self._fetches), feed, self.scope))
+            with in_xla:
+                plans.append(Plan(self.executor._job(self.program, feed, self._fetches), feed, self.scope))
         compile_plans(plans)
 
     def to_jax(self, outputs: Sequence[str] | None = None) -> tuple[Callable[..., list[Any]], dict[str, Any]]:

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar
 
 import jax
 
 from jaxexec.errors import PlaceError
+
+
+@cache
+def _start() -> str:
+    """Start JAX's backends. If one fails, JAX gives the cause only once, so it is reported here and returned."""
+    try:
+        jax.devices()
+    except RuntimeError as error:
+        warnings.warn(f"jaxexec goes on without a device that failed to start. {error}", RuntimeWarning, stacklevel=1)
+        return str(error)
+    return ""
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,6 +36,7 @@ class Place:
 
     @classmethod
     def _devices(cls) -> list[Any]:
+        _start()
         try:
             return jax.local_devices(backend=cls.platform)
         except RuntimeError:  # JAX has no such backend
@@ -33,7 +47,8 @@ class Place:
         """The `jax.Device`."""
         devices = self._devices()
         if not 0 <= self.index < len(devices):
-            raise PlaceError(f"{self} is not available: JAX sees {len(devices)} such devices. {self.remedy}")
+            advice = _start() if f"'{self.platform}'" in _start() else self.remedy
+            raise PlaceError(f"{self} is not available: JAX sees {len(devices)} such devices. {advice}")
         return devices[self.index]
 
     def memory_stats(self) -> dict[str, int]:
@@ -69,4 +84,7 @@ class TPUPlace(Place):
 
 def places() -> list[Place]:
     """Every place of this process, the best kind first."""
-    return [kind(index) for kind in (TPUPlace, CUDAPlace, CPUPlace) for index in range(len(kind._devices()))]
+    found = [kind(index) for kind in (TPUPlace, CUDAPlace, CPUPlace) for index in range(len(kind._devices()))]
+    if not found:
+        raise PlaceError(f"JAX has no CPU, NVIDIA GPU or TPU to run on. {_start() or 'Check JAX_PLATFORMS.'}")
+    return found

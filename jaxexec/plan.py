@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import as_completed
 from typing import Any, NamedTuple
 
 import jax
@@ -19,8 +18,11 @@ from jaxexec.runtime import schedule
 from jaxexec.runtime.foresight import Foreseen, Foresight, device_values, size_of
 from jaxexec.runtime.job import Job
 from jaxexec.runtime.scope import Scope
+from jaxexec.threads import Workers
 
 MOST_NAMED = 6  # op types or copies on one line
+
+_COMPILERS = Workers("jaxexec-plan")
 
 
 class Memory(NamedTuple):
@@ -167,13 +169,12 @@ def compile_plans(plans: Sequence[Plan]) -> None:
     """Compile every segment whose shapes are known, several at once. A terminal shows the progress."""
     waiting = [(segment, build) for plan in plans for segment in plan.segments if (build := segment._foreseen.build)]
     shows = len(waiting) > 1 and sys.stderr.isatty()
-    with ThreadPoolExecutor(os.cpu_count(), "jaxexec-plan") as pool:
-        builds = {pool.submit(build): segment for segment, build in waiting}
-        for done, future in enumerate(as_completed(builds), 1):
-            builds[future]._executable = future.result()
-            if shows:
-                bar = f"\rcompiling [{'#' * (30 * done // len(builds)):30}] {done}/{len(builds)}"
-                print(bar, end="\n" * (done == len(builds)), file=sys.stderr, flush=True)
+    builds = {_COMPILERS.submit(build): segment for segment, build in waiting}
+    for done, future in enumerate(as_completed(builds), 1):
+        builds[future]._executable = future.result()
+        if shows:
+            bar = f"\rcompiling [{'#' * (30 * done // len(builds)):30}] {done}/{len(builds)}"
+            print(bar, end="\n" * (done == len(builds)), file=sys.stderr, flush=True)
 
 
 def _steps(found: list[Foreseen]) -> list[Segment | HostStep]:

@@ -15,6 +15,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
+from jaxexec.errors import Error
+from jaxexec.signals import HeldSignals
+
 F = TypeVar("F", bound=Callable[..., Any])
 Args = Mapping[str, Any]
 
@@ -97,6 +100,8 @@ revision = 0  # counts the rules that users have registered, so that what was pl
 def _translators() -> ModuleType:
     name = "jaxexec.translators"
     if importlib.util.find_spec(name) is None:  # Python runs in a checkout, which shadows the installed package
+        if getattr(sys, "frozen", False):
+            raise Error("this frozen program lacks jaxexec's rules. Build it with all of jaxexec's submodules.")
         spec = importlib.util.spec_from_file_location(name, Path(__file__).parents[1] / "translators" / "__init__.py")
         assert spec
         sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -105,7 +110,7 @@ def _translators() -> ModuleType:
 
 def _load_builtins() -> None:
     global _loaded
-    with _LOCK:
+    with _LOCK, HeldSignals():  # a file that was imported by half would register its first rules twice
         if not _loaded:
             package = _translators()
             for module in pkgutil.iter_modules(package.__path__):

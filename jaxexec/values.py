@@ -29,9 +29,14 @@ def namespace(*arrays: Any) -> Any:
     return jnp if any(is_jax(array) for array in arrays) else np
 
 
+def ready(array: Any) -> Any:
+    """Wait for an array, and raise if computing it failed. NumPy aborts the process on one that was never allocated."""
+    return array.block_until_ready() if hasattr(array, "block_until_ready") else array
+
+
 def to_host(value: Any) -> Any:
     """The value with every array in it as NumPy. This waits for the device."""
-    return jax.tree.map(lambda leaf: np.asarray(leaf) if is_jax(leaf) else leaf, value)
+    return jax.tree.map(lambda leaf: np.asarray(ready(leaf)) if is_jax(leaf) else leaf, value)
 
 
 class Structured:

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, wait
 from typing import Any, NamedTuple
 
+from jaxexec.threads import Workers
+
 CAPACITY = 128  # an executable holds about 36 of a process's 65,530 memory maps
+
+_COMPILER = Workers("jaxexec-compile", 1)
 
 
 class CacheInfo(NamedTuple):
@@ -27,6 +32,7 @@ class ExecutableCache:
         self._building: dict[Hashable, threading.Lock] = {}
         self._lock = threading.Lock()
         self._background: set[Future[Any]] = set()
+        self._reported: set[str] = set()
         self._compiles = 0
         self.arrivals = 0  # of entries, whether compiled or loaded
 
@@ -55,8 +61,20 @@ class ExecutableCache:
             with self._lock:
                 self._building.pop(key, None)
 
-    def track(self, building: Future[Any]) -> Future[Any]:
-        """Note a compilation in the background, which `settle` waits for."""
+    def in_background(self, build: Callable[[], Any]) -> Future[Any]:
+        """Start a compilation that no call waits for, so that a failure can only be a warning. `settle` waits."""
+
+        def attempt() -> None:
+            try:
+                build()
+            except Exception as error:
+                if (cause := f"{type(error).__name__}: {error}") not in self._reported:
+                    self._reported.add(cause)
+                    message = "jaxexec could not compile faster code in the background, and keeps to the code it has"
+                    warnings.warn(f"{message}. {cause}", RuntimeWarning, stacklevel=1)
+                raise
+
+        building = _COMPILER.submit(attempt)
         self._background.add(building)
         building.add_done_callback(self._background.discard)
         return building

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
 
@@ -37,23 +37,30 @@ class Dispatcher:
         self._may_halve = is_plain and convolves(segment.region) and _cores() > 1
         self._split = split_inputs(segment.region)
 
-    def __call__(self, env: Mapping[Value, Any]) -> Outcome:
+    def __call__(
+        self, env: Mapping[Value, Any], donate: Callable[[Segment, Executable, Inputs, Any], Outcome]
+    ) -> Outcome:
+        """`donate` makes the call if it takes over the buffers of variables."""
         inputs, running = self.place(self.segment.inputs(env)), frame.current()
         key = running.key if self.segment.is_random else None
+        if self.segment.donated:
+            found = self.cache.peek(self.segment.key(inputs))
+            found = found or self._exact(inputs, "a step that updates variables is not padded")
+            return donate(self.segment, found, inputs, key)
         batch = self._batch(inputs) if running.waits else ()
         if self._is_large(inputs, batch) and (results := self._in_parts(inputs, batch)):
             return Outcome(results, None, [])
         if found := self.cache.peek(self.segment.key(inputs)):
-            return found(inputs.dynamic, inputs.donated, key)
-        if self.segment.donated or self.segment.target.mesh:
-            return self._exactly(inputs, key, "a step that updates variables, or runs on several places, is not padded")
+            return found(inputs.dynamic, [], key)
+        if self.segment.target.mesh:
+            return self._exact(inputs, "a step that runs on several places is not padded")(inputs.dynamic, [], key)
         # A small batch after large ones need not be compiled for.
         if batch and self._family(inputs, batch).compiled and (results := self._in_parts(inputs, batch)):
             return Outcome(results, None, [])
         family = self._family(inputs, ())
         if (bucket := family.choose(inputs)) and (results := family.run(bucket, inputs, key)):
             return Outcome(results, None, [])
-        return self._exactly(inputs, key, next(iter(family.refused.values()), ""))
+        return self._exact(inputs, next(iter(family.refused.values()), ""))(inputs.dynamic, [], key)
 
     def place(self, inputs: Inputs) -> Inputs:
         """On several places, the inputs laid out as the executable takes them."""
@@ -124,7 +131,7 @@ class Dispatcher:
             self._families.clear()
         return self._families.get(key) or self._families.setdefault(key, Family(self.segment, inputs, batch))
 
-    def _exactly(self, inputs: Inputs, key: Any, why: str) -> Outcome:
+    def _exact(self, inputs: Inputs, why: str) -> Executable:
         executable = self.segment.executable(inputs)
         self._misses += 1
         if self._misses == WARN_AFTER:
@@ -132,7 +139,7 @@ class Dispatcher:
             why = why or (f"it needs the value of {names}, which changes" if names else "its inputs keep changing")
             message = f"jaxexec has compiled the same part of a program {WARN_AFTER} times: {why}."
             warnings.warn(f'{message} Feed fewer distinct shapes, or use mode="eager".', RuntimeWarning, stacklevel=2)
-        return executable(inputs.dynamic, inputs.donated, key)
+        return executable
 
 
 def _rows(inputs: Inputs, batch: tuple[Address, ...]) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ class Outcome(NamedTuple):
     messages: list[str]  # of the checks
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Executable:
     compiled: Any
     known: dict[int, Any]  # the results that tracing gave as NumPy, by position
@@ -27,6 +28,12 @@ class Executable:
     crops: Crops | None  # if it is padded
     workspace: Workspace | None
     seconds: dict[str, float]  # spent on "trace", "lower" and "compile", when it was first built
+
+    @cached_property
+    def allocated(self) -> int:
+        """The bytes that a call allocates on each device."""
+        found = self.compiled.memory_analysis()
+        return found.temp_size_in_bytes + max(found.output_size_in_bytes - found.alias_size_in_bytes, 0) if found else 0
 
     def __call__(self, dynamic: list[Any], donated: list[Any], key: Any, sizes: Sequence[int] | None = None) -> Outcome:
         """`sizes` are the values of a padded executable's formulas."""

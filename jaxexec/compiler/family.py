@@ -7,7 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Hashable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 import jax
@@ -25,8 +25,6 @@ MOST_EXACT = 4
 RECENT, FREQUENT = 128, 32  # a shape that made up that many of the recent calls gets an executable of its own
 CONSTANT = 3  # so does the only shape that has come, after that many calls
 MOST_REFUSALS = 3
-
-_COMPILER = ThreadPoolExecutor(1, "jaxexec-compile")
 
 
 class Family:
@@ -116,7 +114,8 @@ class Family:
         return bool(found and found.crops.formulas.evaluate(sizes_in(extents, bucket.groups)))
 
     def _in_background(self, bucket: Bucket | None, inputs: Inputs) -> None:
-        if self._background is None or self._background.done():
+        last = self._background
+        if last is None or (last.done() and not last.exception()):  # what has failed would fail again
             shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), inputs.dynamic)
             task = functools.partial(self.compile, bucket) if bucket else self.segment.executable
-            self._background = self.cache.track(_COMPILER.submit(task, inputs._replace(dynamic=shapes)))
+            self._background = self.cache.in_background(functools.partial(task, inputs._replace(dynamic=shapes)))

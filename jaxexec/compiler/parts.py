@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -11,10 +10,12 @@ import numpy as np
 
 from jaxexec.compiler.executable import Executable
 from jaxexec.compiler.padding.bucket import Address
+from jaxexec.threads import Workers
+from jaxexec.values import ready
 
 Part = TypeVar("Part")
 
-_HALVES = ThreadPoolExecutor(thread_name_prefix="jaxexec-half")
+_HALVES = Workers("jaxexec-half")
 
 
 class InParts(NamedTuple):
@@ -47,4 +48,4 @@ def on_two_threads(parts: Sequence[Part], run: Callable[[Part], list[Any] | None
     middle = (len(parts) + 1) // 2
     later = _HALVES.submit(lambda: list(map(run, parts[middle:])))
     results: list[Any] = [*map(run, parts[:middle]), *later.result()]
-    return [np.concatenate(column) for column in zip(*results)] if all(results) else None
+    return [np.concatenate(list(map(ready, column))) for column in zip(*results)] if all(results) else None

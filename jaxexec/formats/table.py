@@ -12,6 +12,7 @@ from typing import Any
 from jaxexec.formats.source import Declaration, Ref, Source, SourceBlock, SourceOp
 from jaxexec.ir import Origin, Problem
 from jaxexec.registry import rules
+from jaxexec.signals import HeldSignals
 
 COPY = "="  # the statement that gives the variables in `x` further names; it needs no op
 
@@ -100,7 +101,9 @@ _loaded = False
 def rows() -> Mapping[tuple[str, str], Row]:
     """Every row, by format and op type."""
     global _loaded
-    with _LOCK:
+    if _loaded:
+        return _ROWS
+    with _LOCK, HeldSignals():
         if not _loaded:
             package = importlib.import_module("jaxexec.formats.legalize")
             for module in pkgutil.iter_modules(package.__path__):

@@ -19,6 +19,7 @@ from jaxexec.model import Model
 from jaxexec.program import Program, VariableInfo
 from jaxexec.runtime import tensor as runtime
 from jaxexec.runtime.fetches import deliver
+from jaxexec.threads import in_xla
 from jaxexec.values import dense
 
 
@@ -43,10 +44,11 @@ class Engine:
 
     def _run(self, program: Program, feed: Mapping[str, Any]) -> list[Any]:
         model = self.model
-        values, checks = model.executor._job(program, feed, model.outputs).run(feed, model.scope, waits=True)
-        # Wait, so that a failed check raises here and the caller's timings are true.
-        checks.raise_failure()
-        return [deliver(value, checks, as_numpy=False) for value in jax.block_until_ready(values)]
+        with in_xla:
+            values, checks = model.executor._job(program, feed, model.outputs).run(feed, model.scope, waits=True)
+            # Wait, so that a failed check raises here and the caller's timings are true.
+            checks.raise_failure()
+            return [deliver(value, checks, as_numpy=False) for value in jax.block_until_ready(values)]
 
     @cached_property
     def _with_free_sizes(self) -> Program:

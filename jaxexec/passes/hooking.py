@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxexec.errors import Error
 from jaxexec.ir import Op, Region, Value, substitute, substitute_operands
+from jaxexec.threads import in_xla
 from jaxexec.values import Ragged, Structured, dense, to_host
 
 
@@ -35,7 +36,8 @@ class Hook:
     def __call__(self, op: OpInfo, values: Sequence[Any]) -> list[Any]:
         named = dict(zip(op.outputs if self.after else op.inputs, values))
         shown = {name: _shown(value) for name, value in named.items() if value is not None}
-        changes = self.function(op, shown)
+        with in_xla.left():
+            changes = self.function(op, shown)
         if not isinstance(changes, Mapping):
             return list(values)
         if unknown := changes.keys() - shown.keys():
@@ -47,7 +49,7 @@ class Hook:
 
 
 def _shown(value: Any) -> Any:
-    return to_host(value) if isinstance(dense(value), Structured) else np.array(dense(value))
+    return to_host(value) if isinstance(dense(value), Structured) else np.array(to_host(dense(value)))
 
 
 def _replaced(old: Any, new: Any) -> Any:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -11,10 +10,10 @@ import numpy as np
 
 from jaxexec import frame
 from jaxexec.compiler.target import Target
-from jaxexec.errors import FeedError, OpError, ProgramError
+from jaxexec.errors import FeedError, ProgramError
 from jaxexec.evaluate import Env, rule_of
 from jaxexec.formats.source import Source
-from jaxexec.ir import Region, Type, Value
+from jaxexec.ir import Type, Value
 from jaxexec.runtime.checks import Checks
 from jaxexec.runtime.feeds import convert_feed
 from jaxexec.runtime.preparation import Request, prepare
@@ -22,6 +21,7 @@ from jaxexec.runtime.schedule import Schedule
 from jaxexec.runtime.scope import Scope, Variable
 from jaxexec.runtime.seeding import next_key
 from jaxexec.runtime.tensor import Tensor
+from jaxexec.runtime.transaction import Transaction, copy_of
 from jaxexec.runtime.weights import Weights
 from jaxexec.values import is_jax
 from jaxexec.vartype import VarType
@@ -47,47 +47,58 @@ class Job:
         new = dict(zip(self.written, region.results[len(request.fetches) :]))
         self.updates = {value: old[name] for name, value in new.items() if name in old and isinstance(value, Value)}
         self.schedule = Schedule(region, self.target, self.updates)
+        self._written = frozenset(self.written)
         self.is_random = any(rule_of(op).is_random(op.args) for op in region.walk())
         self.weights = Weights(found.prelude, self.target)
 
     def run(self, feed: Mapping[str, Any], scope: Scope, waits: bool) -> tuple[list[Any], Checks]:
         """The fetched values, and the checks that are still to raise. `waits` promises to read the values at once."""
-        checks = Checks()
+        transaction = Transaction(scope, self._written)
+        with transaction.running:
+            try:
+                transaction.begin()
+                return self._run(feed, transaction, waits), transaction.checks
+            finally:
+                scope.runs.discard(transaction)  # a signal could keep a Python function from starting, but not this
+                transaction.end()
+
+    def _run(self, feed: Mapping[str, Any], transaction: Transaction, waits: bool) -> list[Any]:
         for given in feed.values():
             if isinstance(given, Tensor) and given._checks:
-                checks.inherit(given._checks)
+                transaction.checks.inherit(given._checks)
         key = next_key() if self.is_random else None
-        with jax.enable_x64(True), scope.lock if self.written else nullcontext():
-            env = self.inputs(feed, scope, borrow=waits and not self.written)
-            borrowed = [env[param] for param in (*self.fed, *self.state)] if self.written else []
+        with jax.enable_x64(True):
+            env = self.inputs(feed, transaction.scope, borrow=waits and not self.written)
+            borrowed = list(env.values())
             with frame.entering(self.target.frame(key=key, waits=waits)):
-                results = self.schedule.run(env, checks)
+                results = self.schedule.run(env, transaction)
             fetched = results[: len(self.request.fetches)]
+            if self.written:
+                transaction.commit(dict(zip(self.written, results[len(fetched) :])), fetched, borrowed)
             for name, value in zip(self.request.fetches, fetched):
                 if value is None:
                     raise ProgramError(f"{name!r} cannot be fetched: nothing wrote it in this run")
-            if self.written:
-                self._commit(results[len(fetched) :], scope, checks, [*fetched, *borrowed])
-            if not waits:
-                fetched = [
-                    _copy(value) if self._is_stored(result) else value
-                    for result, value in zip(self.schedule.region.results, fetched)
-                ]
-        return fetched, checks
+            # A later run could donate a scope's own buffer, and the user could change a constant.
+            stored = set(map(id, borrowed))
+            return [
+                copy_of(value) if id(value) in stored or not (waits or isinstance(result, Value)) else value
+                for result, value in zip(self.schedule.region.results, fetched)
+            ]
 
     def inputs(self, feed: Mapping[str, Any], scope: Scope, borrow: bool) -> Env:
         """With `borrow`, the run may read the user's arrays in place; otherwise they might change under it."""
         values = {name: convert_feed(name, feed[name], declared) for name, declared in self.feed_types.items()}
-        env = self.weights.of(scope, self._variable)
+        with scope.lock:
+            env = self.weights.of(scope, self._variable)
+            for param in self.state:
+                variable = self._variable(param, scope)
+                if self.target.jit or self.target.place.platform != "cpu":
+                    moved = jax.tree.map(self.target.put, variable.value)
+                    if moved is not variable.value:
+                        variable.value = moved
+                env[param] = variable.value
         for param in self.fed:
             env[param] = jax.tree.map(lambda leaf: self._own(leaf, borrow), values[param.name])
-        for param in self.state:
-            variable = self._variable(param, scope)
-            if self.target.jit or self.target.place.platform != "cpu":
-                moved = jax.tree.map(self.target.put, variable.value)
-                if moved is not variable.value:
-                    variable.value = moved
-            env[param] = variable.value
         return env
 
     def _own(self, leaf: Any, borrow: bool) -> Any:
@@ -112,40 +123,3 @@ class Job:
         if name in self.source.feeds:
             return FeedError(f"the input {name!r} ({declared and declared.type}) is missing from the feed")
         return ProgramError(f"the program reads {name!r}, which no op writes. Feed it; or else the program is damaged.")
-
-    def _is_stored(self, result: Any) -> bool:
-        """Whether a result may be a scope's own buffer, which a later run could donate."""
-        region: Region = self.schedule.region
-        return not isinstance(result, Value) or (result in region.params and result not in self.fed)
-
-    def _commit(self, values: Sequence[Any], scope: Scope, checks: Checks, shared: list[Any]) -> None:
-        """Write the new state. Each variable gets a buffer that nothing else holds, so that it can be donated."""
-        new = dict(zip(self.written, values))
-        try:
-            checks.raise_failure()
-        except OpError:
-            # What was donated has come back unchanged in the results.
-            for param in self.state:
-                variable = self._variable(param, scope)
-                if any(is_jax(leaf) and leaf.is_deleted() for leaf in jax.tree.leaves(variable.value)):
-                    variable.value = new[param.name]
-            raise
-        held = {id(leaf) for leaf in jax.tree.leaves(shared)}
-        for name, value in new.items():
-            if value is not None:
-                leaves = {id(leaf) for leaf in jax.tree.leaves(value)}
-                (scope.find_var(name) or scope.var(name)).value = value if held.isdisjoint(leaves) else _copy(value)
-                held |= leaves
-
-
-def _copy(value: Any) -> Any:
-    def copy(leaf: Any) -> Any:
-        return (
-            jax.device_put(leaf, may_alias=False)
-            if is_jax(leaf)
-            else leaf.copy()
-            if isinstance(leaf, np.ndarray)
-            else leaf
-        )
-
-    return jax.tree.map(copy, value)

@@ -17,6 +17,7 @@ from jaxexec.errors import EOFException, FeedError
 from jaxexec.ir import Value
 from jaxexec.runtime.feeds import convert_feed
 from jaxexec.runtime.tensor import Tensor
+from jaxexec.threads import in_xla
 
 _END = object()
 _POLL = 0.05  # seconds for which a wait can miss that the reader was stopped
@@ -26,8 +27,10 @@ class _Reader:
     """One pass over an iterable, at most `capacity` batches ahead of the program."""
 
     def __init__(self, name: str, batches: Iterable[Any], capacity: int, sharding: Any) -> None:
-        self.name, self.sharding = name, sharding
-        self.queue: queue.Queue[Any] = queue.Queue(capacity)
+        self.name, self.sharding, self.capacity = name, sharding, capacity
+        # Ctrl-C can leave a `Queue` locked, but not a `SimpleQueue`.
+        self.queue: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.taken: queue.SimpleQueue[None] = queue.SimpleQueue()  # wakes the thread
         self.stopped = threading.Event()
         self.thread = threading.Thread(target=self._fill, args=(iter(batches),), name=f"jaxexec {name}", daemon=True)
         self.thread.start()
@@ -46,22 +49,27 @@ class _Reader:
     def _send(self, item: Any) -> Any:
         """A copy, since the iterable may reuse its arrays. Whatever is not a plain array is left to `convert_feed`."""
         if isinstance(item, np.ndarray) and item.dtype.kind in "biufc":
-            with jax.enable_x64(True):
+            with in_xla, jax.enable_x64(True):
                 return jax.device_put(item.copy(), self.sharding)
         return Tensor(item.value) if isinstance(item, Tensor) else item
 
     def _put(self, item: Any) -> bool:
         while not self.stopped.is_set():
-            with suppress(queue.Full):
-                self.queue.put(item, timeout=_POLL)
+            if self.queue.qsize() < self.capacity:
+                self.queue.put(item)
                 return not self.stopped.is_set()
+            with suppress(queue.Empty):
+                self.taken.get(timeout=_POLL)
         return False
 
     def take(self) -> list[Any]:
         item = _END
         while item is _END and not self.stopped.is_set():
+            in_xla.check()
             with suppress(queue.Empty):
                 item = self.queue.get(timeout=_POLL)
+                if self.taken.empty():
+                    self.taken.put(None)
                 if not isinstance(item, list):
                     self.stopped.set()
         if isinstance(item, BaseException):

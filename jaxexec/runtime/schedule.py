@@ -18,8 +18,9 @@ from jaxexec.ir import Op, Region, Value, values_in
 from jaxexec.passes.partition import Hosted, Traced, partition
 from jaxexec.passes.windows import has_window
 from jaxexec.place import CPUPlace
-from jaxexec.runtime.checks import Checks
 from jaxexec.runtime.readers import readers_of
+from jaxexec.runtime.transaction import Transaction
+from jaxexec.threads import in_xla
 from jaxexec.values import to_host
 
 HOST_STEP_EVENT = "jaxexec host step: "  # then the op's type, in a `jax.profiler` trace
@@ -37,13 +38,14 @@ class HostStep:
         in_numpy = rule.light and (target.jit or target.place.platform == "cpu")
         self.on_host = in_numpy or bool(rule.host_reason(op.args))
 
-    def run(self, env: Env, checks: Checks) -> None:
+    def run(self, env: Env, transaction: Transaction) -> None:
         def run_region(region: Region, inner: Env) -> list[Any]:
-            results = self.schedules[region].run(inner, checks)
-            checks.raise_failure()
+            results = self.schedules[region].run(inner, transaction)
+            transaction.checks.raise_failure()
             return results
 
-        checks.raise_failure()  # the op must not act on the results of a failed one
+        transaction.checks.raise_failure()  # the op must not act on the results of a failed one
+        in_xla.check()
         op = self.op
         if op.name == "read":
             op = op.with_args(batch=readers_of(self.target.local or self.target).take(op.args["reader"], op.results[0]))
@@ -58,6 +60,11 @@ class HostStep:
 
 def _is_pinned(op: Op, target: Target) -> bool:
     return op.origin.device == "cpu" and target.place.platform != "cpu" and not op.regions
+
+
+def _is_builtin(region: Region) -> bool:
+    """A user's rule may raise from a callback inside compiled code, which would lose what was donated."""
+    return all(rule_of(op).builtin for op in region.walk())
 
 
 class SegmentStep:
@@ -81,22 +88,22 @@ class SegmentStep:
         segment, forced = self.segment, {**self.forced, found.op: found.reason}
         self.replacement = Schedule(segment.region, segment.target, segment.updates, forced)
 
-    def run(self, env: Env, checks: Checks) -> None:
+    def run(self, env: Env, transaction: Transaction) -> None:
         segment = self.segment
         if self.replacement is None:
             if segment.static or segment.donated or self.has_window:
-                checks.raise_failure()
+                transaction.checks.raise_failure()
             try:
-                results, failure, messages = self.dispatch(env)
+                results, failure, messages = self.dispatch(env, transaction.donate)
             except Untraceable as found:
                 self.cut(found)
             else:
                 if failure is not None and self.has_window and int(failure):
-                    results = self.without_windows.run({value: env[value] for value in self.reads}, checks)
+                    results = self.without_windows.run({value: env[value] for value in self.reads}, transaction)
                 elif failure is not None:
-                    checks.pending.append((failure, messages))
+                    transaction.checks.pending.append((failure, messages))
         if self.replacement is not None:
-            results = self.replacement.run({value: env[value] for value in self.reads}, checks)
+            results = self.replacement.run({value: env[value] for value in self.reads}, transaction)
         env.update(zip(segment.region.results, results))
 
 
@@ -125,7 +132,7 @@ class Schedule:
                 made = [value for op in part.ops for value in op.outputs if value in later]
                 inner = Region(Region((), part.ops, ()).captures, part.ops, tuple(made))
                 # Only the last step donates: nothing after it can fail or read the old value.
-                donates = not self.steps and not any(map(has_window, part.ops))
+                donates = not self.steps and not any(map(has_window, part.ops)) and _is_builtin(inner)
                 own = {new: old for new, old in (updates or {}).items() if donates and new in made and old not in later}
                 step = SegmentStep(Segment(inner, part.static, own, target), forced)
             else:
@@ -136,10 +143,10 @@ class Schedule:
         self.steps.reverse()
         self.frees.reverse()
 
-    def run(self, env: Env, checks: Checks) -> list[Any]:
+    def run(self, env: Env, transaction: Transaction) -> list[Any]:
         """The region's results. `env` holds its params and captures, and is used up."""
         for step, frees in zip(self.steps, self.frees):
-            step.run(env, checks)
+            step.run(env, transaction)
             for value in frees:
                 del env[value]
         return read(self.region.results, env)

@@ -13,16 +13,18 @@ import numpy as np
 from jaxexec.errors import KindError
 from jaxexec.runtime.holders import SelectedRowsView, TensorArrayView
 from jaxexec.runtime.tensor import Revision, Tensor
-from jaxexec.values import RankTable, SelectedRows, Strings, Structured, TensorArray, Vocab, kind_of
+from jaxexec.threads import in_xla
+from jaxexec.values import RankTable, SelectedRows, Strings, Structured, TensorArray, Vocab, kind_of, to_host
 from jaxexec.vartype import VarType
 
 
 class Variable:
     """A named holder of one kind of value."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, lock: Any) -> None:
         self.name = name
         self._holder = Tensor()
+        self._holder._lock = lock
 
     @property
     def value(self) -> Any:
@@ -92,12 +94,23 @@ class Scope:
     def __init__(self) -> None:
         self._variables: dict[str, Variable] = {}
         self._parent: Scope | None = None
-        self.lock = threading.RLock()  # held by a run that writes
+        self.lock = threading.RLock()  # held to read or replace several variables as of one moment
+        self.runs: set[Any] = set()  # the transactions that are under way
+
+    def __getstate__(self) -> tuple[Scope | None, dict[str, Any]]:
+        with self.lock, in_xla:
+            return self._parent, {name: to_host(found.value) for name, found in self._variables.items()}
+
+    def __setstate__(self, state: tuple[Scope | None, dict[str, Any]]) -> None:
+        parent, values = state
+        vars(self).update(vars(parent.new_scope() if parent else Scope()))
+        for name, value in values.items():
+            self.var(name).value = value
 
     def var(self, name: str) -> Variable:
         """This scope's own variable of that name, made if need be."""
         if name not in self._variables:
-            self._variables.setdefault(name, Variable(name))
+            self._variables.setdefault(name, Variable(name, self.lock))
             Revision.advance()
         return self._variables[name]
 
@@ -109,7 +122,7 @@ class Scope:
     def new_scope(self) -> Scope:
         """A scope inside this one."""
         inner = Scope()
-        inner._parent, inner.lock = self, self.lock
+        inner._parent, inner.lock, inner.runs = self, self.lock, self.runs
         return inner
 
     def local_var_names(self) -> list[str]:

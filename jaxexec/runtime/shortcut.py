@@ -34,10 +34,16 @@ class Shortcut:
     wide: bool  # whether an argument has 64 bits
 
     def __call__(self, feeds: Sequence[Any]) -> list[Any] | None:
-        """None if a check fails, which the long way round reports."""
+        """None if the call or a check fails, which the long way round reports."""
         arguments = self.arguments.copy()
         for place, number in self.places:
             arguments[place] = feeds[number]
+        try:
+            return self._run(arguments)
+        except (RuntimeError, ValueError):  # such as when a step in another thread has just taken over the weights
+            return None
+
+    def _run(self, arguments: list[Any]) -> list[Any] | None:
         if self.in_parts:
             joined = self.in_parts(arguments)
             return joined and [np.array(joined[position]) for position in self.order]
@@ -45,14 +51,14 @@ class Shortcut:
             results, failure = self.executable.compiled(arguments, [], None, None)
         if failure is not None and int(failure):
             return None
-        return [np.array(results[position]) for position in self.order]
+        return [np.array(results[position].block_until_ready()) for position in self.order]
 
 
 _AS_IT_IS = nullcontext()
 
 
 class Shortcuts(dict[Any, Shortcut | None]):
-    """By the shapes and dtypes of the feeds. None says that there is no shortcut, until another executable arrives."""
+    """One model's, by the shapes and dtypes of the feeds. None says there is none until another executable arrives."""
 
     def __init__(self, cache: ExecutableCache) -> None:
         self.cache, self.revisions = cache, (-1, -1, -1)

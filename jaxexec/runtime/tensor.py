@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 from jaxexec.errors import FeedError, ProgramError
 from jaxexec.runtime.checks import Checks
-from jaxexec.values import Ragged, dense
+from jaxexec.threads import in_xla
+from jaxexec.values import Ragged, dense, ready, to_host
 
 
 class Revision:
@@ -26,6 +28,8 @@ class Revision:
 
 class Tensor:
     """A dense tensor with optional LoD, like Paddle's `LoDTensor`. `numpy.array(tensor)` gives a copy of its values."""
+
+    _lock: Any = nullcontext()  # of the scope that it is in, where a step may be taking over its buffer
 
     def __init__(self, value: Any = None, checks: Checks | None = None) -> None:
         self._value = value
@@ -85,7 +89,14 @@ class Tensor:
         return self._value is not None
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self._data(), dtype)
+        with in_xla, self._lock:
+            return np.array(ready(self._data()), dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with in_xla, self._lock:
+            if self._checks:
+                self._checks.raise_failure()
+            return Tensor, (to_host(self._value),)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self._data().__dlpack__(**options)

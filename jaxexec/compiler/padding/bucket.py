@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxexec.compiler.padding.site import Padding, dims_of
 from jaxexec.compiler.padding.sizes import Dim, Formulas, Size, Unpaddable
-from jaxexec.values import Ragged, Structured, dense
+from jaxexec.values import Ragged, Structured, dense, to_host
 
 Extents = tuple[tuple[int, ...], ...]  # for each input, the sizes that padding could change
 Address = tuple[int, int]  # an input, and one of its extents
@@ -146,7 +146,7 @@ def _crop(result: Any, sizes: list[int | None]) -> Any:
     wholes = [None] * len(sizes) if isinstance(result, Ragged) else extents_of(result)
     if all(size in (None, whole) for size, whole in zip(sizes, wholes)):
         return result
-    data = np.asarray(dense(result))
+    data = to_host(dense(result))
     data = data[tuple(slice(size) for size in sizes[: data.ndim])]
     if not isinstance(result, Ragged):
         return data

@@ -1,0 +1,10 @@
+"""Rules, rows and commands are imported by name, so PyInstaller's analysis does not see them."""
+
+from PyInstaller.utils.hooks import collect_data_files, collect_submodules, copy_metadata
+
+hiddenimports = [
+    *collect_submodules("jaxexec", lambda name: not name.startswith(("jaxexec.freezing", "jaxexec.demo.train"))),
+    *collect_submodules("jaxlib"),
+]
+excludedimports = ["paddle"]
+datas = [*collect_data_files("jaxexec"), *copy_metadata("jaxexec"), *copy_metadata("jax")]

@@ -1,0 +1,142 @@
+"""One run's dealings with a scope, which keep the variables whole whatever happens to the run.
+
+A run reads the variables at one moment and replaces them at one moment. In between it holds no lock, so hooks and
+other threads can read. Only a donating call destroys the old values, and nothing may come between it and the commit.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxexec.compiler.executable import Executable, Outcome
+from jaxexec.compiler.segment import Inputs, Segment
+from jaxexec.errors import OpError, PlaceError
+from jaxexec.runtime.checks import Checks
+from jaxexec.runtime.scope import Scope
+from jaxexec.signals import HeldSignals
+from jaxexec.values import is_jax, ready
+
+_FITTING: weakref.WeakSet[Executable] = weakref.WeakSet()  # those that have run to their end
+
+
+class Transaction:
+    """The run holds `running`, calls `begin`, and at last leaves `scope.runs` and calls `end`."""
+
+    def __init__(self, scope: Scope, written: frozenset[str]) -> None:
+        self.scope, self.written, self.checks = scope, written, Checks()
+        self.thread, self.running = threading.get_ident(), threading.Lock()
+        self._signals: HeldSignals | None = None
+        self._sealed = False
+
+    def begin(self) -> None:
+        """Wait for the runs of other threads that write any of the same variables."""
+        while True:
+            with self.scope.lock:
+                others = [run for run in tuple(self.scope.runs) if run.thread != self.thread] if self.written else ()
+                rivals = [run for run in others if not run.written.isdisjoint(self.written)]
+                if not rivals:
+                    self.scope.runs.add(self)
+                    return
+            with rivals[0].running:
+                pass
+
+    def _seal(self) -> None:
+        """From here to the end, no signal handler runs and no other thread sees the scope."""
+        if not self._sealed:
+            self._signals = HeldSignals()
+            self._signals.hold()
+            self._sealed = self.scope.lock.acquire()
+
+    def end(self) -> None:
+        if self._sealed:
+            self.scope.lock.release()
+        if self._signals:
+            self._signals.release()
+
+    def donate(self, segment: Segment, executable: Executable, inputs: Inputs, key: Any) -> Outcome:
+        """Make the call that takes over the variables' buffers. A call that fails loses them, so it must not fail."""
+        _wait_for(inputs.dynamic)
+        self._seal()
+        is_read = len(self.scope.runs) > 1
+        donated = _wait_for(copy_of(inputs.donated)) if is_read else inputs.donated
+        if segment.target.place.platform == "cpu":
+            _require_memory(executable.allocated * len(segment.target.chosen or [None]))
+        if executable not in _FITTING:
+            return self._try_out(segment, executable, inputs._replace(donated=donated), key)
+        return executable(inputs.dynamic, donated, key)
+
+    def _try_out(self, segment: Segment, executable: Executable, inputs: Inputs, key: Any) -> Outcome:
+        """Only a call shows all the memory that it needs, so the host keeps the variables during the first."""
+        kept = jax.tree.map(np.array, inputs.donated)
+        try:
+            outcome = executable(inputs.dynamic, inputs.donated, key)
+            _wait_for(outcome.results)
+        except Exception:
+            self._store({param.name: value for param, value in zip(segment.donated, kept)})
+            raise
+        _FITTING.add(executable)
+        return outcome
+
+    def commit(self, new: Mapping[str, Any], fetched: Sequence[Any], borrowed: Sequence[Any]) -> None:
+        """Write the new state. Each variable gets a buffer that nothing else holds, so that it can be donated."""
+        if not self._sealed:
+            _wait_for([*new.values(), *fetched])
+        try:
+            self.checks.raise_failure()
+        except OpError:
+            # What was donated has come back unchanged in the results.
+            self._store({name: value for name, value in new.items() if _is_gone(self.scope, name)})
+            raise
+        self._seal()
+        held, shared = {id(leaf) for leaf in jax.tree.leaves([fetched, borrowed])}, {}
+        for name, value in new.items():
+            leaves = {id(leaf) for leaf in jax.tree.leaves(value)}
+            if not held.isdisjoint(leaves):
+                shared[name] = value
+            held |= leaves
+        self._store(new)  # before the copies, which may fail
+        if shared:
+            self._store(copy_of(shared))
+
+    def _store(self, values: Mapping[str, Any]) -> None:
+        for name, value in values.items():
+            if value is not None:
+                (self.scope.find_var(name) or self.scope.var(name)).value = value
+
+
+def copy_of(value: Any) -> Any:
+    def copy(leaf: Any) -> Any:
+        if is_jax(leaf):
+            return jax.device_put(leaf, may_alias=False)
+        return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+    return jax.tree.map(copy, value)
+
+
+def _wait_for(values: Any) -> Any:
+    """XLA returns before it has finished, and its failure shows only in the arrays. This raises it."""
+    for leaf in jax.tree.leaves(values):
+        ready(leaf)
+    return values
+
+
+def _is_gone(scope: Scope, name: str) -> bool:
+    value = getattr(scope.find_var(name), "value", None)
+    return any(is_jax(leaf) and leaf.is_deleted() for leaf in jax.tree.leaves(value))
+
+
+def _require_memory(size: int) -> None:
+    """Ask malloc for what XLA is about to. The pages are never touched, so it takes microseconds."""
+    try:
+        np.empty(size, np.uint8)
+    except MemoryError:
+        raise PlaceError(
+            f"out of memory: the step needs {size / 2**30:,.2f} GiB more on the CPU. "
+            "No variable has changed, so a smaller batch can follow."
+        ) from None

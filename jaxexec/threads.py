@@ -1,0 +1,107 @@
+"""Threads and the end of the process.
+
+Python stops a daemon thread at exit by unwinding its stack, which aborts the process if XLA is on it. So whatever uses
+XLA does so `with in_xla`. At exit such calls are waited for, and a daemon thread that starts another ends quietly.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from queue import SimpleQueue
+from typing import Any
+
+import jax  # noqa: F401  # its exit handler, which drops the backends, must be registered first so as to run last
+
+PATIENCE = 60.0  # seconds for which the exit waits for calls
+GRACE = 0.5  # and then for their threads to free their arrays
+
+
+class _Gate:
+    def __init__(self) -> None:
+        self._depths = Counter[int]()  # of the calls that each thread is in
+        self.closer: int | None = None  # the thread that is ending the process
+
+    def __enter__(self) -> None:
+        thread = threading.get_ident()
+        self._depths[thread] += 1
+        if self.closer not in (None, thread):
+            self._depths[thread] -= 1
+            raise SystemExit
+
+    def __exit__(self, *_: object) -> None:
+        self._depths[threading.get_ident()] -= 1
+
+    def check(self) -> None:
+        """End a daemon thread here if the process is ending."""
+        if self.closer not in (None, threading.get_ident()):
+            raise SystemExit
+
+    @contextmanager
+    def left(self) -> Iterator[None]:
+        """Around the user's own code, which may wait for ever."""
+        thread = threading.get_ident()
+        depth = self._depths.pop(thread, 0)
+        try:
+            yield
+        finally:
+            self._depths[thread] = depth
+        self.check()
+
+    def close(self) -> None:
+        self.closer = threading.get_ident()
+        busy = [one for one in threading.enumerate() if one.ident != self.closer and self._depths[one.ident or 0]]
+        deadline = time.monotonic() + PATIENCE
+        while any(self._depths[one.ident or 0] for one in busy) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        deadline = time.monotonic() + GRACE
+        for one in busy:
+            one.join(max(deadline - time.monotonic(), 0))
+
+
+in_xla = _Gate()
+atexit.register(in_xla.close)
+
+
+class Workers:
+    """A pool that goes on working after the main thread has returned, which a `ThreadPoolExecutor` refuses to."""
+
+    def __init__(self, name: str, most: int | None = None) -> None:
+        self._name, self._most = name, most or os.cpu_count() or 1
+        self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
+        self._unfinished: set[Future[Any]] = set()
+        self._threads = 0
+        self._lock = threading.Lock()
+
+    def submit(self, task: Callable[[], Any]) -> Future[Any]:
+        future: Future[Any] = Future()
+        with self._lock, suppress(RuntimeError):  # Python may be unable to start a thread
+            if in_xla.closer is None and self._threads < min(len(self._unfinished) + 1, self._most):
+                threading.Thread(target=self._work, name=self._name, daemon=True).start()
+                self._threads += 1
+        if self._threads and in_xla.closer is None:
+            self._unfinished.add(future)
+            self._tasks.put((future, task))
+        else:
+            self._do(future, task)
+        return future
+
+    def _work(self) -> None:
+        while in_xla.closer is None or not self._tasks.empty():
+            self._do(*self._tasks.get())
+
+    def _do(self, future: Future[Any], task: Callable[[], Any]) -> None:
+        try:
+            with in_xla:
+                result = task()
+        except BaseException as error:
+            future.set_exception(error)
+        else:
+            future.set_result(result)
+        self._unfinished.discard(future)
