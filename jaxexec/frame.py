@@ -29,6 +29,7 @@ class Frame:
     key: Array = None  # two uint32s, new for each run and each trip of a loop
     tracing: bool = False
     conditional: bool = False  # tracing a region that may not run
+    probing: bool = False  # tracing only to learn the shapes of the results
     checking: bool = True
     mesh: Any = None  # the devices, if there are several
     waits: bool = False  # the caller reads the results at once, so nothing is gained by returning early

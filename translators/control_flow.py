@@ -116,11 +116,14 @@ def while_(cond: Scalar, state: Sequence[Any], trips: Any = None, *, body: Body)
                 raise NeedsHost("a variable that it carries changes its shape")
         return jnp.asarray(_truth(again)) & (inner.failure == 0), after, trip + 1, inner.failure
 
-    if any(value is None for value in state):
-        _, after, _, _ = jax.eval_shape(run, state, np.int32(0), np.int32(0))
-        state = [_zeros(like) if value is None else value for value, like in zip(state, after)]
     for value in state:
         _layout(value)
+    if frame.current().probing:  # one trip gives the shapes; a second trace at each level would double the time
+        return list(lax.optimization_barrier(run(lax.optimization_barrier(state), np.int32(0), np.int32(0))[1]))
+    if any(value is None for value in state):
+        with frame.nested(probing=True):
+            _, after, _, _ = jax.eval_shape(run, state, np.int32(0), np.int32(0))
+        state = [_zeros(like) if value is None else value for value, like in zip(state, after)]
     with _threading_checks() as failure:
         start = (jnp.asarray(_truth(cond)) & (failure[0] == 0), state, np.int32(0), failure[0])
         if trips is None or is_traced(trips):

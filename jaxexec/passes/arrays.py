@@ -6,12 +6,13 @@ afterwards the array may be stacked.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from jaxexec.ir import Op, Region, Value, substitute, substitute_operands
-from jaxexec.passes.indices import Sum, as_sum, whole_number
+from jaxexec.ir import Op, Region, Value, substitute, substitute_operands, values_in
+from jaxexec.passes.indices import Indices, Sum, whole_number
 from jaxexec.passes.loops import count_trips
 from jaxexec.passes.partition import demands
 from jaxexec.passes.prune import prune
@@ -20,37 +21,45 @@ from jaxexec.vartype import VarType
 
 
 def stack_arrays(region: Region) -> Region:
-    ops = [op.map_regions(stack_arrays) for op in region.ops]
-    for loop in [op for op in ops if op.name == "while"]:
-        if changes := _without_arrays(loop, replace(region, ops=tuple(ops))):
-            ops = [new for op in ops for new in changes.get(op, [op])]
-    return replace(region, ops=tuple(ops))
+    region = replace(region, ops=tuple(op.map_regions(stack_arrays) for op in region.ops))
+    around, changes = _Uses(region), dict[Op, list[Op]]()
+    for op in region.ops:
+        if op.name == "while":
+            changes |= _without_arrays(op, around) or {}
+    return replace(region, ops=tuple(new for op in region.ops for new in changes.get(op, [op])))
 
 
-def _readers(value: Any, region: Region) -> list[Op]:
-    return [op for op in region.ops if value in op.operands]
+class _Uses:
+    """Who writes and who reads each value of a region."""
+
+    def __init__(self, region: Region) -> None:
+        self.results = set(values_in(region.results))
+        self.producers = {value: op for op in region.ops for value in op.outputs}
+        self.readers: dict[Value | None, list[Op]] = defaultdict(list)
+        for op in region.ops:
+            for value in op.operands:
+                self.readers[value].append(op)
 
 
 def _items(array: Any, producers: Mapping[Value, Op]) -> list[Any] | None:
     """What the array holds, if it was filled in order."""
-    op = producers.get(array) if isinstance(array, Value) else None
-    if op is None or op.name != "array_write":
-        return (
-            [] if (op and op.name == "create_array") or (isinstance(array, TensorArray) and not array.items) else None
-        )
-    earlier = _items(op.args["array"], producers)
-    if earlier is None:
+    writes = []
+    while (op := producers.get(array) if isinstance(array, Value) else None) and op.name == "array_write":
+        writes.append(op)
+        array = op.args["array"]
+    if not ((op and op.name == "create_array") or (isinstance(array, TensorArray) and not array.items)):
         return None
-    index = producers.get(op.args["i"]) if isinstance(op.args["i"], Value) else None
-    appends = index and index.name == "array_length" and index.args["x"] is op.args["array"]
-    return [*earlier, op.args["x"]] if appends or whole_number(op.args["i"]) == len(earlier) else None
+    for length, write in enumerate(reversed(writes)):
+        index = producers.get(write.args["i"]) if isinstance(write.args["i"], Value) else None
+        appends = index and index.name == "array_length" and index.args["x"] is write.args["array"]
+        if not appends and whole_number(write.args["i"]) != length:
+            return None
+    return [write.args["x"] for write in reversed(writes)]
 
 
-def _position(index: Any, array: Value, length: int, loop: Op) -> int | None:
+def _position(index: Any, array: Value, length: int, loop: Op, indices: Indices) -> int | None:
     """How far the index is past the end of an array that starts with `length` items and gains one on each trip."""
-    body = loop.args["body"]
-    producers = {value: op for op in body.ops for value in op.outputs}
-    found = as_sum(index, producers)
+    body, producers, found = loop.args["body"], indices.producers, indices.as_sum(index)
     if found is None or list(found.terms.values()) != [1]:
         return None
     (counter,) = found.terms
@@ -62,12 +71,12 @@ def _position(index: Any, array: Value, length: int, loop: Op) -> int | None:
         )
     for param, result, initial in zip(body.params, body.results[1:], loop.args["state"]):
         first = whole_number(initial)
-        if param is counter and first is not None and as_sum(result, producers) == Sum(1, {counter: 1}):
+        if param is counter and first is not None and indices.as_sum(result) == Sum(1, {counter: 1}):
             return first + found.constant - length
     return None
 
 
-def _without_arrays(loop: Op, region: Region) -> dict[Op, list[Op]] | None:
+def _without_arrays(loop: Op, around: _Uses) -> dict[Op, list[Op]] | None:
     """The ops to put in place of the loop and of the ops that stack its arrays. It is all of its arrays or none."""
     body = loop.args["body"]
     carries = list(zip(body.params, body.results[1:], loop.args["state"], loop.results[-1]))
@@ -75,22 +84,22 @@ def _without_arrays(loop: Op, region: Region) -> dict[Op, list[Op]] | None:
     if not arrays or not (counted := count_trips(loop)):
         return None
     carries = [carry for carry in carries if carry[0].type.kind != VarType.DENSE_TENSOR_ARRAY]
-    producers = {value: op for op in region.ops for value in op.outputs}
+    indices, within = Indices(body.ops), _Uses(body)
     trips = Value("trips")
     before = [Op("loops.known_trip_count", {"cond": loop.args["cond"], **counted}, ((trips,),), loop.origin)]
     inside, changes = {}, {}
     reads: dict[Any, Value] = {}
     for param, result, initial, output in arrays:
-        items, uses, stacks = _items(initial, producers), _readers(param, body), _readers(output, region)
+        items, uses, stacks = _items(initial, around.producers), within.readers[param], around.readers[output]
         write = next((op for op in uses if op.name == "array_write" and op.result is result), None)
-        if items is None or write is None or _position(write.args["i"], param, len(items), loop) != 0:
+        if items is None or write is None or _position(write.args["i"], param, len(items), loop, indices) != 0:
             return None
-        if (output and any(output is shown for shown in region.results)) or not all(map(_only_stacks, stacks)):
+        if output in around.results or not all(map(_only_stacks, stacks)):
             return None
 
         last, rows, more, stacked = (Value(param.name) for _ in range(4))
         for op in uses:
-            if op.name == "array_read" and items and _position(op.args["i"], param, len(items), loop) == -1:
+            if op.name == "array_read" and items and _position(op.args["i"], param, len(items), loop, indices) == -1:
                 reads[op.result] = last
         carries.append((last, write.args["x"], items[-1] if items else None, None))
         size, start = {"trips": trips, "extra": len(items)}, None

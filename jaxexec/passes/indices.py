@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from jaxexec.evaluate import rule_of
 from jaxexec.ir import Op, Value
 
+MOST_TERMS = 32  # a longer sum counts as one unknown, so that each op costs a bounded time
 _RESHAPES = {"assign", "flatten", "reshape", "squeeze", "unsqueeze"}
 _JOINS = {"concat", "stack"}
 
@@ -31,6 +32,9 @@ class Sum:
 
     def __sub__(self, other: Sum) -> Sum:
         return self + other * -1
+
+    def is_small(self) -> bool:
+        return len(self.terms) <= MOST_TERMS and all(abs(n) < 2**63 for n in (self.constant, *self.terms.values()))
 
 
 def operands_of(op: Op) -> list[Any]:
@@ -63,45 +67,59 @@ def _passed_on(op: Op) -> Any:
     return first
 
 
-def elements(arg: Any, count: int, producers: Mapping[Value, Op]) -> tuple[Any, ...] | None:
-    """The `count` constants and one-element values that an integer list is put together from."""
-    if isinstance(arg, tuple):
-        return arg if len(arg) == count else elements(arg[0], count, producers) if len(arg) == 1 else None
-    if not isinstance(arg, Value):
-        return tuple(np.ravel(arg).tolist()) if np.size(arg) == count else None
-    if count == 1:
-        return (arg,)
-    if (op := producers.get(arg)) is None:
-        return None
-    source = operands_of(op)[0] if op.name in _JOINS else _passed_on(op)
-    return None if source is None else elements(source, count, producers)
+class Indices:
+    """What is known of the integers that some ops compute. Add the ops in order."""
 
+    def __init__(self, ops: Iterable[Op] = ()) -> None:
+        self.producers: dict[Value, Op] = {}
+        self._sums: dict[Value, Sum] = {}
+        for op in ops:
+            self.add(op)
 
-def as_sum(arg: Any, producers: Mapping[Value, Op]) -> Sum | None:
-    """An integer of one element, in terms of the values that the analysis cannot see through."""
-    if not isinstance(arg, Value):
+    def add(self, op: Op) -> None:
+        self.producers.update(dict.fromkeys(op.outputs, op))
+        if op.result and (found := self._through(op)) and found.is_small():
+            self._sums[op.result] = found
+
+    def as_sum(self, arg: Any) -> Sum | None:
+        """An integer of one element, in terms of the values that the analysis cannot see through."""
+        if isinstance(arg, Value):
+            return self._sums.get(arg) or Sum(0, {arg: 1})
         number = whole_number(arg)
         return None if number is None else Sum(number)
-    op = producers.get(arg)
-    return (op and _through(op, producers)) or Sum(0, {arg: 1})
 
+    def elements(self, arg: Any, count: int) -> tuple[Any, ...] | None:
+        """The `count` constants and one-element values that an integer list is put together from."""
+        while arg is not None:
+            if isinstance(arg, tuple):
+                if len(arg) == count:
+                    return arg
+                arg = arg[0] if len(arg) == 1 else None
+            elif not isinstance(arg, Value):
+                return tuple(np.ravel(arg).tolist()) if np.size(arg) == count else None
+            elif count == 1:
+                return (arg,)
+            else:
+                op = self.producers.get(arg)
+                arg = op and (operands_of(op)[0] if op.name in _JOINS else _passed_on(op))
+        return None
 
-def _through(op: Op, producers: Mapping[Value, Op]) -> Sum | None:
-    if (source := _passed_on(op)) is not None:
-        return as_sum(source, producers)
-    if op.name not in ("add", "subtract", "multiply", "increment", "scale"):
-        return None
-    first, second, *_ = operands_of(op)
-    if not is_integer(first) or (op.name in ("add", "subtract", "multiply") and not is_integer(second)):
-        return None
-    x, y = as_sum(first, producers), as_sum(second, producers)
-    if x is None or y is None:
-        return None
-    if op.name == "scale":
-        bias = as_sum(op.args.get("bias", 0), producers)
-        if y.terms or bias is None or bias.terms:
+    def _through(self, op: Op) -> Sum | None:
+        if (source := _passed_on(op)) is not None:
+            return self.as_sum(source)
+        if op.name not in ("add", "subtract", "multiply", "increment", "scale"):
             return None
-        return x * y.constant + bias if op.args.get("bias_after_scale", True) else (x + bias) * y.constant
-    if op.name == "multiply":
-        return None if x.terms and y.terms else x * y.constant if x.terms else y * x.constant
-    return x - y if op.name == "subtract" else x + y
+        first, second, *_ = operands_of(op)
+        if not is_integer(first) or (op.name in ("add", "subtract", "multiply") and not is_integer(second)):
+            return None
+        x, y = self.as_sum(first), self.as_sum(second)
+        if x is None or y is None:
+            return None
+        if op.name == "scale":
+            bias = self.as_sum(op.args.get("bias", 0))
+            if y.terms or bias is None or bias.terms:
+                return None
+            return x * y.constant + bias if op.args.get("bias_after_scale", True) else (x + bias) * y.constant
+        if op.name == "multiply":
+            return None if x.terms and y.terms else x * y.constant if x.terms else y * x.constant
+        return x - y if op.name == "subtract" else x + y

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from jaxexec.evaluate import rule_of
 from jaxexec.ir import Op, Region, Value, substitute, substitute_operands, values_in
-from jaxexec.passes.indices import Sum, as_sum, is_integer, operands_of, whole_number
+from jaxexec.passes.indices import Indices, Sum, is_integer, operands_of, whole_number
 
 # For each comparison: the sign that makes `x - y` negative while it holds, and whether it also holds at zero.
 _COMPARISONS = {"less_than": (1, 0), "less_equal": (1, 1), "greater_than": (-1, 0), "greater_equal": (-1, 1)}
@@ -44,9 +43,11 @@ def _without_repeats(loop: Op, changes: dict[Value, Any]) -> Op:
     body, outputs = loop.args["body"], list(loop.results[-1])
     carries = list(zip(body.params, body.results[1:], loop.args["state"]))
     unread = _unread(body) if whole_number(loop.args["cond"]) else set()
+    # For each result, the first carry that has it and is read.
+    twins = {id(result): n for n, (param, result, _) in reversed(list(enumerate(carries))) if param not in unread}
     fixed = {}
     for number, (param, result, initial) in enumerate(carries):
-        twin = next((n for n, other in enumerate(carries) if other[1] is result and other[0] not in unread), None)
+        twin = twins.get(id(result))
         if result is param and initial is not None:
             fixed[param] = same = initial
         elif param in unread and twin is not None and carries[twin][0] is not result and outputs[number]:
@@ -123,11 +124,11 @@ def _differ(first: Any, second: Any) -> bool:
 def count_trips(loop: Op) -> dict[str, Any] | None:
     """The arguments of `trip_count`, if the loop goes on while a sum that rises by a constant step is negative."""
     body = loop.args["body"]
-    producers: Mapping[Value, Op] = {value: op for op in body.ops for value in op.outputs}
-    test = producers.get(body.results[0]) if isinstance(body.results[0], Value) else None
+    indices = Indices(body.ops)
+    test = indices.producers.get(body.results[0]) if isinstance(body.results[0], Value) else None
     if test is None or test.name not in _COMPARISONS:
         return None
-    x, y = (as_sum(side, producers) if is_integer(side) else None for side in operands_of(test)[:2])
+    x, y = (indices.as_sum(side) if is_integer(side) else None for side in operands_of(test)[:2])
     if x is None or y is None:
         return None
     sign, inclusive = _COMPARISONS[test.name]
@@ -136,8 +137,8 @@ def count_trips(loop: Op) -> dict[str, Any] | None:
     step, firsts = 0, []
     for value, factor in margin.terms.items():
         result, initial = carries.get(value, (value, value))
-        after = as_sum(result, producers)
-        if value in producers or initial is None or after is None or after.terms != {value: 1}:
+        after = indices.as_sum(result)
+        if value in indices.producers or initial is None or after is None or after.terms != {value: 1}:
             return None
         step += factor * after.constant
         firsts.append(initial)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from jaxexec.evaluate import rule_of
@@ -41,23 +41,32 @@ def _is_tiny(value: Value) -> bool:
     return shape is not None and min(shape, default=0) >= 0 and math.prod(shape) <= TINY
 
 
-def _sources(value: Value, producers: Mapping[Value, Op]) -> set[Value] | None:
-    """The outer values from which NumPy can compute `value` while tracing, or None if it takes the device."""
-    sources, seen, pending = set(), {value}, [value]
-    while pending:
-        item = pending.pop()
-        op = producers.get(item)
-        if op is None:
-            if item is not value and not _is_tiny(item):
-                return None
-            sources.add(item)
-        elif is_pure_and_light(op):
-            fresh = set(value_operands(op)) - seen
-            seen |= fresh
-            pending += fresh
-        else:
-            return None
-    return sources
+class _Known:
+    """Which values NumPy can compute while some ops are traced, and from which outer values. Add the ops in order."""
+
+    def __init__(self) -> None:
+        self.sources: set[Value] = set()  # the outer values behind all that has been required
+        self._producers: dict[Value, Op | None] = {}  # None for a value that takes the device
+        self._required: set[Value] = set()
+
+    def add(self, op: Op) -> None:
+        is_known = is_pure_and_light(op) and all(
+            self._producers.get(value, _is_tiny(value)) for value in value_operands(op)
+        )
+        self._producers.update(dict.fromkeys(op.outputs, op if is_known else None))
+
+    def allows(self, value: Value) -> bool:
+        return value not in self._producers or self._producers[value] is not None
+
+    def require(self, values: Iterable[Value]) -> None:
+        pending = list(values)
+        while pending:
+            if (value := pending.pop()) not in self._required:
+                self._required.add(value)
+                if op := self._producers.get(value):
+                    pending += value_operands(op)
+                else:
+                    self.sources.add(value)
 
 
 def demands(op: Op) -> tuple[str | None, set[Value]]:
@@ -69,16 +78,17 @@ def demands(op: Op) -> tuple[str | None, set[Value]]:
         return "it takes or gives a tensor array, which is a list on the host", set()
     needed = {value for name, arg in op.args.items() if rule.params[name].static for value in values_in(arg)}
     for region in op.regions:
-        producers = {value: inner for inner in region.ops for value in inner.outputs}
+        known, params = _Known(), set(region.params)
         for inner in region.ops:
             reason, values = demands(inner)
             if reason:
                 return f"it contains {inner.origin}: {reason}", set()
             for value in values:
-                sources = _sources(value, producers)
-                if sources is None or not sources.isdisjoint(region.params):
+                known.require([value])
+                if not known.allows(value) or not known.sources.isdisjoint(params):
                     return f"{inner.origin} needs the value of {value.name}, which is computed inside it", set()
-                needed |= sources
+            known.add(inner)
+        needed |= known.sources
     return None, needed
 
 
@@ -101,8 +111,7 @@ def partition(region: Region, forced: Mapping[Op, str]) -> list[Traced | Hosted]
     """
     stage_of: dict[Value, int] = {}
     stages: dict[int, list[Op]] = defaultdict(list)
-    producers: dict[int, dict[Value, Op]] = defaultdict(dict)
-    static: dict[int, set[Value]] = defaultdict(set)
+    known: dict[int, _Known] = defaultdict(_Known)
     reasons: dict[Op, str] = {}
     tail: dict[Value, Op] = {}  # host values whose shape depends on data, and the op that made it so
     recompiled: set[Value] = set()  # device values that were computed from those
@@ -117,18 +126,17 @@ def partition(region: Region, forced: Mapping[Op, str]) -> list[Traced | Hosted]
         stage = max((stage_of.get(value, -1) for value in op.operands), default=-1)
         if has_effect(op):
             stage = max(stage, last_effect)
-        sources = [] if reason else [_sources(value, producers[stage + stage % 2]) for value in needed]
-        if None in sources and op in light_tail:  # a further segment would be compiled for each value
+        waits = not reason and not all(map(known[stage + stage % 2].allows, needed))
+        if waits and op in light_tail:  # a further segment would be compiled for each value
             cause, reason = op, "its shapes depend on a value that is computed on the device"
         stage += stage % 2 != bool(reason)
         if reason:
             reasons[op] = reason
             tail.update({value: cause for value in op.outputs if cause})
         else:
-            if None in sources:
-                stage, sources = stage + 2, [needed]
-            static[stage].update(value for found in sources for value in found or ())
-            producers[stage].update(dict.fromkeys(op.outputs, op))
+            stage += 2 * waits
+            known[stage].require(needed)
+            known[stage].add(op)
             if upstream or not recompiled.isdisjoint(op.operands):
                 recompiled.update(op.outputs)
         if has_effect(op):
@@ -137,7 +145,8 @@ def partition(region: Region, forced: Mapping[Op, str]) -> list[Traced | Hosted]
         stage_of.update(dict.fromkeys(op.outputs, stage))
     steps: list[Traced | Hosted] = []
     for stage, ops in sorted(stages.items()):
-        steps += (
-            [Hosted(op, reasons[op]) for op in ops] if stage % 2 else [Traced(tuple(ops), frozenset(static[stage]))]
-        )
+        if stage % 2:
+            steps += [Hosted(op, reasons[op]) for op in ops]
+        else:
+            steps.append(Traced(tuple(ops), frozenset(known[stage].sources)))
     return steps

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import replace
+from typing import Any
 
 from jaxexec.errors import UnsupportedOpError
 from jaxexec.evaluate import rule_of
-from jaxexec.ir import Op, Region, Value, values_in
+from jaxexec.ir import Op, Region, values_in
+from jaxexec.text import escaped
+
+# What stays if a key does. Each is a value, an op, or an op and the number of a variable in its state.
+_Needs = defaultdict[Any, list[Any]]
 
 
 def has_effect(op: Op) -> bool:
@@ -17,53 +22,69 @@ def has_effect(op: Op) -> bool:
 
 
 def prune(region: Region) -> Region:
-    live = set(values_in(region.results))
-    kept = []
-    for op in reversed(region.ops):
-        if not has_effect(op) and live.isdisjoint(op.outputs):
-            continue
-        if not live.issuperset(op.outputs):
-            op = replace(
-                op, results=tuple(tuple(value if value in live else None for value in group) for group in op.results)
-            )
-        if op.regions:
-            op = _prune_state(op)
-        live.update(op.operands)
-        kept.append(op)
-    return Region(region.params, tuple(reversed(kept)), region.results)
+    needs: _Needs = defaultdict(list)
+    live, pending = set(), [*values_in(region.results), *_link(region, needs)]
+    while pending:
+        if (item := pending.pop()) not in live:
+            live.add(item)
+            pending += needs.get(item, ())
+    return _sweep(region, live)
 
 
 def drop_unused_params(region: Region) -> Region:
-    used = _used(region)
+    used = {*values_in(region.results), *(value for op in region.ops for value in op.operands)}
     return replace(region, params=tuple(param for param in region.params if param in used))
 
 
-def _used(region: Region) -> set[Value]:
-    return {*values_in(region.results), *(value for op in region.ops for value in op.operands)}
+def _link(region: Region, needs: _Needs) -> list[Op]:
+    """Note what each part of the region needs, at any depth, and give its ops that have an effect."""
+    effects = []
+    for op in region.ops:
+        for value in op.outputs:
+            needs[value].append(op)
+        if op.regions:
+            inner_effects = _link_regions(op, needs)
+        else:
+            inner_effects, needs[op] = [], list(op.operands)
+        if (not op.outputs) if op.problem else (inner_effects or rule_of(op).effect):
+            effects.append(op)
+    return effects
 
 
-def _prune_state(op: Op) -> Op:
-    """Keep the state that is read after the op, or that a region needs for the state that is kept."""
+def _link_regions(op: Op, needs: _Needs) -> list[Op]:
+    """A variable of the state stays if it is read after the op or in a region. Gives the inner ops with an effect."""
+    state, effects = op.args["state"], []
+    for name, arg in op.args.items():
+        if name != "state" and not isinstance(arg, Region):
+            needs[op] += values_in(arg)
+    for number, output in enumerate(op.results[-1]):
+        needs[output].append((op, number))
+    for region in op.regions:
+        effects += _link(region, needs)
+        needs[op] += values_in(region.results[: len(region.results) - len(state)])
+        for number, initial in enumerate(state):
+            needs[region.params[number - len(state)]].append((op, number))
+            needs[op, number] += values_in((initial, region.results[number - len(state)]))
+    needs[op] += effects
+    return effects
+
+
+def _sweep(region: Region, live: set[Any]) -> Region:
+    return replace(region, ops=tuple(_swept(op, live) for op in region.ops if op in live))
+
+
+def _swept(op: Op, live: set[Any]) -> Op:
+    results = tuple(tuple(value if value in live else None for value in group) for group in op.results)
+    if not op.regions:
+        return op if results == op.results else replace(op, results=results)
     count = len(op.args["state"])
-    kept = {number for number, value in enumerate(op.results[-1]) if value is not None}
+    kept = [number - count for number in range(count) if (op, number) in live]
 
     def narrow(items: tuple) -> tuple:
-        start = len(items) - count
-        return (*items[:start], *(items[start + number] for number in sorted(kept)))
+        return (*items[: len(items) - count], *(items[place] for place in kept))
 
-    while True:
-        pruned = op.map_regions(lambda region: prune(replace(region, results=narrow(region.results))))
-        needed = set(kept)
-        for region in pruned.regions:
-            used = _used(region)
-            needed.update(
-                number for number, param in enumerate(region.params[len(region.params) - count :]) if param in used
-            )
-        if needed == kept:
-            break
-        kept = needed
-    pruned = pruned.map_regions(lambda region: replace(region, params=narrow(region.params)))
-    return replace(pruned.with_args(state=narrow(op.args["state"])), results=(*op.results[:-1], narrow(op.results[-1])))
+    op = op.map_regions(lambda inner: _sweep(Region(narrow(inner.params), inner.ops, narrow(inner.results)), live))
+    return replace(op.with_args(state=narrow(op.args["state"])), results=(*results[:-1], narrow(results[-1])))
 
 
 def require_rules(region: Region) -> None:
@@ -80,7 +101,7 @@ def require_rules(region: Region) -> None:
         first, *others = found.values()
         line = f"  {kind:{width}}   block {first.origin.block}, op {first.origin.index}"
         line += f" (and {len(others)} more)" if others else f", writes {first.outputs[0].name}" if first.outputs else ""
-        lines.append(f"{line}: {reason}" if reason else line)
+        lines.append(escaped(f"{line}: {reason}" if reason else line))
         if first.problem and first.problem.signature:
             signatures.append("  " + first.problem.signature.replace("\n", "\n  "))
     lack = "no rule" if len(signatures) == len(lines) else "no rule that fits"

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from jaxexec.evaluate import rule_of
 from jaxexec.ir import Op, Region, Value
 from jaxexec.passes.arrays import stack_arrays
-from jaxexec.passes.indices import as_sum, elements, whole_number
+from jaxexec.passes.indices import Indices, whole_number
 from jaxexec.passes.loops import loops
 from jaxexec.passes.partition import value_operands
 from jaxexec.passes.prune import prune
@@ -20,7 +19,7 @@ SUFFIX = ".at_offsets"  # of the rules in translators/windows.py
 
 def windows(region: Region) -> Region:
     """Free the offsets of slices, and with that done, prepare the loops that can now be traced."""
-    region = _free_offsets(prune(region), {}, set())
+    region = _free_offsets(prune(region), Indices(), set())
     return prune(loops(prune(stack_arrays(region))))
 
 
@@ -28,30 +27,29 @@ def has_window(op: Op) -> bool:
     return any(inner.name.endswith(SUFFIX) for inner in Region((), (op,), ()).walk())
 
 
-def _free_offsets(region: Region, outer: Mapping[Value, Op], known: set[Value]) -> Region:
+def _free_offsets(region: Region, indices: Indices, known: set[Value]) -> Region:
     """`known` gathers the values that come from shapes alone, which tracing gives as NumPy anyway."""
-    producers = dict(outer)
     ops = []
     for op in region.ops:
-        op = op.map_regions(lambda inner: _free_offsets(inner, producers, known))
+        op = op.map_regions(lambda inner: _free_offsets(inner, indices, known))
         if rule_of(op).light and known.issuperset(value_operands(op)):
             known.update(op.outputs)
         if op.name + SUFFIX in rules():
-            op = _windowed(op, producers, known)
-        producers.update(dict.fromkeys(op.outputs, op))
+            op = _windowed(op, indices, known)
+        indices.add(op)
         ops.append(op)
     return replace(region, ops=tuple(ops))
 
 
-def _windowed(op: Op, producers: Mapping[Value, Op], known: set[Value]) -> Op:
+def _windowed(op: Op, indices: Indices, known: set[Value]) -> Op:
     count = len(op.args.get("axes", ()))
     steps = op.args.get("steps", op.args.get("strides", (1,) * count))
-    starts, ends, steps = (elements(arg, count, producers) for arg in (op.args["starts"], op.args["ends"], steps))
+    starts, ends, steps = (indices.elements(arg, count) for arg in (op.args["starts"], op.args["ends"], steps))
     if not (starts and ends and steps) or any(value.type.kind == VarType.DENSE_TENSOR_ARRAY for value in op.operands):
         return op
     bounds = []
     for start, end, step in zip(starts, ends, steps):
-        first, last = as_sum(start, producers), as_sum(end, producers)
+        first, last = indices.as_sum(start), indices.as_sum(end)
         size = last - first if first and last and not known.issuperset(first.terms) else None
         is_fixed = size and not size.terms and size.constant > 0 and (whole_number(step) or 0) > 0
         bounds.append((start, 0, size.constant) if size and is_fixed else (None, start, end))
