@@ -1,8 +1,13 @@
 """Every refusal is an `Error` that says what went wrong, where, and what to do."""
 
+from jaxexec.text import escaped_lines
+
 
 class Error(Exception):
     """The base of every exception that jaxexec raises."""
+
+    def __str__(self) -> str:
+        return escaped_lines(super().__str__())
 
 
 class FileError(Error):

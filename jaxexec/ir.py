@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxexec.text import escaped
 from jaxexec.vartype import VarType
 
 
@@ -45,7 +46,7 @@ class Origin:
     device: str = ""  # Paddle's op_device
 
     def __str__(self) -> str:
-        return f"{self.type} (block {self.block}, op {self.index})"
+        return f"{escaped(self.type)} (block {self.block}, op {self.index})"
 
 
 @dataclass(frozen=True)

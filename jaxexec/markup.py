@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import html
 from collections.abc import Iterable, Sequence
-from html import escape
 from typing import Any
+
+from jaxexec.text import escaped
 
 MOST_ROWS = 12  # the rest of a table is folded away
 TONES = {"plain": "#888888", "good": "#2e9e5b", "bad": "#e5484d", "compiled": "#3b82f6", "host": "#f08c00"}
 _CELL = "padding:2px 14px 2px 0;text-align:left;vertical-align:top"
+
+
+def escape(text: str) -> str:
+    return html.escape(escaped(text))
 
 
 def card(title: str, *parts: str, tone: str = "plain") -> str:

@@ -18,6 +18,7 @@ from jaxexec.runtime import schedule
 from jaxexec.runtime.foresight import Foreseen, Foresight, device_values, size_of
 from jaxexec.runtime.job import Job
 from jaxexec.runtime.scope import Scope
+from jaxexec.text import escaped
 from jaxexec.threads import Workers
 
 MOST_NAMED = 6  # op types or copies on one line
@@ -109,7 +110,7 @@ class HostStep(Step):
         self.blocks = [_steps(inner) for inner in foreseen.inner]
 
     def __str__(self) -> str:
-        return f"{self.type} (block {self.block}, op {self.index}): {self.reason}"
+        return escaped(f"{self.type} (block {self.block}, op {self.index}): {self.reason}")
 
 
 class Plan:
@@ -192,7 +193,8 @@ def _nested(steps: list[Segment | HostStep], depth: int = 0) -> Iterator[tuple[i
 
 
 def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:MOST_NAMED]) + (f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else "")
+    shown = escaped(", ".join(names[:MOST_NAMED]))
+    return shown + (f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else "")
 
 
 def _counted(items: Sequence[Any], noun: str) -> str:

@@ -14,6 +14,7 @@ from jaxexec.errors import ProgramError
 from jaxexec.formats.saved_model import parse_program
 from jaxexec.formats.source import Source
 from jaxexec.ir import Type
+from jaxexec.text import escaped
 from jaxexec.vartype import VarType
 
 
@@ -28,7 +29,7 @@ class VariableInfo:
     persistable: bool = False
 
     def __str__(self) -> str:
-        return f"{self.name}: {Type(self.kind, self.dtype, self.shape)}"
+        return f"{escaped(self.name)}: {Type(self.kind, self.dtype, self.shape)}"
 
 
 class Program:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxexec.rules import Array, OpError, Ragged, check, dense, is_traced, rule
+from jaxexec.text import escaped, escaped_lines
 
 
 def _first(x: Array, count: int) -> str:
@@ -47,13 +48,13 @@ def print_(
     data = dense(x)
     lod = [np.asarray(level).tolist() for level in x.offsets] if isinstance(x, Ragged) else []
     fields = {
-        "message": message,
+        "message": escaped_lines(message),
         "lod": print_tensor_lod and str(lod),
         "shape": print_tensor_shape and str(list(data.shape)),
         "layout": print_tensor_layout and "NCHW",
         "dtype": print_tensor_type and str(data.dtype),
         "data": _first(data, summarize),
     }
-    head = f"Variable: {variable}\n" if print_tensor_name else ""
+    head = f"Variable: {escaped(variable)}\n" if print_tensor_name else ""
     sys.stdout.write(head + "".join(f"  - {name}: {text}\n" for name, text in fields.items() if text))
     return x

@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import importlib.metadata
+import io
 import os
 import pkgutil
 import sys
@@ -28,6 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.set_defaults(run=module.run)
         module.configure(command)
     args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":  # a name may not fit the encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = args.run(args) or 0
         sys.stdout.flush()

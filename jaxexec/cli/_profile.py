@@ -13,6 +13,7 @@ import jax
 
 from jaxexec.model import Model
 from jaxexec.runtime.schedule import HOST_STEP_EVENT
+from jaxexec.text import escaped
 
 _INSTRUCTION = re.compile(r'^\s*(?:ROOT )?%(\S+) = \S+(?: \S+)*? ([a-z-]+)\(.*?(?:op_name="([^"]*)".*)?$', re.MULTILINE)
 _END = "end: "
@@ -61,4 +62,4 @@ def report_profile(model: Model, feed: Mapping[str, Any], runs: int) -> None:
     total = sum(seconds.values())
     print("profile     ms for one call")
     for kind, spent in seconds.most_common():
-        print(f"  {spent * 1e3:9.3f}  {spent / total:4.0%}  {kind}")
+        print(f"  {spent * 1e3:9.3f}  {spent / total:4.0%}  {escaped(kind)}")

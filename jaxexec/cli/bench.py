@@ -9,6 +9,7 @@ import numpy as np
 from jaxexec.cli import _options
 from jaxexec.cli._profile import report_profile
 from jaxexec.cli._timing import report_times
+from jaxexec.text import escaped
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
     model = _options.load_model(args)
     feed = _options.read_feed(args, model, invent=True)
     for name, value in feed.items():
-        print(f"input       {name} {list(np.shape(value))}")
+        print(f"input       {escaped(name)} {list(np.shape(value))}")
     report_times(model, feed, args.runs)
     if args.profile:
         report_profile(model, feed, args.runs)

@@ -6,6 +6,7 @@ import argparse
 
 from jaxexec.compiler import disk
 from jaxexec.errors import Error
+from jaxexec.text import escaped
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,4 +23,5 @@ def run(args: argparse.Namespace) -> None:
         except OSError as error:
             raise Error(f"cannot clear the cache: {error}") from error
     sizes = [status.st_size for _, status in disk.files()]
-    print(f"{disk.folder()}: {len(sizes)} executables, {sum(sizes) / 2**20:.1f} of {disk.LARGEST_FOLDER >> 20} MiB")
+    folder = escaped(str(disk.folder()))
+    print(f"{folder}: {len(sizes)} executables, {sum(sizes) / 2**20:.1f} of {disk.LARGEST_FOLDER >> 20} MiB")

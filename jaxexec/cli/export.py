@@ -16,6 +16,7 @@ from jaxexec.errors import Error, FileError
 from jaxexec.exporting import PLATFORMS
 from jaxexec.model import load
 from jaxexec.passes.precision import PRECISIONS
+from jaxexec.text import escaped
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,4 +45,5 @@ def run(args: argparse.Namespace) -> None:
     except OSError as error:
         raise FileError(f"cannot write {args.output}: {error.strerror}") from error
     inputs, outputs = (", ".join(map(str, avals)) for avals in (exported.in_avals, exported.out_avals))
-    print(f"{args.output}: ({inputs}) -> ({outputs}) for {', '.join(exported.platforms)}, {len(data) / 1e6:.2f} MB")
+    platforms = ", ".join(exported.platforms)
+    print(escaped(f"{args.output}: ({inputs}) -> ({outputs}) for {platforms}, {len(data) / 1e6:.2f} MB"))

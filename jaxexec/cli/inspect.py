@@ -15,6 +15,7 @@ from jaxexec.formats.source import Source, SourceBlock
 from jaxexec.formats.ssa import to_graph
 from jaxexec.passes.prune import require_rules
 from jaxexec.program import Program
+from jaxexec.text import escaped
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
     with find_model(args.model) as layout:
         data, source = read_program(layout.program)
         program = Program(data, source)
-        print(layout.program.label, program)
+        print(escaped(layout.program.label), program)
         _describe(program, source, args.ops)
         read_stored(source, layout, args.weights)  # last, so that a program is described even without them
     if args.plan:
@@ -61,7 +62,7 @@ def _describe(program: Program, source: Source, in_full: bool) -> None:
 
 
 def _section(title: str, lines: Iterable[object]) -> None:
-    print(title, *(f"  {line}" for line in lines), sep="\n")
+    print(title, *(f"  {escaped(str(line))}" for line in lines), sep="\n")
 
 
 def _listing(block: SourceBlock) -> Iterable[str]:

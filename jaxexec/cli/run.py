@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import zipfile
 from typing import Any
 
 import numpy as np
 
-from jaxexec.cli import _options
-from jaxexec.errors import FileError
-from jaxexec.vartype import SPELLINGS
+from jaxexec.cli import _npz, _options
+from jaxexec.text import escaped
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,13 +21,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     model = _options.load_model(args)
     outputs = model(**_options.read_feed(args, model))
-    arrays = {
-        name: array for info, out in zip(model.outputs, outputs) for name, array in _arrays(info.name, out).items()
-    }
+    named = [item for info, output in zip(model.outputs, outputs) for item in _arrays(info.name, output).items()]
+    keys = _npz.keys_for([name for name, _ in named])
     if args.output:
-        _save(args.output, arrays)
-    for name, array in arrays.items():
-        print(f"{name}: {array.dtype} {list(array.shape)}")
+        _npz.save(args.output, keys, [array for _, array in named])
+    for key, (name, array) in zip(keys, named):
+        renamed = f", saved as {key}" if args.output and key != name else ""
+        print(f"{escaped(name)}: {array.dtype} {list(array.shape)}{renamed}")
         if not args.output:
             print(np.array2string(array, threshold=100))
 
@@ -39,16 +37,3 @@ def _arrays(name: str, output: Any) -> dict[str, np.ndarray]:
     if isinstance(output, list) and not all(isinstance(item, str) for item in output):
         return {f"{name}.{index}": item for index, item in enumerate(output) if item is not None}
     return {name: np.asarray(output)}
-
-
-def _save(path: str, arrays: dict[str, np.ndarray]) -> None:
-    """Unlike `numpy.savez`, this keeps the path as it is and takes any name."""
-    try:
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(
-                        member, array.astype(np.float32) if array.dtype in SPELLINGS else array
-                    )  # .npy has no bfloat16 or float8
-    except OSError as error:
-        raise FileError(f"cannot write {path}: {error.strerror}") from error

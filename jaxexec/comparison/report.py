@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxexec import markup
+from jaxexec.text import escaped
 from jaxexec.values import Ragged, dense
 
 TOLERANCES = {
@@ -39,7 +40,7 @@ class Difference:
         return self.error <= self.bound
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.problem or f'largest error {self.error:.2g}, allowed {self.bound:.2g}'}"
+        return escaped(f"{self.name}: {self.problem or f'largest error {self.error:.2g}, allowed {self.bound:.2g}'}")
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Mismatch:
     difference: Difference
 
     def __str__(self) -> str:
-        return f"{self.type} (block {self.block}, op {self.index}) writes {self.difference}"
+        return f"{escaped(self.type)} (block {self.block}, op {self.index}) writes {self.difference}"
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,6 +8,8 @@ import hashlib
 import os
 import pickle
 import platform
+import re
+import stat
 import sys
 import tempfile
 from dataclasses import dataclass, replace
@@ -25,6 +27,7 @@ from jaxexec.compiler.target import Target
 LARGEST_FOLDER = 2 << 30  # bytes; beyond it the least recently used entries go
 QUICKEST_KEPT = 0.1  # seconds; what builds sooner is not worth a file
 SUFFIX = ".xla"
+_OWN_NAME = re.compile(r"[0-9a-f]{64}\.xla(\.\w{8}\.partial)?")  # an entry, or one that is being written
 
 
 def folder() -> Path | None:
@@ -36,11 +39,12 @@ def folder() -> Path | None:
 
 
 def files() -> list[tuple[Path, os.stat_result]]:
-    """The entries, least recently used first."""
+    """The entries, whole or partial, least recently used first. The folder may hold other files, which are not ours."""
     found = []
-    for path in home.glob(f"*{SUFFIX}*") if (home := folder()) else ():
+    for path in home.glob("*") if (home := folder()) else ():
         with contextlib.suppress(OSError):  # another process has just removed it
-            found.append((path, path.stat()))
+            if _OWN_NAME.fullmatch(path.name) and stat.S_ISREG((status := path.lstat()).st_mode):
+                found.append((path, status))
     return sorted(found, key=lambda pair: pair[1].st_mtime)
 
 
@@ -94,9 +98,13 @@ class Entry:
             return
         with contextlib.suppress(OSError):  # a read-only or full disk costs only time
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self.path.parent) as staging:
-                Path(staging, "entry").write_bytes(hashlib.sha256(data).digest() + data)
-                Path(staging, "entry").replace(self.path)
+            handle, partial = tempfile.mkstemp(".partial", f"{self.path.name}.", self.path.parent)
+            try:
+                with open(handle, "wb") as stream:
+                    stream.write(hashlib.sha256(data).digest() + data)
+                os.replace(partial, self.path)
+            finally:
+                Path(partial).unlink(missing_ok=True)
             shrink()
 
 

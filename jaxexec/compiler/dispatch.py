@@ -19,6 +19,7 @@ from jaxexec.compiler.parts import InParts, on_two_threads, split
 from jaxexec.compiler.segment import Inputs, Segment, Trace, contents, signature
 from jaxexec.ir import Value
 from jaxexec.passes.spreading import split_inputs
+from jaxexec.text import escaped
 from jaxexec.values import Ragged, Structured, dense
 
 MOST_FAMILIES = 64
@@ -137,7 +138,7 @@ class Dispatcher:
         if self._misses == WARN_AFTER:
             names = ", ".join(value.name for value in self.segment.static)
             why = why or (f"it needs the value of {names}, which changes" if names else "its inputs keep changing")
-            message = f"jaxexec has compiled the same part of a program {WARN_AFTER} times: {why}."
+            message = f"jaxexec has compiled the same part of a program {WARN_AFTER} times: {escaped(why)}."
             warnings.warn(f'{message} Feed fewer distinct shapes, or use mode="eager".', RuntimeWarning, stacklevel=2)
         return executable
 
