@@ -27,7 +27,7 @@ def rounded(x: Any) -> Any:
     return lax.select(lax.eq(x, x), x, lax.add(x, np.ones((), x.dtype)))  # NaN + 1 is NaN, and has the same gradient
 
 
-@rule("rounded", elementwise=True)
+@rule("rounding.round", elementwise=True)
 def rounded_value(x: Array | SelectedRows | None = None) -> Array | SelectedRows | None:
     return jax.tree.map(rounded, x)
 

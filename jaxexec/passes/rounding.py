@@ -40,7 +40,7 @@ def keep_rounding(region: Region, weights: Collection[Value]) -> Region:
         for value in exposed:
             if value not in copies:
                 copies[value] = rewriter.emit(
-                    "rounded", rewriter.producers[value], Value(value.name, value.type), x=value
+                    "rounding.round", rewriter.producers[value], Value(value.name, value.type), x=value
                 )
         op = substitute_operands(op, {value: copies[value] for value in exposed})
         rewriter.ops.append(op.map_regions(lambda inner: keep_rounding(inner, fixed.intersection(inner.captures))))
