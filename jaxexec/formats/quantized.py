@@ -76,8 +76,13 @@ def _is_weight_only(op: SourceOp, name: str) -> bool:
 
 def _scales(op: SourceOp, name: str, levels: np.ndarray) -> np.ndarray:
     """One for all, or one for each output channel: a column of `mul`, or a filter of a convolution."""
-    scales = np.asarray(op.attrs[f"{name}_quant_scale"], np.float32).reshape(-1)
+    scales = np.ravel(op.attrs[f"{name}_quant_scale"])
+    if scales.dtype.kind != "f":
+        raise FileError(
+            f"the scales of the quantized weight {name!r} are lost: under NumPy 2, Paddle's WeightQuantization "
+            "truncates them to integers. Quantize the model again under NumPy 1, or use the original."
+        )
     by_channel = levels.shape[-1:] if op.type == "mul" else levels.shape[:1]
     if scales.size != 1 and scales.shape != by_channel:
         raise FileError(f"the quantized weight {name!r} {list(levels.shape)} has {scales.size} scales. {_ADVICE}")
-    return scales if op.type == "mul" else scales.reshape(-1, *[1] * (levels.ndim - 1))
+    return scales.astype(np.float32).reshape(-1, *[1] * (0 if op.type == "mul" else levels.ndim - 1))
