@@ -7,10 +7,13 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxexec.compiler.padding.layers import extreme, true_mean
-from jaxexec.compiler.padding.site import Site, items_of, pads
+from jaxexec.compiler.padding.layers import divided, extreme, true_mean
+from jaxexec.compiler.padding.site import Padded, Site, items_of, pads
 from jaxexec.compiler.padding.sizes import Dim, Size, Unpaddable, bound_of
+from jaxexec.evaluate import call
 from jaxexec.passes.patterns import RESIZING, WINDOW
+from jaxexec.registry import rules
+from jaxexec.values import Array
 
 _POOLING = f"{WINDOW} data_format"
 
@@ -84,14 +87,25 @@ def max_pool(site: Site) -> Any:
 @pads("pool2d", f"{_POOLING} kernel_size exclusive", pooling_type=["avg"])
 def mean_pool(site: Site) -> Any:
     axes, dims, paddings = _spatial(site), site.dims(), site.integers("paddings")
-    result = site.run(x=site.padding.masked(site["x"], axes, 0))[0]
+    x, window = site.padding.masked(site["x"], axes, 0), site.integers("kernel_size")
     is_same = site["padding_algorithm"] == "SAME"
+    if site["exclusive"] and (is_same or any(paddings)) and any(isinstance(dims[axis], Size) for axis in axes):
+        if max(paddings) > min(window):
+            raise Unpaddable("one of its windows may lie outside the image")
+        shape = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
+        real = site.padding.masked(Padded(jnp.ones(shape, x.dtype), tuple(dims)), axes, 0)
+        totals, counts = _window_sums(site, x), _window_sums(site, real)  # the margin must not count either
+        return _slid(site, divided(totals, counts).astype(x.dtype), window)
     if not site["exclusive"] and (is_same or (len(paddings) == 4 and paddings[::2] != paddings[1::2])):
         site.fixed(dims[1:])  # uneven padding changes the divisor of the last windows
-    elif site["exclusive"] and (is_same or any(paddings)) and any(isinstance(dims[axis], Size) for axis in axes):
-        ones = type(site["x"])(jnp.ones_like(site.padding.plain(site["x"])), tuple(dims))
-        result = result / site.run(x=site.padding.masked(ones, axes, 0))[0]  # the margin must not count either
-    return _slid(site, result, site.integers("kernel_size"))
+    return _slid(site, site.run(x=x)[0], window)
+
+
+def _window_sums(site: Site, x: Array) -> Array:
+    """A power pool of degree 1 adds up each window."""
+    args = {name: site.args[name] for name in (*_POOLING.split(), "kernel_size") if name in site.args}
+    wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    return call(rules()["lp_pool2d"], args | {"x": wide, "norm_type": 1.0})[0]
 
 
 @pads("pool2d", f"{_POOLING} ceil_mode exclusive pooling_type kernel_size", global_pooling=[True])

@@ -115,6 +115,11 @@ def layer_norm(site: Site) -> Any:
     return site.result(site.dims())
 
 
+def divided(total: Array, count: Array) -> Array:
+    """A true division, as in the plain mean. XLA would turn `/` into a product with the reciprocal."""
+    return call(rules()["divide"], {"x": total, "y": count})[0]
+
+
 def true_mean(site: Site, axes: Collection[int], keepdim: bool) -> Array:
     """The sum of the real elements over their number."""
     x, dims = site.padding.masked(site["x"], axes, 0), site.dims()
@@ -122,7 +127,7 @@ def true_mean(site: Site, axes: Collection[int], keepdim: bool) -> Array:
         raise Unpaddable(f"it takes a mean of {x.dtype}")
     total = x.sum(tuple(axes), jnp.promote_types(x.dtype, np.float32), keepdims=keepdim)
     count = math.prod(site.padding.read(dims[axis]).astype(total.dtype) for axis in axes)
-    return call(rules()["divide"], {"x": total, "y": count})[0].astype(x.dtype)
+    return divided(total, count).astype(x.dtype)
 
 
 @pads("sum mean max min any all argmax argmin", "axis dtype keepdim keepdims reduce_all")
