@@ -94,7 +94,9 @@ def _reduce_windows(x: Array, windows: Sequence[Slide], maximum: bool) -> Array:
 
 def at_least_lowest(x: Array) -> Array:
     """Paddle starts each maximum from float32's lowest number, which is what a window of padding or of -inf gives."""
-    return jnp.maximum(x, LOWEST) if x.dtype in (np.float32, np.float64) else x
+    if x.dtype not in (np.float32, np.float64):
+        return x
+    return jnp.where(x >= LOWEST, x, lax.stop_gradient(jnp.maximum(x, LOWEST)))  # those and NaN pass no gradient back
 
 
 def _sliding_pool(x: Array, windows: Sequence[Slide], maximum: bool, exclusive: bool) -> Array:

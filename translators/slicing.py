@@ -48,7 +48,7 @@ def _window(
     spans = [builtins.slice(None)] * len(shape)
     for axis, start, end, step in zip(axes, starts, ends, steps or [1] * len(axes), strict=True):
         # x[i] is written as i:i+1, also when i is -1.
-        last = start == -1 and end == 0 and axis in decreased
+        last = start == -1 and end == 0 and any((axis - other) % len(shape) == 0 for other in decreased)
         spans[axis] = builtins.slice(-1, None) if last else _span(shape[axis], start, end, step, lowest_end)
     return tuple(spans)
 
