@@ -8,10 +8,13 @@ from collections.abc import Collection
 import numpy as np
 
 from jaxexec.ir import Op, Region, Value
+from jaxexec.passes.patterns import Pattern
 from jaxexec.passes.rewriting import Rewriter, argument, fixed_values
 
 SMALLEST = 1 << 20  # bytes of one weight; a smaller one is copied within the processor's cache
 MOST_COPIED = 512 << 20  # bytes in all
+
+_PRODUCT = Pattern("matmul", "transpose_y")
 
 
 def lay_out_dense_layers(region: Region, weights: Collection[Value]) -> Region:
@@ -32,7 +35,7 @@ def lay_out_dense_layers(region: Region, weights: Collection[Value]) -> Region:
 
 def _weight(op: Op, fixed: set[Value]) -> Value | None:
     """The fixed matrix of float32 by which the op multiplies rows, if it does."""
-    if op.name != "matmul" or not op.result or argument(op, "transpose_x"):
+    if not _PRODUCT.matches(op) or not op.result:
         return None
     x, y = op.args["x"], op.args["y"]
     if not isinstance(x, Value) or not isinstance(y, Value) or x in fixed or y not in fixed:
