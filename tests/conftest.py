@@ -13,6 +13,12 @@ os.environ.setdefault(
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
     "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
 )
+# The tests of the fast paths undo those flags with these options.
+SHIPPED = {
+    "xla_backend_optimization_level": 3,
+    "xla_llvm_disable_expensive_passes": False,
+    "xla_backend_extra_options": "",
+}
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 pytest.register_assert_rewrite("replay")
 
@@ -21,6 +27,12 @@ MAPS = Path("/proc/self/maps")
 
 def pytest_addoption(parser):
     parser.addoption("--every", type=int, default=1, help="run only every Nth test")
+    parser.addoption("--draws", type=int, default=1, help="how many times the tests of the fast paths draw their cases")
+
+
+def pytest_generate_tests(metafunc):
+    if "draw" in metafunc.fixturenames:
+        metafunc.parametrize("draw", range(metafunc.config.getoption("draws")))
 
 
 def pytest_collection_modifyitems(config, items):

@@ -1,0 +1,329 @@
+"""Each padding rule gives the exact result or refuses, for every attribute of its ops and whatever the margins hold."""
+
+import numpy as np
+import pytest
+from calls import OUTLIERS, Call, Together, draws, w, with_outlier
+
+from jaxexec.compiler.padding.bucket import Bucket, extents_of
+from jaxexec.compiler.padding.site import RULES
+from jaxexec.compiler.padding.sizes import Unpaddable
+from jaxexec.gradients import find_rule
+from jaxexec.ir import Value
+from jaxexec.values import Ragged, dense
+
+# The letters are the sizes that are padded. An input with LoD has r rows, in n sequences that are at most l long.
+BOUNDS = {"n": 4, "h": 12, "w": 14, "r": 16, "l": 8}
+SHAPES = {
+    "image": ("n", 4, "h", "w"),
+    "last": ("n", "h", "w", 9),
+    "small": ("n", 4, 5, 6),
+    "volume": ("n", 4, 2, 3, 3),
+    "text": ("n", "h", 4),
+    "row": ("n", 4),
+    "ids": ("n", "h", 1),
+    "words": ("r", 4, "n", "l"),
+    "tags": ("r", 1, "n", "l"),
+}
+FEEDS = image, last, small, volume, text, row, ids, words, tags = [Value(name) for name in SHAPES]
+
+BOTH, LAYOUTS, END = [False, True], ["NCHW", "NHWC"], 2**31 - 1
+F32, I32, I64 = map(np.dtype, ("float32", "int32", "int64"))
+WINDOW = {
+    "strides": [(1, 1), (2, 1), (2, 3)],
+    "paddings": [(1, 1), (0, 0), (0, 1, 1, 2)],
+    "padding_algorithm": ["EXPLICIT", "EXPLICIT", "SAME", "VALID"],
+}
+DILATED = WINDOW | {"dilations": [(1, 1), (1, 2)]}
+POOLING = WINDOW | {"kernel_size": [(2, 2), (3, 2), (1, 1)], "ceil_mode": [False, False, True], "exclusive": BOTH}
+KINDS = ["avg", "max"]
+CUBES = {"strides": (1, 2, 1), "paddings": (1, 0, 1), "padding_algorithm": ["EXPLICIT", "SAME"], "data_format": "NCDHW"}
+RESIZING = {
+    "align_corners": [False, False, True],
+    "align_mode": [0, 1],
+    "scale_sets_ratio": BOTH,
+    "scale_in_double": BOTH,
+    "single_at_start": BOTH,
+    "data_format": "NCHW",
+}
+REDUCING = {"axis": [(1,), (0, -1), ()], "keepdim": BOTH, "reduce_all": [False, False, True]}
+GATES = {"is_reverse": BOTH, "gate_activation": ["sigmoid", "tanh"]}
+
+
+def size(axis, dtype=I32):
+    whole = Call("shape" if dtype == I32 else "shape64", x=image)
+    return Call("slice", x=whole, axes=(0,), starts=(axis,), ends=(axis + 1,))
+
+
+def times(x, factor, dtype=I32):
+    return Call("multiply", x=x, y=np.array([factor], dtype))
+
+
+def wider(x, channels):
+    return Call("matmul", x=x, y=w(4, channels))
+
+
+def pool(x, **args):
+    return Call("pool2d", x=x, **POOLING | args)
+
+
+def nearest(**args):
+    return Call("nearest_interp", x=image, interp_method="nearest", **RESIZING | args)
+
+
+CASES = {
+    "images": [
+        Call("conv2d", x=image, filter=[w(4, 2, 3, 2), w(2, 2, 1, 1)], groups=2, data_format="NCHW", **DILATED),
+        Call("conv2d", x=last, filter=w(2, 9, 3, 3), data_format="NHWC"),
+        Call("tuned.conv2d", x=last, filter=w(2, 2, 1, 9), groups=9, **DILATED),
+        Call(
+            "tuned.winograd",
+            x=last,
+            filter=(taps := np.linspace(-1, 1, 162, dtype=F32).reshape(2, 9, 3, 3)),
+            transformed=Call("tuned.winograd_filter", filter=taps, tile=2),
+            tile=2,
+            paddings=(1, 0),
+            padding_algorithm=["EXPLICIT", "SAME"],
+        ),
+        Call("conv2d_transpose", x=image, filter=w(4, 1, 3, 3), groups=2, data_format="NCHW", **DILATED),
+        Call("conv2d_transpose", x=image, filter=w(4, 1, 3, 3), strides=(2, 2), output_padding=(1, 0)),
+        Call("conv2d_transpose", x=[small, image], filter=w(4, 1, 2, 2), strides=(2, 2), output_size=(11, 12)),
+        Call("conv3d", x=volume, filter=w(2, 2, 2, 2, 2), groups=2, dilations=(1, 1, 2), **CUBES),
+        Call("tuned.max_pool2d", x=last, kernel_size=(3, 2), **WINDOW),
+        pool(image, pooling_type="max"),
+        pool(last, pooling_type="avg", data_format="NHWC"),
+        pool(image, pooling_type="avg", exclusive=False, ceil_mode=False, kernel_size=(2, 2), strides=(1, 1)),
+        Call("pool2d", x=image, kernel_size=(1, 1), pooling_type=KINDS, global_pooling=True),
+        Call("pool2d", x=image, kernel_size=(1, 1), pooling_type=KINDS, adaptive=True),
+        Call("pool2d", x=[small, image], kernel_size=(2, 3), pooling_type="avg", adaptive=True),
+        Call("pool2d", x=image, kernel_size=(1, 1), pooling_type=KINDS, adaptive=True, global_pooling=True),
+        Call(
+            "pool3d",
+            x=volume,
+            kernel_size=(2, 2, 2),
+            pooling_type=KINDS,
+            **dict.fromkeys(("ceil_mode", "exclusive", "global_pooling", "adaptive"), BOTH),
+            **CUBES,
+        ),
+        nearest(scale=[(2.0, 3.0), (0.7, 0.7), (1.0, 7.0)], antialias=False),
+        nearest(scale=[0.0, (), (-1.0, -1.0)], out_d=0, out_h=24, out_w=28, align_corners=False),
+        nearest(scale_tensor=np.array([2], F32), align_corners=False),
+        nearest(size_tensor=(times(size(2), 2), size(3))),
+        nearest(out_size=[(24, 28), Call("concat", xs=(size(2), times(size(3), 3)))], align_corners=False),
+        *(
+            Call(
+                f"{method}_interp",
+                x=[small, small, image],
+                interp_method=method,
+                scale=[(1.5, 0.7), ()],
+                antialias=BOTH,
+                **dict.fromkeys(("out_d", "out_h", "out_w"), 3),
+                **dict.fromkeys(("out_size", "size_tensor", "scale_tensor")),
+                **RESIZING,
+            )
+            for method in ("bilinear", "bicubic")
+        ),
+        Call("tuned.spread", x=last, block=(3, 1)),
+        Call("tuned.add_taps", x=last, block=(2, 4)),
+        Call("tuned.add_lateral", x=last, y=last, widening=w(4, 9, 1, 1), filter=w(9, 4, 3, 3), gate=w(1, 1, 1, 4)),
+        Call("group_norm", x=[small, image], scale=w(4), bias=w(4), epsilon=0.1, groups=2, data_format="NCHW"),
+        Call("instance_norm", x=[small, image], scale=w(4), bias=w(4), epsilon=0.1),
+        Call("pixel_shuffle", x=small, upscale_factor=2, data_format="NCHW"),
+        Call("channel_shuffle", x=small, groups=2, data_format=LAYOUTS),
+        Call("pad3d", x=volume, paddings=(1,) * 6, mode=["constant", "reflect"], pad_value=2.0, data_format="NCDHW"),
+    ],
+    "layers": [
+        Call("add", x=text, y=[row, w(4), text], axis=[0, -1, -2]),
+        Call("add", x=image, y=row, axis=[0, -3]),
+        Call(
+            "dropout",
+            x=text,
+            seed_tensor=None,
+            p=0.2,
+            is_test=True,
+            seed=1,
+            fix_seed=True,
+            axis=(0,),
+            mode="upscale_in_train",
+        ),
+        Call("prelu", x=image, alpha=w(1), mode="all"),
+        Call("prelu", x=image, alpha=w(4), mode="channel", data_format=LAYOUTS),
+        Call("prelu", x=small, alpha=w(4, 5, 6), mode="element"),
+        Call(
+            "batch_norm_inference",
+            x=[image, text, small],
+            **dict.fromkeys(("mean", "variance", "scale", "bias"), w(4, low=0.1)),
+            epsilon=0.1,
+            data_format=LAYOUTS,
+        ),
+        Call("affine_channel", x=text, scale=w(4), bias=w(4), data_layout=["AnyLayout", "NHWC"]),
+        Call("affine_channel", x=image, scale=w(14), bias=w(14), data_layout="NHWC"),
+        Call("embedding", x=ids, weight=w(4, 3), padding_idx=[-1, 0], column=BOTH),
+        Call("one_hot", x=ids, num_classes=4, dtype=[F32, I64], allow_out_of_range=BOTH, column=BOTH),
+        Call("matmul", x=text, y=text, transpose_x=BOTH, transpose_y=True),
+        Call("matmul", x=text, y=text, transpose_x=True),
+        Call("tuned.dense", x=text, y=np.eye(4, 3, dtype=F32), y_transposed=np.eye(3, 4, dtype=F32)),
+        Call("mul", x=text, y=w(2, 2, 3), x_num_col_dims=[2, 1], y_num_col_dims=2),
+        Call("fc", input=text, w=w(8, 7), bias=w(3), in_num_col_dims=2, activation_type="relu", padding_weights=True),
+        *(Call(name, x=text, axis=[1, 0, -1]) for name in ("softmax", "log_softmax")),
+        Call("cumsum", x=text, axis=[1, 0], flatten=[False, False, True], exclusive=BOTH, reverse=BOTH),
+        Call("layer_norm", x=text, scale=w(4), bias=w(4), epsilon=0.1, begin_norm_axis=[2, 1]),
+        Call("sum", x=[text, ids], dtype=[None, F32], **REDUCING),
+        *(Call(name, x=[text, ids, words], **REDUCING) for name in ("mean", "max", "min")),
+        *(Call(name, x=Call("greater_than", x=text, y=w(1)), **REDUCING) for name in ("any", "all")),
+        *(
+            Call(name, x=text, axis=[1, 0], keepdims=BOTH, flatten=[False, False, True], dtype=[I32, I64])
+            for name in ("argmax", "argmin")
+        ),
+    ],
+    "shapes": [
+        Call("reshape", x=text, shape=[(0, 0, 2, 2), (0, -1), (-1, 4), (size(0), -1, 2), (4, -1)], zero_is_size=BOTH),
+        Call("flatten", x=text, start_axis=[1, 0], stop_axis=[2, -1, 1]),
+        Call("squeeze", x=ids, axis=[(2,), (), (0,), (-1,)]),
+        Call("unsqueeze", x=text, axis=[(0,), (-1, 1)]),
+        Call("transpose", x=text, perm=[(1, 0, 2), (-1, 0, 1)]),
+        Call("assign", x=text),
+        Call("full_like", x=text, value=2.0, dtype=[None, I64]),
+        Call("full", value=[1.0, size(2)], shape=(size(0), 2), dtype=F32),
+        Call("full_batch_size_like", x=text, shape=(2, 3), dtype=F32, value=1.0, input_dim_idx=1, output_dim_idx=1),
+        Call("expand", x=ids, shape=[(-1, -1, 3), (2, -1, size(2), size(3))]),
+        Call("arange", start=[0, size(0)], end=size(2), step=[1, 1, 2], like=None, dtype=I64, inclusive=[*BOTH, False]),
+        Call("stack", xs=(text, text), axis=[0, -1]),
+        Call("concat", xs=(text, Call("exp", x=text), text), axis=[1, 0, -1]),
+        Call("split", results=(2,), x=text, sections=(1, -1), axis=[2, 1]),
+        Call("split_with_num", results=(2,), x=text, num=2, axis=[-1, 1]),
+        Call("unstack", results=(4,), x=text, axis=[2, 0]),
+        Call("slice", x=text, axes=(1,), starts=[(1,), (-3,), (size(0),)], ends=[(END,), (-1,), (9,), (2**63 - 1,)]),
+        Call("slice", x=text, axes=(-2,), starts=(-1,), ends=[(0,), (END,)], decrease_axis=[(1,), (-2,)]),
+        *(Call(name, x=image, diagonal=[0, -1]) for name in ("tril", "triu")),
+        *(Call(name, x=text, index=np.array([3, 0]), axis=[2, 1], wraps=BOTH) for name in ("gather", "index_select")),
+        # Sizes that wrap, that exceed 32 bits, and that are divided by what may be 0.
+        Call("remainder", x=times(size(2), 1103515245), y=np.array([7], I32)),
+        Call("remainder", x=times(Call("shape", x=image), 2**29 + 1), y=np.array([7], I32)),
+        Call("remainder", x=times(Call("subtract", x=np.array([13], I32), y=size(2)), 2**30), y=np.array([7], I32)),
+        Call("add", x=ids, y=times(size(2, I64), 2**29, I64)),
+        Call("cast", x=[size(2, I64), times(size(2, I64), 2**29, I64)], dtype=[I32, F32, I32, I64]),
+        Call("add", x=size(2), y=np.array([5], I64)),
+        Call("scale", x=size(2), scale=[2.0, 0.5, 3e6 + 1], bias=[-1.0, 0.5], bias_after_scale=BOTH),
+        *(
+            Call(name, x=Call("subtract", x=size(0), y=size(2)), y=[np.array([-3], I32), size(3)])
+            for name in ("floor_divide", "remainder", "minimum", "maximum")
+        ),
+    ],
+    "sequences": [
+        Call("sequence_softmax", x=wider(words, 1)),
+        Call("sequence_reverse", x=words),
+        Call(
+            "sequence_conv",
+            x=words,
+            filter=w(12, 2),
+            context_length=3,
+            context_start=[-1, 0, -2],
+            padding_trainable=[False, False, True],
+            padding_data=[None, None, w(2, 4)],
+        ),
+        Call("row_conv", x=words, filter=w(2, 4)),
+        Call(
+            "gru",
+            input=wider(words, 12),
+            h0=[None, row],
+            weight=w(4, 12),
+            bias=w(1, 12),
+            activation=["tanh", "sigmoid"],
+            origin_mode=BOTH,
+            **GATES,
+        ),
+        Call(
+            "lstm",
+            results=(1, 1),
+            input=wider(words, 16),
+            weight=w(4, 16),
+            bias=w(1, 28),
+            use_peepholes=True,
+            **dict.fromkeys(("h0", "c0"), [None, row]),
+            **dict.fromkeys(("cell_activation", "candidate_activation"), ["tanh", "sigmoid"]),
+            **GATES,
+        ),
+        Call("crf_decoding", emission=words, transition=w(6, 4), label=[None, tags], length=None),
+        Call("sequence_pool", x=words, pooltype=["AVERAGE", "SUM", "SQRT", "MAX", "FIRST", "LAST"], pad_value=2.0),
+        Call("sequence_expand_as", x=row, y=words),
+        Call("lod_reset", x=words, y=[tags, None], target_lod=(0, 16), append=BOTH),
+    ],
+}
+
+
+def feed(sizes, random):
+    cuts = np.linspace(0, sizes["r"], sizes["n"] + 1).astype(I32)
+    for name, shape in SHAPES.items():
+        shape = [sizes.get(size, size) for size in shape[: 2 if "l" in shape else None]]
+        x = random.randint(4, size=shape) if name in ("ids", "tags") else random.uniform(-2, 1, shape).astype(F32)
+        yield Ragged(x, (cuts,), sizes["l"]) if "l" in SHAPES[name] else x
+
+
+def bucket_of(together, arrays):
+    places = [(size, (number, axis)) for number, shape in enumerate(SHAPES.values()) for axis, size in enumerate(shape)]
+    groups = tuple(tuple(place for size, place in places if size == letter) for letter in BOUNDS)
+    extents = tuple(map(extents_of, together.inputs(arrays).dynamic))
+    return Bucket.around(extents, groups, list(BOUNDS.values()), rowwise=False)
+
+
+def is_served(drawn, arrays, sizes):
+    alone = Together([drawn], FEEDS)
+    bucket = bucket_of(alone, arrays)
+    try:
+        trace = alone.segment.trace(alone.inputs(bucket.abstract(arrays)), bucket)
+    except Unpaddable:
+        return False
+    return bool(trace.crops.formulas.evaluate(list(sizes.values())))
+
+
+def with_nan_margins(bucket, arrays):
+    for x, padded in zip(arrays, bucket.pad(arrays)):
+        data = np.full_like(dense(padded), np.nan if dense(x).dtype == F32 else 3)
+        data[tuple(map(slice, dense(x).shape))] = dense(x)
+        yield padded.with_data(data) if isinstance(x, Ragged) else data
+
+
+def test_every_rule_and_every_attribute_of_its_op_has_a_case():
+    ops = [op for calls in CASES.values() for call in calls for one in draws(call, np.random) for op in one.ops]
+    given = {(op.name, name) for op in ops for name in op.args}
+    assert not {(op, name) for op in RULES for name in find_rule(op).params} - given
+
+
+@pytest.mark.parametrize("family", CASES)
+def test_padded_is_exact(family, draw):
+    random = np.random.RandomState(draw)
+    sizes = {"n": 3, "h": 6, "w": 8, "r": 10, "l": 4}
+    if draw:
+        sizes = {letter: random.randint(1, BOUNDS[letter] + 1) for letter in "nhw"}
+        sizes |= {"r": sizes["n"] * 3 + 1, "l": 4}
+    arrays = list(feed(sizes, random))
+    calls = [drawn for call in CASES[family] for drawn in draws(call, random)]
+    served = [drawn for drawn in calls if is_served(drawn, arrays, sizes)]
+    if not draw:  # a rule that refused all its cases would prove nothing
+        assert {drawn.ops[-1].name for drawn in calls} == {drawn.ops[-1].name for drawn in served}
+
+    exact, padded = Together(served, FEEDS), Together(served, FEEDS, shipped=True)
+    bucket = bucket_of(padded, arrays)
+    crops = padded.segment.executable(padded.inputs(bucket.abstract(arrays)), bucket).crops
+    for outlier in (0.0, *OUTLIERS):
+        given = [with_outlier(x, outlier, random) for x in arrays]
+        got = padded.run(with_nan_margins(bucket, given), bucket, crops.formulas.evaluate(list(sizes.values())))
+        assert not exact.differences(got, exact.run(given)), outlier
+
+
+def test_a_padded_mean_of_equal_values_is_that_value():
+    """To the last bit, which a product with a reciprocal or a ratio of two means would lose."""
+    random, sizes = np.random.RandomState(0), {"n": 3, "h": 7, "w": 11, "r": 10, "l": 4}
+    means = [
+        Call("mean", x=image, axis=[(2, 3), (3,), ()]),
+        Call("pool2d", x=image, kernel_size=(1, 1), pooling_type="avg", global_pooling=True),
+        Call("pool2d", x=image, kernel_size=[(3, 3), (7, 5)], pooling_type="avg", paddings=(2, 1)),
+    ]
+    padded = Together([drawn for call in means for drawn in draws(call, random)], FEEDS, shipped=True)
+    _, *others = arrays = list(feed(sizes, random))
+    bucket = bucket_of(padded, arrays)
+    crops = padded.segment.executable(padded.inputs(bucket.abstract(arrays)), bucket).crops
+    for value in range(1, 60):
+        given = with_nan_margins(bucket, [np.full_like(arrays[0], value), *others])
+        for mean in padded.run(given, bucket, crops.formulas.evaluate(list(sizes.values()))):
+            np.testing.assert_array_equal(mean, value)

@@ -1,0 +1,194 @@
+"""Each rewrite gives what the ops as written give, for every attribute, for outliers, and for tiny or empty inputs."""
+
+import numpy as np
+import pytest
+from calls import OUTLIERS, Call, Together, draws, w, with_outlier
+
+from jaxexec.errors import OpError
+from jaxexec.gradients import find_rule
+from jaxexec.ir import Op, Origin, Type, Value
+from jaxexec.passes import dense
+from jaxexec.passes.patterns import Pattern
+from jaxexec.passes.pipeline import optimize
+from jaxexec.registry import rules
+
+x = Value("x", Type(dtype=np.dtype("float32"), shape=(-1, 4, -1, -1)))
+
+BOTH, KINDS = [False, True], ["max", "avg"]
+WINDOW = {
+    "strides": [(1, 1), (2, 1), (2, 3)],
+    "paddings": [(1, 1), (0, 0), (0, 1, 1, 2)],
+    "padding_algorithm": ["EXPLICIT", "EXPLICIT", "SAME", "VALID"],
+}
+POOLING = WINDOW | {"kernel_size": [(3, 3), (2, 1), (4, 2)], "ceil_mode": [False, False, True], "exclusive": BOTH}
+RESIZING = {"align_mode": [0, 1], "scale_sets_ratio": BOTH, "single_at_start": BOTH, "scale_in_double": BOTH}
+
+
+def image(name, channels=4, **args):
+    return Call(name, (-1, channels, -1, -1), **args)
+
+
+def conv(x, outputs=4, inputs=4, side=1, **args):
+    return image("conv2d", outputs, x=x, filter=w(outputs, inputs, side, side), **args)
+
+
+def upsampled(x, channels=4, **args):
+    plain = {"scale": (2.0, 2.0), "interp_method": "nearest", "align_corners": False}
+    return image("nearest_interp", channels, x=x, **plain | args)
+
+
+def gradient(forward, *results):
+    """The result of the forward op also serves as its gradient."""
+    args = forward.args | dict.fromkeys(("out_grad", *results), forward)
+    return Call(f"{forward.name}_grad", results=(1,) * (1 + ("filter" in args)), **args)
+
+
+def normalized(x, **args):
+    statistics = dict.fromkeys(("mean", "variance", "scale", "bias"), w(4, low=0.2))
+    return image("batch_norm_inference", x=x, **statistics | args)
+
+
+twin, widened = conv(x), conv(upsampled(x), 12)
+mean = Call("pool2d", (-1, 12, 1, 1), x=widened, kernel_size=(1, 1), pooling_type="avg", adaptive=True)
+gated = image("multiply", 12, x=widened, y=Call("sigmoid", (-1, 12, 1, 1), x=mean))
+means = Call("mean", (-1, 4, 1), x=Call("mean", (-1, 4, -1), x=x, axis=(3,)), axis=(2,), keepdim=True)
+sliding = WINDOW | {"dilations": [(1, 1), (1, 2)]}
+convolutions = [
+    image("conv2d", x=x, filter=[w(4, 4, 1, 1), w(4, 4, 2, 2), w(4, 4, 3, 3)], **sliding),
+    image("conv2d", x=x, filter=w(4, 1, 3, 2), groups=4, **sliding),
+    image("conv2d", x=x, filter=w(4, 2, 2, 3), groups=2, strides=(2, 1)),
+]
+pools = [image("pool2d", x=x, pooling_type=kind, **POOLING) for kind in KINDS]
+
+CASES = {
+    "affine": [
+        normalized(conv(x, side=2, strides=(2, 1)), scale=[w(4), None], bias=[w(4), None], epsilon=[1e-5, 0.5]),
+        normalized(image("conv2d_transpose", x=x, filter=w(4, 4, 2, 2), output_padding=(1, 0), strides=(2, 2))),
+        normalized(image("conv2d_transpose", x=x, filter=w(4, 2, 2, 2), groups=2)),
+        image("add", x=image("multiply", x=w(1), y=conv(x)), y=w(4), axis=[1, -3, -1]),
+        image("multiply", x=conv(x), y=[w(4, 1, 1), w(), w(1, 1, 4, 1, 1)]),
+    ],
+    "layout": [
+        image("subtract", x=twin, y=[w(4), w(4, 1), w(4, 1, 1, 1)], axis=[1, -3, 1]),
+        # Paddle declares that a squeeze of a free axis removes it, and that one without axes keeps it.
+        image("add", x=twin, y=Call("squeeze", (4, 1), x=means, axis=(0,))),
+        image(
+            "add", x=twin, y=Call("tanh", (-1,), x=Call("squeeze", (-1,), x=Call("mean", (-1,), x=means, axis=(1, 2))))
+        ),
+        image("concat", xs=(twin, x), axis=[1, -1, 0]),
+        Call("split", results=(2,), x=twin, sections=(1, -1), axis=[1, -3]),
+        Call("mean", x=twin, axis=[(1,), (0, -1), ()], keepdim=[True, True, False], reduce_all=[False, False, True]),
+        *(Call(name, x=twin, axis=[(-3,), (2, 0)], keepdim=True) for name in ("sum", "max")),
+        Call("split_with_num", results=(2,), x=twin, num=2, axis=[1, -1]),
+        normalized(image("tanh", x=twin), data_format=["NCHW", "NHWC"]),
+        upsampled(twin, scale=(1.5, 0.7), align_corners=BOTH, **RESIZING),
+        image("bilinear_interp", x=twin, scale=(1.5, 2.0), align_corners=BOTH, antialias=BOTH, **RESIZING),
+        image("pool2d", x=x, kernel_size=(2, 1), pooling_type=KINDS, global_pooling=BOTH, adaptive=[True, True, False]),
+    ],
+    "upsampling": [
+        conv(upsampled(x, scale=[(2.0, 4.0), (3.0, 2.0), 2.0], **RESIZING), side=3, paddings=(1, 1)),
+        conv(upsampled(x, interp_method=["bilinear", "nearest"], align_corners=BOTH), side=3, paddings=(1, 1)),
+        conv(upsampled(twin), side=3, **WINDOW),
+        conv(image("concat", 8, xs=(upsampled(twin), conv(upsampled(x))), axis=1), 4, 8, 3, paddings=(1, 1)),
+    ],
+    "laterals": [
+        image("pool2d", x=conv(x, 12), kernel_size=(1, 1), pooling_type="avg", global_pooling=True, adaptive=BOTH),
+        image("pool2d", x=conv(x, 12, **WINDOW), kernel_size=(1, 1), pooling_type="avg", adaptive=True),
+        conv(
+            image("add", 12, x=upsampled(conv(x, 12), 12), y=[widened, gated, image("add", 12, x=widened, y=gated)]),
+            *(4, 12, 3),
+            paddings=(1, 1),
+        ),
+    ],
+    "lowering": [
+        *convolutions,
+        *pools,
+        conv(conv(x, 48), 48, 48, 3, paddings=[(1, 1), (0, 0, 1, 0)]),
+        image("conv2d_transpose", x=x, filter=w(4, 4, 2, 3), **sliding | {"strides": (2, 3), "paddings": (0, 0)}),
+    ],
+    "dense": [
+        Call("matmul", x=x, y=w(4, 4), transpose_x=[False, False, True], transpose_y=[False, True, False]),
+        Call("matmul", x=Call("transpose", x=x, perm=(0, 2, 3, 1)), y=[w(4, 3), w(5, 4)], transpose_y=BOTH),
+    ],
+    "layout of gradients": [
+        gradient(pools[1], "out"),
+        gradient(image("conv2d_transpose", x=x, filter=w(4, 2, 2, 2), groups=2, strides=(2, 1))),
+        gradient(upsampled(twin, scale=(1.5, 2.0), align_corners=BOTH)),
+        gradient(image("bilinear_interp", x=twin, scale=(0.7, 2.0), align_corners=BOTH)),
+        Call("multiply_grad", results=(1, 1), x=twin, y=[w(4), w(4, 1, 1), x], out_grad=twin, axis=[1, -1, -1]),
+        Call("add_grad", results=(1, 1), x=[w(), w(1, 4, 1, 1)], y=twin, out_grad=twin),
+    ],
+    "training": [*map(gradient, convolutions[:2]), gradient(pools[0], "out")],
+}
+EXPECTED = {
+    "affine": "scale_filter bias then_add then_multiply then_normalize",
+    "layout": "conv2d barrier",
+    "upsampling": "add_taps",
+    "laterals": "add_lateral",
+    "lowering": "winograd winograd_filter spread max_pool2d",
+    "dense": "dense",
+    "layout of gradients": "conv2d",
+    "training": "conv2d_grad max_pool2d_grad",
+}
+
+
+@pytest.fixture(autouse=True)
+def _small_dense_layers_too(monkeypatch):
+    monkeypatch.setattr(dense, "SMALLEST", 0)
+
+
+def runs(drawn, given):
+    alone = Together([drawn], [x])
+    try:
+        return alone.segment.trace(alone.inputs([given]))
+    except OpError:
+        return None
+
+
+def is_finite(x):
+    """Regrouped sums may turn an infinity into NaN or back, in the same elements."""
+    return np.where(np.isfinite(x), x, np.nan)
+
+
+def compare(family, shape, random, outliers=()):
+    given = random.uniform(-2, 1, shape).astype("float32")
+    calls = [drawn for call in CASES[family] for drawn in draws(call, random) if runs(drawn, given)]
+    plain, rewritten = Together(calls, [x]), Together(calls, [x], shipped=True, rewrite=optimize)
+    for outlier in (0.0, *outliers):
+        changed = [with_outlier(given, outlier, random)]
+        assert not plain.differences(rewritten.run(changed), plain.run(changed), is_finite), outlier
+    return {op.name for op in rewritten.segment.region.ops}
+
+
+@pytest.mark.parametrize("family", CASES)
+def test_rewritten_is_as_written(family, draw):
+    random = np.random.RandomState(draw)
+    shape = (random.randint(1, 3), 4, *random.randint(1, 8, 2)) if draw else (2, 4, 7, 4)
+    used = compare(family, shape, random, OUTLIERS)
+    assert draw or used >= {f"tuned.{name}" for name in EXPECTED[family].split()}
+
+
+@pytest.mark.parametrize("shape", [(0, 4, 3, 3), (1, 4, 2, 1)])
+@pytest.mark.parametrize("family", CASES)
+def test_empty_results_have_the_same_shapes(family, shape):
+    given = np.zeros(shape, "float32")
+    calls = [drawn for call in CASES[family] for drawn in draws(call, np.random.RandomState(0)) if runs(drawn, given)]
+    plain, rewritten = (
+        [result.shape for result in together.segment.trace(together.inputs([given])).stage.out_info[0]]
+        for together in (Together(calls, [x]), Together(calls, [x], rewrite=optimize))
+    )
+    assert calls and plain == rewritten
+
+
+def test_every_tuned_form_is_expected_somewhere():
+    expected = {f"tuned.{name}" for names in EXPECTED.values() for name in names.split()}
+    modules = ("tuned_convolution", "tuned_winograd", "tuned_gradients", "tuned_weights", "tuned_dense")
+    assert {name for name, rule in rules().items() if rule.function.__module__.endswith(modules)} == expected
+
+
+def test_a_pattern_refuses_what_it_does_not_list():
+    def matches(**args):
+        return Pattern("conv2d", "strides", groups=[1, 2]).matches(Op("conv2d", args, (), Origin("conv2d")))
+
+    assert matches(x=x, strides=(3, 3), groups=2, dilations=find_rule("conv2d").params["dilations"].default)
+    assert not any([matches(groups=3), matches(dilations=(2, 2)), matches(groups=x)])
