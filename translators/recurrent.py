@@ -101,7 +101,10 @@ def _layers(
     directions = 1 + is_bidirec
     count = num_layers * directions
     if mode not in _CELLS or len(weights) != 4 * count:
-        raise OpError(f"{len(weights)} weights do not make {num_layers} layers of mode {mode!r}")
+        raise OpError(
+            f"{len(weights)} weights do not make {num_layers} layers of mode {mode!r}. If the layer was made with "
+            "bias_ih_attr or bias_hh_attr False, Paddle cannot run it either: export nn.RNN around a cell instead."
+        )
     live = None if lengths is None else (jnp.arange(x.shape[0], dtype=lengths.dtype)[:, None] < lengths)[..., None]
 
     def sweep(row: int) -> _Sweep:
