@@ -9,6 +9,9 @@ import pytest
 import jaxexec
 
 BOTH = ["training", "evaluating", "changing", "control_flow", "resuming", "inference_model", "checkpoints"]
+# The families of `every_layer.py`, and the check that they hold all of `paddle.nn`.
+LAYERS = ["activations", "dense", "convolutions", "pooling", "losses", "recurrent", "cells", "attention"]
+BOTH += [*LAYERS, "no_layer_is_missed", "recurrent_round_trip"]
 SCRIPTS = {"PADDLE2_PYTHON": [*BOTH, "file_ops"], "PADDLE3_PYTHON": [*BOTH, "fine_tuning"]}
 
 

@@ -17,6 +17,7 @@ from jaxexec import demo
 import jax  # isort: skip
 import paddle  # isort: skip  # Paddle 2.6 must come after jaxexec
 from paddle import nn, static  # isort: skip
+import every_layer  # isort: skip
 
 IS_PIR = paddle.__version__ >= "3"
 RANDOM = np.random.RandomState(0)
@@ -204,6 +205,43 @@ def checkpoints(folder):
         assert net.set_state_dict(loaded) == ([], [])
         assert_close(jaxexec.load(folder / "net", params=params)(x.numpy()), [net(x).numpy()])
 
+        exported = jaxexec.load(folder / "net", params=folder / "net.pdparams" if IS_PIR else None)
+        jaxexec.save_checkpoint(exported.to_jax()[1], folder / "named.pdparams", protocol=5)
+        assert net.set_state_dict(paddle.load(str(folder / "named.pdparams"))) == ([], [])
+        assert_close(exported(x.numpy()), [net(x).numpy()])
+
+
+def no_layer_is_missed(folder):
+    with paddle.base.dygraph.guard():
+        assert not (missed := every_layer.uncovered()), f"add {missed} to every_layer.py"
+
+
+def layers(folder):
+    """The folder is named after the family."""
+    with paddle.base.dygraph.guard():
+        paddle.seed(0)
+        family = every_layer.Family(every_layer.FAMILIES[folder.name])
+        family.eval()
+        inputs = [every_layer.INPUTS[name] for name in family.names]
+        specs = [static.InputSpec([None, *x.shape[1:]], x.dtype, f"x{number}") for number, x in enumerate(inputs)]
+        paddle.jit.save(family, str(folder / "inference"), [specs])
+    want = paddle_infers(folder / "inference", inputs)
+    for label, one, other in zip(family.labels, jaxexec.load(folder)(*inputs), want, strict=True):
+        np.testing.assert_allclose(one, other, rtol=2e-4, atol=1e-5, strict=True, equal_nan=False, err_msg=label)
+
+
+def recurrent_round_trip(folder):
+    """Paddle 3 declares a dropout state that it does not save, so a file that held one would not load."""
+    with paddle.base.dygraph.guard():
+        net = nn.LSTM(4, 3, 2, dropout=0.5)
+        paddle.jit.save(net, str(folder / "net"), [static.InputSpec([None, None, 4], name="x")])
+    x, model = every_layer.INPUTS["steps"], jaxexec.load(folder / "net")
+    want = paddle_infers(folder / "net", [x])
+    fn, params = model.to_jax()
+    assert_close(fn(params, x), want)
+    jaxexec.load(folder / "net", outputs=model.outputs[0].name).save(folder / "cut", params)
+    assert_close(paddle_infers(folder / "cut/inference", [x]), want[:1])
+
 
 def file_ops(folder):
     """Only a ProgramDesc can be given these ops."""
@@ -258,7 +296,7 @@ if __name__ == "__main__":
             guards.enter_context(jaxexec.scope_guard(jaxexec.Scope()))
             jaxexec.seed(0)
             try:
-                globals()[name](folder)
+                (layers if name in every_layer.FAMILIES else globals()[name])(folder)
                 (folder / "outcome").write_text("passed")
             except (Exception, pytest.fail.Exception):
                 (folder / "outcome").write_text(traceback.format_exc())
