@@ -93,6 +93,15 @@ def _listed(container, x):
     return container[0](x)
 
 
+def _beam_search(parts, x):
+    cell, embedding, head = parts
+    return nn.dynamic_decode(nn.BeamSearchDecoder(cell, 0, 1, 2, embedding, head), x, max_step_num=4)[0]
+
+
+def _decoder_parts():
+    return [nn.GRUCell(4, 4), nn.Embedding(5, 4), nn.Linear(4, 5)]
+
+
 def _parameter():
     return paddle.create_parameter([4], "float32")
 
@@ -133,6 +142,8 @@ FAMILIES = {
         Case("LayerNorm", "2D", [6, 8]),
         Case("SpectralNorm", "rows", [3, 4], power_iters=2, call=_fixed),
         Case("Sequential", "rows", Case("Linear", "", 4, 2), Case("Tanh", "")),
+        Container("Sequential", "rows", lambda: nn.utils.weight_norm(nn.Linear(4, 2))),
+        Container("Sequential", "rows", lambda: nn.utils.spectral_norm(nn.Linear(4, 2))),
         Container("LayerList", "rows", lambda: [nn.Linear(4, 2)], call=_listed),
         Container("LayerDict", "rows", lambda: {"a": nn.Linear(4, 2)}, call=lambda layers, x: layers["a"](x)),
         Container("ParameterList", "rows", lambda: [_parameter()], call=lambda weights, x: weights[0] * x),
@@ -190,6 +201,8 @@ FAMILIES = {
         Case("RNN", "steps", Case("LSTMCell", "", 4, 3, bias_ih_attr=False, bias_hh_attr=False), time_major=True),
         Case("RNN", "steps lengths", Case("GRUCell", "", 4, 3), is_reverse=True, call=_with_lengths),
         Case("BiRNN", "steps", Case("LSTMCell", "", 4, 3), Case("LSTMCell", "", 4, 3)),
+        # Paddle 3 fails to export this search.
+        *([] if _IS_PIR else [Container("LayerList", "rows", _decoder_parts, call=_beam_search)]),
     ],
     "attention": [
         Case("MultiHeadAttention", "steps", 4, 2, need_weights=True),
