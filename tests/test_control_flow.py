@@ -14,7 +14,8 @@ from jaxexec.evaluate import evaluate
 from jaxexec.ir import Op, Origin, Region, Value
 from jaxexec.passes.partition import Hosted, Traced, partition
 from jaxexec.runtime import schedule
-from jaxexec.runtime.schedule import Checks, HostStep, Schedule
+from jaxexec.runtime.schedule import HostStep, Schedule
+from jaxexec.runtime.transaction import Transaction
 
 
 def ran(name, form, mode="jit", family="control_flow"):
@@ -74,7 +75,8 @@ def test_a_value_is_freed_after_its_last_use():
         return result
 
     region = chain(*((result, "watched", {"x": x}) for x, result in zip("xabc", "abcd")))
-    assert Schedule(region, jaxexec.Executor()._target).run({region.params[0]: np.zeros(1)}, Checks()) == [4]
+    transaction = Transaction(jaxexec.Scope(), frozenset())
+    assert Schedule(region, jaxexec.Executor()._target).run({region.params[0]: np.zeros(1)}, transaction) == [4]
 
 
 def test_a_decoding_loop_is_one_computation_for_every_length(form):

@@ -77,3 +77,16 @@ def test_the_command_shows_and_clears_it(folder, capsys):
     assert f"{folder}: 1 executables" in capsys.readouterr().out
     assert main(["cache", "--clear"]) == 0
     assert not disk.files()
+
+
+def test_clearing_takes_partial_entries_and_spares_other_files(folder, monkeypatch):
+    with monkeypatch.context() as killed:  # as when the writer dies before it can rename or remove its file
+        killed.setattr(disk.os, "replace", lambda *_: None)
+        killed.setattr(disk.Path, "unlink", lambda *_, **__: None)
+        compilations()
+    assert [path.suffix for path in folder.iterdir()] == [".partial"]
+    others = {folder / name for name in ("budget.xlam", "notes.xla", "download.partial")}
+    for path in others:
+        path.write_text("kept")
+    assert main(["cache", "--clear"]) == 0
+    assert set(folder.iterdir()) == others

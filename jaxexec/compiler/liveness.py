@@ -34,8 +34,8 @@ def peak(buffers: Iterable[Buffer]) -> int:
 
 
 def temporaries(jaxpr: core.Jaxpr) -> list[Buffer]:
-    readers = Counter(var for equation in jaxpr.eqns for var in set(_variables(equation.invars)))
-    results = set(_variables(jaxpr.outvars))
+    readers = Counter(var for equation in jaxpr.eqns for var in set(variables(equation.invars)))
+    results = set(variables(jaxpr.outvars))
     buffers: list[Buffer] = []
     sources: dict[Any, set[Buffer]] = {}  # what a fusion would read to compute each variable
     pending: set[Any] = set()  # the variables that nothing has had to write yet
@@ -52,8 +52,8 @@ def temporaries(jaxpr: core.Jaxpr) -> list[Buffer]:
         buffers.extend(own)
 
     for time, equation in enumerate(jaxpr.eqns):
-        operands, is_fused = _variables(equation.invars), _is_fused(equation)
-        for var in () if is_fused else operands:
+        operands, fuses = variables(equation.invars), is_fused(equation)
+        for var in () if fuses else operands:
             if var in pending:
                 write(var, time)
             read(var, time)
@@ -65,17 +65,17 @@ def temporaries(jaxpr: core.Jaxpr) -> list[Buffer]:
         for var in equation.outvars:
             sources[var] = behind
             is_shared = readers[var] > 1 and len(behind) != 1
-            if not is_fused or is_shared or var in results or "reduce" in equation.primitive.name:
+            if not fuses or is_shared or var in results or "reduce" in equation.primitive.name:
                 write(var, time)
             elif equation.primitive.name not in _VIEWS or not pending.isdisjoint(operands):
                 pending.add(var)
     return buffers
 
 
-def _variables(atoms: Iterable[Any]) -> list[Any]:
+def variables(atoms: Iterable[Any]) -> list[Any]:
     return [atom for atom in atoms if not isinstance(atom, core.Literal)]
 
 
-def _is_fused(equation: core.JaxprEqn) -> bool:
+def is_fused(equation: core.JaxprEqn) -> bool:
     inner = (equation for jaxpr in core.jaxprs_in_params(equation.params) for equation in jaxpr.eqns)
-    return equation.primitive.name not in _UNFUSED and all(map(_is_fused, inner))
+    return equation.primitive.name not in _UNFUSED and all(map(is_fused, inner))

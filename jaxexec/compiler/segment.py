@@ -20,6 +20,7 @@ from jaxexec.compiler.options import accepted, compiler_options
 from jaxexec.compiler.padding.bucket import Bucket, Crops
 from jaxexec.compiler.padding.site import MOST_STEPS, Padding
 from jaxexec.compiler.padding.tracing import apply_padded
+from jaxexec.compiler.pieces import in_pieces
 from jaxexec.compiler.target import Target
 from jaxexec.compiler.workspace import with_workspace
 from jaxexec.errors import Error
@@ -118,7 +119,7 @@ class Segment:
         with self.target.active():
             stage, workspace = trace.stage, None
             if self.target.place.platform == "cpu" and not self.target.mesh:
-                stage, workspace = with_workspace(stage, self.target.sharding)
+                stage, workspace = with_workspace(in_pieces(stage, self.target.sharding), self.target.sharding)
             lowered = stage.lower()
             middle = time.perf_counter()
             try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from jaxexec.formats.binding import Binder
@@ -45,6 +46,12 @@ def _reads(*blocks: SourceBlock) -> Iterator[str]:
         yield from _reads(*op.blocks)
 
 
+def _reads_in_loops(block: SourceBlock) -> Iterator[str]:
+    for op in block.ops:
+        for inner in op.blocks:
+            yield from _reads(inner) if op.type == "while" else _reads_in_loops(inner)
+
+
 class LinkingBinder(Binder):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
@@ -56,7 +63,7 @@ class LinkingBinder(Binder):
         self.readers: dict[str, str] = {}  # the reader that each decorator wraps
         self.fusions: dict[str, _Fusion] = {}  # by the name of each view
         self.single: set[str] = set()  # PIR's stacks that no loop uses, and so hold one entry at most
-        self.in_loops = {name for op in source.ops() if op.type == "while" for name in _reads(*op.blocks)}
+        self.in_loops = {name for block in source.blocks[:1] for name in _reads_in_loops(block)}
 
     def op(self, op: SourceOp) -> list[Statement]:
         linked = self._link_desc(op) if self.source.format == "desc" else self._link_pir(op)
@@ -66,6 +73,14 @@ class LinkingBinder(Binder):
         if linked.origin != op.origin:
             statements = [replace(statement, origin=op.origin) for statement in statements]
         return [each for statement in statements for each in (statement, *self._update_views(statement))]
+
+    @cached_property
+    def _readers_of(self) -> dict[str | None, list[SourceOp]]:
+        found: dict[str | None, list[SourceOp]] = defaultdict(list)
+        for op in self.source.ops():
+            for name in _names(op.inputs):
+                found[name].append(op)
+        return found
 
     def _link_gradients(self) -> dict[SourceOp, Link]:
         forward, gradients = {}, defaultdict(list)
@@ -111,7 +126,7 @@ class LinkingBinder(Binder):
         inputs, outputs = ([name for names in slots.values() for name in names] for slots in (op.inputs, op.outputs))
         if not inputs:
             self.aliases |= {str(name): str(outputs[0]) for name in outputs[1:]}
-            uses = [other.type for other in self.source.ops() if not _names(other.inputs).isdisjoint(outputs)]
+            uses = [other.type for other in {other for name in outputs for other in self._readers_of.get(name, ())}]
             if self.in_loops.isdisjoint(outputs) and sorted(uses) == ["tuple_pop", "tuple_push"]:
                 self.single.add(str(outputs[0]))
                 return None
