@@ -85,7 +85,7 @@ def draws(call, random):
 
 
 class Together:
-    """Drawn calls as one segment, whose first params are `feeds`. With `shipped`, XLA optimizes as it does for users."""
+    """Drawn calls as one segment, whose first params are `feeds`. With `shipped`, XLA optimizes as for users."""
 
     def __init__(self, calls, feeds, shipped=False, rewrite=None):
         self.calls, self.weights = calls, {value: x for drawn in calls for value, x in drawn.weights.items()}

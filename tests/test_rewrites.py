@@ -43,6 +43,12 @@ def gradient(forward, *results):
     return Call(f"{forward.name}_grad", results=(1,) * (1 + ("filter" in args)), **args)
 
 
+def finite_gradient(forward):
+    """Zero padding times an infinite gradient is NaN in the tuned form, as in Paddle, but XLA's own may skip it."""
+    finite = image("where", condition=image("isfinite", x=forward), x=forward, y=np.ones((), "float32"))
+    return Call(f"{forward.name}_grad", results=(1, 1), **forward.args, out_grad=finite)
+
+
 def normalized(x, **args):
     statistics = dict.fromkeys(("mean", "variance", "scale", "bias"), w(4, low=0.2))
     return image("batch_norm_inference", x=x, **statistics | args)
@@ -118,7 +124,12 @@ CASES = {
         Call("multiply_grad", results=(1, 1), x=twin, y=[w(4), w(4, 1, 1), x], out_grad=twin, axis=[1, -1, -1]),
         Call("add_grad", results=(1, 1), x=[w(), w(1, 4, 1, 1)], y=twin, out_grad=twin),
     ],
-    "training": [*map(gradient, convolutions[:2]), gradient(pools[0], "out")],
+    "training": [
+        *map(finite_gradient, convolutions[:2]),
+        gradient(image("conv2d", x=x, filter=w(4, 1, 2, 2), groups=4)),
+        gradient(conv(x, side=2)),
+        gradient(pools[0], "out"),
+    ],
 }
 EXPECTED = {
     "affine": "scale_filter bias then_add then_multiply then_normalize",
