@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxexec.rules import Array, OpError, Ragged, check, dense, is_traced, rule
@@ -23,6 +24,24 @@ def assert_(cond: Array, data: Sequence[Array], *, summarize: int = -1) -> tuple
     shown = "".join(f" Data: {_first(x, summarize)}." for x in data if not is_traced(x))
     check(cond, f"the program's assertion does not hold.{shown}")
     return ()
+
+
+@rule("check_numerics", outputs=("stats", "values"), effect=True, lod=False)
+def check_numerics(
+    tensor: Array, *, op_type: str = "", var_name: str = "", check_nan_inf_level: int = 0
+) -> tuple[Array, Array]:
+    """The counts of NaNs, infinities and zeros; and the maximum, minimum and mean. Level 0 refuses the first two.
+
+    As in Paddle, the maximum and minimum skip a NaN unless it comes first. Paddle's log line is not written.
+    """
+    x = tensor.ravel().astype(np.promote_types(tensor.dtype, np.float32))
+    if check_nan_inf_level == 0:
+        check(jnp.isfinite(x), f"there is a NaN or an infinity in {escaped(var_name)} of {escaped(op_type)}")
+    counts = jnp.stack([found.sum(dtype=np.int64) for found in (jnp.isnan(x), jnp.isinf(x), x == 0)])
+    if not x.size:
+        return counts, np.zeros(3, np.float32)
+    numbers = jnp.where(jnp.isnan(x), x[0], x)
+    return counts, jnp.stack([numbers.max(), numbers.min(), (x / x.size).sum()]).astype(np.float32)
 
 
 @rule("print", host="it writes to standard output", effect=True)

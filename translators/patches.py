@@ -121,3 +121,39 @@ def fold(
 
 
 gradient("fold")
+
+
+@rule("correlation")
+def correlation(
+    input1: Array,
+    input2: Array,
+    *,
+    pad_size: int,
+    kernel_size: int,
+    max_displacement: int,
+    stride1: int,
+    stride2: int,
+    corr_type_multiply: int = 1,
+) -> Array:
+    """FlowNet's cost volume: for each displacement, the mean product of a patch of one image and a patch of the other.
+
+    Paddle multiplies whatever `corr_type_multiply` says.
+    """
+    if kernel_size != 1:
+        raise OpError(f"Paddle reads outside the images for a kernel_size of {kernel_size}; only 1 is supported")
+    first, second = (jnp.pad(x, [(0, 0), (0, 0), (pad_size,) * 2, (pad_size,) * 2]) for x in (input1, input2))
+    spans = [size - 2 * max_displacement for size in first.shape[2:]]
+    if min(spans) < 1:
+        raise OpError(f"its max_displacement of {max_displacement} leaves no pixel of the padded images")
+
+    def shifted(x: Array, offset: Array) -> Array:
+        start = [0, 0, *(offset + max_displacement)]
+        return lax.dynamic_slice(x, jnp.array(start, np.int64), [*x.shape[:2], *spans])[:, :, ::stride1, ::stride1]
+
+    reach = max_displacement // stride2
+    offsets = np.array(list(itertools.product(range(-reach, reach + 1), repeat=2))) * stride2
+    centre = shifted(first, np.zeros(2, np.int64))
+    return jnp.moveaxis(lax.map(lambda offset: (centre * shifted(second, offset)).mean(1), offsets), 0, 1)
+
+
+gradient("correlation")

@@ -180,6 +180,61 @@ def rnn_grad(
     return grad, [jnp.stack(parts) for parts in zip(*(states[row] for row in rows))], weight_grads
 
 
+def _split_lstm_weights(flat: Array, x: Array, hidden: int, directions: int, layers: int) -> list[Array]:
+    """The matrices and biases that one flat tensor holds, in the order of `rnn`'s weight list."""
+    widths = [x.shape[-1]] * directions + [hidden * directions] * (directions * (layers - 1))
+    shapes: list[tuple[int, ...]] = [(4 * hidden, size) for width in widths for size in (width, hidden)]
+    shapes += [(4 * hidden,)] * len(shapes)
+    ends = np.cumsum([np.prod(shape) for shape in shapes])
+    if flat.size != ends[-1]:
+        raise OpError(f"its weight has {flat.size} elements, but its sizes need {ends[-1]}")
+    return [part.reshape(shape) for part, shape in zip(jnp.split(flat.ravel(), ends[:-1]), shapes)]
+
+
+@rule("cudnn_lstm", outputs=("out", "last_h", "last_c", "reserve", "state_out"), random=_drops, lod=False)
+def cudnn_lstm(
+    x: Array,
+    init_h: Array,
+    init_c: Array,
+    w: Array | None = None,
+    weight_list: Sequence[Array] | None = None,
+    sequence_length: Array | None = None,
+    *,
+    dropout_prob: float = 0.0,
+    is_bidirec: bool = False,
+    num_layers: int = 1,
+    is_test: bool = False,
+    seed: int = 0,
+) -> tuple[Array, Array, Array, TensorArray, Array]:
+    """An older spelling of `rnn`. As in Paddle, the flat weight `w` wins over the list only in inference."""
+    if w is not None and (is_test or not weight_list):
+        weight_list = _split_lstm_weights(w, x, init_h.shape[-1], 1 + is_bidirec, num_layers)
+    options: dict[str, Any] = {"is_bidirec": is_bidirec, "num_layers": num_layers, "is_test": is_test}
+    options |= {"mode": "LSTM", "dropout_prob": dropout_prob, "seed": max(seed, 0)}
+    out, state, (last_h, last_c), reserve = rnn(x, [init_h, init_c], weight_list or [], sequence_length, **options)
+    return out, last_h, last_c, reserve, state
+
+
+@rule("cudnn_lstm_grad", outputs=("x_grad", "init_h_grad", "init_c_grad", "weight_list_grad"), lod=False)
+def cudnn_lstm_grad(
+    x: Array,
+    init_h: Array,
+    init_c: Array,
+    weight_list: Sequence[Array],
+    reserve: TensorArray,
+    sequence_length: Array | None = None,
+    out_grad: Array | None = None,
+    last_h_grad: Array | None = None,
+    last_c_grad: Array | None = None,
+    *,
+    is_bidirec: bool = False,
+    num_layers: int = 1,
+) -> tuple[Array, Array, Array, list[Array]]:
+    given = (x, [init_h, init_c], weight_list, reserve, sequence_length, out_grad, [last_h_grad, last_c_grad])
+    x_grad, (h_grad, c_grad), grads = rnn_grad(*given, is_bidirec=is_bidirec, num_layers=num_layers, mode="LSTM")
+    return x_grad, h_grad, c_grad, grads
+
+
 _ACTIVATIONS: Sequence[Callable[[Array], Array]] = (jnp.asarray, sigmoid, jnp.tanh, relu)
 
 

@@ -155,6 +155,10 @@ ROWS = {
     "windows": Row(windows, floats(4, 4), floats(4, 2), np.array(1), grad=True),
     "window": Row(lambda p, x, i: x[i : i + 2] * 2, floats(5, 2), np.array(1)),
     "row": Row(lambda p, x, i: x[i] * 2, floats(5, 2), np.array(-1)),
+    "check_numerics": Row(
+        lambda p, x: p.amp.debugging.check_numerics(x, "op", "x", p.amp.debugging.DebugMode.CHECK_NAN_INF),
+        np.float32([2, np.nan, 0, -np.inf, 0, 5]),
+    ),
     "print": Row(lambda p, x: p.static.Print(x, first_n=2, message="seen", summarize=2) * 2, np.arange(3.0)),
     "pylayer": Row(
         lambda p, x: p.static.nn.static_pylayer(lambda x: p.exp(x) + 1, [x], lambda grad: 2 * grad),

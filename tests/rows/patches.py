@@ -1,5 +1,7 @@
 from table import Row, floats, raw
 
+from ._gpu_only import gpu_only
+
 
 def in_both_layouts(name, *options):
     def build(p, x):
@@ -9,7 +11,21 @@ def in_both_layouts(name, *options):
     return Row(build, floats(2, 4, 2, 8), grad=True)
 
 
+def cost_volume(p, x, y):
+    x, y = (p.nn.functional.pad(z, [1] * 4) for z in (x, y))
+    moves = [(i, j) for i in (0, 2, 4) for j in (0, 2, 4)]
+    return p.stack([(x[:, :, 2:5:2, 2:6:2] * y[:, :, i : i + 3 : 2, j : j + 4 : 2]).mean(1) for i, j in moves], 1)
+
+
 ROWS = {
+    "correlation": gpu_only(
+        "correlation",
+        {"Input1": floats(2, 3, 5, 6), "Input2": floats(2, 3, 5, 6, seed=1)},
+        "Output",
+        cost_volume,
+        grad="Input1 Input2",
+        **{"pad_size": 1, "kernel_size": 1, "max_displacement": 2, "stride1": 2, "stride2": 2, "corr_type_multiply": 1},
+    ),
     "pixel_shuffle": in_both_layouts("pixel_shuffle", 2),
     "pixel_unshuffle": in_both_layouts("pixel_unshuffle", 2),
     "channel_shuffle": in_both_layouts("channel_shuffle", 2),

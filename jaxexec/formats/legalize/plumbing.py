@@ -44,6 +44,8 @@ _UNUSED = "persist_output check_name concated_shapes concated_ranks"
 desc("coalesce_tensor", ignore=_UNUSED, adapt=_coalesce, size_of_dtype="user_defined_size_of_dtype")
 pir("coalesce_tensor", ignore=_UNUSED, adapt=_coalesce)
 
+desc("check_numerics", ignore="stack_height_limit output_dir")
+pir("check_numerics", ignore="stack_height_limit output_dir")
 desc("print", x="In", adapt=_print)
 pir("print", operands="x", adapt=_print)
 
