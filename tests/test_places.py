@@ -16,7 +16,17 @@ from table import floats
 import jaxexec
 from jaxexec import demo
 
-COVERS = ["all_gather", "all_reduce", "all_to_all", "barrier", "broadcast", "reduce", "reduce_scatter"]
+COVERS = [
+    "all_gather",
+    "all_reduce",
+    "all_to_all",
+    "barrier",
+    "broadcast",
+    "reduce",
+    "reduce_scatter",
+    "c_concat",
+    "c_split",
+]
 TWO = [jaxexec.CPUPlace(0), jaxexec.CPUPlace(1)]
 FOUR = [jaxexec.CPUPlace(index) for index in range(4)]
 X, Y = floats(8, 3), floats(8, 1)
@@ -81,6 +91,7 @@ EXCHANGES = [
     ("c_reducescatter", {"nranks": 2}, [A + B]),
     ("alltoall", {}, [A[:1], B[:1], A[1:], B[1:]]),
     ("barrier", {}, [A, B]),
+    ("c_concat", {"nranks": 2, "rank": 0}, [np.hstack([A, B])] * 2),
 ]
 
 
@@ -90,6 +101,23 @@ def test_each_exchange(op, attrs, parts):
     b.op("c_comm_init_all", {}, out={}, ring_id=0)
     scaled = b.op("elementwise_mul", {"X": b.op(op, {"X": b.input("x", (-1, 3))}, **attrs), "Y": b.input("factor", ())})
     assert_same(b.runner(scaled, place=TWO)(x=floats(4, 3), factor=2)[0], 2 * np.concatenate(parts))
+
+
+def test_each_rank_takes_its_part_of_the_last_axis():
+    b, x = Builder(), floats(2, 4)
+    out = b.op("c_split", {"X": b.input("x", (-1, 4))}, (-1, 2), nranks=2, rank=1)
+    assert_same(b.runner(out, place=TWO)(x=x)[0], np.stack([x[0, :2], x[1, 2:]]))
+    assert_same(b.runner(out)(x=x)[0], x[:, 2:])
+
+
+def test_cross_entropy_over_the_classes_of_two_ranks():
+    b, label, whole = Builder(), np.array([[4], [1]]), np.exp(np.hstack([A, B]))
+    inputs = {"Logits": b.input("x", (-1, 3)), "Label": b.input("label", (-1, 1), "int64")}
+    out = {"Softmax": b.op("assign", {"X": inputs["Logits"]}), "Loss": b.op("assign", {"X": inputs["Logits"]}, (-1, 1))}
+    b.op("c_softmax_with_cross_entropy", inputs, out=out, nranks=2, rank=0)
+    (loss,) = b.runner(out["Loss"], place=TWO)(x=np.vstack([A, B]), label=np.vstack([label, label]))
+    expected = -np.log(np.take_along_axis(whole / whole.sum(1, keepdims=True), label, 1))
+    assert_same(loss, np.vstack([expected, expected]))
 
 
 def test_each_rank_keeps_its_own_state():

@@ -18,7 +18,7 @@ from jaxexec.rules import Array, Body, NeedsHost, OpError, Ragged, Scalar, is_tr
 AXIS = "places"
 
 
-def _ranks(declared: int = 0) -> int:
+def count_ranks(declared: int = 0) -> int:
     mesh = frame.current().mesh
     count = mesh.size if mesh else 1
     if declared and declared != count:
@@ -26,8 +26,8 @@ def _ranks(declared: int = 0) -> int:
     return count
 
 
-def _from_all(x: Array) -> Array:
-    return lax.all_gather(x, AXIS) if _ranks() > 1 else x[None]
+def from_all(x: Array) -> Array:
+    return lax.all_gather(x, AXIS) if count_ranks() > 1 else x[None]
 
 
 @rule("all_reduce")
@@ -35,9 +35,9 @@ def all_reduce(x: Array, cond: Scalar = None, *, reduce_type: int = 0) -> Array:
     """`reduce_type` is 0 for the sum, then maximum, minimum, product and mean. A false `cond` skips the exchange."""
     if reduce_type not in range(5):
         raise OpError(f"its reduce_type {reduce_type} is unknown")
-    if _ranks() == 1:
+    if count_ranks() == 1:
         return x
-    reducers = (lax.psum, lax.pmax, lax.pmin, lambda x, _: _from_all(x).prod(0), lax.pmean)
+    reducers = (lax.psum, lax.pmax, lax.pmin, lambda x, _: from_all(x).prod(0), lax.pmean)
     reduced = reducers[reduce_type](x, AXIS).astype(x.dtype)
     return reduced if cond is None else jnp.where(cond.reshape(()), reduced, x)
 
@@ -45,29 +45,33 @@ def all_reduce(x: Array, cond: Scalar = None, *, reduce_type: int = 0) -> Array:
 @rule("reduce")
 def reduce(x: Array, *, root_id: int = 0, reduce_type: int = 0) -> Array:
     """The other ranks keep their own value."""
-    return jnp.where(lax.axis_index(AXIS) == root_id, all_reduce(x, reduce_type=reduce_type), x) if _ranks() > 1 else x
+    return (
+        jnp.where(lax.axis_index(AXIS) == root_id, all_reduce(x, reduce_type=reduce_type), x)
+        if count_ranks() > 1
+        else x
+    )
 
 
 @rule("broadcast")
 def broadcast(x: Array, *, root: int = 0) -> Array:
-    if not 0 <= root < _ranks():
-        raise OpError(f"its root is rank {root}, and the executor has {_ranks()}")
-    return all_reduce(jnp.where(lax.axis_index(AXIS) == root, x, jnp.zeros_like(x))) if _ranks() > 1 else x
+    if not 0 <= root < count_ranks():
+        raise OpError(f"its root is rank {root}, and the executor has {count_ranks()}")
+    return all_reduce(jnp.where(lax.axis_index(AXIS) == root, x, jnp.zeros_like(x))) if count_ranks() > 1 else x
 
 
 @rule("all_gather", lod=False)
 def all_gather(x: Array, *, nranks: int = 0) -> Array:
-    return _from_all(x).reshape(_ranks(nranks) * math.prod(x.shape[:1]), *x.shape[1:])
+    return from_all(x).reshape(count_ranks(nranks) * math.prod(x.shape[:1]), *x.shape[1:])
 
 
 @rule("reduce_scatter", lod=False)
 def reduce_scatter(x: Array, *, nranks: int = 0) -> Array:
-    return lax.psum_scatter(x, AXIS, tiled=True) if _ranks(nranks) > 1 else x
+    return lax.psum_scatter(x, AXIS, tiled=True) if count_ranks(nranks) > 1 else x
 
 
 @rule("all_to_all", lod=False)
 def all_to_all(x: Array) -> Array:
-    return lax.all_to_all(x, AXIS, 0, 0, tiled=True) if _ranks() > 1 else x
+    return lax.all_to_all(x, AXIS, 0, 0, tiled=True) if count_ranks() > 1 else x
 
 
 @rule("barrier", effect=True)

@@ -87,12 +87,21 @@ def _op(op: Any, block: int, index: int, blocks: list[SourceBlock]) -> SourceOp:
         }
 
     attrs = {_text(attr.name): _attribute(attr, blocks) for attr in op.attrs if attr.name != "op_callstack"}
+    if op.type == "pylayer" and isinstance(attrs.get("blocks"), tuple) and attrs["blocks"]:
+        # A second block is the gradient's, which the grad op runs.
+        attrs["blocks"] = _block(attrs["blocks"][0], blocks)
     return SourceOp(
         Origin(_text(op.type), block, index, str(attrs.pop("op_device", ""))),
         slots(op.inputs),
         slots(op.outputs),
         attrs,
     )
+
+
+def _block(index: Any, blocks: list[SourceBlock]) -> SourceBlock:
+    if not isinstance(index, int) or not 0 <= index < len(blocks):
+        raise ProgramError(f"the program is damaged: an op runs block {index}, but there are {len(blocks)}")
+    return blocks[index]
 
 
 def _attribute(attr: Any, blocks: list[SourceBlock]) -> Any:
@@ -114,9 +123,7 @@ def _attribute(attr: Any, blocks: list[SourceBlock]) -> Any:
         case "scalars":
             return tuple(map(_scalar, value))
         case "block_idx":
-            if not 0 <= value < len(blocks):
-                raise ProgramError(f"the program is damaged: an op runs block {value}, but there are {len(blocks)}")
-            return blocks[value]
+            return _block(value, blocks)
     return value if isinstance(value, int | float) else tuple(value)
 
 

@@ -13,7 +13,7 @@ from jaxexec.formats.source import Declaration, Ref, Source, SourceBlock, Source
 from jaxexec.formats.table import Names, Statement
 from jaxexec.vartype import VarType
 
-_SCOPE_SLOTS = {"conditional_block": "Scope", "while": "StepScopes", "recurrent": "step_scopes"}
+_SCOPE_SLOTS = {"conditional_block": "Scope", "pylayer": "Scope", "while": "StepScopes", "recurrent": "step_scopes"}
 
 
 @dataclass(frozen=True)

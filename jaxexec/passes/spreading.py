@@ -10,6 +10,7 @@ from jaxexec.ir import Op, Origin, Region, Value, substitute
 from jaxexec.passes.partition import Hosted, partition
 
 COLLECTIVES = {"all_reduce", "reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all", "barrier"}
+COLLECTIVES |= {"c_concat", "c_split", "c_softmax_with_cross_entropy", "c_softmax_with_cross_entropy_grad"}
 
 
 def communicates(region: Region) -> bool:

@@ -107,6 +107,11 @@ def windows(p, x, v, i):
     return written * x[i] + p.sum(x[1:, i : i + 2] ** 2) + p.sum(x[:, i - 1 : i + 2 : 2] ** 3)
 
 
+def pylayer_saved(p, x, y):
+    """The backward block reads the inputs, and `x` has a second gradient."""
+    return p.static.nn.static_pylayer(lambda x, y: p.tanh(x) * y, [x, y], lambda grad: (grad * y, 3 * grad * x)) * x
+
+
 ROWS = {
     "branches": Row(branches, floats(2, 3), floats(2, 3, seed=1), THREE, grad=True, formats="desc"),
     "branches_forward": Row(branches, floats(2, 3), floats(2, 3, seed=1), ONE, formats="pir"),
@@ -164,6 +169,7 @@ ROWS = {
         lambda p, x: p.static.nn.static_pylayer(lambda x: p.exp(x) + 1, [x], lambda grad: 2 * grad),
         floats(2, 3),
         grad=True,
-        formats="pir",
     ),
+    "pylayer_saved": Row(pylayer_saved, floats(2, 3), floats(2, 3, seed=1), grad=True, formats="desc"),
+    "pylayer_forward": Row(lambda p, x: p.static.nn.static_pylayer(p.tanh, [x]), floats(2, 3)),
 }

@@ -69,7 +69,17 @@ ADAM = "Param Grad LearningRate Moment1 Moment2 Beta1Pow Beta2Pow"
 ADAM_OUT = "ParamOut Moment1Out Moment2Out Beta1PowOut Beta2PowOut"
 ADAM_IN = (P, G, RATE, floats(3, 2, seed=2), POSITIVE, np.float32([0.7]), np.float32([0.8]))
 
+
+def pow2_decay(p, x):
+    """The rates of six steps, which pass through the warm-up, the decay and the end."""
+    rate, step = (p.static.create_global_var([1], 0, dtype, persistable=True) for dtype in ("float32", "int64"))
+    slots = {"LearningRate": rate, "Step": step}, {"LearningRateOut": rate, "StepOut": step}
+    schedule = {"warmup_steps": 2, "total_steps": 5, "base_lr": 0.5, "end_lr": 0.1}
+    return [raw(p, "pow2_decay_with_linear_warmup", *slots, **schedule)[0] * x for _ in range(6)]
+
+
 ROWS = {
+    "pow2_decay": Row(pow2_decay, RATE, formats="desc"),
     "sgd": steps(lambda o, p: o.SGD(0.1, grad_clip=p.nn.ClipGradByNorm(1.0))),
     "momentum": steps(lambda o, p: o.Momentum(0.1, use_nesterov=True, weight_decay=0.2, rescale_grad=0.5)),
     "merged_momentum": steps(

@@ -1,4 +1,4 @@
-"""Rows for `translators/collectives.py`. XLA sets up its own communicators and orders its own streams."""
+"""Rows for `translators/collectives.py` and `model_parallel.py`. XLA sets up its own communicators and streams."""
 
 from jaxexec.formats.table import COPY, Call, Refusal, desc, pir
 
@@ -36,6 +36,12 @@ _both("all_gather c_allgather", "all_gather")
 _both("reduce_scatter c_reducescatter", "reduce_scatter")
 _both("all_to_all alltoall", "all_to_all")
 _both("barrier", "barrier")
+
+desc("c_embedding", weight="W", x="Ids")
+for _row in (desc, pir):
+    _row("c_split", ignore=_NO_EFFECT, adapt=_all_ranks)
+    _row("c_concat c_softmax_with_cross_entropy", ignore=f"{_NO_EFFECT} rank", adapt=_all_ranks)
+pir("c_softmax_with_cross_entropy_grad", ignore="rank", adapt=_all_ranks)
 
 _WAITS = "c_sync_calc_stream c_sync_comm_stream c_wait_comm c_wait_compute c_identity sync_calc_stream sync_comm_stream"
 _SET_UP = "c_comm_init c_comm_init_all c_comm_init_multitrainer comm_init_all"

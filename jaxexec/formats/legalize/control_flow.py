@@ -27,6 +27,8 @@ def with_locals(block: SourceBlock, *names: str | None) -> SourceBlock:
 
 
 def branch_condition(call: Call) -> Ref:
+    if call.op.type in ("pylayer", "pylayer_grad"):  # a branch that is always taken
+        return call.emit("none_is_empty", xs=())
     if call.args.get("is_scalar_condition"):
         return Ref(str(call.op.inputs["Cond"][0]))
     return call.emit("none_is_empty", xs=refs(call.op.inputs.get("Input", ())))
@@ -118,7 +120,7 @@ pir("if", adapt=_pir_if)
 pir("while", adapt=_pir_while)
 pir("pylayer", adapt=_pylayer)
 pir("stack_create", "create_stack")
-desc("conditional_block conditional_block_infer", "if", outputs="Out Scope", adapt=_conditional_block)
+desc("conditional_block conditional_block_infer pylayer", "if", outputs="Out Scope", adapt=_conditional_block)
 desc("while", outputs="Out StepScopes", adapt=_desc_while)
 desc("recurrent", outputs="outputs step_scopes", adapt=_recurrent)
 desc("select_input", xs="X", adapt=_select_input)

@@ -153,6 +153,6 @@ def _recurrent_grad(call: Call) -> None:
     call.outputs = [tuple(rows.values()), (*first, *weights.values())]
 
 
-desc("conditional_block_grad", "if", outputs="Input@GRAD", adapt=_conditional_block_grad)
+desc("conditional_block_grad pylayer_grad", "if", outputs="Input@GRAD", adapt=_conditional_block_grad)
 desc("while_grad", "while", outputs="X@GRAD", adapt=_while_grad)
 desc("recurrent_grad", "recurrent", outputs="inputs@GRAD initial_states@GRAD parameters@GRAD", adapt=_recurrent_grad)

@@ -50,3 +50,4 @@ pir(
 
 pir("clip_by_norm_sr", "clip_by_norm")
 pir("update_loss_scaling", inplace="x prev_loss_scaling in_good_steps in_bad_steps")
+pir("pow2_decay_with_linear_warmup", inplace="learning_rate step")
