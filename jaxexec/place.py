@@ -84,7 +84,8 @@ class TPUPlace(Place):
 
 def places() -> list[Place]:
     """Every place of this process, the best kind first."""
-    found = [kind(index) for kind in (TPUPlace, CUDAPlace, CPUPlace) for index in range(len(kind._devices()))]
+    kinds = (TPUPlace, CUDAPlace, CPUPlace)
+    found: list[Place] = [kind(index) for kind in kinds for index in range(len(kind._devices()))]
     if not found:
         raise PlaceError(f"JAX has no CPU, NVIDIA GPU or TPU to run on. {_start() or 'Check JAX_PLATFORMS.'}")
     return found

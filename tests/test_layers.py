@@ -24,7 +24,7 @@ def test_unpool_refuses_an_index_out_of_range(form, mode):
 @pytest.mark.parametrize(
     ("name", "shapes", "attrs", "message"),
     [
-        ("conv2d", [(1, 1, 2, 2), (1, 1, 3, 3)], {}, "does not fit"),
+        ("conv2d", [(1, 1, 2, 2), (1, 1, 4, 4)], {}, "does not fit"),
         ("conv2d_transpose", [(1, 1, 2, 2), (1, 1, 3, 3)], {"output_size": [9, 9]}, "cannot give"),
         ("pool2d", [(1, 1, 2, 2)], {"kernel_size": [4, 4]}, "does not fit"),
         ("group_norm", [(1, 3, 2)], {"groups": 2}, "equal groups"),
