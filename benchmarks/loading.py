@@ -10,10 +10,10 @@ import time
 import numpy as np
 
 import jaxexec
-from jaxexec.formats.schema import ProgramDesc
-from jaxexec.formats.ssa import to_graph
-from jaxexec.formats.tensors import write_value
-from jaxexec.passes.prune import prune, require_rules
+from jaxexec._formats.schema import ProgramDesc
+from jaxexec._formats.ssa import to_graph
+from jaxexec._formats.tensors import write_value
+from jaxexec._passes.dce import prune, require_rules
 
 SIZES, WIDTH, REPEATS = (2_000, 20_000), 16, 3
 

@@ -1,20 +1,19 @@
 """Run PaddlePaddle programs on JAX and XLA, without Paddle."""
 
-from jaxexec import inference, testing
-from jaxexec.comparison import compare
+from jaxexec._api.comparison import compare
+from jaxexec._api.executor import Executor
+from jaxexec._api.loading import load_inference_model, load_persistables
+from jaxexec._api.model import Model, load
+from jaxexec._api.program import Program
+from jaxexec._api.saving import save_inference_model, save_persistables
+from jaxexec._core.place import CPUPlace, CUDAPlace, TPUPlace, places
+from jaxexec._core.registry import rule
+from jaxexec._core.vartype import VarType
+from jaxexec._formats.checkpoints import load_checkpoint, save_checkpoint
+from jaxexec._runtime.scope import Scope, global_scope, scope_guard
+from jaxexec._runtime.seeding import seed
+from jaxexec._runtime.tensor import create_lod_tensor
 from jaxexec.errors import EOFException, Error
-from jaxexec.executor import Executor
-from jaxexec.formats.checkpoints import load_checkpoint, save_checkpoint
-from jaxexec.loading import load_inference_model, load_persistables
-from jaxexec.model import Model, load
-from jaxexec.place import CPUPlace, CUDAPlace, TPUPlace, places
-from jaxexec.program import Program
-from jaxexec.registry import rule
-from jaxexec.runtime.scope import Scope, global_scope, scope_guard
-from jaxexec.runtime.seeding import seed
-from jaxexec.runtime.tensor import create_lod_tensor
-from jaxexec.saving import save_inference_model, save_persistables
-from jaxexec.vartype import VarType
 
 __all__ = [
     "CPUPlace",

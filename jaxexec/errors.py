@@ -1,6 +1,6 @@
 """Every refusal is an `Error` that says what went wrong, where, and what to do."""
 
-from jaxexec.text import escaped_lines
+from jaxexec._core.text import escaped_lines
 
 
 class Error(Exception):

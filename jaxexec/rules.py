@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any, TypeAlias
 
+from jaxexec._core.context import NeedsHost, check, platform, random_key, tracing
+from jaxexec._core.gradients import gradient
+from jaxexec._core.registry import rule
+from jaxexec._core.values import Array, Ragged, SelectedRows, TensorArray, dense, is_traced, namespace
 from jaxexec.errors import OpError
-from jaxexec.frame import NeedsHost, check, platform, random_key, tracing
-from jaxexec.gradients import gradient
-from jaxexec.registry import rule
-from jaxexec.values import Array, Ragged, SelectedRows, TensorArray, dense, is_traced, namespace
 
 DType: TypeAlias = Annotated[Any, "DType"]  # a NumPy dtype, or None where the file gives none
 Scalar: TypeAlias = Annotated[

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxexec.comparison import compare
-from jaxexec.model import Model
-from jaxexec.program import Program
-from jaxexec.runtime.scope import Scope
+from jaxexec._api.comparison import compare
+from jaxexec._api.model import Model
+from jaxexec._api.program import Program
+from jaxexec._runtime.scope import Scope
 
 __all__ = ["assert_jit_matches_eager"]
 

@@ -7,9 +7,9 @@ import numpy as np
 from conftest import SHIPPED
 
 import jaxexec
-from jaxexec.compiler.segment import Inputs, Segment
-from jaxexec.ir import Op, Origin, Region, Type, Value
-from jaxexec.values import Ragged
+from jaxexec._compiler.segment import Inputs, Segment
+from jaxexec._core.ir import Op, Origin, Region, Type, Value
+from jaxexec._core.values import Ragged
 
 OUTLIERS = (1e9, -1e30, 1e-30, np.inf, -np.inf, np.nan)
 

@@ -10,10 +10,10 @@ from collections import defaultdict
 
 import table
 
-from jaxexec.formats.linking import LinkingBinder
-from jaxexec.formats.saved_model import parse_program
-from jaxexec.formats.table import Body, rows
-from jaxexec.registry import rules
+from jaxexec._core.registry import rules
+from jaxexec._formats.linking import LinkingBinder
+from jaxexec._formats.saved_model import parse_program
+from jaxexec._formats.table import Body, rows
 
 ROOT = table.HERE.parent
 PAGE = ROOT / "docs" / "ops.md"

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 import jaxexec
-from jaxexec.formats.schema import ProgramDesc
-from jaxexec.vartype import DTYPE_IDS
+from jaxexec._core.vartype import DTYPE_IDS
+from jaxexec._formats.schema import ProgramDesc
 
 _FIELDS = {bool: (6, "b"), int: (0, "i"), float: (1, "f"), str: (2, "s")}
 _LIST_FIELDS = {int: (3, "ints"), float: (4, "floats")}

@@ -15,8 +15,8 @@ from test_mutations import assert_loads_or_refuses, change_bytes
 
 import jaxexec
 from jaxexec import demo
-from jaxexec.formats import checkpoints
-from jaxexec.vartype import BFLOAT16
+from jaxexec._core.vartype import BFLOAT16
+from jaxexec._formats import checkpoints
 
 WEIGHT = np.arange(12, dtype="float32").reshape(3, 4)
 TABLE = {"StructuredToParameterName@@": {"fc.weight": "linear_0.w_0"}}

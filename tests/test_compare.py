@@ -9,10 +9,10 @@ from table import floats
 
 import jaxexec
 from jaxexec import demo
+from jaxexec._api.comparison.report import differences
+from jaxexec._core.values import Ragged
+from jaxexec._passes import fold_batch_norm
 from jaxexec.cli import main
-from jaxexec.comparison.report import differences
-from jaxexec.passes import affine
-from jaxexec.values import Ragged
 
 FEED = {"x": floats(1, 3, 6, 6)}
 
@@ -20,13 +20,13 @@ FEED = {"x": floats(1, 3, 6, 6)}
 @pytest.fixture
 def faulty_fold(monkeypatch):
     """The pass that folds a batch norm into its convolution forgets the norm's bias."""
-    step = affine._step
+    step = fold_batch_norm._step
 
     def forgetful(*args):
         found = step(*args)
         return found and (found[0], {name: arg for name, arg in found[1].items() if name != "bias"})
 
-    monkeypatch.setattr(affine, "_step", forgetful)
+    monkeypatch.setattr(fold_batch_norm, "_step", forgetful)
 
 
 def index_of(builder, op_type):

@@ -9,13 +9,13 @@ import pytest
 from replay import Replay, assert_same
 
 import jaxexec
-from jaxexec import frame
-from jaxexec.evaluate import evaluate
-from jaxexec.ir import Op, Origin, Region, Value
-from jaxexec.passes.partition import Hosted, Traced, partition
-from jaxexec.runtime import schedule
-from jaxexec.runtime.schedule import HostStep, Schedule
-from jaxexec.runtime.transaction import Transaction
+from jaxexec._core import context
+from jaxexec._core.evaluate import evaluate
+from jaxexec._core.ir import Op, Origin, Region, Value
+from jaxexec._passes.partition import Hosted, Traced, partition
+from jaxexec._runtime import schedule
+from jaxexec._runtime.schedule import HostStep, Schedule
+from jaxexec._runtime.transaction import Transaction
 
 
 def ran(name, form, mode="jit", family="control_flow"):
@@ -105,7 +105,7 @@ def test_jax_differentiates_a_counted_loop(family, name, form):
     env, (fed,) = job.inputs(replay.feed(), replay.scope, True), job.fed
 
     def total(x):
-        with jax.enable_x64(True), frame.entering(frame.Frame(tracing=True)):
+        with jax.enable_x64(True), context.entering(context.Frame(tracing=True)):
             return evaluate(job.schedule.region, env | {fed: x})[0].sum()
 
     x = replay.record.feed["x0"]

@@ -10,8 +10,8 @@ from replay import assert_same
 from table import floats
 
 import jaxexec
-from jaxexec.compiler import pieces
-from jaxexec.passes import lowering
+from jaxexec._backends.cpu_xla import lowering
+from jaxexec._compiler import pieces
 
 
 def integer(b, value):

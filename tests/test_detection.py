@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from jaxexec.translators.roi_pooling import roi_align
+from jaxexec.translators.detection.roi_pooling import roi_align
 from replay import Replay, assert_same, records
 
 import jaxexec

@@ -6,8 +6,8 @@ from replay import assert_same
 from table import floats
 
 import jaxexec
+from jaxexec._compiler import disk
 from jaxexec.cli import main
-from jaxexec.compiler import disk
 
 
 @pytest.fixture(autouse=True)

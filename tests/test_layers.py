@@ -7,12 +7,12 @@ from replay import Replay
 from table import floats
 
 import jaxexec
-from jaxexec import frame
-from jaxexec.registry import rules
+from jaxexec._core import context
+from jaxexec._core.registry import rules
 
 
 def run(name, *operands, seed=0, **attrs):
-    with frame.entering(frame.Frame(key=np.uint32([0, seed]))):
+    with context.entering(context.Frame(key=np.uint32([0, seed]))):
         return rules()[name].function(*jax.tree.map(jax.numpy.asarray, operands), **attrs)
 
 

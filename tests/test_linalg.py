@@ -4,13 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jaxexec.translators.attention import attend, flash_attn
-from jaxexec.translators.fused_layers import fused_feedforward
-from jaxexec.translators.matmul import matmul, matmul_grad
+from jaxexec.translators.linalg.matmul import matmul, matmul_grad
+from jaxexec.translators.nn.attention import attend, flash_attn
+from jaxexec.translators.nn.fused_layers import fused_feedforward
 from replay import Replay
 
 import jaxexec
-from jaxexec import frame
+from jaxexec._core import context
 
 ONES = np.ones((2, 3, 3), "float32")
 
@@ -46,7 +46,7 @@ def test_the_attention_of_a_gpu_agrees_with_that_of_the_cpu():
     seen = np.tri(3, 5, -1, dtype=bool)  # the first query sees nothing
 
     def on(platform):
-        with frame.nested(platform=platform):
+        with context.nested(platform=platform):
             return jax.jit(lambda: attend(q, k, -k, bias=bias, seen=seen))()
 
     np.testing.assert_allclose(on("cuda"), on("cpu"), atol=1e-5)
@@ -54,7 +54,7 @@ def test_the_attention_of_a_gpu_agrees_with_that_of_the_cpu():
 
 def test_attention_drops_at_its_rate_and_can_draw_the_same_mask_again():
     zeros, picks = jnp.zeros((1, 64, 1, 64), "float32"), jnp.eye(64, dtype="float32")[None, :, None]
-    with frame.nested(key=np.array([1, 2], np.uint32)):
+    with context.nested(key=np.array([1, 2], np.uint32)):
         out, seed = flash_attn(zeros, zeros, picks, dropout=0.25)
     assert np.mean(np.array(out) == 0) == pytest.approx(0.25, abs=0.03)
     np.testing.assert_allclose(np.max(out), 1 / 64 / 0.75, rtol=1e-6)
@@ -63,6 +63,6 @@ def test_attention_drops_at_its_rate_and_can_draw_the_same_mask_again():
 
 def test_the_two_dropouts_of_a_feedforward_layer_are_independent():
     x = jnp.ones((64, 64), "float32")
-    with frame.nested(key=np.array([1, 2], np.uint32)):
+    with context.nested(key=np.array([1, 2], np.uint32)):
         _, inner, outer = fused_feedforward(x, x, x)
     assert np.mean(np.array(inner) & np.array(outer)) == pytest.approx(0.25, abs=0.03)

@@ -6,8 +6,8 @@ import pytest
 from replay import Replay
 
 import jaxexec
-from jaxexec.registry import rules
-from jaxexec.values import SelectedRows, TensorArray
+from jaxexec._core.registry import rules
+from jaxexec._core.values import SelectedRows, TensorArray
 
 COVERS = ["gumbel_softmax", "rrelu"]
 

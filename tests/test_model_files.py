@@ -15,17 +15,17 @@ import pytest
 from saved_models import MODELS, assert_close, files_of, recorded
 
 import jaxexec
+from jaxexec._core.ir import Type
+from jaxexec._core.values import Ragged, SelectedRows, Strings
+from jaxexec._core.vartype import BFLOAT16, DTYPE_IDS, VarType
+from jaxexec._formats import archives
+from jaxexec._formats.files import File
+from jaxexec._formats.saved_model import read_model
+from jaxexec._formats.schema import ProgramDesc
+from jaxexec._formats.source import Declaration
+from jaxexec._formats.tensors import TensorReader, write_value
+from jaxexec._formats.weights import read_weights
 from jaxexec.errors import FileError, KindError, ProgramError
-from jaxexec.formats import archives
-from jaxexec.formats.files import File
-from jaxexec.formats.saved_model import read_model
-from jaxexec.formats.schema import ProgramDesc
-from jaxexec.formats.source import Declaration
-from jaxexec.formats.tensors import TensorReader, write_value
-from jaxexec.formats.weights import read_weights
-from jaxexec.ir import Type
-from jaxexec.values import Ragged, SelectedRows, Strings
-from jaxexec.vartype import BFLOAT16, DTYPE_IDS, VarType
 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"
 

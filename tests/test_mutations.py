@@ -12,12 +12,12 @@ from saved_models import MODELS, files_of
 
 import jaxexec
 from jaxexec import demo
-from jaxexec.formats.saved_model import parse_program, read_model, stored_variables
-from jaxexec.formats.schema import ProgramDesc
-from jaxexec.formats.ssa import to_graph
-from jaxexec.formats.tensors import TensorReader
-from jaxexec.passes.prune import prune, require_rules
-from jaxexec.vartype import VarType
+from jaxexec._core.vartype import VarType
+from jaxexec._formats.saved_model import parse_program, read_model, stored_variables
+from jaxexec._formats.schema import ProgramDesc
+from jaxexec._formats.ssa import to_graph
+from jaxexec._formats.tensors import TensorReader
+from jaxexec._passes.dce import prune, require_rules
 
 COUNT = int(os.environ.get("MUTATIONS", "200"))
 ODD_NUMBERS = [0, 1, 2, -1, 7, 8, 13, 99, 2**31 - 1]

@@ -4,7 +4,7 @@ import re
 
 import ops_page
 
-from jaxexec.formats.table import rows
+from jaxexec._formats.table import rows
 
 
 def test_every_rule_has_a_test():

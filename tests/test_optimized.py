@@ -9,9 +9,9 @@ from programs import Builder
 from table import floats
 
 import jaxexec
-from jaxexec.formats.quantized import Levels
-from jaxexec.formats.saved_model import parse_program
-from jaxexec.formats.schema import ProgramDesc
+from jaxexec._formats.quantized import Levels
+from jaxexec._formats.saved_model import parse_program
+from jaxexec._formats.schema import ProgramDesc
 
 MODELS = Path(__file__).parent / "models"
 CONVERTED = sorted(MODELS.glob("converted/*/*"))

@@ -11,8 +11,8 @@ from programs import Builder
 from replay import Replay, assert_same
 
 import jaxexec
-from jaxexec import registry
-from jaxexec.formats.schema import ProgramDesc
+from jaxexec._core import registry
+from jaxexec._formats.schema import ProgramDesc
 from jaxexec.rules import Array, gradient, namespace, rule
 
 PAGE = (table.HERE.parent / "docs" / "adding-an-op.md").read_text(encoding="utf-8")

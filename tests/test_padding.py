@@ -8,12 +8,12 @@ from replay import assert_same
 from table import floats, ints
 
 import jaxexec
-from jaxexec.compiler import buckets, dispatch, family
+from jaxexec._compiler import bucket_dispatch, buckets, dispatch
 
 
 @pytest.fixture(autouse=True)
 def _pad_from_the_second_shape(monkeypatch):
-    monkeypatch.setattr(family, "MOST_EXACT", 1)
+    monkeypatch.setattr(bucket_dispatch, "MOST_EXACT", 1)
 
 
 def compiles(run):
@@ -96,7 +96,7 @@ def test_a_shape_that_keeps_coming_back_gets_its_own_executable():
     run = b.runner(b.op("softmax", {"X": b.input("x", (-1,))}))
     run(x=floats(3))
     (first,) = run(x=floats(9))
-    for _ in range(family.FREQUENT + 2):
+    for _ in range(bucket_dispatch.FREQUENT + 2):
         run(x=floats(9))
     run.executor._target.cache.settle()
     assert compiles(run) == 3
@@ -106,7 +106,7 @@ def test_a_shape_that_keeps_coming_back_gets_its_own_executable():
 def test_the_first_large_image_of_a_costly_network_serves_smaller_ones(monkeypatch):
     b, out = image_network(["excite", "strided", "top_down"])
     eager = b.runner(out, mode="eager")
-    monkeypatch.setattr(family, "EXACT_OPS", 2)
+    monkeypatch.setattr(bucket_dispatch, "EXACT_OPS", 2)
     monkeypatch.setattr(buckets, "SMALLEST_PAGE", 16)
     run = b.runner(out)
     for sides in [(24, 20), (17, 20), (24, 9)]:
@@ -114,7 +114,7 @@ def test_the_first_large_image_of_a_costly_network_serves_smaller_ones(monkeypat
     assert compiles(run) == 1
 
     model, x = b.model(out), floats(1, 3, 24, 20)  # if no other shape comes, the masks are soon dropped
-    for expected in [1] * (family.CONSTANT - 1) + [2, 2, 2]:
+    for expected in [1] * (bucket_dispatch.CONSTANT - 1) + [2, 2, 2]:
         assert_same(model(x)[0], eager(x=x)[0])
         model.executor._target.cache.settle()
         assert model.executor.cache_info().compiles == expected

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from calls import OUTLIERS, Call, Together, draws, w, with_outlier
 
-from jaxexec.compiler.padding.bucket import Bucket, extents_of
-from jaxexec.compiler.padding.site import RULES
-from jaxexec.compiler.padding.sizes import Unpaddable
-from jaxexec.gradients import find_rule
-from jaxexec.ir import Value
-from jaxexec.values import Ragged, dense
+from jaxexec._compiler.padding.bucket import Bucket, extents_of
+from jaxexec._core.gradients import find_rule
+from jaxexec._core.ir import Value
+from jaxexec._core.padding.context import RULES
+from jaxexec._core.padding.shapes import Unpaddable
+from jaxexec._core.values import Ragged, dense
 
 # The letters are the sizes that are padded. An input with LoD has r rows, in n sequences that are at most l long.
 BOUNDS = {"n": 4, "h": 12, "w": 14, "r": 16, "l": 8}

@@ -8,7 +8,7 @@ from saved_models import run_python
 
 import jaxexec
 from jaxexec import demo
-from jaxexec.compiler.family import Family
+from jaxexec._compiler.bucket_dispatch import Family
 
 
 def test_threads_work_after_main_returns_and_daemons_end_quietly():

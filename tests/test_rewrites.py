@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from calls import OUTLIERS, Call, Together, draws, w, with_outlier
 
+from jaxexec._backends.cpu_xla import dense
+from jaxexec._core.gradients import find_rule
+from jaxexec._core.ir import Op, Origin, Type, Value
+from jaxexec._core.registry import rules
+from jaxexec._core.traits import Pattern
+from jaxexec._passes.manager import optimize
 from jaxexec.errors import OpError
-from jaxexec.gradients import find_rule
-from jaxexec.ir import Op, Origin, Type, Value
-from jaxexec.passes import dense
-from jaxexec.passes.patterns import Pattern
-from jaxexec.passes.pipeline import optimize
-from jaxexec.registry import rules
 
 x = Value("x", Type(dtype=np.dtype("float32"), shape=(-1, 4, -1, -1)))
 

@@ -14,7 +14,7 @@ from saved_models import MODELS, assert_close, recorded
 
 import jaxexec
 from jaxexec import demo
-from jaxexec.formats import writing
+from jaxexec._formats import writing
 
 COVERS = ["load", "load_combine", "save_combine"]
 X = np.linspace(-1, 1, 6, dtype="float32").reshape(2, 3)

@@ -8,8 +8,8 @@ from replay import Replay
 from table import Sequences, floats, ints
 
 import jaxexec
-from jaxexec.registry import rules
-from jaxexec.values import Ragged, dense
+from jaxexec._core.registry import rules
+from jaxexec._core.values import Ragged, dense
 
 OFFSETS = np.array([0, 2, 2, 7, 8], "int32")
 QUICK = {"xla_backend_optimization_level": 0}

@@ -10,7 +10,7 @@ import pytest
 from programs import Builder
 
 import jaxexec
-from jaxexec.runtime import transaction
+from jaxexec._runtime import transaction
 
 X = np.ones((4, 1), "float32")
 HUGE = np.ones((1 << 23, 1), "float32")  # its square fits no address space

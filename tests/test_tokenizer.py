@@ -3,8 +3,8 @@
 import pytest
 
 import jaxexec
-from jaxexec.registry import rules
-from jaxexec.values import Strings, Vocab
+from jaxexec._core.registry import rules
+from jaxexec._core.values import Strings, Vocab
 
 COVERS = ["faster_tokenizer"]
 

@@ -5,11 +5,12 @@ import itertools
 import numpy as np
 import pytest
 from jax import lax
-from jaxexec.translators import tuned_convolution
 from networks import top_down
 from programs import Builder
 from replay import assert_same
 from table import floats
+
+from jaxexec._backends.cpu_xla.ops import convolution
 
 
 def is_rewritten(b, out, **feed):
@@ -38,7 +39,7 @@ def test_only_a_mean_is_taken_before_widening(kind, is_linear):
     assert is_rewritten(b, out, x=floats(2, 4, 10, 6)) == is_linear
 
 
-@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (4, 4), (8, 2), (tuned_convolution.NARROWEST_UNFOLDED, 1)])
+@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (4, 4), (8, 2), (convolution.NARROWEST_UNFOLDED, 1)])
 def test_maps_that_are_smaller_than_their_padding(channels, groups):
     random = np.random.RandomState(channels)
     cases = [
@@ -52,7 +53,7 @@ def test_maps_that_are_smaller_than_their_padding(channels, groups):
         size, window, stride, dilation, padding = cases[number]
         x, filter = floats(1, size, 4, channels), floats(window, 3, channels // groups, 4)
         attrs = {"strides": (stride, 1), "dilations": (dilation, 1), "groups": groups}
-        got = tuned_convolution.conv2d(x, filter, paddings=(*padding, 1, 1), **attrs)
+        got = convolution.conv2d(x, filter, paddings=(*padding, 1, 1), **attrs)
         want = lax.conv_general_dilated(
             x, filter, (stride, 1), [padding, (1, 1)], None, (dilation, 1), ("NHWC", "HWIO", "NHWC"), groups
         )

@@ -7,8 +7,8 @@ from replay import assert_same
 from table import floats, ints
 
 import jaxexec
-from jaxexec.compiler import family
-from jaxexec.passes import dense
+from jaxexec._backends.cpu_xla import dense
+from jaxexec._compiler import bucket_dispatch
 
 
 @pytest.fixture(autouse=True)
@@ -59,7 +59,7 @@ def test_a_wrong_width_raises():
 
 
 def test_new_lengths_are_still_padded(monkeypatch):
-    monkeypatch.setattr(family, "MOST_EXACT", 1)
+    monkeypatch.setattr(bucket_dispatch, "MOST_EXACT", 1)
     b, features, _ = text_network()
     run, eager = b.runner(features), b.runner(features, mode="eager")
     for length in (3, 30, 17, 1):

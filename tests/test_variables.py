@@ -6,7 +6,7 @@ from replay import Replay
 
 import jaxexec
 from jaxexec import VarType
-from jaxexec.registry import rules
+from jaxexec._core.registry import rules
 
 COVERS = ["get_places", "create_array_like"]
 ACCESSORS = {

@@ -9,7 +9,8 @@ from replay import assert_same
 from table import floats, ints
 
 import jaxexec
-from jaxexec.compiler import disk, workspace
+from jaxexec._backends.cpu_xla import workspace
+from jaxexec._compiler import disk
 
 ROWS, WIDTH = 256, 128
 LAYER = ROWS * WIDTH * 4  # bytes

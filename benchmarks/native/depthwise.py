@@ -13,10 +13,10 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from jaxexec.translators.activations import hardswish
-from jaxexec.translators.tuned_convolution import conv2d
+from jaxexec.translators.nn.activations import hardswish
 
-from jaxexec.compiler.options import KEEP_BARRIERS, accepted
+from jaxexec._backends.cpu_xla.ops.convolution import conv2d
+from jaxexec._compiler.options import KEEP_BARRIERS, accepted
 
 LAYERS = [(3, 6, 80, 240, 5), (3, 12, 80, 128, 3), (1, 160, 160, 48, 3), (1, 40, 40, 192, 5), (1, 14, 14, 576, 3)]
 

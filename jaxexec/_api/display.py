@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from jaxexec import markup
-from jaxexec.formats.saved_model import stored_variables
-from jaxexec.formats.source import Source
+from jaxexec._api import markup
+from jaxexec._formats.saved_model import stored_variables
+from jaxexec._formats.source import Source
 
 MOST_BOXES = 24  # in one flow; the rest is folded away
 MOST_KINDS = 4  # op types named in one box

@@ -8,25 +8,26 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from jaxexec import live, registry
-from jaxexec.compiler.cache import CacheInfo
-from jaxexec.compiler.target import Target
+from jaxexec._api import paddle_objects
+from jaxexec._api.plan import Plan, compile_plans
+from jaxexec._api.program import Program
+from jaxexec._compiler.cache import CacheInfo
+from jaxexec._compiler.target import Target
+from jaxexec._core import registry
+from jaxexec._core.place import Place
+from jaxexec._core.threads import in_xla
+from jaxexec._formats.files import Location, path_of
+from jaxexec._formats.permissions import allowed_folders, real_path
+from jaxexec._passes.precision import PRECISIONS
+from jaxexec._runtime.fast_path import Shortcuts
+from jaxexec._runtime.fetches import deliver
+from jaxexec._runtime.forking import require_own_backend
+from jaxexec._runtime.hooks import HookHandle, Hooks, refuse_nan_and_inf
+from jaxexec._runtime.preparation import Request
+from jaxexec._runtime.prepared_program import Job
+from jaxexec._runtime.readers import readers_of
+from jaxexec._runtime.scope import Scope, global_scope
 from jaxexec.errors import Error, FeedError, PlaceError, ProgramError
-from jaxexec.formats.files import Location, path_of
-from jaxexec.formats.permissions import allowed_folders, real_path
-from jaxexec.passes.precision import PRECISIONS
-from jaxexec.place import Place
-from jaxexec.plan import Plan, compile_plans
-from jaxexec.program import Program
-from jaxexec.runtime.fetches import deliver
-from jaxexec.runtime.forking import require_own_backend
-from jaxexec.runtime.hooks import HookHandle, Hooks, refuse_nan_and_inf
-from jaxexec.runtime.job import Job
-from jaxexec.runtime.preparation import Request
-from jaxexec.runtime.readers import readers_of
-from jaxexec.runtime.scope import Scope, global_scope
-from jaxexec.runtime.shortcut import Shortcuts
-from jaxexec.threads import in_xla
 
 MAX_JOBS = 64  # choices of program, feeds and fetches that stay prepared
 
@@ -113,7 +114,7 @@ class Executor:
         """
         scope = _scope(scope)
         if not isinstance(program, Program):
-            program, feed, fetch_list = live.for_run(program, feed, fetch_list, scope, use_program_cache)
+            program, feed, fetch_list = paddle_objects.for_run(program, feed, fetch_list, scope, use_program_cache)
         with in_xla:
             job = self._job(program, feed, fetch_list, block, not use_local_scope)
             token = allowed_folders.set(self._folders)
@@ -135,7 +136,7 @@ class Executor:
         """Compile what `run` would need for these arguments, without running anything, and say how it would run."""
         scope = _scope(scope)
         if not isinstance(program, Program):
-            program, feed, fetch_list = live.for_run(program, feed, fetch_list, scope, trusting=False)
+            program, feed, fetch_list = paddle_objects.for_run(program, feed, fetch_list, scope, trusting=False)
         with in_xla:
             plan = Plan(self._job(program, feed, fetch_list), feed or {}, scope)
         compile_plans([plan])
@@ -159,7 +160,9 @@ class Executor:
         require_own_backend()
         if not isinstance(feed, Mapping | None):
             raise FeedError(f"feed must be a dict from input names to arrays, not a {type(feed).__name__}")
-        request = Request(tuple(sorted(feed or ())), live.names_of(fetch_list), block, keep_all, self._hooks.active)
+        request = Request(
+            tuple(sorted(feed or ())), paddle_objects.names_of(fetch_list), block, keep_all, self._hooks.active
+        )
         key = (program._digest, request, registry.revision)
         if (job := self._jobs.get(key)) is None:
             with self._lock:
@@ -194,7 +197,7 @@ class Executor:
 
 def _places(place: Any) -> tuple[Place, ...]:
     chosen = () if place is None else tuple(place) if isinstance(place, list | tuple) and place else (place,)
-    chosen = tuple(map(live.as_place, chosen))
+    chosen = tuple(map(paddle_objects.as_place, chosen))
     for one in chosen:
         if not isinstance(one, Place):
             raise PlaceError(f"{one!r} is not a place. Use jaxexec.CPUPlace(), CUDAPlace(0) or TPUPlace(0).")

@@ -7,9 +7,9 @@ from typing import Any
 
 import jax
 
+from jaxexec._api.functional import Function
+from jaxexec._api.program import VariableInfo
 from jaxexec.errors import FeedError, PlaceError
-from jaxexec.functional import Function
-from jaxexec.program import VariableInfo
 
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 Shapes = Mapping[str, str | Sequence[int | str]]

@@ -12,20 +12,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxexec import frame
+from jaxexec._core import context
+from jaxexec._core.evaluate import Env, apply, paddle_semantics, read, rule_of, to_jax_array
+from jaxexec._core.ir import Op, Region, Type, Value, values_in
+from jaxexec._core.values import Ragged, Structured, TensorArray, is_jax, is_traced, kind_of, to_host
+from jaxexec._formats.source import Source
+from jaxexec._formats.ssa import to_graph
+from jaxexec._passes import manager
+from jaxexec._passes.dce import drop_unused_params, prune, require_rules
+from jaxexec._passes.partition import Traced, partition, value_operands
+from jaxexec._passes.precision import lower_precision
+from jaxexec._passes.rounding import keep_rounding
+from jaxexec._runtime.feeds import convert_feed
+from jaxexec._runtime.scope import Scope
 from jaxexec.errors import Error, FeedError, ProgramError, UnsupportedOpError
-from jaxexec.evaluate import Env, apply, paddle_semantics, read, rule_of, to_jax_array
-from jaxexec.formats.source import Source
-from jaxexec.formats.ssa import to_graph
-from jaxexec.ir import Op, Region, Type, Value, values_in
-from jaxexec.passes import pipeline
-from jaxexec.passes.partition import Traced, partition, value_operands
-from jaxexec.passes.precision import lower_precision
-from jaxexec.passes.prune import drop_unused_params, prune, require_rules
-from jaxexec.passes.rounding import keep_rounding
-from jaxexec.runtime.feeds import convert_feed
-from jaxexec.runtime.scope import Scope
-from jaxexec.values import Ragged, Structured, TensorArray, is_jax, is_traced, kind_of, to_host
 
 # By a part of the rule's name, the operands that are measured and not learned.
 _STATISTICS = {
@@ -49,7 +49,7 @@ class Function:
         stored = [param for param in written.params if param.name not in source.feeds]
         self._weights = {param.name: _weight(scope, param.name) for param in stored}
         with jax.enable_x64(True), paddle_semantics():
-            region = pipeline.optimize(written, frozenset(stored if frozen else ()), platform)
+            region = manager.optimize(written, frozenset(stored if frozen else ()), platform)
         # Params become constants too, if the caller's jit closes over them.
         self._region = region = lower_precision(keep_rounding(region, stored), precision)
         parts = [part for part in partition(region, {}) if isinstance(part, Traced)]
@@ -111,12 +111,15 @@ class Function:
             given[name] = value if self.trainable[name] else jax.lax.stop_gradient(value)
         env: Env = {param: given[param.name] for param in self._region.params}
         bits = None if key is None else jax.random.bits(key, (2,), np.uint32)
-        with paddle_semantics(self._matmul), frame.entering(frame.Frame(self._platform, bits, tracing=True)) as traced:
+        with (
+            paddle_semantics(self._matmul),
+            context.entering(context.Frame(self._platform, bits, tracing=True)) as traced,
+        ):
             for op in self._region.ops:
                 try:
                     with jax.named_scope(op.origin.type):
                         env.update(apply(op, env))
-                except frame.NeedsHost as reason:
+                except context.NeedsHost as reason:
                     raise self._in_the_way(op, str(reason), sorted(self._static & values.keys())) from None
             results = zip(self._outputs, read(self._region.results, env))
             return [_output(name, value, traced.failure) for name, value in results]

@@ -6,14 +6,14 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from jaxexec._api.paddle_objects import as_program
+from jaxexec._api.program import Program, VariableInfo
+from jaxexec._formats.files import Location, path_of
+from jaxexec._formats.layouts import PROGRAM_SUFFIXES, WEIGHTS_SUFFIX
+from jaxexec._formats.saved_model import read_model, stored_variables, weights_at
+from jaxexec._formats.weights import read_weights
+from jaxexec._runtime.scope import global_scope
 from jaxexec.errors import FileError
-from jaxexec.formats.files import Location, path_of
-from jaxexec.formats.layouts import PROGRAM_SUFFIXES, WEIGHTS_SUFFIX
-from jaxexec.formats.saved_model import read_model, stored_variables, weights_at
-from jaxexec.formats.weights import read_weights
-from jaxexec.live import as_program
-from jaxexec.program import Program, VariableInfo
-from jaxexec.runtime.scope import global_scope
 
 
 def load_inference_model(

@@ -6,7 +6,7 @@ import html
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from jaxexec.text import escaped
+from jaxexec._core.text import escaped
 
 MOST_ROWS = 12  # the rest of a table is folded away
 TONES = {"plain": "#888888", "good": "#2e9e5b", "bad": "#e5484d", "compiled": "#3b82f6", "host": "#f08c00"}

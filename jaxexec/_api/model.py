@@ -8,24 +8,24 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxexec.compiler.cache import CacheInfo
-from jaxexec.display import program_html
+from jaxexec._api.display import program_html
+from jaxexec._api.executor import Executor
+from jaxexec._api.exporting import Shapes, export, tuned_for
+from jaxexec._api.functional import Function
+from jaxexec._api.params import Params, read_model_with
+from jaxexec._api.plan import Plan, compile_plans
+from jaxexec._api.program import Program
+from jaxexec._api.saving import save_model
+from jaxexec._compiler.cache import CacheInfo
+from jaxexec._core.place import Place
+from jaxexec._core.threads import in_xla
+from jaxexec._formats.checkpoints import VariableName
+from jaxexec._formats.saved_model import Location, read_model
+from jaxexec._runtime.fast_path import Shortcuts, find_shortcut
+from jaxexec._runtime.forking import require_own_backend
+from jaxexec._runtime.hooks import HookHandle
+from jaxexec._runtime.scope import Scope
 from jaxexec.errors import FeedError
-from jaxexec.executor import Executor
-from jaxexec.exporting import Shapes, export, tuned_for
-from jaxexec.formats.checkpoints import VariableName
-from jaxexec.formats.saved_model import Location, read_model
-from jaxexec.functional import Function
-from jaxexec.params import Params, read_model_with
-from jaxexec.place import Place
-from jaxexec.plan import Plan, compile_plans
-from jaxexec.program import Program
-from jaxexec.runtime.forking import require_own_backend
-from jaxexec.runtime.hooks import HookHandle
-from jaxexec.runtime.scope import Scope
-from jaxexec.runtime.shortcut import Shortcuts, find_shortcut
-from jaxexec.saving import save_model
-from jaxexec.threads import in_xla
 
 
 class Model:

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxexec._api.program import Program
+from jaxexec._core.place import CPUPlace, CUDAPlace
+from jaxexec._formats import pir_in_memory
+from jaxexec._runtime.scope import Scope
 from jaxexec.errors import ProgramError
-from jaxexec.formats import live_pir
-from jaxexec.place import CPUPlace, CUDAPlace
-from jaxexec.program import Program
-from jaxexec.runtime.scope import Scope
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Snapshot:
     program: Program
     outline: Any = None  # cheap to ask for; differs once ops are added or removed
     contents: Any = None  # differs after any change
-    names: dict[live_pir.Key, str] = field(default_factory=dict)  # of PIR's values
+    names: dict[pir_in_memory.Key, str] = field(default_factory=dict)  # of PIR's values
 
 
 _SNAPSHOTS: weakref.WeakKeyDictionary[Any, Snapshot] = weakref.WeakKeyDictionary()
@@ -61,7 +61,9 @@ def _snapshot(live: Any, trusting: bool = False, afresh: bool = False) -> Snapsh
         return known
     contents = [block.serialize_to_string() for block in blocks] if is_desc else str(live)
     if known is None or (known.outline, known.contents) != (outline, contents):
-        data, names = (live.desc.serialize_to_string(), {}) if is_desc else live_pir.read(live, sys.modules["paddle"])
+        data, names = (
+            (live.desc.serialize_to_string(), {}) if is_desc else pir_in_memory.read(live, sys.modules["paddle"])
+        )
         known = _SNAPSHOTS[live] = Snapshot(Program.parse_from_string(data), outline, contents, names)
     return known
 
@@ -92,7 +94,7 @@ def _name(variable: Any, known: Mapping[Any, str]) -> str:
     if isinstance(variable, str):
         return variable
     if _is_value(variable):
-        if name := known.get(live_pir.key_of(variable)):
+        if name := known.get(pir_in_memory.key_of(variable)):
             return name
         if not variable.initialized() or not variable.has_name:
             raise ProgramError(f"{variable!r:.100} belongs to another program, or to the inside of a loop or branch")
@@ -143,7 +145,7 @@ def for_saving(program: Any, feed_vars: Any, fetch_vars: Any) -> tuple[Program, 
         wanted = [keys.get(name) or keys.get(str(labels.get(name))) for name in (program.var(n).name for n in names)]
         if None in wanted:
             raise ProgramError(f"{names[wanted.index(None)]!r} is not a value of the program's outermost block")
-        data, names = live_pir.serialize(live, list(filter(None, wanted)), sys.modules["paddle"])
+        data, names = pir_in_memory.serialize(live, list(filter(None, wanted)), sys.modules["paddle"])
         program = Program.parse_from_string(data)
     return program, names[:count], names[count:]
 

@@ -8,17 +8,17 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxexec._core.ir import Type
+from jaxexec._core.values import Structured
+from jaxexec._formats.checkpoints import Checkpoint, VariableName, load_checkpoint
+from jaxexec._formats.files import Location
+from jaxexec._formats.layouts import find_model
+from jaxexec._formats.saved_model import SavedModel, read_layer_names, read_program, read_stored, stored_variables
+from jaxexec._formats.source import Declaration, Source
+from jaxexec._formats.ssa import to_graph
+from jaxexec._passes.dce import drop_unused_params, prune
+from jaxexec._runtime.feeds import convert_feed
 from jaxexec.errors import FeedError
-from jaxexec.formats.checkpoints import Checkpoint, VariableName, load_checkpoint
-from jaxexec.formats.files import Location
-from jaxexec.formats.layouts import find_model
-from jaxexec.formats.saved_model import SavedModel, read_layer_names, read_program, read_stored, stored_variables
-from jaxexec.formats.source import Declaration, Source
-from jaxexec.formats.ssa import to_graph
-from jaxexec.ir import Type
-from jaxexec.passes.prune import drop_unused_params, prune
-from jaxexec.runtime.feeds import convert_feed
-from jaxexec.values import Structured
 
 Params = Mapping[str, Any] | Location
 

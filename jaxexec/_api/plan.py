@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxexec.compiler.executable import Executable
-from jaxexec.display import plan_html
+from jaxexec._api.display import plan_html
+from jaxexec._compiler.executable import Executable
+from jaxexec._core.ir import values_in
+from jaxexec._core.text import escaped
+from jaxexec._core.threads import Workers
+from jaxexec._runtime import schedule
+from jaxexec._runtime.abstract_interpreter import Foreseen, Foresight, device_values, size_of
+from jaxexec._runtime.prepared_program import Job
+from jaxexec._runtime.scope import Scope
 from jaxexec.errors import Error
-from jaxexec.ir import values_in
-from jaxexec.runtime import schedule
-from jaxexec.runtime.foresight import Foreseen, Foresight, device_values, size_of
-from jaxexec.runtime.job import Job
-from jaxexec.runtime.scope import Scope
-from jaxexec.text import escaped
-from jaxexec.threads import Workers
 
 MOST_NAMED = 6  # op types or copies on one line
 

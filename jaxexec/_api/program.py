@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec.display import program_html
+from jaxexec._api.display import program_html
+from jaxexec._core.ir import Type
+from jaxexec._core.text import escaped
+from jaxexec._core.vartype import VarType
+from jaxexec._formats.saved_model import parse_program
+from jaxexec._formats.source import Source
 from jaxexec.errors import ProgramError
-from jaxexec.formats.saved_model import parse_program
-from jaxexec.formats.source import Source
-from jaxexec.ir import Type
-from jaxexec.text import escaped
-from jaxexec.vartype import VarType
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jaxexec import live
+from jaxexec._api import paddle_objects
+from jaxexec._api.params import Params, fit_params, listed
+from jaxexec._api.program import Program
+from jaxexec._formats import recognize
+from jaxexec._formats.cutting import cut
+from jaxexec._formats.files import File, Location, path_of
+from jaxexec._formats.layouts import INFO_SUFFIX, WEIGHTS_SUFFIX
+from jaxexec._formats.saved_model import stored_variables
+from jaxexec._formats.writing import Writer, write_file, write_files, write_values
+from jaxexec._runtime.scope import Scope, global_scope
 from jaxexec.errors import FileError, ProgramError
-from jaxexec.formats import recognize
-from jaxexec.formats.cutting import cut
-from jaxexec.formats.files import File, Location, path_of
-from jaxexec.formats.layouts import INFO_SUFFIX, WEIGHTS_SUFFIX
-from jaxexec.formats.saved_model import stored_variables
-from jaxexec.formats.writing import Writer, write_file, write_files, write_values
-from jaxexec.params import Params, fit_params, listed
-from jaxexec.program import Program
-from jaxexec.runtime.scope import Scope, global_scope
 
 
 def save_persistables(
@@ -30,7 +30,7 @@ def save_persistables(
     filename: the one file in `dirname` that gets them all. Without it each gets a file of its own.
     With neither `dirname` nor `filename`, the bytes of the one file are returned.
     """
-    program, scope = live.as_program(main_program), global_scope()
+    program, scope = paddle_objects.as_program(main_program), global_scope()
     with scope.lock:
         values = _values(program, scope, {})
         if dirname is None and filename is None:
@@ -58,7 +58,7 @@ def save_inference_model(
     The program goes to `path_prefix` + ".pdmodel", or ".json" if it is PIR, and the weights from the global scope to
     `path_prefix` + ".pdiparams". `clip_extra` is Paddle's and changes nothing.
     """
-    whole, feeds, fetches = live.for_saving(program, feed_vars, fetch_vars)
+    whole, feeds, fetches = paddle_objects.for_saving(program, feed_vars, fetch_vars)
     if not fetches:
         raise ProgramError("fetch_vars is empty. Give the variables that the model should return.")
     if len(set(feeds)) < len(feeds):

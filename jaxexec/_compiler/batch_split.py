@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from jaxexec.compiler.executable import Executable
-from jaxexec.compiler.padding.bucket import Address
-from jaxexec.threads import Workers
-from jaxexec.values import ready
+from jaxexec._compiler.executable import Executable
+from jaxexec._compiler.padding.bucket import Address
+from jaxexec._core.threads import Workers
+from jaxexec._core.values import ready
 
 Part = TypeVar("Part")
 

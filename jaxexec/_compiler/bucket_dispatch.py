@@ -12,13 +12,13 @@ from typing import Any
 
 import jax
 
-from jaxexec.compiler.buckets import Buckets
-from jaxexec.compiler.executable import Executable
-from jaxexec.compiler.options import convolves
-from jaxexec.compiler.padding.bucket import Address, Bucket, Extents, extents_of, sizes_in
-from jaxexec.compiler.padding.sizes import Unpaddable
-from jaxexec.compiler.segment import Inputs, Segment
-from jaxexec.values import Ragged
+from jaxexec._compiler.buckets import Buckets
+from jaxexec._compiler.executable import Executable
+from jaxexec._compiler.options import convolves
+from jaxexec._compiler.padding.bucket import Address, Bucket, Extents, extents_of, sizes_in
+from jaxexec._compiler.segment import Inputs, Segment
+from jaxexec._core.padding.shapes import Unpaddable
+from jaxexec._core.values import Ragged
 
 EXACT_OPS = 400  # a segment is compiled for its first shapes exactly, as long as that takes no more ops in all
 MOST_EXACT = 4

@@ -12,7 +12,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 
-from jaxexec.compiler.padding.bucket import Address, Bucket, Extents, Groups, sizes_in
+from jaxexec._compiler.padding.bucket import Address, Bucket, Extents, Groups, sizes_in
 
 REMEMBERED = 16  # distinct shapes, from which it is told which axes vary
 MOST_WASTE = 4  # how many times larger than the largest recent input a new bucket may be, unless it is small anyway

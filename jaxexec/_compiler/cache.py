@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future, wait
 from typing import Any, NamedTuple
 
-from jaxexec.threads import Workers
+from jaxexec._core.threads import Workers
 
 CAPACITY = 128  # an executable holds about 36 of a process's 65,530 memory maps
 

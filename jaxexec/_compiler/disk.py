@@ -21,8 +21,8 @@ import jaxlib
 import numpy as np
 from jax.experimental import serialize_executable
 
-from jaxexec.compiler.executable import Executable
-from jaxexec.compiler.target import Target
+from jaxexec._compiler.executable import Executable
+from jaxexec._compiler.target import Target
 
 LARGEST_FOLDER = 2 << 30  # bytes; beyond it the least recently used entries go
 QUICKEST_KEPT = 0.1  # seconds; what builds sooner is not worth a file

@@ -10,17 +10,17 @@ from typing import Any
 
 import jax
 
-from jaxexec import frame
-from jaxexec.compiler.executable import Executable, Outcome
-from jaxexec.compiler.family import Family
-from jaxexec.compiler.options import convolves
-from jaxexec.compiler.padding.bucket import Address, Bucket, extents_of, sizes_in
-from jaxexec.compiler.parts import InParts, on_two_threads, split
-from jaxexec.compiler.segment import Inputs, Segment, Trace, contents, signature
-from jaxexec.ir import Value
-from jaxexec.passes.spreading import split_inputs
-from jaxexec.text import escaped
-from jaxexec.values import Ragged, Structured, dense
+from jaxexec._compiler.batch_split import InParts, on_two_threads, split
+from jaxexec._compiler.bucket_dispatch import Family
+from jaxexec._compiler.executable import Executable, Outcome
+from jaxexec._compiler.options import convolves
+from jaxexec._compiler.padding.bucket import Address, Bucket, extents_of, sizes_in
+from jaxexec._compiler.segment import Inputs, Segment, Trace, contents, signature
+from jaxexec._core import context
+from jaxexec._core.ir import Value
+from jaxexec._core.text import escaped
+from jaxexec._core.values import Ragged, Structured, dense
+from jaxexec._passes.sharding import split_inputs
 
 MOST_FAMILIES = 64
 WARN_AFTER = 16  # compilations of one segment
@@ -42,7 +42,7 @@ class Dispatcher:
         self, env: Mapping[Value, Any], donate: Callable[[Segment, Executable, Inputs, Any], Outcome]
     ) -> Outcome:
         """`donate` makes the call if it takes over the buffers of variables."""
-        inputs, running = self.place(self.segment.inputs(env)), frame.current()
+        inputs, running = self.place(self.segment.inputs(env)), context.current()
         key = running.key if self.segment.is_random else None
         if self.segment.donated:
             found = self.cache.peek(self.segment.key(inputs))

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxexec.compiler.padding.bucket import Crops
-from jaxexec.compiler.padding.site import MOST_STEPS
-from jaxexec.compiler.workspace import Workspace
+from jaxexec._backends.cpu_xla.workspace import Workspace
+from jaxexec._compiler.padding.bucket import Crops
+from jaxexec._core.padding.context import MOST_STEPS
 
 
 class Outcome(NamedTuple):

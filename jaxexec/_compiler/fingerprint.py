@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec.ir import Origin, Region, Value
+from jaxexec._core.ir import Origin, Region, Value
 
 
 def fingerprint(region: Region, extra: tuple[Any, ...] = ()) -> str:

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxexec.compiler.target import Target, uncounted
-from jaxexec.ir import Region
+from jaxexec._compiler.target import Target, uncounted
+from jaxexec._core.ir import Region
 
 # Some releases drop optimization barriers before fusion unless this pass is off.
 KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}

@@ -13,7 +13,7 @@ import jax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 
-from jaxexec.compiler.liveness import is_fused, variables
+from jaxexec._backends.cpu_xla.liveness import is_fused, variables
 
 LONGEST_WHOLE = 1000  # unfused equations; a cut keeps its two sides from fusing or overlapping, so most models get none
 LONGEST_PIECE = 200

@@ -12,21 +12,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec import frame, registry
-from jaxexec.compiler import disk
-from jaxexec.compiler.executable import Executable
-from jaxexec.compiler.fingerprint import fingerprint
-from jaxexec.compiler.options import accepted, compiler_options
-from jaxexec.compiler.padding.bucket import Bucket, Crops
-from jaxexec.compiler.padding.site import MOST_STEPS, Padding
-from jaxexec.compiler.padding.tracing import apply_padded
-from jaxexec.compiler.pieces import in_pieces
-from jaxexec.compiler.target import Target
-from jaxexec.compiler.workspace import with_workspace
+from jaxexec._backends.cpu_xla.workspace import with_workspace
+from jaxexec._compiler import disk
+from jaxexec._compiler.executable import Executable
+from jaxexec._compiler.fingerprint import fingerprint
+from jaxexec._compiler.options import accepted, compiler_options
+from jaxexec._compiler.padding.bucket import Bucket, Crops
+from jaxexec._compiler.padding.tracing import apply_padded
+from jaxexec._compiler.pieces import in_pieces
+from jaxexec._compiler.target import Target
+from jaxexec._core import context, registry
+from jaxexec._core.evaluate import apply, rule_of
+from jaxexec._core.ir import Op, Region, Value
+from jaxexec._core.padding.context import MOST_STEPS, Padding
+from jaxexec._core.values import Structured, is_jax, to_host
 from jaxexec.errors import Error
-from jaxexec.evaluate import apply, rule_of
-from jaxexec.ir import Op, Region, Value
-from jaxexec.values import Structured, is_jax, to_host
 
 
 class Untraceable(Exception):
@@ -140,12 +140,12 @@ class Segment:
             padding = Padding(sizes)
             dynamic = bucket.enter(dynamic, padding) if bucket else dynamic
             env = dict(zip([*self.static, *self.dynamic, *self.donated], [*static, *dynamic, *donated]))
-            with frame.entering(self.target.frame(key=key, tracing=True, messages=trace.messages)) as traced:
+            with context.entering(self.target.frame(key=key, tracing=True, messages=trace.messages)) as traced:
                 for op in self.region.ops:
                     try:
                         with jax.named_scope(op.origin.type):
                             env.update(apply_padded(op, env, padding) if bucket else apply(op, env))
-                    except frame.NeedsHost as reason:
+                    except context.NeedsHost as reason:
                         raise Untraceable(op, str(reason)) from None
             results = []
             for position, value in enumerate(self.region.results):

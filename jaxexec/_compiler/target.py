@@ -13,11 +13,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
-from jaxexec.compiler.cache import ExecutableCache
-from jaxexec.evaluate import paddle_semantics
-from jaxexec.frame import Frame
-from jaxexec.place import Place, places
-from jaxexec.values import is_jax
+from jaxexec._compiler.cache import ExecutableCache
+from jaxexec._core.context import Frame
+from jaxexec._core.evaluate import paddle_semantics
+from jaxexec._core.place import Place, places
+from jaxexec._core.values import is_jax
 
 _ACTIVE: ContextVar[Target | None] = ContextVar("jaxexec_target", default=None)
 

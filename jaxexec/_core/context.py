@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxexec._core.ir import Origin
+from jaxexec._core.values import Array, is_traced, namespace
 from jaxexec.errors import OpError
-from jaxexec.ir import Origin
-from jaxexec.values import Array, is_traced, namespace
 
 
 class NeedsHost(Exception):

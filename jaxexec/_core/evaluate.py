@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec import frame
+from jaxexec._core import context
+from jaxexec._core.gradients import find_rule
+from jaxexec._core.ir import Op, Region, Value
+from jaxexec._core.registry import Param, Rule
+from jaxexec._core.values import Ragged, Structured, dense, is_jax, is_traced, kind_of, to_host
+from jaxexec._core.vartype import SPELLINGS
 from jaxexec.errors import Error, KindError, OpError
-from jaxexec.gradients import find_rule
-from jaxexec.ir import Op, Region, Value
-from jaxexec.registry import Param, Rule
-from jaxexec.values import Ragged, Structured, dense, is_jax, is_traced, kind_of, to_host
-from jaxexec.vartype import SPELLINGS
 
 Env = dict[Value, Any]
 RunRegion = Callable[[Region, Env], list[Any]]
@@ -60,7 +60,7 @@ def evaluate(region: Region, env: Env) -> list[Any]:
 def apply(op: Op, env: Mapping[Value, Any], run_region: RunRegion = evaluate, on_host: bool = False) -> Env:
     """The op's results. With `on_host`, its operands are first brought to the host, as NumPy arrays."""
     rule = rule_of(op)
-    frame.current().origin = op.origin
+    context.current().origin = op.origin
     args = {
         name: _closure(arg, env, run_region) if isinstance(arg, Region) else read(arg, env)
         for name, arg in op.args.items()
@@ -138,7 +138,7 @@ def as_static(value: Any, param: Param) -> Any:
         return value
     items = [dense(item) for item in (value if isinstance(value, list) else [value])]
     if any(is_traced(item) for item in items):
-        raise frame.NeedsHost(f"its {param.name} depends on a value that is computed on the device")
+        raise context.NeedsHost(f"its {param.name} depends on a value that is computed on the device")
     if "Array" in param.kinds:
         return [np.asarray(item) for item in items] if param.is_list else np.asarray(items[0])
     flat = [x for item in items for x in (np.asarray(item).ravel().tolist() if hasattr(item, "shape") else [item])]

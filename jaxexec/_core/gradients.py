@@ -9,10 +9,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxexec import frame
-from jaxexec.registry import _RULES as REGISTERED
-from jaxexec.registry import Param, Rule, register, rules
-from jaxexec.values import Ragged, dense
+from jaxexec._core import context
+from jaxexec._core.registry import _RULES as REGISTERED
+from jaxexec._core.registry import Param, Rule, register, rules
+from jaxexec._core.values import Ragged, dense
 
 
 def gradient(forward: str, operands: str = "", *, wrt: str = "", name: str = "") -> None:
@@ -77,7 +77,7 @@ def pull_back(forward: Rule, args: Mapping[str, Any], wrt: list[str]) -> tuple[A
     varied = {name: _data(primals[name]) for name in wrt if _is_inexact(primals.get(name))}
 
     def run(varied: dict[str, Any]) -> dict[int, Any]:
-        with frame.nested(checking=False):  # the forward op has checked
+        with context.nested(checking=False):  # the forward op has checked
             results = forward.function(**primals | {name: _like(primals[name], data) for name, data in varied.items()})
         results = results if isinstance(results, tuple) else (results,)
         return {number: _data(results[number]) for number in given if _is_inexact(results[number])}

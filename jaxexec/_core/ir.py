@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec.text import escaped
-from jaxexec.vartype import VarType
+from jaxexec._core.text import escaped
+from jaxexec._core.vartype import VarType
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,8 +15,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
+from jaxexec._core.signals import HeldSignals
 from jaxexec.errors import Error
-from jaxexec.signals import HeldSignals
 
 F = TypeVar("F", bound=Callable[..., Any])
 Args = Mapping[str, Any]

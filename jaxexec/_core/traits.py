@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec.evaluate import rule_of
-from jaxexec.ir import Op
+from jaxexec._core.evaluate import rule_of
+from jaxexec._core.ir import Op
 
 Allowed = list[Any] | Callable[[Any], bool]  # the values of an argument, or a test of them
 

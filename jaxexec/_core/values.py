@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.vartype import VarType
+from jaxexec._core.vartype import VarType
 
 Array: TypeAlias = Annotated[Any, "Array"]  # a NumPy array when it is known while tracing, else a JAX array
 

@@ -14,8 +14,8 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import IO, Any
 
+from jaxexec._formats.files import File, Folder, is_inside
 from jaxexec.errors import FileError
-from jaxexec.formats.files import File, Folder, is_inside
 
 MAX_MEMBERS = 100_000
 MAX_RATIO = 100  # of the unpacked size to the archive's; weights hardly compress at all

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from jaxexec._core.gradients import find_rule
+from jaxexec._core.ir import Problem
+from jaxexec._core.registry import Rule, rules, snake_case
+from jaxexec._core.vartype import dtype_of
+from jaxexec._formats import inert
+from jaxexec._formats.source import Ref, Source, SourceBlock, SourceOp
+from jaxexec._formats.table import COPY, Body, Call, Names, Refusal, Row, Statement, rows
 from jaxexec.errors import ProgramError
-from jaxexec.formats import inert
-from jaxexec.formats.source import Ref, Source, SourceBlock, SourceOp
-from jaxexec.formats.table import COPY, Body, Call, Names, Refusal, Row, Statement, rows
-from jaxexec.gradients import find_rule
-from jaxexec.ir import Problem
-from jaxexec.registry import Rule, rules, snake_case
-from jaxexec.vartype import dtype_of
 
 GRAD = "@GRAD"
 

@@ -14,12 +14,12 @@ from typing import IO, Any
 import jax
 import numpy as np
 
+from jaxexec._core.vartype import BFLOAT16, DTYPE_IDS, SPELLINGS
+from jaxexec._formats import recognize
+from jaxexec._formats.files import File, Location, path_of
+from jaxexec._formats.safetensors import read_safetensors
+from jaxexec._formats.writing import write_file
 from jaxexec.errors import FileError, KindError
-from jaxexec.formats import recognize
-from jaxexec.formats.files import File, Location, path_of
-from jaxexec.formats.safetensors import read_safetensors
-from jaxexec.formats.writing import write_file
-from jaxexec.vartype import BFLOAT16, DTYPE_IDS, SPELLINGS
 
 NAME_TABLE = "StructuredToParameterName@@"
 MAX_PIECE = 2**30 - 1  # bytes of an array in pickle protocols 2 and 3; Paddle splits a bigger one

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from jaxexec._core.vartype import VarType
+from jaxexec._formats.linking import LinkingBinder
+from jaxexec._formats.pir import ELEMENT_TYPES
+from jaxexec._formats.schema import ProgramDesc
+from jaxexec._formats.source import Ref, Source, SourceOp
 from jaxexec.errors import ProgramError
-from jaxexec.formats.linking import LinkingBinder
-from jaxexec.formats.pir import ELEMENT_TYPES
-from jaxexec.formats.schema import ProgramDesc
-from jaxexec.formats.source import Ref, Source, SourceOp
-from jaxexec.vartype import VarType
 
 _INT, _BLOCK, _BLOCKS = 0, 8, 10  # types of a ProgramDesc's attributes
 

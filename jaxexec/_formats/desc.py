@@ -7,11 +7,11 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from jaxexec._core.ir import Origin, Type
+from jaxexec._core.vartype import DTYPES, VarType
+from jaxexec._formats.schema import ProgramDesc
+from jaxexec._formats.source import MAX_NESTING, Declaration, Ref, Source, SourceBlock, SourceOp
 from jaxexec.errors import FileError, ProgramError
-from jaxexec.formats.schema import ProgramDesc
-from jaxexec.formats.source import MAX_NESTING, Declaration, Ref, Source, SourceBlock, SourceOp
-from jaxexec.ir import Origin, Type
-from jaxexec.vartype import DTYPES, VarType
 
 # The field that holds an attribute's value, by the id of its type.
 _ATTR_FIELDS = (

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec.formats.source import Ref
-from jaxexec.formats.table import Call, Refusal, Statement
+from jaxexec._formats.source import Ref
+from jaxexec._formats.table import Call, Refusal, Statement
 
 Step = tuple[str, dict[str, Any]]  # a rule, and all its arguments but `x`
 

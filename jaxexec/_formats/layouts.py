@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from jaxexec._formats import recognize
+from jaxexec._formats.archives import is_archive, open_archive
+from jaxexec._formats.files import DiskFolder, File, Folder, Location, path_of
+from jaxexec._formats.recognize import HEAD
 from jaxexec.errors import FileError
-from jaxexec.formats import recognize
-from jaxexec.formats.archives import is_archive, open_archive
-from jaxexec.formats.files import DiskFolder, File, Folder, Location, path_of
-from jaxexec.formats.recognize import HEAD
 
 PROGRAM_SUFFIXES = (".json", ".pdmodel")  # where a model is kept in both formats, the first wins
 WEIGHTS_SUFFIX = ".pdiparams"

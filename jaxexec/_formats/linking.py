@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from jaxexec.formats.binding import Binder
-from jaxexec.formats.source import Declaration, Ref, Source, SourceBlock, SourceOp
-from jaxexec.formats.table import Names, Statement
-from jaxexec.vartype import VarType
+from jaxexec._core.vartype import VarType
+from jaxexec._formats.binding import Binder
+from jaxexec._formats.source import Declaration, Ref, Source, SourceBlock, SourceOp
+from jaxexec._formats.table import Names, Statement
 
 _SCOPE_SLOTS = {"conditional_block": "Scope", "pylayer": "Scope", "while": "StepScopes", "recurrent": "step_scopes"}
 

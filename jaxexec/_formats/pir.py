@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxexec._core.ir import Origin, Type
+from jaxexec._core.vartype import BFLOAT16, DTYPE_IDS, FLOAT8_E4M3, FLOAT8_E5M2, VarType
+from jaxexec._formats.source import MAX_NESTING, Declaration, Source, SourceBlock, SourceOp
 from jaxexec.errors import FileError, ProgramError
-from jaxexec.formats.source import MAX_NESTING, Declaration, Source, SourceBlock, SourceOp
-from jaxexec.ir import Origin, Type
-from jaxexec.vartype import BFLOAT16, DTYPE_IDS, FLOAT8_E4M3, FLOAT8_E5M2, VarType
 
 RELEASES = {1: (3, 0), 2: (3, 1), 3: (3, 2), 4: (3, 3)}  # by the version in the file
 MAX_JSON_DEPTH = 400  # a block inside a block takes six levels

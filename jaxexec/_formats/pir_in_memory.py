@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from jaxexec._formats.cutting import results_of
+from jaxexec._formats.pir import ELEMENT_TYPES, RELEASES
 from jaxexec.errors import ProgramError
-from jaxexec.formats.cutting import results_of
-from jaxexec.formats.pir import ELEMENT_TYPES, RELEASES
 
 Key = tuple[int, int]  # the id of a value's op, which Paddle never gives twice, and its place among the results
 

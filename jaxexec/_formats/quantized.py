@@ -11,8 +11,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxexec._formats.source import Source, SourceOp
 from jaxexec.errors import FileError
-from jaxexec.formats.source import Source, SourceOp
 
 LEVELS = (np.dtype("int8"), np.dtype("uint8"), np.dtype("int16"))
 _PRODUCT = re.compile(r"(depthwise_|fused_)?conv[23]d.*|(legacy_|fused_)?matmul.*|mul|bmm|fc|linear_v2")

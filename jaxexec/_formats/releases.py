@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from jaxexec.formats.table import Call
+from jaxexec._formats.table import Call
 
 
 def before(release: tuple[int, int], /, **args: Any) -> Callable[[Call], None]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from jaxexec._core.vartype import BFLOAT16, FLOAT8_E4M3, FLOAT8_E5M2
+from jaxexec._formats.files import File
 from jaxexec.errors import FileError
-from jaxexec.formats.files import File
-from jaxexec.vartype import BFLOAT16, FLOAT8_E4M3, FLOAT8_E5M2
 
 _DTYPES = {
     **{f"{kind.upper()}{8 * size}": np.dtype(f"{kind}{size}") for kind in "iuf" for size in (2, 4, 8)},

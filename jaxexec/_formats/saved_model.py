@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from jaxexec._formats import desc, pir, recognize
+from jaxexec._formats.checkpoints import load_checkpoint
+from jaxexec._formats.files import DiskFolder, File, Folder, Location, path_of
+from jaxexec._formats.layouts import Layout, find_model
+from jaxexec._formats.source import Declaration, Source
+from jaxexec._formats.tensors import STORED_KINDS
+from jaxexec._formats.weights import read_weights
 from jaxexec.errors import FileError
-from jaxexec.formats import desc, pir, recognize
-from jaxexec.formats.checkpoints import load_checkpoint
-from jaxexec.formats.files import DiskFolder, File, Folder, Location, path_of
-from jaxexec.formats.layouts import Layout, find_model
-from jaxexec.formats.source import Declaration, Source
-from jaxexec.formats.tensors import STORED_KINDS
-from jaxexec.formats.weights import read_weights
 
 MAX_PROGRAM_SIZE = 1 << 30  # bytes
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from jaxexec.ir import Origin, Type
+from jaxexec._core.ir import Origin, Type
 
 MAX_NESTING = 32  # blocks inside blocks
 

@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from jaxexec._core.ir import Op, Region, Type, Value
+from jaxexec._core.values import TensorArray
+from jaxexec._core.vartype import VarType
+from jaxexec._formats.linking import LinkingBinder
+from jaxexec._formats.source import Declaration, Ref, Source
+from jaxexec._formats.table import COPY, Body, Statement
 from jaxexec.errors import ProgramError
-from jaxexec.formats.linking import LinkingBinder
-from jaxexec.formats.source import Declaration, Ref, Source
-from jaxexec.formats.table import COPY, Body, Statement
-from jaxexec.ir import Op, Region, Type, Value
-from jaxexec.values import TensorArray
-from jaxexec.vartype import VarType
 
 
 @dataclass(frozen=True)

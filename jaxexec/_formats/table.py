@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from jaxexec.formats.source import Declaration, Ref, Source, SourceBlock, SourceOp
-from jaxexec.ir import Origin, Problem
-from jaxexec.registry import rules
-from jaxexec.signals import HeldSignals
+from jaxexec._core.ir import Origin, Problem
+from jaxexec._core.registry import rules
+from jaxexec._core.signals import HeldSignals
+from jaxexec._formats.source import Declaration, Ref, Source, SourceBlock, SourceOp
 
 COPY = "="  # the statement that gives the variables in `x` further names; it needs no op
 
@@ -105,7 +105,7 @@ def rows() -> Mapping[tuple[str, str], Row]:
         return _ROWS
     with _LOCK, HeldSignals():
         if not _loaded:
-            package = importlib.import_module("jaxexec.formats.legalize")
+            package = importlib.import_module("jaxexec._formats.legalize")
             for module in pkgutil.iter_modules(package.__path__):
                 importlib.import_module(f"{package.__name__}.{module.name}")
             _loaded = True

@@ -10,10 +10,10 @@ from typing import IO, Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from jaxexec._core.values import Ragged, SelectedRows, Structured, Vocab, dense
+from jaxexec._core.vartype import DTYPE_IDS, DTYPES, VarType
+from jaxexec._formats.schema import TensorDesc
 from jaxexec.errors import FileError, KindError
-from jaxexec.formats.schema import TensorDesc
-from jaxexec.values import Ragged, SelectedRows, Structured, Vocab, dense
-from jaxexec.vartype import DTYPE_IDS, DTYPES, VarType
 
 STORED_KINDS = (VarType.DENSE_TENSOR, VarType.SELECTED_ROWS, VarType.VOCAB)
 MAX_RANK = 32  # axes of a tensor, and levels of its LoD

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from jaxexec._core.ir import Type
+from jaxexec._core.values import Ragged, SelectedRows, Vocab
+from jaxexec._core.vartype import BFLOAT16, VarType
+from jaxexec._formats import recognize
+from jaxexec._formats.files import File, Folder
+from jaxexec._formats.quantized import LEVELS, Levels
+from jaxexec._formats.source import Declaration, Source
+from jaxexec._formats.tensors import TensorReader
 from jaxexec.errors import FileError
-from jaxexec.formats import recognize
-from jaxexec.formats.files import File, Folder
-from jaxexec.formats.quantized import LEVELS, Levels
-from jaxexec.formats.source import Declaration, Source
-from jaxexec.formats.tensors import TensorReader
-from jaxexec.ir import Type
-from jaxexec.values import Ragged, SelectedRows, Vocab
-from jaxexec.vartype import BFLOAT16, VarType
 
 # What may stand under a float declaration. Paddle's quantization tools leave integers there.
 _NARROW = (np.dtype("float16"), BFLOAT16, *LEVELS)

@@ -15,9 +15,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+from jaxexec._formats.files import is_inside
+from jaxexec._formats.tensors import write_value
 from jaxexec.errors import FileError
-from jaxexec.formats.files import is_inside
-from jaxexec.formats.tensors import write_value
 
 if sys.platform != "win32":
     import fcntl

@@ -3,7 +3,7 @@
 from PyInstaller.utils.hooks import collect_data_files, collect_submodules, copy_metadata
 
 hiddenimports = [
-    *collect_submodules("jaxexec", lambda name: not name.startswith(("jaxexec.freezing", "jaxexec.demo.train"))),
+    *collect_submodules("jaxexec", lambda name: not name.startswith(("jaxexec._freezing", "jaxexec.demo.train"))),
     *collect_submodules("jaxlib"),
 ]
 excludedimports = ["paddle"]

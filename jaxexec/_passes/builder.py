@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec.evaluate import rule_of
-from jaxexec.ir import Op, Region, Type, Value, values_in
-from jaxexec.passes.fold import is_pure_and_light
-from jaxexec.passes.patterns import Pattern
+from jaxexec._core.evaluate import rule_of
+from jaxexec._core.ir import Op, Region, Type, Value, values_in
+from jaxexec._core.traits import Pattern
+from jaxexec._passes.constant_folding import is_pure_and_light
 
 ADD, MULTIPLY = Pattern("add", "axis"), Pattern("multiply", "axis")
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec import frame
+from jaxexec._core import context
+from jaxexec._core.evaluate import apply, as_static, read, rule_of
+from jaxexec._core.ir import Op, Region, Value, substitute, substitute_operands, values_in
 from jaxexec.errors import OpError
-from jaxexec.evaluate import apply, as_static, read, rule_of
-from jaxexec.ir import Op, Region, Value, substitute, substitute_operands, values_in
 
 LARGEST_CONSTANT = 1024  # elements; a larger fill is cheaper for XLA to compute than to store
 
@@ -38,7 +38,7 @@ def _evaluate(op: Op) -> dict[Value, Any] | None:
     if op.operands or not is_pure_and_light(op):
         return None
     try:
-        with frame.entering(frame.Frame()):
+        with context.entering(context.Frame()):
             results = apply(op, {})
     except OpError:  # it may stand in a branch that is never taken
         return None

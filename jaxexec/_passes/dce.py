@@ -6,10 +6,10 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
+from jaxexec._core.evaluate import rule_of
+from jaxexec._core.ir import Op, Region, values_in
+from jaxexec._core.text import escaped
 from jaxexec.errors import UnsupportedOpError
-from jaxexec.evaluate import rule_of
-from jaxexec.ir import Op, Region, values_in
-from jaxexec.text import escaped
 
 # What stays if a key does. Each is a value, an op, or an op and the number of a variable in its state.
 _Needs = defaultdict[Any, list[Any]]

@@ -11,13 +11,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from jaxexec.ir import Op, Region, Value, substitute, substitute_operands, values_in
-from jaxexec.passes.indices import Indices, Sum, whole_number
-from jaxexec.passes.loops import count_trips
-from jaxexec.passes.partition import demands
-from jaxexec.passes.prune import prune
-from jaxexec.values import TensorArray
-from jaxexec.vartype import VarType
+from jaxexec._core.ir import Op, Region, Value, substitute, substitute_operands, values_in
+from jaxexec._core.values import TensorArray
+from jaxexec._core.vartype import VarType
+from jaxexec._passes.dce import prune
+from jaxexec._passes.indices import Indices, Sum, whole_number
+from jaxexec._passes.loops import count_trips
+from jaxexec._passes.partition import demands
 
 
 def stack_arrays(region: Region) -> Region:

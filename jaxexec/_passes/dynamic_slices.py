@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from jaxexec.evaluate import rule_of
-from jaxexec.ir import Op, Region, Value
-from jaxexec.passes.arrays import stack_arrays
-from jaxexec.passes.indices import Indices, whole_number
-from jaxexec.passes.loops import loops
-from jaxexec.passes.partition import value_operands
-from jaxexec.passes.prune import prune
-from jaxexec.registry import rules
-from jaxexec.vartype import VarType
+from jaxexec._core.evaluate import rule_of
+from jaxexec._core.ir import Op, Region, Value
+from jaxexec._core.registry import rules
+from jaxexec._core.vartype import VarType
+from jaxexec._passes.dce import prune
+from jaxexec._passes.dense_arrays import stack_arrays
+from jaxexec._passes.indices import Indices, whole_number
+from jaxexec._passes.loops import loops
+from jaxexec._passes.partition import value_operands
 
 SUFFIX = ".at_offsets"  # of the rules in translators/windows.py
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec.ir import Op, Region, Type, Value
-from jaxexec.passes.patterns import WINDOW, Pattern, channels_first
-from jaxexec.passes.rewriting import ADD, MULTIPLY, Rewriter, aligned_shape, argument, fixed_values, type_of
+from jaxexec._core.ir import Op, Region, Type, Value
+from jaxexec._core.traits import WINDOW, Pattern, channels_first
+from jaxexec._passes.builder import ADD, MULTIPLY, Rewriter, aligned_shape, argument, fixed_values, type_of
 
 Step = tuple[str, dict[str, Any]]  # a light rule that takes the (factor, bias) so far, and its other arguments
 

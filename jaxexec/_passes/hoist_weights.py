@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from jaxexec.ir import Region, Value
-from jaxexec.passes.fold import is_pure_and_light
-from jaxexec.passes.prune import drop_unused_params
+from jaxexec._core.ir import Region, Value
+from jaxexec._passes.constant_folding import is_pure_and_light
+from jaxexec._passes.dce import drop_unused_params
 
 
 def hoist(region: Region, weights: Collection[Value]) -> tuple[Region, Region]:

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxexec._core.ir import Op, Region, Value, substitute, substitute_operands
+from jaxexec._core.threads import in_xla
+from jaxexec._core.values import Ragged, Structured, dense, to_host
 from jaxexec.errors import Error
-from jaxexec.ir import Op, Region, Value, substitute, substitute_operands
-from jaxexec.threads import in_xla
-from jaxexec.values import Ragged, Structured, dense, to_host
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec.evaluate import rule_of
-from jaxexec.ir import Op, Value
+from jaxexec._core.evaluate import rule_of
+from jaxexec._core.ir import Op, Value
 
 MOST_TERMS = 32  # a longer sum counts as one unknown, so that each op costs a bounded time
 _RESHAPES = {"assign", "flatten", "reshape", "squeeze", "unsqueeze"}

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec.evaluate import rule_of
-from jaxexec.ir import Op, Region, Value
-from jaxexec.passes.patterns import RESIZING, WINDOW, Pattern, channels_first, each
-from jaxexec.passes.ranks import guessed_ranks
-from jaxexec.passes.rewriting import Rewriter, aligned_shape, argument, type_of
-from jaxexec.registry import rules
+from jaxexec._core.evaluate import rule_of
+from jaxexec._core.ir import Op, Region, Value
+from jaxexec._core.registry import rules
+from jaxexec._core.traits import RESIZING, WINDOW, Pattern, channels_first, each
+from jaxexec._passes.builder import Rewriter, aligned_shape, argument, type_of
+from jaxexec._passes.ranks import guessed_ranks
 
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 _AXES = range(-4, 4)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec.evaluate import rule_of
-from jaxexec.ir import Op, Region, Value, substitute, substitute_operands, values_in
-from jaxexec.passes.indices import Indices, Sum, is_integer, operands_of, whole_number
+from jaxexec._core.evaluate import rule_of
+from jaxexec._core.ir import Op, Region, Value, substitute, substitute_operands, values_in
+from jaxexec._passes.indices import Indices, Sum, is_integer, operands_of, whole_number
 
 # For each comparison: the sign that makes `x - y` negative while it holds, and whether it also holds at zero.
 _COMPARISONS = {"less_than": (1, 0), "less_equal": (1, 1), "greater_than": (-1, 0), "greater_equal": (-1, 1)}

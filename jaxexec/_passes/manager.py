@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from jaxexec.ir import Region, Value
-from jaxexec.passes.affine import fold_affines
-from jaxexec.passes.dense import lay_out_dense_layers
-from jaxexec.passes.fold import fold
-from jaxexec.passes.laterals import pool_before_widening
-from jaxexec.passes.layout import channels_last
-from jaxexec.passes.lowering import lower_for_cpu
-from jaxexec.passes.prune import prune
-from jaxexec.passes.training import lower_training
-from jaxexec.passes.upsampling import convolve_before_upsampling
-from jaxexec.passes.windows import windows
+from jaxexec._backends.cpu_xla.dense import lay_out_dense_layers
+from jaxexec._backends.cpu_xla.lowering import lower_for_cpu
+from jaxexec._backends.cpu_xla.reassociate_convs import pool_before_widening
+from jaxexec._backends.cpu_xla.training import lower_training
+from jaxexec._backends.cpu_xla.upsampling import convolve_before_upsampling
+from jaxexec._core.ir import Region, Value
+from jaxexec._passes.constant_folding import fold
+from jaxexec._passes.dce import prune
+from jaxexec._passes.dynamic_slices import windows
+from jaxexec._passes.fold_batch_norm import fold_affines
+from jaxexec._passes.layout import channels_last
 
 
 def optimize(region: Region, weights: frozenset[Value], platform: str) -> Region:

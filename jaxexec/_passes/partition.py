@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from jaxexec.evaluate import rule_of
-from jaxexec.ir import Op, Region, Value, values_in
-from jaxexec.passes.fold import is_pure_and_light
-from jaxexec.passes.prune import has_effect
-from jaxexec.vartype import VarType
+from jaxexec._core.evaluate import rule_of
+from jaxexec._core.ir import Op, Region, Value, values_in
+from jaxexec._core.vartype import VarType
+from jaxexec._passes.constant_folding import is_pure_and_light
+from jaxexec._passes.dce import has_effect
 
 TINY = 8  # elements; a segment is specialized on an input that is no larger to spare a cut
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec.ir import Op, Region, Value
-from jaxexec.passes.rewriting import Rewriter, type_of
-from jaxexec.vartype import BFLOAT16
+from jaxexec._core.ir import Op, Region, Value
+from jaxexec._core.vartype import BFLOAT16
+from jaxexec._passes.builder import Rewriter, type_of
 
 HALVES = {"bfloat16": BFLOAT16, "float16": np.dtype("float16")}
 PRECISIONS = ("float32", "tf32", *HALVES)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from jaxexec.evaluate import rule_of
-from jaxexec.ir import Op, Region, Value, values_in
-from jaxexec.passes.rewriting import argument, type_of
-from jaxexec.vartype import VarType
+from jaxexec._core.evaluate import rule_of
+from jaxexec._core.ir import Op, Region, Value, values_in
+from jaxexec._core.vartype import VarType
+from jaxexec._passes.builder import argument, type_of
 
 _OWN_RANK = {"conv2d", "conv2d_transpose", "pool2d", "shape", "shape64"}  # whatever the ranks of their operands
 

@@ -6,10 +6,10 @@ from collections.abc import Collection
 
 import jax.numpy as jnp
 
-from jaxexec.evaluate import rule_of
-from jaxexec.ir import Op, Region, Value, substitute_operands
-from jaxexec.passes.rewriting import Rewriter, fixed_values
-from jaxexec.vartype import VarType
+from jaxexec._core.evaluate import rule_of
+from jaxexec._core.ir import Op, Region, Value, substitute_operands
+from jaxexec._core.vartype import VarType
+from jaxexec._passes.builder import Rewriter, fixed_values
 
 # Library calls and choices between values: nothing is merged into them or out of them.
 _OPAQUE = {"matmul", "mul", "conv2d", "conv3d", "conv2d_transpose", "conv3d_transpose", "relu", "relu6"}

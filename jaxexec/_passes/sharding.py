@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
+from jaxexec._core.ir import Op, Origin, Region, Value, substitute
+from jaxexec._passes.partition import Hosted, partition
 from jaxexec.errors import PlaceError
-from jaxexec.ir import Op, Origin, Region, Value, substitute
-from jaxexec.passes.partition import Hosted, partition
 
 COLLECTIVES = {"all_reduce", "reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all", "barrier"}
 COLLECTIVES |= {"c_concat", "c_split", "c_softmax_with_cross_entropy", "c_softmax_with_cross_entropy_grad"}

@@ -11,12 +11,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxexec.compiler.executable import Executable
-from jaxexec.compiler.segment import Inputs, Trace, Untraceable
-from jaxexec.evaluate import rule_of
-from jaxexec.ir import Value, values_in
-from jaxexec.runtime.schedule import HostStep, Schedule, SegmentStep
-from jaxexec.values import is_jax
+from jaxexec._compiler.executable import Executable
+from jaxexec._compiler.segment import Inputs, Trace, Untraceable
+from jaxexec._core.evaluate import rule_of
+from jaxexec._core.ir import Value, values_in
+from jaxexec._core.values import is_jax
+from jaxexec._runtime.schedule import HostStep, Schedule, SegmentStep
 
 _PASS_ON = {"hook.call": "values", "print": "x"}  # host steps whose first result has the shapes of that argument
 

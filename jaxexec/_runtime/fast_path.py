@@ -10,14 +10,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxexec import registry
-from jaxexec.compiler.cache import ExecutableCache
-from jaxexec.compiler.executable import Executable
-from jaxexec.compiler.parts import InParts
-from jaxexec.runtime.job import Job
-from jaxexec.runtime.schedule import SegmentStep
-from jaxexec.runtime.scope import Scope
-from jaxexec.runtime.tensor import Revision
+from jaxexec._compiler.batch_split import InParts
+from jaxexec._compiler.cache import ExecutableCache
+from jaxexec._compiler.executable import Executable
+from jaxexec._core import registry
+from jaxexec._runtime.prepared_program import Job
+from jaxexec._runtime.schedule import SegmentStep
+from jaxexec._runtime.scope import Scope
+from jaxexec._runtime.tensor import Revision
 
 MOST_SHORTCUTS = 8
 

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxexec._core.ir import Type
+from jaxexec._core.values import Ragged, String, Strings, Structured, TensorArray, dense, kind_of
+from jaxexec._core.vartype import SPELLINGS, VarType
+from jaxexec._runtime.tensor import Tensor
 from jaxexec.errors import FeedError
-from jaxexec.ir import Type
-from jaxexec.runtime.tensor import Tensor
-from jaxexec.values import Ragged, String, Strings, Structured, TensorArray, dense, kind_of
-from jaxexec.vartype import SPELLINGS, VarType
 
 
 def convert_feed(name: str, given: Any, declared: Type) -> Any:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec.runtime.checks import Checks
-from jaxexec.runtime.tensor import Tensor
-from jaxexec.values import Ragged, SelectedRows, String, Strings, Structured, TensorArray, Vocab, dense, ready
+from jaxexec._core.values import Ragged, SelectedRows, String, Strings, Structured, TensorArray, Vocab, dense, ready
+from jaxexec._runtime.checks import Checks
+from jaxexec._runtime.tensor import Tensor
 
 
 def deliver(value: Any, checks: Checks, as_numpy: bool) -> Any:

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxexec._passes.hooking import Hook, OpInfo
 from jaxexec.errors import Error, OpError
-from jaxexec.passes.hooking import Hook, OpInfo
 
 
 class HookHandle:

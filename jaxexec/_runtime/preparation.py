@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from jaxexec.compiler.target import Target
-from jaxexec.formats.source import Source
-from jaxexec.formats.ssa import to_graph
-from jaxexec.ir import Region, Value
-from jaxexec.passes import pipeline
-from jaxexec.passes.hoist import hoist
-from jaxexec.passes.hooking import Hook, insert_hooks
-from jaxexec.passes.precision import lower_precision
-from jaxexec.passes.prune import drop_unused_params, prune, require_rules
-from jaxexec.passes.rounding import keep_rounding
-from jaxexec.passes.spreading import as_one_program, as_ranks, communicates
+from jaxexec._compiler.target import Target
+from jaxexec._core.ir import Region, Value
+from jaxexec._formats.source import Source
+from jaxexec._formats.ssa import to_graph
+from jaxexec._passes import manager
+from jaxexec._passes.dce import drop_unused_params, prune, require_rules
+from jaxexec._passes.hoist_weights import hoist
+from jaxexec._passes.hooking import Hook, insert_hooks
+from jaxexec._passes.precision import lower_precision
+from jaxexec._passes.rounding import keep_rounding
+from jaxexec._passes.sharding import as_one_program, as_ranks, communicates
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def prepare(source: Source, request: Request, target: Target) -> Preparation:
     weights = stored if target.jit and not graph.written else []
     if target.jit:
         with target.active():
-            region = keep_rounding(pipeline.optimize(region, frozenset(weights), target.place.platform), weights)
+            region = keep_rounding(manager.optimize(region, frozenset(weights), target.place.platform), weights)
     prelude, region = hoist(lower_precision(region, target.precision), weights)
     if communicates(region) and (mesh := target.everywhere.mesh):
         target, region = target.everywhere, as_ranks(region, fed, len(request.fetches), mesh.size)

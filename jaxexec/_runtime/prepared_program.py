@@ -8,23 +8,23 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxexec import frame
-from jaxexec.compiler.target import Target
+from jaxexec._compiler.target import Target
+from jaxexec._core import context
+from jaxexec._core.evaluate import Env, rule_of
+from jaxexec._core.ir import Type, Value
+from jaxexec._core.values import is_jax
+from jaxexec._core.vartype import VarType
+from jaxexec._formats.source import Source
+from jaxexec._runtime.checks import Checks
+from jaxexec._runtime.feeds import convert_feed
+from jaxexec._runtime.preparation import Request, prepare
+from jaxexec._runtime.schedule import Schedule
+from jaxexec._runtime.scope import Scope, Variable
+from jaxexec._runtime.seeding import next_key
+from jaxexec._runtime.tensor import Tensor
+from jaxexec._runtime.transaction import Transaction, copy_of
+from jaxexec._runtime.weights import Weights
 from jaxexec.errors import FeedError, ProgramError
-from jaxexec.evaluate import Env, rule_of
-from jaxexec.formats.source import Source
-from jaxexec.ir import Type, Value
-from jaxexec.runtime.checks import Checks
-from jaxexec.runtime.feeds import convert_feed
-from jaxexec.runtime.preparation import Request, prepare
-from jaxexec.runtime.schedule import Schedule
-from jaxexec.runtime.scope import Scope, Variable
-from jaxexec.runtime.seeding import next_key
-from jaxexec.runtime.tensor import Tensor
-from jaxexec.runtime.transaction import Transaction, copy_of
-from jaxexec.runtime.weights import Weights
-from jaxexec.values import is_jax
-from jaxexec.vartype import VarType
 
 
 class Job:
@@ -70,7 +70,7 @@ class Job:
         with jax.enable_x64(True):
             env = self.inputs(feed, transaction.scope, borrow=waits and not self.written)
             borrowed = list(env.values())
-            with frame.entering(self.target.frame(key=key, waits=waits)):
+            with context.entering(self.target.frame(key=key, waits=waits)):
                 results = self.schedule.run(env, transaction)
             fetched = results[: len(self.request.fetches)]
             if self.written:

@@ -12,12 +12,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxexec.compiler.target import Target
+from jaxexec._compiler.target import Target
+from jaxexec._core.ir import Value
+from jaxexec._core.threads import in_xla
+from jaxexec._runtime.feeds import convert_feed
+from jaxexec._runtime.tensor import Tensor
 from jaxexec.errors import EOFException, FeedError
-from jaxexec.ir import Value
-from jaxexec.runtime.feeds import convert_feed
-from jaxexec.runtime.tensor import Tensor
-from jaxexec.threads import in_xla
 
 _END = object()
 _POLL = 0.05  # seconds for which a wait can miss that the reader was stopped

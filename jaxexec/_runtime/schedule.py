@@ -9,19 +9,19 @@ from typing import Any
 
 import jax
 
-from jaxexec import frame
-from jaxexec.compiler.dispatch import Dispatcher
-from jaxexec.compiler.segment import Segment, Untraceable
-from jaxexec.compiler.target import Target
-from jaxexec.evaluate import Env, apply, read, rule_of
-from jaxexec.ir import Op, Region, Value, values_in
-from jaxexec.passes.partition import Hosted, Traced, partition
-from jaxexec.passes.windows import has_window
-from jaxexec.place import CPUPlace
-from jaxexec.runtime.readers import readers_of
-from jaxexec.runtime.transaction import Transaction
-from jaxexec.threads import in_xla
-from jaxexec.values import to_host
+from jaxexec._compiler.dispatch import Dispatcher
+from jaxexec._compiler.segment import Segment, Untraceable
+from jaxexec._compiler.target import Target
+from jaxexec._core import context
+from jaxexec._core.evaluate import Env, apply, read, rule_of
+from jaxexec._core.ir import Op, Region, Value, values_in
+from jaxexec._core.place import CPUPlace
+from jaxexec._core.threads import in_xla
+from jaxexec._core.values import to_host
+from jaxexec._passes.dynamic_slices import has_window
+from jaxexec._passes.partition import Hosted, Traced, partition
+from jaxexec._runtime.readers import readers_of
+from jaxexec._runtime.transaction import Transaction
 
 HOST_STEP_EVENT = "jaxexec host step: "  # then the op's type, in a `jax.profiler` trace
 
@@ -54,7 +54,7 @@ class HostStep:
             if not _is_pinned(op, self.target):
                 env.update(apply(op, env, run_region, self.on_host))
                 return
-            with jax.default_device(CPUPlace().device), frame.nested(platform="cpu"):
+            with jax.default_device(CPUPlace().device), context.nested(platform="cpu"):
                 env.update({value: to_host(result) for value, result in apply(op, env, on_host=True).items()})
 
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from jaxexec._core.threads import in_xla
+from jaxexec._core.values import RankTable, SelectedRows, Strings, Structured, TensorArray, Vocab, kind_of, to_host
+from jaxexec._core.vartype import VarType
+from jaxexec._runtime.tensor import Revision, Tensor
+from jaxexec._runtime.variable_views import SelectedRowsView, TensorArrayView
 from jaxexec.errors import KindError
-from jaxexec.runtime.holders import SelectedRowsView, TensorArrayView
-from jaxexec.runtime.tensor import Revision, Tensor
-from jaxexec.threads import in_xla
-from jaxexec.values import RankTable, SelectedRows, Strings, Structured, TensorArray, Vocab, kind_of, to_host
-from jaxexec.vartype import VarType
 
 
 class Variable:

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxexec._core.threads import in_xla
+from jaxexec._core.values import Ragged, dense, ready, to_host
+from jaxexec._runtime.checks import Checks
 from jaxexec.errors import FeedError, ProgramError
-from jaxexec.runtime.checks import Checks
-from jaxexec.threads import in_xla
-from jaxexec.values import Ragged, dense, ready, to_host
 
 
 class Revision:

@@ -14,13 +14,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxexec.compiler.executable import Executable, Outcome
-from jaxexec.compiler.segment import Inputs, Segment
+from jaxexec._compiler.executable import Executable, Outcome
+from jaxexec._compiler.segment import Inputs, Segment
+from jaxexec._core.signals import HeldSignals
+from jaxexec._core.values import is_jax, ready
+from jaxexec._runtime.checks import Checks
+from jaxexec._runtime.scope import Scope
 from jaxexec.errors import OpError, PlaceError
-from jaxexec.runtime.checks import Checks
-from jaxexec.runtime.scope import Scope
-from jaxexec.signals import HeldSignals
-from jaxexec.values import is_jax, ready
 
 _FITTING: weakref.WeakSet[Executable] = weakref.WeakSet()  # those that have run to their end
 

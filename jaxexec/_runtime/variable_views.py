@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec.runtime.tensor import Tensor
-from jaxexec.values import TensorArray
+from jaxexec._core.values import TensorArray
+from jaxexec._runtime.tensor import Tensor
 
 
 class _Part(Tensor):

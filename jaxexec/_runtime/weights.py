@@ -10,15 +10,15 @@ from typing import Any
 
 import jax
 
-from jaxexec import frame, registry
-from jaxexec.compiler.fingerprint import recipes
-from jaxexec.compiler.target import Target
-from jaxexec.evaluate import Env, apply
-from jaxexec.ir import Region, Value
-from jaxexec.passes.prune import prune
-from jaxexec.runtime.scope import Scope, Variable
-from jaxexec.runtime.tensor import Revision
-from jaxexec.values import to_host
+from jaxexec._compiler.fingerprint import recipes
+from jaxexec._compiler.target import Target
+from jaxexec._core import context, registry
+from jaxexec._core.evaluate import Env, apply
+from jaxexec._core.ir import Region, Value
+from jaxexec._core.values import to_host
+from jaxexec._passes.dce import prune
+from jaxexec._runtime.scope import Scope, Variable
+from jaxexec._runtime.tensor import Revision
 
 
 @dataclass(eq=False)
@@ -65,7 +65,7 @@ class Weights:
             form = forms[result] = _FORMS.setdefault(key, _Form(used))
             if form.sources is None or not all(map(operator.is_, sources, form.sources)):
                 stale[result] = sources
-        with self.target.active(), frame.entering(self.target.frame()):
+        with self.target.active(), context.entering(self.target.frame()):
             for result, value in _computed(prune(replace(self.prelude, results=tuple(stale))), values):
                 forms[result].value = jax.tree.map(lambda leaf: self.target.put(leaf, only_read=True), value)
                 forms[result].sources = stale[result]

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxexec._core.vartype import SPELLINGS
 from jaxexec.errors import FileError
-from jaxexec.vartype import SPELLINGS
 
 LONGEST_NAME = 1024  # characters
 

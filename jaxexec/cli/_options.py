@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxexec._api.model import Model, load
+from jaxexec._core.place import CPUPlace, CUDAPlace, Place, TPUPlace
+from jaxexec._formats.files import reading
+from jaxexec._passes.precision import PRECISIONS
 from jaxexec.errors import FeedError, FileError
-from jaxexec.formats.files import reading
-from jaxexec.model import Model, load
-from jaxexec.passes.precision import PRECISIONS
-from jaxexec.place import CPUPlace, CUDAPlace, Place, TPUPlace
 
 _PLACES = {"cpu": CPUPlace, "cuda": CUDAPlace, "gpu": CUDAPlace, "tpu": TPUPlace}
 

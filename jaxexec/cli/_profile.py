@@ -11,9 +11,9 @@ from typing import Any
 
 import jax
 
-from jaxexec.model import Model
-from jaxexec.runtime.schedule import HOST_STEP_EVENT
-from jaxexec.text import escaped
+from jaxexec._api.model import Model
+from jaxexec._core.text import escaped
+from jaxexec._runtime.schedule import HOST_STEP_EVENT
 
 _INSTRUCTION = re.compile(r'^\s*(?:ROOT )?%(\S+) = \S+(?: \S+)*? ([a-z-]+)\(.*?(?:op_name="([^"]*)".*)?$', re.MULTILINE)
 _END = "end: "

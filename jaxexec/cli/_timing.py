@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from jaxexec.model import Model
+from jaxexec._api.model import Model
 
 
 def report_times(model: Model, feed: Mapping[str, Any], runs: int) -> list[Any]:

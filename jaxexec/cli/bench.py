@@ -6,10 +6,10 @@ import argparse
 
 import numpy as np
 
+from jaxexec._core.text import escaped
 from jaxexec.cli import _options
 from jaxexec.cli._profile import report_profile
 from jaxexec.cli._timing import report_times
-from jaxexec.text import escaped
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 
-from jaxexec.compiler import disk
+from jaxexec._compiler import disk
+from jaxexec._core.text import escaped
 from jaxexec.errors import Error
-from jaxexec.text import escaped
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import argparse
 
+from jaxexec._api.comparison import compare
 from jaxexec.cli import _options
-from jaxexec.comparison import compare
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

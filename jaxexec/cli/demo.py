@@ -7,9 +7,9 @@ import argparse
 import numpy as np
 
 from jaxexec import demo
+from jaxexec._api.model import load
 from jaxexec.cli import _options
 from jaxexec.cli._timing import report_times
-from jaxexec.model import load
 
 _SHADES = np.array(list("  .:+*##"))
 

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import jax
 
+from jaxexec._api.exporting import PLATFORMS
+from jaxexec._api.model import load
+from jaxexec._core.text import escaped
+from jaxexec._passes.precision import PRECISIONS
 from jaxexec.cli import _options
 from jaxexec.errors import Error, FileError
-from jaxexec.exporting import PLATFORMS
-from jaxexec.model import load
-from jaxexec.passes.precision import PRECISIONS
-from jaxexec.text import escaped
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

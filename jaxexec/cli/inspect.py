@@ -7,15 +7,15 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from jaxexec._api.program import Program
+from jaxexec._core.text import escaped
+from jaxexec._formats.layouts import find_model
+from jaxexec._formats.saved_model import read_program, read_stored, stored_variables
+from jaxexec._formats.source import Source, SourceBlock
+from jaxexec._formats.ssa import to_graph
+from jaxexec._passes.dce import require_rules
 from jaxexec.cli import _options
 from jaxexec.errors import UnsupportedOpError
-from jaxexec.formats.layouts import find_model
-from jaxexec.formats.saved_model import read_program, read_stored, stored_variables
-from jaxexec.formats.source import Source, SourceBlock
-from jaxexec.formats.ssa import to_graph
-from jaxexec.passes.prune import require_rules
-from jaxexec.program import Program
-from jaxexec.text import escaped
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

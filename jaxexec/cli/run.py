@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxexec._core.text import escaped
 from jaxexec.cli import _npz, _options
-from jaxexec.text import escaped
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

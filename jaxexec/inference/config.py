@@ -7,11 +7,11 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+from jaxexec._api.model import Model, load
+from jaxexec._core.place import CPUPlace, CUDAPlace, Place, TPUPlace
+from jaxexec._formats.files import Location
 from jaxexec.errors import FileError, PlaceError
-from jaxexec.formats.files import Location
 from jaxexec.inference.enums import PrecisionType
-from jaxexec.model import Model, load
-from jaxexec.place import CPUPlace, CUDAPlace, Place, TPUPlace
 
 # These tune Paddle's own engines, and change nothing here. Clients do read some back, so each is kept under its getter:
 # getter, its first value, the switches that set it (to their first argument, or to True), and those that clear it.

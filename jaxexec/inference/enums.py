@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxexec._core.vartype import BFLOAT16
 from jaxexec.errors import KindError
-from jaxexec.vartype import BFLOAT16
 
 
 class DataType(enum.IntEnum):

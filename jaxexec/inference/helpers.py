@@ -12,8 +12,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from jaxexec._core.place import CPUPlace, CUDAPlace, Place
 from jaxexec.errors import Error, PlaceError
-from jaxexec.place import CPUPlace, CUDAPlace, Place
 
 PADDLE_VERSION = "3.3.1"  # the newest release whose files jaxexec reads
 _chosen: list[Place] = []

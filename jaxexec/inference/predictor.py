@@ -11,16 +11,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxexec._api.model import Model
+from jaxexec._api.program import Program, VariableInfo
+from jaxexec._core.threads import in_xla
+from jaxexec._core.values import dense
+from jaxexec._runtime import tensor as runtime
+from jaxexec._runtime.fetches import deliver
 from jaxexec.errors import Error, FeedError, OpError, ProgramError
 from jaxexec.inference.config import Config
 from jaxexec.inference.enums import DataType, data_type_of
 from jaxexec.inference.helpers import EagerTensor
-from jaxexec.model import Model
-from jaxexec.program import Program, VariableInfo
-from jaxexec.runtime import tensor as runtime
-from jaxexec.runtime.fetches import deliver
-from jaxexec.threads import in_xla
-from jaxexec.values import dense
 
 
 class Engine:

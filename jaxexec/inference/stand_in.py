@@ -12,16 +12,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from jaxexec._api.executor import Executor
+from jaxexec._api.loading import load_inference_model
+from jaxexec._core.place import CPUPlace, CUDAPlace
+from jaxexec._runtime.scope import Scope, global_scope, scope_guard
+from jaxexec._runtime.seeding import seed
+from jaxexec._runtime.tensor import create_lod_tensor
 from jaxexec.errors import Error
-from jaxexec.executor import Executor
 from jaxexec.inference import fluid, helpers
 from jaxexec.inference.config import Config
 from jaxexec.inference.enums import DataType
-from jaxexec.loading import load_inference_model
-from jaxexec.place import CPUPlace, CUDAPlace
-from jaxexec.runtime.scope import Scope, global_scope, scope_guard
-from jaxexec.runtime.seeding import seed
-from jaxexec.runtime.tensor import create_lod_tensor
 
 # Any module below these can be imported.
 _PACKAGES = """

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 
 from jaxexec.rules import Array, namespace, rule
 
-from .complex_numbers import conj
-from .precision import as_float, widen
+from ..math.complex_numbers import conj
+from .dtypes import as_float, widen
 
 
 def _padded(x: Array, rank: int, axis: int) -> Array:

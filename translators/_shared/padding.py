@@ -9,12 +9,12 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.compiler.padding.site import Site, dims_of, pads
-from jaxexec.compiler.padding.sizes import Size, Unpaddable
-from jaxexec.evaluate import call
-from jaxexec.passes.rewriting import aligned_shape
-from jaxexec.registry import rules
-from jaxexec.values import Array, Ragged, dense
+from jaxexec._core.evaluate import call
+from jaxexec._core.padding.context import Site, dims_of, pads
+from jaxexec._core.padding.shapes import Size, Unpaddable
+from jaxexec._core.registry import rules
+from jaxexec._core.values import Array, Ragged, dense
+from jaxexec._passes.builder import aligned_shape
 
 
 def with_margins(site: Site, name: str, axes: Iterable[int], fill: Any) -> Any:

@@ -1,11 +1,11 @@
-"""Branches and loops. PIR's explicit results and carries become variables that the sub-blocks overwrite."""
+"""How each op of this family in a ProgramDesc or PIR file becomes a call of its rule."""
 
 from typing import Any
 
-from jaxexec.formats.linking import Link
-from jaxexec.formats.source import Declaration, Ref, SourceBlock
-from jaxexec.formats.table import COPY, Body, Call, Names, Statement, desc, pir
-from jaxexec.ir import Type
+from jaxexec._core.ir import Type
+from jaxexec._formats.linking import Link
+from jaxexec._formats.source import Declaration, Ref, SourceBlock
+from jaxexec._formats.table import COPY, Body, Call, Names, Statement, desc, pir
 
 
 def refs(names: Names, optional: bool = False) -> tuple[Ref | None, ...]:
@@ -125,3 +125,17 @@ desc("while", outputs="Out StepScopes", adapt=_desc_while)
 desc("recurrent", outputs="outputs step_scopes", adapt=_recurrent)
 desc("select_input", xs="X", adapt=_select_input)
 desc("select_output", adapt=_select_output)
+
+
+def _write(call: Call) -> None:
+    call.args["array"] = Ref(str(call.op.outputs["Out"][0]))
+
+
+desc("write_to_array", "array_write", adapt=_write)
+desc("read_from_array", "array_read", array="X", like="X_W")
+desc("lod_array_length", "array_length")
+desc("tensor_array_to_tensor", "array_to_tensor")
+desc("tensor_array_to_tensor_grad", "tensor_to_array", outputs="X@GRAD", ignore="OutIndex", out_grad="Out@GRAD")
+pir("create_array", ignore="dtype")
+pir("array_write", operands="array x i")
+pir("array_read", operands="array i")

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from jaxexec.formats.legalize.control_flow import branch_condition, copy, refs, step, with_locals
-from jaxexec.formats.linking import Link
-from jaxexec.formats.source import Ref, SourceBlock
-from jaxexec.formats.table import Body, Call, Refusal, Statement, desc
-from jaxexec.values import TensorArray
+from jaxexec._core.values import TensorArray
+from jaxexec._formats.linking import Link
+from jaxexec._formats.source import Ref, SourceBlock
+from jaxexec._formats.table import Body, Call, Refusal, Statement, desc
+
+from ._legalize import branch_condition, copy, refs, step, with_locals
 
 GRAD = "@GRAD"
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec import frame
+from jaxexec._core import context
 from jaxexec.rules import Array, Body, NeedsHost, OpError, Scalar, check, dense, is_traced, rule, tracing
 
 from .tapes import zeros_unless
@@ -37,10 +37,10 @@ def _zeros(like: Any) -> Any:
 
 
 @contextmanager
-def _speculative(failure: Array, **changes: Any) -> Iterator[frame.Frame]:
+def _speculative(failure: Array, **changes: Any) -> Iterator[context.Frame]:
     """Trace a region that may never run. If it is faulty, the host finds out whether it does."""
     try:
-        with frame.nested(conditional=True, failure=failure, **changes) as inner:
+        with context.nested(conditional=True, failure=failure, **changes) as inner:
             yield inner
     except OpError as error:
         raise NeedsHost(f"a part that may not run cannot be traced: {error}") from error
@@ -49,7 +49,7 @@ def _speculative(failure: Array, **changes: Any) -> Iterator[frame.Frame]:
 @contextmanager
 def _threading_checks() -> Iterator[list[Array]]:
     """Gives the number of the failed check, in a list where the rule puts it back after XLA's control flow."""
-    outer = frame.current()
+    outer = context.current()
     count, holder = len(outer.messages), [np.int32(0) if outer.failure is None else outer.failure]
     yield holder
     if len(outer.messages) > count:
@@ -97,11 +97,11 @@ def if_(cond: Scalar, state: Sequence[Any], *, then: Body, otherwise: Body) -> l
 @rule("while")
 def while_(cond: Scalar, state: Sequence[Any], trips: Any = None, *, body: Body) -> list[Any]:
     """`body` gives the next condition, then the state. With `trips` it is a scan, which JAX can differentiate."""
-    key, state = frame.current().key, list(state)
+    key, state = context.current().key, list(state)
     if not tracing():
         trip = 0
         while _truth(cond):
-            with frame.nested(key=frame.key_for_trip(key, trip)):
+            with context.nested(key=context.key_for_trip(key, trip)):
                 cond, *state = body(*state)
             trip += 1
         return state
@@ -109,7 +109,7 @@ def while_(cond: Scalar, state: Sequence[Any], trips: Any = None, *, body: Body)
         return state
 
     def run(state: list[Any], trip: Array, failure: Array) -> tuple[Array, list[Any], Array, Array]:
-        with _speculative(failure, key=frame.key_for_trip(key, trip)) as inner:
+        with _speculative(failure, key=context.key_for_trip(key, trip)) as inner:
             again, *after = body(*state)
         for old, new in zip(state, after):
             if _layout(new) != _layout(old) and old is not None:
@@ -118,10 +118,10 @@ def while_(cond: Scalar, state: Sequence[Any], trips: Any = None, *, body: Body)
 
     for value in state:
         _layout(value)
-    if frame.current().probing:  # one trip gives the shapes; a second trace at each level would double the time
+    if context.current().probing:  # one trip gives the shapes; a second trace at each level would double the time
         return list(lax.optimization_barrier(run(lax.optimization_barrier(state), np.int32(0), np.int32(0))[1]))
     if any(value is None for value in state):
-        with frame.nested(probing=True):
+        with context.nested(probing=True):
             _, after, _, _ = jax.eval_shape(run, state, np.int32(0), np.int32(0))
         state = [_zeros(like) if value is None else value for value, like in zip(state, after)]
     with _threading_checks() as failure:
@@ -197,7 +197,7 @@ def recurrent(
     lengths = {x.shape[0] for x in inputs}
     if len(lengths) != 1 or 0 in lengths:
         raise OpError(f"its inputs must have the same number of steps, at least one, but have {sorted(lengths)}")
-    key, count, (length,) = frame.current().key, len(memories), lengths
+    key, count, (length,) = context.current().key, len(memories), lengths
     carried = [*memories, *state]
 
     def split(results: list[Any]) -> tuple[list[Any], list[Any]]:
@@ -207,13 +207,13 @@ def recurrent(
     if not tracing():
         steps = {}
         for trip in range(length)[:: -1 if reverse else 1]:
-            with frame.nested(key=frame.key_for_trip(key, trip)):
+            with context.nested(key=context.key_for_trip(key, trip)):
                 steps[trip], carried = split(body(*(x[trip] for x in inputs), *carried))
         outputs = [jnp.stack([dense(row) for row in rows]) for rows in zip(*(steps[trip] for trip in range(length)))]
         return outputs, carried[:count], carried[count:]
 
     def run(carry: tuple[list[Any], Array], step: tuple[list[Array], Array]) -> tuple[Any, list[Array]]:
-        with _speculative(carry[1], key=frame.key_for_trip(key, step[1])) as inner:
+        with _speculative(carry[1], key=context.key_for_trip(key, step[1])) as inner:
             rows, after = split(body(*step[0], *carry[0]))
         if any(_layout(new) != _layout(old) for old, new in zip(carry[0], after)):
             raise NeedsHost("a variable that it carries changes its shape")

@@ -8,8 +8,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxexec._core.values import Ragged, Tape
 from jaxexec.rules import Array, OpError, SelectedRows, TensorArray, dense, rule, tracing
-from jaxexec.values import Ragged, Tape
 
 _TAPED = "it keeps the values of each trip for the gradient"
 

@@ -11,8 +11,8 @@ from jax import lax
 
 from jaxexec.rules import Array, OpError, TensorArray, dense, rule
 
-from .arithmetic import add_n
-from .joining import concat, stack
+from ..math.arithmetic import add_n
+from ..tensor.joining import concat, stack
 from .tapes import zeros_unless
 
 _LISTED = "a tensor array is a list on the host"

@@ -11,9 +11,9 @@ from jax import lax
 
 from jaxexec.rules import Array, OpError, Ragged, check, dense, gradient, platform, rule
 
+from .._shared.dtypes import as_type, widen
+from .._shared.rounding import quotient
 from .boxes import group_of_rows, image_offsets, sizes_of
-from .precision import as_type, widen
-from .rounding import quotient
 
 
 def _images(x: Array, boxes: Array | Ragged, boxes_num: Array | None) -> Array:

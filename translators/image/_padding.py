@@ -7,13 +7,14 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxexec.compiler.padding.layers import divided, extreme, true_mean
-from jaxexec.compiler.padding.site import Padded, Site, items_of, pads
-from jaxexec.compiler.padding.sizes import Dim, Size, Unpaddable, bound_of
-from jaxexec.evaluate import call
-from jaxexec.passes.patterns import RESIZING, WINDOW
-from jaxexec.registry import rules
-from jaxexec.values import Array
+from jaxexec._core.evaluate import call
+from jaxexec._core.padding.context import Padded, Site, items_of, pads
+from jaxexec._core.padding.shapes import Dim, Size, Unpaddable, bound_of
+from jaxexec._core.registry import rules
+from jaxexec._core.traits import RESIZING, WINDOW
+from jaxexec._core.values import Array
+
+from .._shared.padding import divided, extreme, true_mean
 
 _POOLING = f"{WINDOW} data_format"
 

@@ -14,8 +14,8 @@ from jax import core, lax
 
 from jaxexec.rules import Array, OpError, gradient, rule
 
+from .._shared.rounding import average, quotient
 from .convolution import declared_padding, spatial_axes
-from .rounding import average, quotient
 
 LOWEST = float(np.finfo(np.float32).min)
 

@@ -1,7 +1,46 @@
-"""Rows for `translators/matmul.py`."""
+"""How each op of this family in a ProgramDesc or PIR file becomes a call of its rule."""
 
-from jaxexec.formats.legalize.epilogues import Step, activation, reshaping, unfuse
-from jaxexec.formats.table import Call, desc, pir
+import numpy as np
+
+from jaxexec._formats.epilogues import Step, activation, reshaping, unfuse
+from jaxexec._formats.releases import gradient_before
+from jaxexec._formats.table import Call, desc, pir
+
+
+def _rank_dtype(call: Call) -> None:
+    call.args["dtype"] = np.dtype(np.int64 if call.release >= (3, 1) else np.int32)
+
+
+def _real_gradient(call: Call) -> None:
+    """Paddle 2 gives a real matrix a real gradient, and Paddle 3 a complex one. The declaration tells which it was."""
+    if call.gradient:
+        (name,) = call.op.outputs["X@GRAD"]
+        dtype = call.source.declarations()[str(name)].type.dtype
+        call.args["real"] = dtype is not None and dtype.kind != "c"
+
+
+desc("eig", adapt=_real_gradient)
+desc("lu", outputs="Out Pivots Infos", pivot="pivots", fixed={"scalar_infos": False})
+# Results that these flags turn off are left undefined.
+desc("lu_unpack", ignore="unpack_ludata unpack_pivots")
+pir("lu_unpack lu_unpack_grad", ignore="unpack_ludata unpack_pivots")
+pir("svd_grad", ignore="full_matrices")
+desc("eigvalsh", "eigh")
+pir("eigvalsh", "eigh")
+pir("eigvalsh_grad", "eigh_grad", operands="eigenvectors eigenvalues_grad", ignore="uplo")
+desc("matrix_rank", tol="TolTensor tol")
+pir("matrix_rank matrix_rank_tol", "matrix_rank", adapt=_rank_dtype)
+pir("matrix_rank_atol_rtol", "matrix_rank", fixed={"rtol_if_no_tol": True}, adapt=_rank_dtype)
+
+
+def _tril_triu(call: Call) -> None:
+    call.rule = "tril" if call.args.pop("lower") else "triu"
+
+
+desc("tril_triu", "tril", adapt=_tril_triu)
+desc("diag_v2", "diag")
+desc("diag", x="Diagonal")
+desc("diagonal diag_embed", x="Input")
 
 
 def _fused(call: Call) -> None:
@@ -55,3 +94,22 @@ pir("bmm mv", "matmul")
 pir("bmm_grad mv_grad", "matmul_grad")
 desc("mv", "matmul", y="Vec")
 pir("gemm_epilogue", "fc")
+
+pir("baddbmm", "addmm")
+pir("baddbmm_grad", "addmm_grad")
+desc("einsum", outputs="Out InnerCache XShape", x="Operands x_shape")
+desc("cross", axis="dim")
+desc("trace", x="Input", fixed={"sort_axes": True})
+desc("bilinear_tensor_product", "bilinear")
+desc("kron", adapt=gradient_before((3, 0), truncates=True))
+
+
+def _since_3_1(attribute: str, call: Call) -> None:
+    call.args[attribute] = call.release >= (3, 1)
+
+
+desc("inverse", outputs="Output", x="Input")
+desc("determinant", "det", x="Input")
+pir("det_grad", adapt=lambda call: _since_3_1("tiny_is_singular", call))
+desc("slogdeterminant", "slogdet", x="Input")
+pir("lstsq", adapt=lambda call: _since_3_1("sparing", call))

@@ -6,8 +6,8 @@ import numpy as np
 
 from jaxexec.rules import Array, gradient, namespace, rule
 
-from .creation import filled, namespace_for, scalar_of
-from .scattering import updated
+from ..tensor.creation import filled, namespace_for, scalar_of
+from ..tensor.scattering import updated
 
 
 @rule("tril", light=True)

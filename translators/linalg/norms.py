@@ -9,10 +9,10 @@ import jax.numpy as jnp
 
 from jaxexec.rules import Array, gradient, rule
 
-from .broadcasting import sum_to
-from .precision import widen
-from .reductions import Axes, axes_of, with_axes
-from .rounding import quotient
+from .._shared.broadcasting import sum_to
+from .._shared.dtypes import widen
+from .._shared.rounding import quotient
+from ..math.reductions import Axes, axes_of, with_axes
 
 
 def _norm(x: Array, order: float, axes: Axes, keepdim: bool = False) -> Array:

@@ -9,8 +9,8 @@ from jax import lax
 
 from jaxexec.rules import Array, OpError, gradient, rule
 
+from .._shared.dtypes import widen
 from .matmul import matmul
-from .precision import widen
 
 _FIRST_OF_THREE = 9  # the axis by which `cross` is told to take the first one of size 3
 

@@ -13,7 +13,7 @@ from jax import lax
 
 from jaxexec.rules import Array, OpError, Ragged, check, dense, rule
 
-from .sequence_layout import Layout, select
+from ..sequence.sequence_layout import Layout, select
 
 _NEVER = -1e30  # a logarithm of 0 whose gradients stay finite
 

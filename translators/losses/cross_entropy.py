@@ -8,7 +8,7 @@ from jax import lax
 
 from jaxexec.rules import Array, SelectedRows, check, gradient, rule
 
-from .rounding import rounded
+from .._shared.rounding import rounded
 
 _LOWEST_LOGIT = -64.0  # Paddle's softmax goes no further below the largest logit, which bounds the loss
 _HUGE = 1e20  # what Paddle's cross entropy gives for an infinite logarithm

@@ -8,9 +8,9 @@ import numpy as np
 
 from jaxexec.rules import Array, check, rule
 
-from .indexing import in_range
-from .precision import as_type
-from .rounding import quotient
+from .._shared.dtypes import as_type
+from .._shared.rounding import quotient
+from ..tensor.indexing import in_range
 
 
 @rule("accuracy", outputs=("accuracy", "correct", "total"), lod=False)

@@ -13,9 +13,9 @@ from jax import lax
 
 from jaxexec.rules import Array, OpError, Ragged, check, dense, rule
 
-from .sequence_layout import Layout, rows_of, select
-from .sequence_loop import recur
-from .sequences import keep_rows
+from ..sequence.sequence_layout import Layout, rows_of, select
+from ..sequence.sequence_loop import recur
+from ..sequence.sequences import keep_rows
 
 # The number of tags for each chunk type, the tags that always open a chunk, and those that always close one.
 _SCHEMES = {"IOB": (2, [0], []), "IOE": (2, [], [1]), "IOBES": (4, [0, 3], [2, 3]), "plain": (1, [], [])}

@@ -13,10 +13,10 @@ import numpy as np
 
 from jaxexec.rules import Array, Ragged, Scalar, SelectedRows, TensorArray, check, dense, gradient, namespace, rule
 
-from .broadcasting import align, binary, binary_gradient, chain, sum_to, sum_to_both
+from .._shared.broadcasting import align, binary, binary_gradient, chain, sum_to, sum_to_both
+from .._shared.dtypes import is_integral, number, through_jax, widen
+from .._shared.rounding import quotient, rounded
 from .complex_numbers import conj
-from .precision import is_integral, number, through_jax, widen
-from .rounding import quotient, rounded
 
 BOTH = ("x_grad", "y_grad")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jaxexec.rules import Array, namespace, rule
 
-from .broadcasting import binary
+from .._shared.broadcasting import binary
 
 binary("bitwise_and", lambda xp, x, y: x & y)
 binary("bitwise_or", lambda xp, x, y: x | y)

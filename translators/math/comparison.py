@@ -9,9 +9,9 @@ import numpy as np
 
 from jaxexec.rules import Array, Scalar, SelectedRows, check, namespace, rule
 
+from .._shared.broadcasting import align, binary, sum_to_both
+from .._shared.dtypes import as_type, is_integral, number
 from .arithmetic import merge_rows, on_values, route
-from .broadcasting import align, binary, sum_to_both
-from .precision import as_type, is_integral, number
 
 binary("less_than", lambda xp, x, y: x < y)
 binary("less_equal", lambda xp, x, y: x <= y)

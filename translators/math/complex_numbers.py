@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxexec.rules import Array, gradient, namespace, rule
 
-from .precision import as_float, through_jax
+from .._shared.dtypes import as_float, through_jax
 
 
 @rule("complex", elementwise=True)

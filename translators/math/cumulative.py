@@ -10,9 +10,9 @@ import numpy as np
 
 from jaxexec.rules import Array, DType, gradient, namespace, rule
 
-from .precision import as_type, widen
+from .._shared.dtypes import as_type, widen
+from ..tensor.sorting import RESULTS, to_sources
 from .reductions import axes_of
-from .sorting import RESULTS, to_sources
 
 
 def _scan(

@@ -10,9 +10,9 @@ import numpy as np
 
 from jaxexec.rules import Array, SelectedRows, namespace, rule
 
+from .._shared.broadcasting import slope_at_input, slope_at_output, unary
+from .._shared.dtypes import as_float, is_integral, widen
 from .arithmetic import on_values
-from .broadcasting import slope_at_input, slope_at_output, unary
-from .precision import as_float, is_integral, widen
 
 unary("exp", lambda xp, x: xp.exp(x))
 slope_at_output("exp", lambda xp, out: out)

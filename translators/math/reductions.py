@@ -12,9 +12,9 @@ import numpy as np
 
 from jaxexec.rules import Array, DType, OpError, gradient, namespace, rule
 
-from .broadcasting import sum_to
-from .precision import as_type, widen
-from .rounding import average
+from .._shared.broadcasting import sum_to
+from .._shared.dtypes import as_type, widen
+from .._shared.rounding import average
 
 Axes = tuple[int, ...]
 

@@ -11,8 +11,8 @@ from jax import lax
 
 from jaxexec.rules import Array, gradient, namespace, rule
 
-from .broadcasting import chain, slope_at_input, slope_at_output, unary
-from .precision import as_float, as_type, through_jax, widen
+from .._shared.broadcasting import chain, slope_at_input, slope_at_output, unary
+from .._shared.dtypes import as_float, as_type, through_jax, widen
 
 
 def _special(name: str, function: Callable[[Array], Array]) -> None:

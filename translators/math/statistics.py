@@ -9,9 +9,9 @@ import numpy as np
 
 from jaxexec.rules import Array, DType, gradient, rule
 
-from .precision import as_type, widen
+from .._shared.dtypes import as_type, widen
+from .._shared.rounding import average
 from .reductions import Axes, axes_of, count_of, total
-from .rounding import average
 
 
 @rule("nansum")

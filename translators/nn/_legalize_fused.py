@@ -5,7 +5,7 @@ Paddle's kernels hand many intermediate values to their grad ops. The rules comp
 
 from collections.abc import Callable
 
-from jaxexec.formats.table import Call, Refusal, desc, pir
+from jaxexec._formats.table import Call, Refusal, desc, pir
 
 
 def _results(*places: int) -> Callable[[Call], None]:

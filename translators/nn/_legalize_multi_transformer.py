@@ -1,6 +1,6 @@
-"""Rows for `translators/multi_transformer.py`."""
+"""Rows for `multi_transformer.py`."""
 
-from jaxexec.formats.table import Call, Refusal, desc, pir
+from jaxexec._formats.table import Call, Refusal, desc, pir
 
 _UNFUSED = "Export the model with unfused layers"
 

@@ -1,8 +1,8 @@
 """Rows for the ops that only Paddle Inference's passes write. Each becomes the ordinary ops that it replaced."""
 
-from jaxexec.formats.legalize.epilogues import activation, follow, unfuse
-from jaxexec.formats.source import Ref
-from jaxexec.formats.table import Call, Refusal, Statement, desc, pir
+from jaxexec._formats.epilogues import activation, follow, unfuse
+from jaxexec._formats.source import Ref
+from jaxexec._formats.table import Call, Refusal, Statement, desc, pir
 
 for _short, _name in {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide"}.items():
     desc(f"fused_elementwise_{_short}", _name, adapt=unfuse)

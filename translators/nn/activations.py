@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxexec.rules import Array, OpError, gradient, namespace, random_key, rule
 
-from .broadcasting import chain, slope_at_input, slope_at_output, unary
-from .precision import through_jax, widen
+from .._shared.broadcasting import chain, slope_at_input, slope_at_output, unary
+from .._shared.dtypes import through_jax, widen
 
 
 def _passed(where: Array, x: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxexec.rules import Array, Ragged, SelectedRows, check, dense, rule
 
-from .indexing import in_range
+from ..tensor.indexing import in_range
 
 NO_PADDING = -1
 

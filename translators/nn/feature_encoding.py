@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxexec.rules import Array, OpError, Ragged, dense, rule
 
-from .precision import as_type
-from .sequence_layout import Layout
+from .._shared.dtypes import as_type
+from ..sequence.sequence_layout import Layout
 
 
 @rule("add_position_encoding", lod=False)

@@ -15,9 +15,9 @@ import jax.numpy as jnp
 
 from jaxexec.rules import Array, OpError, check, gradient, random_key, rule
 
+from ..linalg.matmul import activate, fc, matmul, matmul_grad
 from .attention import attend
 from .dropout import dropout_grad
-from .matmul import activate, fc, matmul, matmul_grad
 from .normalization import layer_norm
 
 _DOWNGRADE = "downgrade_in_infer"

@@ -11,10 +11,10 @@ from jax import lax
 
 from jaxexec.rules import Array, OpError, check, gradient, rule
 
-from .indexing import in_range
-from .precision import is_integral
-from .rounding import quotient
-from .sequence_layout import select
+from .._shared.dtypes import is_integral
+from .._shared.rounding import quotient
+from ..sequence.sequence_layout import select
+from ..tensor.indexing import in_range
 
 _REDUCERS = {
     "SUM": jax.ops.segment_sum,

@@ -14,7 +14,7 @@ from jaxexec.rules import Array, OpError, check, rule
 
 from .attention import attend
 from .fused_layers import fused_bias_act, rms_norm
-from .matmul import matmul
+from ..linalg.matmul import matmul
 from .normalization import layer_norm
 
 

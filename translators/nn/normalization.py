@@ -11,9 +11,9 @@ from jax import lax
 
 from jaxexec.rules import Array, OpError, Scalar, gradient, rule
 
-from .convolution import channel_axis
-from .pooling import along, widen
-from .rounding import average
+from .._shared.rounding import average
+from ..image.convolution import channel_axis
+from ..image.pooling import along, widen
 
 
 def _moments(x: Array, axes: Sequence[int]) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxexec.rules import Array, OpError, rule
 
-from .precision import widen
+from .._shared.dtypes import widen
 
 FLOAT8 = {448: jnp.float8_e4m3fn, 57344: jnp.float8_e5m2}  # Paddle knows them by their highest value
 AVERAGED = ("out", "out_scale", "out_state", "out_accum")

@@ -18,7 +18,7 @@ from jax.nn import relu, sigmoid
 
 from jaxexec.rules import Array, OpError, TensorArray, gradient, random_key, rule
 
-from .barriers import written
+from .._shared.barriers import written
 
 State = tuple[Array, ...]  # the hidden state, then an LSTM's cell state
 Gates = tuple[Array, ...]  # before their activations: the input's and the state's projections, or only their sum

@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxexec.rules import Array, namespace, random_key, rule
 
-from .precision import widen
-from .rounding import rounded
+from .._shared.dtypes import widen
+from .._shared.rounding import rounded
 
 FLOOR = -64  # Paddle takes no logit to lie further than this below the largest, not even a masked one
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from jaxexec.rules import Array, OpError, rule
 
-from .matmul import matmul
-from .rounding import quotient, rounded
+from ..linalg.matmul import matmul
+from .._shared.rounding import quotient, rounded
 
 _BITS = {"weight_only_int8": 8, "weight_only_int4": 4}
 _ROW_MAJOR, _TILED = 70, (75, 80, 86, 89, 90)

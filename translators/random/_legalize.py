@@ -1,7 +1,12 @@
-"""Rows for `translators/sampling.py`."""
+"""How each op of this family in a ProgramDesc or PIR file becomes a call of its rule."""
 
-from jaxexec.formats.legalize.creation import SHAPE
-from jaxexec.formats.table import Call, desc, pir
+from jaxexec._formats.table import Call, desc, pir
+
+from ..tensor._legalize import SHAPE
+
+desc("class_center_sample", ignore="ring_id", neutral={"rank": 0, "nranks": 1})
+
+pir("class_center_sample", ignore="ring_id", neutral={"rank": 0, "nranks": 1})
 
 
 def _batch_size_like(call: Call) -> None:

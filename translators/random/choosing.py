@@ -11,7 +11,7 @@ from jax import random
 
 from jaxexec.rules import Array, check, random_key, rule
 
-from .indexing import in_range
+from ..tensor.indexing import in_range
 from .sampling import wide_for
 
 

@@ -12,7 +12,7 @@ from jax import random
 
 from jaxexec.rules import Array, DType, OpError, Scalar, check, random_key, rule
 
-from .creation import filled, scalar_of, with_batch_size
+from ..tensor.creation import filled, scalar_of, with_batch_size
 
 
 def wide_for(dtype: DType) -> DType:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from jaxexec.compiler.padding.site import Site, pads
-from jaxexec.compiler.padding.sizes import Dim, Unpaddable
-from jaxexec.values import Ragged, dense
+from jaxexec._core.padding.context import Site, pads
+from jaxexec._core.padding.shapes import Dim, Unpaddable
+from jaxexec._core.values import Ragged, dense
 
 
 def _sequences(site: Site, name: str) -> tuple[Dim, Dim]:

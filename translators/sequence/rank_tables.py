@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxexec._core.values import RankTable
 from jaxexec.rules import Array, OpError, Ragged, TensorArray, dense, namespace, rule
-from jaxexec.values import RankTable
 
 from .sequences import LENGTHS, join, levels_of, offsets_of, pick, with_levels
 

@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxexec.rules import Array, OpError, Ragged, check, dense, gradient, is_traced, namespace, rule
 
-from .rounding import quotient
+from .._shared.rounding import quotient
 from .sequence_layout import Layout, merged, select, take
 
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from jaxexec._core.values import Strings, Vocab
 from jaxexec.rules import Array, OpError, rule
-from jaxexec.values import Strings, Vocab
 
 _SPECIAL = ("[UNK]", "[PAD]", "[CLS]", "[SEP]")
 _LONGEST_WORD = 100  # characters

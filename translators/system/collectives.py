@@ -12,14 +12,14 @@ import numpy as np
 from jax import lax
 from jax.sharding import PartitionSpec
 
-from jaxexec import frame
+from jaxexec._core import context
 from jaxexec.rules import Array, Body, NeedsHost, OpError, Ragged, Scalar, is_traced, rule, tracing
 
 AXIS = "places"
 
 
 def count_ranks(declared: int = 0) -> int:
-    mesh = frame.current().mesh
+    mesh = context.current().mesh
     count = mesh.size if mesh else 1
     if declared and declared != count:
         raise OpError(f"it was written for {declared} ranks, and the executor has {count}. Give it that many places.")
@@ -89,7 +89,7 @@ def split_over_places(x: Any) -> Any:
 @rule("places.ranks")
 def on_ranks(feeds: Sequence[Any], stored: Sequence[Any], *, body: Body, fetches: int, ranks: int) -> list[Any]:
     """Each rank runs `body` on its part of the feeds and all that is stored, for the fetches and the new state."""
-    outer = frame.current()
+    outer = context.current()
     if not tracing():
         raise OpError("a program with communication ops must compile whole, and this one needs the host: see its plan")
     for feed in feeds:
@@ -99,7 +99,7 @@ def on_ranks(feeds: Sequence[Any], stored: Sequence[Any], *, body: Body, fetches
             raise OpError(f"a batch of {feed.shape[0]} does not divide among {ranks} ranks")
 
     def rank(parts: Sequence[Array], stored: Sequence[Any], key: Array) -> tuple[list[Any], list[Any], Array]:
-        with frame.nested(key=frame.key_for_trip(key, lax.axis_index(AXIS))) as inner:
+        with context.nested(key=context.key_for_trip(key, lax.axis_index(AXIS))) as inner:
             results = jax.tree.map(jnp.asarray, body(*parts, *stored))
         if not all(map(is_traced, results[:fetches])):
             raise NeedsHost("it fetches something other than a dense tensor")

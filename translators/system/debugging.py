@@ -9,8 +9,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxexec._core.text import escaped, escaped_lines
 from jaxexec.rules import Array, OpError, Ragged, check, dense, is_traced, rule
-from jaxexec.text import escaped, escaped_lines
 
 
 def _first(x: Array, count: int) -> str:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from jaxexec.place import CPUPlace, places
+from jaxexec._core.place import CPUPlace, places
+from jaxexec._core.values import PlaceList
 from jaxexec.rules import OpError, rule
-from jaxexec.values import PlaceList
 
 
 @rule("read", host="it takes the next batch from a reader", opaque=True, effect=True)

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from jaxexec._core.vartype import VarType
+from jaxexec._formats.files import File
+from jaxexec._formats.permissions import permitted
+from jaxexec._formats.tensors import TensorReader
+from jaxexec._formats.writing import write_file, write_values
 from jaxexec.errors import FileError
-from jaxexec.formats.files import File
-from jaxexec.formats.permissions import permitted
-from jaxexec.formats.tensors import TensorReader
-from jaxexec.formats.writing import write_file, write_values
 from jaxexec.rules import OpError, Ragged, SelectedRows, dense, rule
-from jaxexec.vartype import VarType
 
-from .casting import cast
+from ..tensor.casting import cast
 
 
 def _halved(value: Any, chops: bool) -> Any:

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec.compiler.padding.arithmetic import at_bounds
-from jaxexec.compiler.padding.site import Site, dims_of, items_of, pads
-from jaxexec.compiler.padding.sizes import Dim, Size, Unpaddable, bound_of, combine
-from jaxexec.values import Ragged, dense
+from jaxexec._compiler.padding.arithmetic import at_bounds
+from jaxexec._core.padding.context import Site, dims_of, items_of, pads
+from jaxexec._core.padding.shapes import Dim, Size, Unpaddable, bound_of, combine
+from jaxexec._core.values import Ragged, dense
 
 _ENDLESS = 2**31 - 1  # how Paddle writes the end of `x[i:]`
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxexec.rules import Array, DType, OpError, check, rule
 
-from .precision import as_type, is_integral
-from .rounding import quotient
+from .._shared.dtypes import as_type, is_integral
+from .._shared.rounding import quotient
 
 _BY_DATA = "the size of its result depends on the data"
 

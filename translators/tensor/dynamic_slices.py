@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec.registry import _RULES as REGISTERED
-from jaxexec.registry import Param, register
+from jaxexec._core.registry import _RULES as REGISTERED
+from jaxexec._core.registry import Param, register
 from jaxexec.rules import Array, NeedsHost, check, is_traced
 
 from . import slicing

@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxexec.rules import Array, NeedsHost, OpError, gradient, is_traced, namespace, rule
 
+from .._shared.rounding import quotient
 from .indexing import along_axis, coordinates, flat_index, in_range, on_axis, taken
-from .rounding import quotient
 from .shapes import axis_of
 from .slicing import spread, unspread
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxexec.rules import Array, DType, OpError, Scalar, namespace, rule
 
-from .precision import as_type, is_integral
-from .reductions import axes_of
+from .._shared.dtypes import as_type, is_integral
+from ..math.reductions import axes_of
 
 RESULTS = ("out", "indices")
 

@@ -1,6 +1,6 @@
-"""Rows for the optimizers in `translators/`, and for `gradient_scaling.py`."""
+"""How each op of this family in a ProgramDesc or PIR file becomes a call of its rule."""
 
-from jaxexec.formats.table import Call, Refusal, desc, pir
+from jaxexec._formats.table import Call, Refusal, desc, pir
 
 
 def _in_place(name: str, state: str) -> None:

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from jaxexec.formats.legalize import comparison, convolution
-from jaxexec.formats.source import Ref
-from jaxexec.formats.table import Call, Refusal, desc, pir
+from jaxexec._formats.source import Ref
+from jaxexec._formats.table import Call, Refusal, desc, pir
+
+from ..image._legalize import settle_attributes
+from ..math._legalize import open_interval
 
 
 def _higher(kind: str, rule: str, outputs: str, then: Callable[[Call], None] | None = None, /, **row: Any) -> None:
@@ -51,14 +53,14 @@ for _name, _kinds in {"conv2d": "conv2d depthwise_conv2d", "conv3d": "conv3d"}.i
         " ".join(f"{kind}_grad_grad" for kind in _kinds.split()),
         f"{_name}_double_grad",
         f"Input@GRAD Filter@GRAD {_DDOUT}",
-        convolution.settle_attributes,
+        settle_attributes,
         x="Input",
         out_grad="grad_out",
         x_grad_grad="grad_input@GRAD",
         filter_grad_grad="grad_filter@GRAD",
     )
-pir("conv2d_grad_grad depthwise_conv2d_double_grad", "conv2d_double_grad", adapt=convolution.settle_attributes)
-pir("conv3d_double_grad", adapt=convolution.settle_attributes)
+pir("conv2d_grad_grad depthwise_conv2d_double_grad", "conv2d_double_grad", adapt=settle_attributes)
+pir("conv3d_double_grad", adapt=settle_attributes)
 
 _higher(
     "batch_norm_grad_grad",
@@ -109,11 +111,11 @@ desc(
     out_grad=_DDX,
     min="Min min",
     max="Max max",
-    adapt=comparison.open_interval,
+    adapt=open_interval,
 )
 for _name in ("relu", "leaky_relu", "abs"):
     pir(f"{_name}_double_grad", f"{_name}_grad")
-pir("clip_double_grad", "clip_grad", adapt=comparison.open_interval)
+pir("clip_double_grad", "clip_grad", adapt=open_interval)
 
 
 def _average_only(call: Call) -> None:

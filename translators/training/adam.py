@@ -10,8 +10,8 @@ import jax.numpy as jnp
 
 from jaxexec.rules import Array, Scalar, SelectedRows, rule
 
+from .._shared.dtypes import widen
 from .optimizers import norm
-from .precision import widen
 from .updating import for_each, numbers, unless, update
 
 

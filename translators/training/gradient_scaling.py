@@ -9,9 +9,9 @@ import jax.numpy as jnp
 
 from jaxexec.rules import Array, Scalar, SelectedRows, rule
 
-from .arithmetic import on_values
+from .._shared.dtypes import number, widen
+from ..math.arithmetic import on_values
 from .optimizers import norm
-from .precision import number, widen
 from .updating import merge_repeated
 
 

@@ -11,13 +11,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxexec.gradients import pull_back
-from jaxexec.registry import rules
+from jaxexec._core.gradients import pull_back
+from jaxexec._core.registry import rules
 from jaxexec.rules import Array, Scalar, gradient, rule
 
-from . import activations, arithmetic, convolution, elementary, matmul, normalization  # noqa: F401  # for their rules
-from .broadcasting import align, sum_to
-from .precision import widen
+from .._shared.broadcasting import align, sum_to
+from .._shared.dtypes import widen
+from ..image import convolution
+from ..linalg import matmul
+from ..math import arithmetic, elementary
+from ..nn import activations, normalization
 
 # Named so that their gradients do not take the names of the operands.
 _UNARY, _BINARY = ("dx", "ddout"), ("dx", "dy", "ddout")

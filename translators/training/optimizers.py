@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from jaxexec.rules import Array, SelectedRows, platform, rule
 
-from .precision import widen
+from .._shared.dtypes import widen
 from .updating import Formula, add_rows, for_each, found_by_bisection, numbers, update
 
 WITH_VELOCITY = ("param_out", "velocity_out", "master_param_out")

@@ -11,8 +11,8 @@ from jax import lax
 
 from jaxexec.rules import Array, OpError, SelectedRows
 
-from .arithmetic import merge_rows
-from .precision import number, widen
+from .._shared.dtypes import number, widen
+from ..math.arithmetic import merge_rows
 
 Formula = Callable[..., Sequence[Array | None]]
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxexec.comparison.bisection import first_mismatch
-from jaxexec.comparison.engines import Engine, Own, Paddle, Trial
-from jaxexec.comparison.report import Difference, Report, differences
+from jaxexec._api.comparison.bisection import first_mismatch
+from jaxexec._api.comparison.engines import Engine, Own, Paddle, Trial
+from jaxexec._api.comparison.report import Difference, Report, differences
+from jaxexec._api.executor import Executor
+from jaxexec._api.model import Model
+from jaxexec._api.paddle_objects import names_of
+from jaxexec._api.program import Program
+from jaxexec._formats.ssa import to_graph
+from jaxexec._runtime.scope import Scope, global_scope
 from jaxexec.errors import Error
-from jaxexec.executor import Executor
-from jaxexec.formats.ssa import to_graph
-from jaxexec.live import names_of
-from jaxexec.model import Model
-from jaxexec.program import Program
-from jaxexec.runtime.scope import Scope, global_scope
 
 __all__ = ["Difference", "Report", "compare"]
 

@@ -11,11 +11,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from jaxexec.comparison.engines import Engine
-from jaxexec.comparison.report import Difference, Mismatch, differences
+from jaxexec._api.comparison.engines import Engine
+from jaxexec._api.comparison.report import Difference, Mismatch, differences
+from jaxexec._core.ir import Origin, Region, Value
+from jaxexec._passes.dce import prune
 from jaxexec.errors import Error
-from jaxexec.ir import Origin, Region, Value
-from jaxexec.passes.prune import prune
 
 
 def first_mismatch(

@@ -17,16 +17,16 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
+from jaxexec._api.executor import Executor
+from jaxexec._api.program import Program
+from jaxexec._core.ir import Type
+from jaxexec._core.values import Ragged, Structured, dense, kind_of, to_host
+from jaxexec._core.vartype import BFLOAT16, SPELLINGS
+from jaxexec._runtime import seeding
+from jaxexec._runtime.feeds import convert_feed
+from jaxexec._runtime.scope import Scope
+from jaxexec._runtime.tensor import Tensor
 from jaxexec.errors import Error
-from jaxexec.executor import Executor
-from jaxexec.ir import Type
-from jaxexec.program import Program
-from jaxexec.runtime import seeding
-from jaxexec.runtime.feeds import convert_feed
-from jaxexec.runtime.scope import Scope
-from jaxexec.runtime.tensor import Tensor
-from jaxexec.values import Ragged, Structured, dense, kind_of, to_host
-from jaxexec.vartype import BFLOAT16, SPELLINGS
 
 
 class Trial:

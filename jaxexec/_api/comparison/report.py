@@ -10,9 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxexec import markup
-from jaxexec.text import escaped
-from jaxexec.values import Ragged, dense
+from jaxexec._api import markup
+from jaxexec._core.text import escaped
+from jaxexec._core.values import Ragged, dense
 
 TOLERANCES = {
     "bfloat16": 3e-2,

@@ -7,9 +7,9 @@ from collections.abc import Collection
 
 import numpy as np
 
-from jaxexec.ir import Op, Region, Value
-from jaxexec.passes.patterns import Pattern
-from jaxexec.passes.rewriting import Rewriter, argument, fixed_values
+from jaxexec._core.ir import Op, Region, Value
+from jaxexec._core.traits import Pattern
+from jaxexec._passes.builder import Rewriter, argument, fixed_values
 
 SMALLEST = 1 << 20  # bytes of one weight; a smaller one is copied within the processor's cache
 MOST_COPIED = 512 << 20  # bytes in all

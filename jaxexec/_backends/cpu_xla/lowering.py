@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxexec.evaluate import rule_of
-from jaxexec.ir import Op, Region, Value
-from jaxexec.passes.patterns import WINDOW, Pattern, each
-from jaxexec.passes.rewriting import Rewriter, argument, fixed_values, type_of
+from jaxexec._core.evaluate import rule_of
+from jaxexec._core.ir import Op, Region, Value
+from jaxexec._core.traits import WINDOW, Pattern, each
+from jaxexec._passes.builder import Rewriter, argument, fixed_values, type_of
 
 NARROWEST_WINOGRAD = 48  # channels; with fewer, the transforms cost what the products save
 

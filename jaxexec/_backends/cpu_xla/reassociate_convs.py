@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec.ir import Op, Region, Type, Value
-from jaxexec.passes.patterns import WINDOW, Pattern, each
-from jaxexec.passes.rewriting import ADD, MULTIPLY, Rewriter, either_way, type_of
+from jaxexec._core.ir import Op, Region, Type, Value
+from jaxexec._core.traits import WINDOW, Pattern, each
+from jaxexec._passes.builder import ADD, MULTIPLY, Rewriter, either_way, type_of
 
 LEAST_WIDENING = 3
 

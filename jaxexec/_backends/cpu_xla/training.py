@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxexec.ir import Op, Region, Value
-from jaxexec.passes.lowering import CONVOLUTION, SMALL_MAX_POOL
-from jaxexec.passes.rewriting import argument, type_of
+from jaxexec._backends.cpu_xla.lowering import CONVOLUTION, SMALL_MAX_POOL
+from jaxexec._core.ir import Op, Region, Value
+from jaxexec._passes.builder import argument, type_of
 
 _FEW_PRODUCTS = 27  # for each element of a convolution's result
 

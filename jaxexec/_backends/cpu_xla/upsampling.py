@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec.ir import Op, Region, Type, Value
-from jaxexec.passes.laterals import lateral_of
-from jaxexec.passes.patterns import Pattern, each
-from jaxexec.passes.rewriting import ADD, Rewriter, argument, either_way, fixed_values, type_of
+from jaxexec._backends.cpu_xla.reassociate_convs import lateral_of
+from jaxexec._core.ir import Op, Region, Type, Value
+from jaxexec._core.traits import Pattern, each
+from jaxexec._passes.builder import ADD, Rewriter, argument, either_way, fixed_values, type_of
 
 _CONVOLUTION = Pattern("conv2d", paddings=each(1), data_format=["NHWC"])
 _JOINING = Pattern("concat", axis=[3, -1])

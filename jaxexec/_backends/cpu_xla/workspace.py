@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec.compiler.liveness import Buffer, peak, temporaries
+from jaxexec._backends.cpu_xla.liveness import Buffer, peak, temporaries
 
 LARGEST_REUSED = 30 << 20  # bytes that malloc serves again without mapping them
 LEFT_TO_MALLOC = 4 << 20  # far less, since XLA has buffers that the estimate misses

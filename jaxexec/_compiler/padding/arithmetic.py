@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec.compiler.padding.site import Site, Sized, is_sized, pads
-from jaxexec.compiler.padding.sizes import Size, Unpaddable, bound_of, combine
-from jaxexec.passes.patterns import Pattern
+from jaxexec._core.padding.context import Site, Sized, is_sized, pads
+from jaxexec._core.padding.shapes import Size, Unpaddable, bound_of, combine
+from jaxexec._core.traits import Pattern
 
 _MOVE = Pattern(
     "slice strided_slice concat stack reshape flatten squeeze unsqueeze gather "

@@ -10,9 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxexec.compiler.padding.site import Padding, dims_of
-from jaxexec.compiler.padding.sizes import Dim, Formulas, Size, Unpaddable
-from jaxexec.values import Ragged, Structured, dense, to_host
+from jaxexec._core.padding.context import Padding, dims_of
+from jaxexec._core.padding.shapes import Dim, Formulas, Size, Unpaddable
+from jaxexec._core.values import Ragged, Structured, dense, to_host
 
 Extents = tuple[tuple[int, ...], ...]  # for each input, the sizes that padding could change
 Address = tuple[int, int]  # an input, and one of its extents

@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from jaxexec import frame
-from jaxexec.compiler.padding import arithmetic, images, layers, sequences, shapes  # noqa: F401 (they fill RULES)
-from jaxexec.compiler.padding.site import RULES, Padding, Site, is_padded, is_sized
-from jaxexec.compiler.padding.sizes import Unpaddable
+from jaxexec._compiler.padding import arithmetic
+from jaxexec._core import context
+from jaxexec._core.evaluate import Env, apply, bind_results, blaming, read, rule_of
+from jaxexec._core.ir import Op, Value
+from jaxexec._core.padding.context import RULES, Padding, Site, is_padded, is_sized
+from jaxexec._core.padding.shapes import Unpaddable
 from jaxexec.errors import Error
-from jaxexec.evaluate import Env, apply, bind_results, blaming, read, rule_of
-from jaxexec.ir import Op, Value
+from jaxexec.translators._shared import padding
+from jaxexec.translators.image import _padding
+from jaxexec.translators.sequence import _padding
+from jaxexec.translators.tensor import _padding
 
 
 def apply_padded(op: Op, env: Mapping[Value, Any], padding: Padding) -> Env:
@@ -20,7 +24,7 @@ def apply_padded(op: Op, env: Mapping[Value, Any], padding: Padding) -> Env:
         if is_padded(operands) or (is_sized(operands) and not op.regions):
             return _by_rule(op, env, padding)
         return apply(op, dict(zip(op.operands, padding.plain(operands))))
-    except (Unpaddable, Error, frame.NeedsHost) as reason:  # the last two may be due to the bounds alone
+    except (Unpaddable, Error, context.NeedsHost) as reason:  # the last two may be due to the bounds alone
         raise Unpaddable(f"{op.origin}: {reason}") from reason
 
 
@@ -28,11 +32,11 @@ def _by_rule(op: Op, env: Mapping[Value, Any], padding: Padding) -> Env:
     rule = rule_of(op)
     if op.regions or rule.is_random(op.args):
         raise Unpaddable("branches, loops and random ops are not padded")
-    frame.current().origin = op.origin
+    context.current().origin = op.origin
     site = Site(op, {name: read(arg, env) for name, arg in op.args.items()}, padding)
     candidates = RULES.get(op.name, [])
     proved = (handler for pattern, handler in candidates if pattern.matches(op))
-    handler = next(proved, layers.elementwise if rule.elementwise else None)
+    handler = next(proved, padding.elementwise if rule.elementwise else None)
     with blaming(op, {}):
         results = arithmetic.on_sizes(site)
         if results is None and handler:

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec.compiler.padding.sizes import Algebra, Dim, Size, Unpaddable, bound_of
-from jaxexec.evaluate import call, rule_of
-from jaxexec.ir import Op
-from jaxexec.passes.patterns import Allowed, Pattern
-from jaxexec.values import Array, Ragged, dense
+from jaxexec._core.evaluate import call, rule_of
+from jaxexec._core.ir import Op
+from jaxexec._core.padding.shapes import Algebra, Dim, Size, Unpaddable, bound_of
+from jaxexec._core.traits import Allowed, Pattern
+from jaxexec._core.values import Array, Ragged, dense
 
 MOST_STEPS = 1024  # the length of the vector of sizes that an executable takes
 

@@ -10,10 +10,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxexec.rules import Array, rule
-
-from .barriers import written
-from .convolution import explicit_padding
-from .pooling import at_least_lowest
+from jaxexec.translators._shared.barriers import written
+from jaxexec.translators.image.convolution import explicit_padding
+from jaxexec.translators.image.pooling import at_least_lowest
 
 MOST_DEPTHWISE_TAPS = 81  # each is an op to compile
 MOST_STEM_PRODUCTS = 27  # three channels under a 3x3 window are too few for a dot

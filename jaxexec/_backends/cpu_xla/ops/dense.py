@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxexec.rules import Array, rule
-
-from .matmul import matmul
+from jaxexec.translators.linalg.matmul import matmul
 
 MOST_ROWS = 128  # beyond them, copying the weights costs little beside the products
 PANEL = 32  # columns that the kernels take at once; a remainder is slow, and pays only when it is small and alone

@@ -9,11 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxexec._backends.cpu_xla.ops.convolution import _taps, conv2d
 from jaxexec.rules import Array, rule
-
-from .barriers import written
-from .convolution import explicit_padding
-from .tuned_convolution import _taps, conv2d
+from jaxexec.translators._shared.barriers import written
+from jaxexec.translators.image.convolution import explicit_padding
 
 
 @rule("tuned.conv2d_grad", outputs=("x_grad", "filter_grad"))

@@ -9,9 +9,8 @@ import numpy as np
 from jax import lax
 
 from jaxexec.rules import Array, namespace, rule
-
-from .barriers import written
-from .convolution import conv, explicit_padding
+from jaxexec.translators._shared.barriers import written
+from jaxexec.translators.image.convolution import conv, explicit_padding
 
 # Of a pixel's sum of squares: the most that it may be, and how many times that of the faintest pixel that is not blank.
 MOST_ENERGY, MOST_CONTRAST = 2.0**40, 2.0**18

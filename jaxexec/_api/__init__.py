@@ -1,0 +1,1 @@
+"""What users call: models, executors, programs, plans, loading and saving."""

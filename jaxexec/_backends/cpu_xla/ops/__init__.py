@@ -1,0 +1,1 @@
+"""The ops that this backend's passes insert. No program names them."""

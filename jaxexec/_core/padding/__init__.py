@@ -1,0 +1,1 @@
+"""What a padding rule works with: symbolic sizes and padded values."""

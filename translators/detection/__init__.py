@@ -1,0 +1,1 @@
+"""Anchors, boxes, regions of interest and suppression."""

@@ -1,0 +1,1 @@
+"""Matrix products, norms, decompositions and solvers."""

@@ -1,0 +1,1 @@
+"""Ops on sequences, which Paddle describes by LoD."""

@@ -1,0 +1,1 @@
+"""Readers, files, printing, hooks and communication between devices."""
