@@ -13,7 +13,7 @@ import jaxexec
 from jaxexec._formats.schema import ProgramDesc
 from jaxexec._formats.ssa import to_graph
 from jaxexec._formats.tensors import write_value
-from jaxexec._passes.dce import prune, require_rules
+from jaxexec._passes.dce import eliminate_dead_code, require_rules
 
 SIZES, WIDTH, REPEATS = (2_000, 20_000), 16, 3
 
@@ -71,7 +71,7 @@ def seconds(chain, ops):
         start = time.process_time()
         source = jaxexec.load(program, weights.getvalue()).program._source
         loaded = time.process_time()
-        require_rules(prune(to_graph(source, source.feeds, source.fetches).region))
+        require_rules(eliminate_dead_code(to_graph(source, source.feeds, source.fetches).region))
         times.append((loaded - start, time.process_time() - loaded))
     return np.min(times, axis=0)
 

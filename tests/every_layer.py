@@ -213,7 +213,7 @@ FAMILIES = {
 }
 
 
-class Family(nn.Layer):
+class BucketDispatcher(nn.Layer):
     """Those of the cases that this Paddle has, side by side, with no weight left at zero or one."""
 
     def __init__(self, cases):
@@ -241,6 +241,6 @@ def _results(family, inputs):
 
 def uncovered():
     """The names of the layers that no family holds and no reason excuses."""
-    held = {type(layer) for cases in FAMILIES.values() for layer in Family(cases).members.sublayers()}
+    held = {type(layer) for cases in FAMILIES.values() for layer in BucketDispatcher(cases).members.sublayers()}
     layers = {found for found in vars(nn).values() if isinstance(found, type) and issubclass(found, nn.Layer)}
     return sorted({layer.__name__ for layer in layers - held} - EXCUSED.keys())

@@ -25,7 +25,7 @@ def ran(name, form, mode="jit", family="control_flow"):
 
 
 def schedule_of(replay):
-    (job,) = replay.executor._jobs.values()
+    (job,) = replay.executor._programs.values()
     return job.schedule
 
 
@@ -101,11 +101,11 @@ def test_work_taken_out_of_a_loop_does_not_run_without_a_trip(form):
 def test_jax_differentiates_a_counted_loop(family, name, form):
     replay = ran(name, form, family=family)
     assert not on_host(replay)
-    (job,) = replay.executor._jobs.values()
+    (job,) = replay.executor._programs.values()
     env, (fed,) = job.inputs(replay.feed(), replay.scope, True), job.fed
 
     def total(x):
-        with jax.enable_x64(True), context.entering(context.Frame(tracing=True)):
+        with jax.enable_x64(True), context.entering(context.RuleContext(tracing=True)):
             return evaluate(job.schedule.region, env | {fed: x})[0].sum()
 
     x = replay.record.feed["x0"]

@@ -79,7 +79,7 @@ def calls_to_prepare(network, size):
     program, executor, calls = b.program(), jaxexec.Executor(jaxexec.CPUPlace()), itertools.count()
     sys.setprofile(lambda *_: next(calls))
     try:
-        executor._job(program, {"x": None, "steps": None}, [result.name])
+        executor._prepared(program, {"x": None, "steps": None}, [result.name])
     finally:
         sys.setprofile(None)
     return next(calls)
@@ -105,7 +105,7 @@ def test_loops_run_at_the_greatest_depth_that_loads():
 
 
 def prepared_weights(b, executor, scope, *fetches):
-    return list(executor._job(b.program(), {"x": None}, fetches).inputs({"x": b.x}, scope, True).values())[:-1]
+    return list(executor._prepared(b.program(), {"x": None}, fetches).inputs({"x": b.x}, scope, True).values())[:-1]
 
 
 def wide_convolutions(count):
@@ -133,7 +133,7 @@ def test_transformed_filters_stop_at_their_cap(monkeypatch):
         )
 
     uncapped = size()
-    monkeypatch.setattr(lowering, "MOST_ADDED", 4 * plain)
+    monkeypatch.setattr(lowering, "MAX_WINOGRAD_EXTRA_BYTES", 4 * plain)
     assert 3 * plain < size() < uncapped
 
 

@@ -13,7 +13,7 @@ from jaxexec.cli import main
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXEXEC_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(disk, "QUICKEST_KEPT", 0)
+    monkeypatch.setattr(disk, "MIN_KEPT_SECONDS", 0)
     return tmp_path / "cache"
 
 

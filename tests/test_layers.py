@@ -12,7 +12,7 @@ from jaxexec._core.registry import rules
 
 
 def run(name, *operands, seed=0, **attrs):
-    with context.entering(context.Frame(key=np.uint32([0, seed]))):
+    with context.entering(context.RuleContext(key=np.uint32([0, seed]))):
         return rules()[name].function(*jax.tree.map(jax.numpy.asarray, operands), **attrs)
 
 

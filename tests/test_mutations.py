@@ -17,7 +17,7 @@ from jaxexec._formats.saved_model import parse_program, read_model, stored_varia
 from jaxexec._formats.schema import ProgramDesc
 from jaxexec._formats.ssa import to_graph
 from jaxexec._formats.tensors import TensorReader
-from jaxexec._passes.dce import prune, require_rules
+from jaxexec._passes.dce import eliminate_dead_code, require_rules
 
 COUNT = int(os.environ.get("MUTATIONS", "200"))
 ODD_NUMBERS = [0, 1, 2, -1, 7, 8, 13, 99, 2**31 - 1]
@@ -97,7 +97,7 @@ def bind(data):
     program = jaxexec.Program(data, source)
     for name in (*source.feeds, *source.fetches):
         str(program.var(name))
-    require_rules(prune(to_graph(source, source.feeds, source.fetches).region))
+    require_rules(eliminate_dead_code(to_graph(source, source.feeds, source.fetches).region))
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from jaxexec._compiler import bucket_dispatch, buckets, dispatch
 
 @pytest.fixture(autouse=True)
 def _pad_from_the_second_shape(monkeypatch):
-    monkeypatch.setattr(bucket_dispatch, "MOST_EXACT", 1)
+    monkeypatch.setattr(bucket_dispatch, "MAX_EXACT_SHAPES", 1)
 
 
 def compiles(run):
@@ -107,7 +107,7 @@ def test_the_first_large_image_of_a_costly_network_serves_smaller_ones(monkeypat
     b, out = image_network(["excite", "strided", "top_down"])
     eager = b.runner(out, mode="eager")
     monkeypatch.setattr(bucket_dispatch, "EXACT_OPS", 2)
-    monkeypatch.setattr(buckets, "SMALLEST_PAGE", 16)
+    monkeypatch.setattr(buckets, "MIN_PAGE_PIXELS", 16)
     run = b.runner(out)
     for sides in [(24, 20), (17, 20), (24, 9)]:
         assert_same(run(x=floats(1, 3, *sides))[0], eager(x=floats(1, 3, *sides))[0])
@@ -134,7 +134,7 @@ def test_a_growing_cache_takes_a_few_compilations():
 
 @pytest.mark.parametrize("couples_rows", [False, True])
 def test_a_batch_is_halved_only_if_its_rows_are_independent(couples_rows, monkeypatch):
-    monkeypatch.setattr(dispatch, "SMALLEST_HALVED", 1)
+    monkeypatch.setattr(dispatch, "MIN_SPLIT_ELEMENTS", 1)
     monkeypatch.setattr(dispatch, "_cores", lambda: 2)
     b, out = image_network(["excite"])
     if couples_rows:
@@ -150,7 +150,7 @@ def test_a_batch_is_halved_only_if_its_rows_are_independent(couples_rows, monkey
 
 
 def test_a_model_that_is_called_again_runs_its_halves_on_the_new_feed(monkeypatch):
-    monkeypatch.setattr(dispatch, "SMALLEST_HALVED", 1)
+    monkeypatch.setattr(dispatch, "MIN_SPLIT_ELEMENTS", 1)
     monkeypatch.setattr(dispatch, "_cores", lambda: 2)
     b, out = image_network(["excite"])
     model, eager = b.model(out), b.model(out, mode="eager")

@@ -8,7 +8,7 @@ from saved_models import run_python
 
 import jaxexec
 from jaxexec import demo
-from jaxexec._compiler.bucket_dispatch import Family
+from jaxexec._compiler.bucket_dispatch import BucketDispatcher
 
 
 def test_threads_work_after_main_returns_and_daemons_end_quietly():
@@ -51,7 +51,7 @@ def test_a_model_pickles_with_its_options_and_its_current_weights(tmp_path):
 
 def test_a_failed_background_compilation_is_reported_once(monkeypatch):
     model, image = jaxexec.load(demo.folder(), place=jaxexec.CPUPlace()), demo.samples().images[:1]
-    in_background, segments = Family._in_background, []
+    in_background, segments = BucketDispatcher._in_background, []
 
     def refuse(*_):
         raise MemoryError("no room")
@@ -64,7 +64,7 @@ def test_a_failed_background_compilation_is_reported_once(monkeypatch):
     for rows in range(1, 7):
         model(image.repeat(rows, 0))
     model.executor._target.cache.settle()
-    monkeypatch.setattr(Family, "_in_background", failing)
+    monkeypatch.setattr(BucketDispatcher, "_in_background", failing)
     with pytest.warns(RuntimeWarning, match="background.*no room") as said:
         for _ in range(40):
             model(image.repeat(5, 0))

@@ -176,7 +176,7 @@ def test_rewritten_is_as_written(family, draw):
     random = np.random.RandomState(draw)
     shape = (random.randint(1, 3), 4, *random.randint(1, 8, 2)) if draw else (2, 4, 7, 4)
     used = compare(family, shape, random, OUTLIERS)
-    assert draw or used >= {f"tuned.{name}" for name in EXPECTED[family].split()}
+    assert draw or used >= {f"cpu.{name}" for name in EXPECTED[family].split()}
 
 
 @pytest.mark.parametrize("shape", [(0, 4, 3, 3), (1, 4, 2, 1)])
@@ -192,7 +192,7 @@ def test_empty_results_have_the_same_shapes(family, shape):
 
 
 def test_every_tuned_form_is_expected_somewhere():
-    expected = {f"tuned.{name}" for names in EXPECTED.values() for name in names.split()}
+    expected = {f"cpu.{name}" for names in EXPECTED.values() for name in names.split()}
     modules = ("tuned_convolution", "tuned_winograd", "tuned_gradients", "tuned_weights", "tuned_dense")
     assert {name for name, rule in rules().items() if rule.function.__module__.endswith(modules)} == expected
 

@@ -39,7 +39,7 @@ def test_only_a_mean_is_taken_before_widening(kind, is_linear):
     assert is_rewritten(b, out, x=floats(2, 4, 10, 6)) == is_linear
 
 
-@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (4, 4), (8, 2), (convolution.NARROWEST_UNFOLDED, 1)])
+@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (4, 4), (8, 2), (convolution.MIN_UNFOLDED_CHANNELS, 1)])
 def test_maps_that_are_smaller_than_their_padding(channels, groups):
     random = np.random.RandomState(channels)
     cases = [

@@ -45,7 +45,7 @@ def test_both_layouts_follow_a_weight_that_is_set():
 
 
 def test_no_copy_is_made_past_the_limit(monkeypatch):
-    monkeypatch.setattr(dense, "MOST_COPIED", 5 * 7 * 4 - 1)
+    monkeypatch.setattr(dense, "MAX_DENSE_COPY_BYTES", 5 * 7 * 4 - 1)
     b, _, out = tied_layers((-1, 5))
     run = b.runner(out)
     run(x=floats(3, 5))
@@ -59,7 +59,7 @@ def test_a_wrong_width_raises():
 
 
 def test_new_lengths_are_still_padded(monkeypatch):
-    monkeypatch.setattr(bucket_dispatch, "MOST_EXACT", 1)
+    monkeypatch.setattr(bucket_dispatch, "MAX_EXACT_SHAPES", 1)
     b, features, _ = text_network()
     run, eager = b.runner(features), b.runner(features, mode="eager")
     for length in (3, 30, 17, 1):

@@ -7,7 +7,7 @@ import pytest
 from programs import Builder
 from table import floats
 
-COVERS = ["tuned.conv2d_grad", "tuned.max_pool2d_grad"]
+COVERS = ["cpu.conv2d_grad", "cpu.max_pool2d_grad"]
 
 
 def assert_tuned_matches(op_type, x, weight_shapes, out="Out", **attrs):

@@ -18,7 +18,7 @@ LAYER = ROWS * WIDTH * 4  # bytes
 
 @pytest.fixture(autouse=True)
 def _keep_small_temporaries_too(monkeypatch):
-    monkeypatch.setattr(workspace, "LARGEST_REUSED", 0)
+    monkeypatch.setattr(workspace, "MAX_REUSED_BYTES", 0)
     monkeypatch.setattr(workspace, "LEFT_TO_MALLOC", 0)
 
 
@@ -71,7 +71,7 @@ def test_a_step_that_updates_variables_and_may_fail():
 
 def test_an_executable_from_the_disk_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXEXEC_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(disk, "QUICKEST_KEPT", 0)
+    monkeypatch.setattr(disk, "MIN_KEPT_SECONDS", 0)
     (first, _), (second, eager), x = models(), models(), floats(ROWS, 3)
     first(x), second(-x)
     assert_same(second(x)[0], eager(x)[0])
@@ -82,7 +82,7 @@ def test_the_least_recently_used_blocks_are_freed_and_so_are_those_of_a_cleared_
     (first, _), (second, _), x = models(), models(), floats(ROWS, 3)
     (before,) = first(x)
     older = executable_of(first.executor).workspace
-    monkeypatch.setattr(workspace, "MOST_KEPT", sum(older.sizes))
+    monkeypatch.setattr(workspace, "MAX_KEPT_BYTES", sum(older.sizes))
     second(x)
     assert not older._idle
     assert_same(first(x)[0], before)

@@ -220,7 +220,7 @@ def layers(folder):
     """The folder is named after the family."""
     with paddle.base.dygraph.guard():
         paddle.seed(0)
-        family = every_layer.Family(every_layer.FAMILIES[folder.name])
+        family = every_layer.BucketDispatcher(every_layer.FAMILIES[folder.name])
         family.eval()
         inputs = [every_layer.INPUTS[name] for name in family.names]
         specs = [static.InputSpec([None, *x.shape[1:]], x.dtype, f"x{number}") for number, x in enumerate(inputs)]

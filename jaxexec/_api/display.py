@@ -12,8 +12,8 @@ from jaxexec._api import markup
 from jaxexec._formats.saved_model import stored_variables
 from jaxexec._formats.source import Source
 
-MOST_BOXES = 24  # in one flow; the rest is folded away
-MOST_KINDS = 4  # op types named in one box
+MAX_BOXES = 24  # in one flow; the rest is folded away
+MAX_KINDS = 4  # op types named in one box
 
 
 def program_html(title: str, source: Source, outputs: Sequence[str], *notes: str) -> str:
@@ -59,7 +59,7 @@ def _picture(steps: Sequence[Any], numbers: Mapping[Any, int]) -> str:
         else:
             inner = [_picture(block, numbers) for block in alone.blocks]
             boxes.append(markup.box(f"host: {alone.type}", alone.reason, *inner, tone="host", weight=1))
-    first, rest = boxes[:MOST_BOXES], boxes[MOST_BOXES:]
+    first, rest = boxes[:MAX_BOXES], boxes[MAX_BOXES:]
     return markup.flow(first) + (markup.folded(f"{len(rest)} more steps", markup.flow(rest)) if rest else "")
 
 
@@ -69,5 +69,5 @@ def _ops(kinds: Sequence[str]) -> str:
 
 def _kinds(kinds: Sequence[str]) -> str:
     counts = Counter(kinds).most_common()
-    named = [f"{count} {kind}" if count > 1 else kind for kind, count in counts[:MOST_KINDS]]
-    return ", ".join(named + ["..."] * (len(counts) > MOST_KINDS))
+    named = [f"{count} {kind}" if count > 1 else kind for kind, count in counts[:MAX_KINDS]]
+    return ", ".join(named + ["..."] * (len(counts) > MAX_KINDS))

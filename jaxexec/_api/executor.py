@@ -19,17 +19,17 @@ from jaxexec._core.threads import in_xla
 from jaxexec._formats.files import Location, path_of
 from jaxexec._formats.permissions import allowed_folders, real_path
 from jaxexec._passes.precision import PRECISIONS
-from jaxexec._runtime.fast_path import Shortcuts
+from jaxexec._runtime.fast_path import FastPaths
 from jaxexec._runtime.fetches import deliver
 from jaxexec._runtime.forking import require_own_backend
 from jaxexec._runtime.hooks import HookHandle, Hooks, refuse_nan_and_inf
 from jaxexec._runtime.preparation import Request
-from jaxexec._runtime.prepared_program import Job
+from jaxexec._runtime.prepared_program import PreparedProgram
 from jaxexec._runtime.readers import readers_of
 from jaxexec._runtime.scope import Scope, global_scope
 from jaxexec.errors import Error, FeedError, PlaceError, ProgramError
 
-MAX_JOBS = 64  # choices of program, feeds and fetches that stay prepared
+MAX_PREPARED_PROGRAMS = 64  # choices of program, feeds and fetches that stay prepared
 
 
 class Executor:
@@ -59,9 +59,9 @@ class Executor:
         self._target = Target(_places(place), mode == "jit", precision, dict(compiler_options or {}))
         folders = allow_files if isinstance(allow_files, list | tuple) else [allow_files]
         self._folders = tuple(real_path(path_of(folder)) for folder in folders)
-        self._jobs: dict[tuple[str, Request, int], Job] = {}
-        self._shortcuts: weakref.WeakKeyDictionary[Any, Shortcuts] = weakref.WeakKeyDictionary()  # by model
-        self._hooks = Hooks(self._shortcuts.clear)
+        self._programs: dict[tuple[str, Request, int], PreparedProgram] = {}
+        self._fast_paths: weakref.WeakKeyDictionary[Any, FastPaths] = weakref.WeakKeyDictionary()  # by model
+        self._hooks = Hooks(self._fast_paths.clear)
         self._lock = threading.Lock()
         if check_nan_inf:
             self.register_output_hook(refuse_nan_and_inf)
@@ -116,10 +116,10 @@ class Executor:
         if not isinstance(program, Program):
             program, feed, fetch_list = paddle_objects.for_run(program, feed, fetch_list, scope, use_program_cache)
         with in_xla:
-            job = self._job(program, feed, fetch_list, block, not use_local_scope)
+            prepared = self._prepared(program, feed, fetch_list, block, not use_local_scope)
             token = allowed_folders.set(self._folders)
             try:
-                values, checks = job.run(feed or {}, scope, return_numpy and bool(job.request.fetches))
+                values, checks = prepared.run(feed or {}, scope, return_numpy and bool(prepared.request.fetches))
             finally:
                 allowed_folders.reset(token)
             if return_numpy or not values:
@@ -138,7 +138,7 @@ class Executor:
         if not isinstance(program, Program):
             program, feed, fetch_list = paddle_objects.for_run(program, feed, fetch_list, scope, trusting=False)
         with in_xla:
-            plan = Plan(self._job(program, feed, fetch_list), feed or {}, scope)
+            plan = Plan(self._prepared(program, feed, fetch_list), feed or {}, scope)
         compile_plans([plan])
         return plan
 
@@ -156,7 +156,9 @@ class Executor:
         """
         return self._hooks.add(hook, ops, after=True)
 
-    def _job(self, program: Program, feed: Any, fetch_list: Any, block: int = 0, keep_all: bool = False) -> Job:
+    def _prepared(
+        self, program: Program, feed: Any, fetch_list: Any, block: int = 0, keep_all: bool = False
+    ) -> PreparedProgram:
         require_own_backend()
         if not isinstance(feed, Mapping | None):
             raise FeedError(f"feed must be a dict from input names to arrays, not a {type(feed).__name__}")
@@ -164,13 +166,13 @@ class Executor:
             tuple(sorted(feed or ())), paddle_objects.names_of(fetch_list), block, keep_all, self._hooks.active
         )
         key = (program._digest, request, registry.revision)
-        if (job := self._jobs.get(key)) is None:
+        if (prepared := self._programs.get(key)) is None:
             with self._lock:
-                if (job := self._jobs.get(key)) is None:
-                    job = self._jobs[key] = Job(program._source, request, self._target)
-                    if len(self._jobs) > MAX_JOBS:
-                        del self._jobs[next(iter(self._jobs))]
-        return job
+                if (prepared := self._programs.get(key)) is None:
+                    prepared = self._programs[key] = PreparedProgram(program._source, request, self._target)
+                    if len(self._programs) > MAX_PREPARED_PROGRAMS:
+                        del self._programs[next(iter(self._programs))]
+        return prepared
 
     def attach_reader(self, name: str, batches: Iterable[Sequence[Any]], capacity: int = 4) -> None:
         """Feed the program's reader `name`, the output of its `create_py_reader`, from an iterable of tuples of arrays.
@@ -185,8 +187,8 @@ class Executor:
 
     def clear_cache(self) -> None:
         """Free all compiled code and prepared weights."""
-        self._jobs.clear()
-        self._shortcuts.clear()
+        self._programs.clear()
+        self._fast_paths.clear()
         self._target.cache.clear()
 
     def close(self) -> None:

@@ -19,7 +19,7 @@ from jaxexec._core.values import Ragged, Structured, TensorArray, is_jax, is_tra
 from jaxexec._formats.source import Source
 from jaxexec._formats.ssa import to_graph
 from jaxexec._passes import manager
-from jaxexec._passes.dce import drop_unused_params, prune, require_rules
+from jaxexec._passes.dce import drop_unused_params, eliminate_dead_code, require_rules
 from jaxexec._passes.partition import Traced, partition, value_operands
 from jaxexec._passes.precision import lower_precision
 from jaxexec._passes.rounding import keep_rounding
@@ -113,7 +113,7 @@ class Function:
         bits = None if key is None else jax.random.bits(key, (2,), np.uint32)
         with (
             paddle_semantics(self._matmul),
-            context.entering(context.Frame(self._platform, bits, tracing=True)) as traced,
+            context.entering(context.RuleContext(self._platform, bits, tracing=True)) as traced,
         ):
             for op in self._region.ops:
                 try:
@@ -138,9 +138,9 @@ class Function:
 def _pure_region(source: Source, outputs: Sequence[str]) -> Region:
     """What the outputs need. Writes to variables are dropped, and so is printing or saving that no output waits for."""
     region = to_graph(source, source.feeds, outputs).region
-    region = prune(replace(region, results=region.results[: len(outputs)]))
+    region = eliminate_dead_code(replace(region, results=region.results[: len(outputs)]))
     while idle := {op for op in region.ops if not op.outputs and (op.problem or rule_of(op).host_reason(op.args))}:
-        region = prune(replace(region, ops=tuple(op for op in region.ops if op not in idle)))
+        region = eliminate_dead_code(replace(region, ops=tuple(op for op in region.ops if op not in idle)))
     require_rules(region)
     return drop_unused_params(region)
 

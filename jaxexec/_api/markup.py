@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxexec._core.text import escaped
 
-MOST_ROWS = 12  # the rest of a table is folded away
+MAX_ROWS = 12  # the rest of a table is folded away
 TONES = {"plain": "#888888", "good": "#2e9e5b", "bad": "#e5484d", "compiled": "#3b82f6", "host": "#f08c00"}
 _CELL = "padding:2px 14px 2px 0;text-align:left;vertical-align:top"
 
@@ -41,7 +41,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
         body = "".join(line(row, "td", "font-family:monospace") for row in some)
         return f'<table style="border-collapse:collapse;margin:6px 0;color:inherit;font-size:12px">{head}{body}</table>'
 
-    first, rest = (listed := list(rows))[:MOST_ROWS], listed[MOST_ROWS:]
+    first, rest = (listed := list(rows))[:MAX_ROWS], listed[MAX_ROWS:]
     return (whole(first) if first else "") + (folded(f"{len(rest)} more", whole(rest)) if rest else "")
 
 

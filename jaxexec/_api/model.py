@@ -21,7 +21,7 @@ from jaxexec._core.place import Place
 from jaxexec._core.threads import in_xla
 from jaxexec._formats.checkpoints import VariableName
 from jaxexec._formats.saved_model import Location, read_model
-from jaxexec._runtime.fast_path import Shortcuts, find_shortcut
+from jaxexec._runtime.fast_path import FastPaths, find_fast_path
 from jaxexec._runtime.forking import require_own_backend
 from jaxexec._runtime.hooks import HookHandle
 from jaxexec._runtime.scope import Scope
@@ -45,18 +45,18 @@ class Model:
         require_own_backend()
         feeds = (*args, *kwargs.values())
         key = (*kwargs, *[(x.shape, x.dtype) if type(x) is np.ndarray else None for x in feeds])
-        if (shortcuts := self.executor._shortcuts.get(self)) is None:
-            shortcuts = self.executor._shortcuts[self] = Shortcuts(self.executor._target.cache)
+        if (fast_paths := self.executor._fast_paths.get(self)) is None:
+            fast_paths = self.executor._fast_paths[self] = FastPaths(self.executor._target.cache)
         with in_xla:
-            if (shortcut := shortcuts.current().get(key)) and (results := shortcut(feeds)):
+            if (fast_path := fast_paths.current().get(key)) and (results := fast_path(feeds)):
                 return results
-            feed, revisions = self._feed(args, kwargs), shortcuts.revisions
+            feed, revisions = self._feed(args, kwargs), fast_paths.revisions
             results = self.executor.run(self.program, feed, self._fetches, scope=self.scope)
-            if key not in shortcuts and None not in key:
-                job = self.executor._job(self.program, feed, self._fetches)
-                shortcut = find_shortcut(job, feed, self.scope)
-                if shortcuts.current().revisions == revisions:
-                    shortcuts[key] = shortcut
+            if key not in fast_paths and None not in key:
+                prepared = self.executor._prepared(self.program, feed, self._fetches)
+                fast_path = find_fast_path(prepared, feed, self.scope)
+                if fast_paths.current().revisions == revisions:
+                    fast_paths[key] = fast_path
             return results
 
     def _feed(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,7 +84,7 @@ class Model:
                 for name, shape in self._feed((), given).items()
             }
             with in_xla:
-                plans.append(Plan(self.executor._job(self.program, feed, self._fetches), feed, self.scope))
+                plans.append(Plan(self.executor._prepared(self.program, feed, self._fetches), feed, self.scope))
         compile_plans(plans)
 
     def to_jax(self, outputs: Sequence[str] | None = None) -> tuple[Callable[..., list[Any]], dict[str, Any]]:

@@ -16,7 +16,7 @@ from jaxexec._formats.layouts import find_model
 from jaxexec._formats.saved_model import SavedModel, read_layer_names, read_program, read_stored, stored_variables
 from jaxexec._formats.source import Declaration, Source
 from jaxexec._formats.ssa import to_graph
-from jaxexec._passes.dce import drop_unused_params, prune
+from jaxexec._passes.dce import drop_unused_params, eliminate_dead_code
 from jaxexec._runtime.feeds import convert_feed
 from jaxexec.errors import FeedError
 
@@ -32,7 +32,7 @@ def fit_params(source: Source, params: Params, outputs: Sequence[str]) -> dict[s
     floats = {name for name, found in stored.items() if jnp.issubdtype(found.type.dtype or bool, jnp.inexact)}
     trained = {name for name in floats if stored[name].trainable} or floats  # old files do not say
     if absent := trained - given.keys():
-        region = drop_unused_params(prune(to_graph(source, source.feeds, outputs).region))
+        region = drop_unused_params(eliminate_dead_code(to_graph(source, source.feeds, outputs).region))
         absent &= {param.name for param in region.params}
     keys = {name: key for key, name in checkpoint.variable_names.items() if key != name}
     unknown = [f"{keys[name]} ({name})" if name in keys else str(name) for name in given if name not in stored]

@@ -16,12 +16,12 @@ from jaxexec._core.ir import values_in
 from jaxexec._core.text import escaped
 from jaxexec._core.threads import Workers
 from jaxexec._runtime import schedule
-from jaxexec._runtime.abstract_interpreter import Foreseen, Foresight, device_values, size_of
-from jaxexec._runtime.prepared_program import Job
+from jaxexec._runtime.abstract_interpreter import AbstractInterpreter, StepEstimate, device_values, size_of
+from jaxexec._runtime.prepared_program import PreparedProgram
 from jaxexec._runtime.scope import Scope
 from jaxexec.errors import Error
 
-MOST_NAMED = 6  # op types or copies on one line
+MAX_NAMED = 6  # op types or copies on one line
 
 _COMPILERS = Workers("jaxexec-plan")
 
@@ -37,16 +37,16 @@ class Memory(NamedTuple):
 class Step:
     """`to_device` and `to_host` name the values that are copied before it."""
 
-    def __init__(self, foreseen: Foreseen) -> None:
-        self._foreseen = foreseen
-        self.to_device, self.to_host = foreseen.to_device, foreseen.to_host
+    def __init__(self, estimate: StepEstimate) -> None:
+        self._estimate = estimate
+        self.to_device, self.to_host = estimate.to_device, estimate.to_host
 
 
 class Segment(Step):
     """Ops that XLA compiles as one computation. `ops` has their types in the file."""
 
-    def __init__(self, foreseen: Foreseen, step: schedule.SegmentStep) -> None:
-        super().__init__(foreseen)
+    def __init__(self, estimate: StepEstimate, step: schedule.SegmentStep) -> None:
+        super().__init__(estimate)
         self.ops = [origin.type for origin in dict.fromkeys(op.origin for op in step.segment.region.walk())]
         self._executable: Executable | None = None
 
@@ -62,8 +62,8 @@ class Segment(Step):
 
     def _traced(self) -> Any:
         self._built()
-        assert self._foreseen.trace
-        return self._foreseen.trace().stage
+        assert self._estimate.trace
+        return self._estimate.trace().stage
 
     @property
     def jaxpr(self) -> Any:
@@ -90,7 +90,7 @@ class Segment(Step):
         if not self._executable or not (analysis := self._executable.compiled.memory_analysis()):
             return 0
         kept = sum(self._executable.workspace.sizes) if self._executable.workspace else 0
-        return (analysis.temp_size_in_bytes + kept) * self._foreseen.calls
+        return (analysis.temp_size_in_bytes + kept) * self._estimate.calls
 
     def __str__(self) -> str:
         kinds = _some([f"{count} {kind}" for kind, count in Counter(self.ops).most_common()])
@@ -103,11 +103,11 @@ class Segment(Step):
 class HostStep(Step):
     """An op that the interpreter runs: its `type`, `block` and `index`, the `reason`, and the steps of its `blocks`."""
 
-    def __init__(self, foreseen: Foreseen, step: schedule.HostStep) -> None:
-        super().__init__(foreseen)
+    def __init__(self, estimate: StepEstimate, step: schedule.HostStep) -> None:
+        super().__init__(estimate)
         self.type, self.block, self.index = step.op.origin.type, step.op.origin.block, step.op.origin.index
         self.reason = step.reason
-        self.blocks = [_steps(inner) for inner in foreseen.inner]
+        self.blocks = [_steps(inner) for inner in estimate.inner]
 
     def __str__(self) -> str:
         return escaped(f"{self.type} (block {self.block}, op {self.index}): {self.reason}")
@@ -116,15 +116,15 @@ class HostStep(Step):
 class Plan:
     """The `steps` of a run, in order, and the fetches that are copied `to_host` after them. Print it."""
 
-    def __init__(self, job: Job, feed: Mapping[str, Any], scope: Scope) -> None:
+    def __init__(self, prepared: PreparedProgram, feed: Mapping[str, Any], scope: Scope) -> None:
         with jax.enable_x64(True):
-            env = job.inputs(feed, scope, borrow=False)
-            results = list(values_in(job.schedule.region.results))
-            foresight = Foresight(env, device_values(env), results)
-            self.steps = _steps(foresight.walk(job.schedule))
-        self.to_host = foresight.fetch(values_in(job.schedule.region.results[: len(job.request.fetches)]))
-        self.places = list(job.target.chosen or [job.target.place])
-        self._sizes = size_of(env.values()), size_of(foresight.env.get(value) for value in results)
+            env = prepared.inputs(feed, scope, borrow=False)
+            results = list(values_in(prepared.schedule.region.results))
+            interpreter = AbstractInterpreter(env, device_values(env), results)
+            self.steps = _steps(interpreter.walk(prepared.schedule))
+        self.to_host = interpreter.fetch(values_in(prepared.schedule.region.results[: len(prepared.request.fetches)]))
+        self.places = list(prepared.target.chosen or [prepared.target.place])
+        self._sizes = size_of(env.values()), size_of(interpreter.env.get(value) for value in results)
 
     @property
     def segments(self) -> list[Segment]:
@@ -139,7 +139,7 @@ class Plan:
     def memory(self) -> Memory:
         """From XLA's analysis of each segment, and the lifetimes of the values between them."""
         peaks = (
-            step._foreseen.held + (step._temporaries() if isinstance(step, Segment) else 0)
+            step._estimate.held + (step._temporaries() if isinstance(step, Segment) else 0)
             for _, step in _nested(self.steps)
         )
         return Memory(*self._sizes, max(peaks, default=0))
@@ -168,7 +168,7 @@ class Plan:
 
 def compile_plans(plans: Sequence[Plan]) -> None:
     """Compile every segment whose shapes are known, several at once. A terminal shows the progress."""
-    waiting = [(segment, build) for plan in plans for segment in plan.segments if (build := segment._foreseen.build)]
+    waiting = [(segment, build) for plan in plans for segment in plan.segments if (build := segment._estimate.build)]
     shows = len(waiting) > 1 and sys.stderr.isatty()
     builds = {_COMPILERS.submit(build): segment for segment, build in waiting}
     for done, future in enumerate(as_completed(builds), 1):
@@ -178,7 +178,7 @@ def compile_plans(plans: Sequence[Plan]) -> None:
             print(bar, end="\n" * (done == len(builds)), file=sys.stderr, flush=True)
 
 
-def _steps(found: list[Foreseen]) -> list[Segment | HostStep]:
+def _steps(found: list[StepEstimate]) -> list[Segment | HostStep]:
     return [
         Segment(one, one.step) if isinstance(one.step, schedule.SegmentStep) else HostStep(one, one.step)
         for one in found
@@ -193,8 +193,8 @@ def _nested(steps: list[Segment | HostStep], depth: int = 0) -> Iterator[tuple[i
 
 
 def _some(names: Sequence[str]) -> str:
-    shown = escaped(", ".join(names[:MOST_NAMED]))
-    return shown + (f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else "")
+    shown = escaped(", ".join(names[:MAX_NAMED]))
+    return shown + (f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else "")
 
 
 def _counted(items: Sequence[Any], noun: str) -> str:

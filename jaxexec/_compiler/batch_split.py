@@ -15,10 +15,10 @@ from jaxexec._core.values import ready
 
 Part = TypeVar("Part")
 
-_HALVES = Workers("jaxexec-half")
+_SECOND_THREAD = Workers("jaxexec-half")
 
 
-class InParts(NamedTuple):
+class SplitBatchCall(NamedTuple):
     """Runs a batch whose parts each fill the executable exactly. Gives None if a check fails."""
 
     executable: Executable
@@ -46,6 +46,6 @@ def split(dynamic: list[Any], batch: tuple[Address, ...], count: int) -> list[li
 def on_two_threads(parts: Sequence[Part], run: Callable[[Part], list[Any] | None]) -> list[Any] | None:
     """The parts' results joined, or None if any has none."""
     middle = (len(parts) + 1) // 2
-    later = _HALVES.submit(lambda: list(map(run, parts[middle:])))
+    later = _SECOND_THREAD.submit(lambda: list(map(run, parts[middle:])))
     results: list[Any] = [*map(run, parts[:middle]), *later.result()]
     return [np.concatenate(list(map(ready, column))) for column in zip(*results)] if all(results) else None

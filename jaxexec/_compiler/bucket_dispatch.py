@@ -21,13 +21,13 @@ from jaxexec._core.padding.shapes import Unpaddable
 from jaxexec._core.values import Ragged
 
 EXACT_OPS = 400  # a segment is compiled for its first shapes exactly, as long as that takes no more ops in all
-MOST_EXACT = 4
+MAX_EXACT_SHAPES = 4
 RECENT, FREQUENT = 128, 32  # a shape that made up that many of the recent calls gets an executable of its own
 CONSTANT = 3  # so does the only shape that has come, after that many calls
-MOST_REFUSALS = 3
+MAX_REFUSALS = 3
 
 
-class Family:
+class BucketDispatcher:
     """With `batch`, the inputs are parts of a batch, along those extents."""
 
     def __init__(self, segment: Segment, example: Inputs, batch: tuple[Address, ...]) -> None:
@@ -37,7 +37,7 @@ class Family:
         self.compiled: dict[Bucket, Hashable] = {}  # each one's key in the cache
         self.refused: dict[Bucket, str] = {}
         self._exact: set[Extents] = set()
-        self._most_exact = 1 if ragged else min(max(EXACT_OPS // len(segment.region.ops), 1), MOST_EXACT)
+        self._most_exact = 1 if ragged else min(max(EXACT_OPS // len(segment.region.ops), 1), MAX_EXACT_SHAPES)
         self._is_costly = len(segment.region.ops) > EXACT_OPS // 2 and convolves(segment.region)
         self._declared = [value.type.shape or () for value in segment.dynamic]
         self._recent: deque[Extents] = deque(maxlen=RECENT)
@@ -56,13 +56,13 @@ class Family:
                 if best != own and self._recent.count(extents) >= min(FREQUENT, max(len(self._recent), CONSTANT)):
                     self._in_background(own, inputs)
                 return best
-            if len(self.refused) >= MOST_REFUSALS + len(self.compiled):
+            if len(self.refused) >= MAX_REFUSALS + len(self.compiled):
                 return None
             if extents in self._exact or len(self._exact) < self._most_exact:
                 self._exact.add(extents)
                 wanted = self.buckets.page(extents, self._declared) if self._is_costly else None
             else:
-                wanted = self.buckets.generous(extents)
+                wanted = self.buckets.covering_bucket(extents)
             for bucket in (wanted, own):
                 if bucket and bucket.groups and bucket.covers(extents) and self.compile(bucket, inputs):
                     if self._serves(bucket, extents):
@@ -102,7 +102,9 @@ class Family:
             # Two parts of a batch run at once, so each costs half of its time.
             seconds = (time.perf_counter() - start) / (2 if bucket.rowwise else 1)
             with self._lock:
-                if tighter := self.buckets.charge(bucket, extents, seconds, sum(executable.seconds.values())):
+                if tighter := self.buckets.record_padding_cost(
+                    bucket, extents, seconds, sum(executable.seconds.values())
+                ):
                     self._in_background(tighter, inputs)
         return results
 

@@ -15,11 +15,11 @@ from collections.abc import Mapping, Sequence
 from jaxexec._compiler.padding.bucket import Address, Bucket, Extents, Groups, sizes_in
 
 REMEMBERED = 16  # distinct shapes, from which it is told which axes vary
-MOST_WASTE = 4  # how many times larger than the largest recent input a new bucket may be, unless it is small anyway
+MAX_WASTE = 4  # how many times larger than the largest recent input a new bucket may be, unless it is small anyway
 SMALL = 4096
-MOST_CANDIDATES = 256
-SMALLEST_PAGE = 256  # pixels along each side
-FEWEST_ROWS, FEWEST_SEQUENCES, SHORTEST = 256, 16, 64  # of a first bucket for sentences
+MAX_CANDIDATES = 256
+MIN_PAGE_PIXELS = 256  # pixels along each side
+MIN_ROWS, MIN_SEQUENCES, MIN_LENGTH = 256, 16, 64  # of a first bucket for sentences
 
 
 class Buckets:
@@ -44,10 +44,10 @@ class Buckets:
         if len(free) != 2 or free[0][0] != free[1][0] or len(extents[free[0][0]]) != 4:
             return None
         groups = (*[self.batch] * bool(self.batch), (free[0],), (free[1],))
-        is_large = min(sizes_in(extents, groups)[-2:]) >= SMALLEST_PAGE
+        is_large = min(sizes_in(extents, groups)[-2:]) >= MIN_PAGE_PIXELS
         return Bucket(extents, groups, bool(self.batch)) if is_large else None
 
-    def generous(self, extents: Extents) -> Bucket:
+    def covering_bucket(self, extents: Extents) -> Bucket:
         """A bucket in which every axis that has varied is padded. Axes that have always agreed share a size."""
         histories: dict[tuple[int, ...], list[Address]] = {}
         for number, own in enumerate(extents):
@@ -55,7 +55,7 @@ class Buckets:
                 history = tuple(seen[number][axis] for seen in self.seen)
                 least = self._least(number, axis)
                 if (len(set(history)) > 1 or least > 1) and (number, axis) not in self.batch:
-                    histories.setdefault((*history, least if least < FEWEST_ROWS else 1), []).append((number, axis))
+                    histories.setdefault((*history, least if least < MIN_ROWS else 1), []).append((number, axis))
         groups = (*[self.batch] * bool(self.batch), *map(tuple, histories.values()))
         sizes = sizes_in(extents, groups)
         wanted = [_expected(column) for column in zip(*(sizes_in(seen, groups) for seen in self.seen))]
@@ -66,17 +66,17 @@ class Buckets:
         bits, self.outgrown = int(not self.outgrown), True
         bounds = [self._round(size, group, bits) for size, group in zip(wanted, groups)]
         largest = max(math.prod(sizes_in(seen, groups)[bool(self.batch) :]) for seen in self.seen)
-        if math.prod(bounds[bool(self.batch) :]) > max(MOST_WASTE * largest, SMALL):
+        if math.prod(bounds[bool(self.batch) :]) > max(MAX_WASTE * largest, SMALL):
             bounds = [self._round(size, group, 1) for size, group in zip(sizes, groups)]
         bounds = [max(bound, *itertools.starmap(self._least, group)) for bound, group in zip(bounds, groups)]
         return Bucket.around(extents, groups, bounds, bool(self.batch))
 
-    def charge(self, used: Bucket, extents: Extents, seconds: float, price: float) -> Bucket | None:
+    def record_padding_cost(self, used: Bucket, extents: Extents, seconds: float, price: float) -> Bucket | None:
         """Account for a call of `seconds`. Returns a tighter bucket once it would have saved `price` seconds."""
         sizes = sizes_in(extents, used.groups)
         choices = [self._between(size, bound, group) for size, bound, group in zip(sizes, used.bounds, used.groups)]
         volume = used.volume
-        for bounds in itertools.islice(itertools.product(*choices), MOST_CANDIDATES):
+        for bounds in itertools.islice(itertools.product(*choices), MAX_CANDIDATES):
             self.credit[used.groups, bounds] += seconds * (1 - math.prod(bounds) / volume)
             if self.credit[used.groups, bounds] > price:
                 self.credit.clear()
@@ -86,14 +86,16 @@ class Buckets:
     def _is_side(self, group: Sequence[Address], extents: Extents) -> bool:
         """Whether the group is the height or width of a large image."""
         number, axis = group[0]
-        return len(extents[number]) == 4 and axis > 0 and min(seen[number][axis] for seen in self.seen) >= SMALLEST_PAGE
+        return (
+            len(extents[number]) == 4 and axis > 0 and min(seen[number][axis] for seen in self.seen) >= MIN_PAGE_PIXELS
+        )
 
     def _least(self, number: int, axis: int) -> int:
         """Sentences vary in every way sooner or later, so their first bucket does not wait to see it."""
         rank = self.ragged.get(number)
         if rank is None or 0 < axis < rank:
             return 1
-        return FEWEST_ROWS if axis == 0 else SHORTEST if axis == len(self.seen[0][number]) - 1 else FEWEST_SEQUENCES
+        return MIN_ROWS if axis == 0 else MIN_LENGTH if axis == len(self.seen[0][number]) - 1 else MIN_SEQUENCES
 
     def _between(self, size: int, bound: int, group: Sequence[Address]) -> list[int]:
         steps, bits = [], 0 if self.ragged else 2

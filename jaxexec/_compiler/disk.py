@@ -24,8 +24,8 @@ from jax.experimental import serialize_executable
 from jaxexec._compiler.executable import Executable
 from jaxexec._compiler.target import Target
 
-LARGEST_FOLDER = 2 << 30  # bytes; beyond it the least recently used entries go
-QUICKEST_KEPT = 0.1  # seconds; what builds sooner is not worth a file
+MAX_FOLDER_BYTES = 2 << 30  # bytes; beyond it the least recently used entries go
+MIN_KEPT_SECONDS = 0.1  # seconds; what builds sooner is not worth a file
 SUFFIX = ".xla"
 _OWN_NAME = re.compile(r"[0-9a-f]{64}\.xla(\.\w{8}\.partial)?")  # an entry, or one that is being written
 
@@ -48,7 +48,7 @@ def files() -> list[tuple[Path, os.stat_result]]:
     return sorted(found, key=lambda pair: pair[1].st_mtime)
 
 
-def shrink(size: int = LARGEST_FOLDER) -> None:
+def shrink(size: int = MAX_FOLDER_BYTES) -> None:
     found = files()
     excess = sum(status.st_size for _, status in found) - size
     for path, status in found:
@@ -90,7 +90,7 @@ class Entry:
     def store(self, executable: Executable) -> None:
         text = executable.compiled.as_text() or ""
         # A LAPACK call is bound while JAX lowers it, which a process that only loads would skip.
-        if sum(executable.seconds.values()) < QUICKEST_KEPT or 'custom_call_target="lapack' in text:
+        if sum(executable.seconds.values()) < MIN_KEPT_SECONDS or 'custom_call_target="lapack' in text:
             return
         try:
             data = pickle.dumps(replace(executable, compiled=serialize_executable.serialize(executable.compiled)))

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxexec._backends.cpu_xla.workspace import Workspace
 from jaxexec._compiler.padding.bucket import Crops
-from jaxexec._core.padding.context import MOST_STEPS
+from jaxexec._core.padding.context import MAX_SIZE_STEPS
 
 
 class Outcome(NamedTuple):
@@ -39,8 +39,8 @@ class Executable:
         """`sizes` are the values of a padded executable's formulas."""
         vector = None
         if sizes is not None:
-            vector = np.zeros(MOST_STEPS, np.int32)
-            vector[: len(sizes)] = np.array(sizes[:MOST_STEPS]).astype(np.int32)
+            vector = np.zeros(MAX_SIZE_STEPS, np.int32)
+            vector[: len(sizes)] = np.array(sizes[:MAX_SIZE_STEPS]).astype(np.int32)
         if self.workspace:
             with self.workspace.lent(self.compiled.input_shardings[0][-1][0]) as blocks:
                 results, failure, blocks[:] = self.compiled(dynamic, donated, key, vector, blocks)

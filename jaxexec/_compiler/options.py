@@ -23,7 +23,7 @@ _LEAST_MEMORY = {
 
 
 def convolves(region: Region) -> bool:
-    return any(op.name.startswith(("tuned.conv", "tuned.winograd")) for op in region.walk())
+    return any(op.name.startswith(("cpu.conv", "cpu.winograd")) for op in region.walk())
 
 
 def compiler_options(region: Region, target: Target) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def compiler_options(region: Region, target: Target) -> dict[str, Any]:
         return {}
     trains = any(op.name.endswith("_grad") for op in region.walk())
     # Eigen is the faster for the narrow products between depthwise layers, and YNNPACK for wide ones.
-    is_narrow = trains or any(op.name == "tuned.conv2d" and op.args.get("groups", 1) != 1 for op in region.walk())
+    is_narrow = trains or any(op.name == "cpu.conv2d" and op.args.get("groups", 1) != 1 for op in region.walk())
     kinds = (["REDUCE"] if is_narrow else ["REDUCE", "INDIVIDUAL_DOT"]) if convolves(region) else ["INDIVIDUAL_DOT"]
     in_ynnpack = ",".join(f"LIBRARY_FUSION_TYPE_{kind}" for kind in kinds)
     options = KEEP_BARRIERS | _WIDEST_VECTORS | {"xla_cpu_experimental_ynn_fusion_type": in_ynnpack}

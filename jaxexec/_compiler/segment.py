@@ -24,7 +24,7 @@ from jaxexec._compiler.target import Target
 from jaxexec._core import context, registry
 from jaxexec._core.evaluate import apply, rule_of
 from jaxexec._core.ir import Op, Region, Value
-from jaxexec._core.padding.context import MOST_STEPS, Padding
+from jaxexec._core.padding.context import MAX_SIZE_STEPS, Padding
 from jaxexec._core.values import Structured, is_jax, to_host
 from jaxexec.errors import Error
 
@@ -162,7 +162,10 @@ class Segment:
             own = self.target.mesh and getattr(leaf, "sharding", None)
             return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=own or self.target.sharding)
 
-        extras = np.zeros(2, np.uint32) if self.is_random else None, np.zeros(MOST_STEPS, np.int32) if bucket else None
+        extras = (
+            np.zeros(2, np.uint32) if self.is_random else None,
+            np.zeros(MAX_SIZE_STEPS, np.int32) if bucket else None,
+        )
         segment.__name__ = f"segment_{self._identity[0][:8]}"  # the name of XLA's module, in a profile
         with self.target.active():
             jitted = jax.jit(segment, donate_argnums=1, out_shardings=self.target.sharding)

@@ -14,7 +14,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 from jaxexec._compiler.cache import ExecutableCache
-from jaxexec._core.context import Frame
+from jaxexec._core.context import RuleContext
 from jaxexec._core.evaluate import paddle_semantics
 from jaxexec._core.place import Place, places
 from jaxexec._core.values import is_jax
@@ -82,8 +82,8 @@ class Target:
             else jax.device_put(value, across)
         )
 
-    def frame(self, **fields: Any) -> Frame:
-        return Frame(self.place.platform, mesh=self.mesh, **fields)
+    def frame(self, **fields: Any) -> RuleContext:
+        return RuleContext(self.place.platform, mesh=self.mesh, **fields)
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -22,7 +22,7 @@ class NeedsHost(Exception):
 
 
 @dataclass
-class Frame:
+class RuleContext:
     """The state of one evaluation of a region, traced or on the host."""
 
     platform: str = "cpu"
@@ -38,20 +38,20 @@ class Frame:
     origin: Origin = field(default_factory=lambda: Origin(""))  # of the op that is running
 
 
-_FRAME: ContextVar[Frame] = ContextVar("jaxexec_frame")
+_CONTEXT: ContextVar[RuleContext] = ContextVar("jaxexec_frame")
 
 
-def current() -> Frame:
-    return _FRAME.get(None) or Frame()
+def current() -> RuleContext:
+    return _CONTEXT.get(None) or RuleContext()
 
 
 @contextmanager
-def entering(frame: Frame) -> Iterator[Frame]:
-    token = _FRAME.set(frame)
+def entering(context: RuleContext) -> Iterator[RuleContext]:
+    token = _CONTEXT.set(context)
     try:
-        yield frame
+        yield context
     finally:
-        _FRAME.reset(token)
+        _CONTEXT.reset(token)
 
 
 def nested(**changes: Any) -> Any:
@@ -64,30 +64,30 @@ def check(ok: Array, message: str) -> None:
 
     Call it from the rule itself, not from inside a `lax.scan` or the like.
     """
-    frame = current()
-    if not frame.checking:
+    context = current()
+    if not context.checking:
         return
     ok = namespace(ok).all(ok)
     if not is_traced(ok) and ok:
         return
-    if not is_traced(ok) and not frame.conditional:
+    if not is_traced(ok) and not context.conditional:
         raise OpError(message)
-    frame.messages.append(f"{frame.origin}: {message}")
-    earlier = np.int32(0) if frame.failure is None else frame.failure
-    frame.failure = namespace(ok, earlier).where(ok | (earlier != 0), earlier, np.int32(len(frame.messages)))
+    context.messages.append(f"{context.origin}: {message}")
+    earlier = np.int32(0) if context.failure is None else context.failure
+    context.failure = namespace(ok, earlier).where(ok | (earlier != 0), earlier, np.int32(len(context.messages)))
 
 
 def random_key(seed: int = 0) -> Array:
     """A JAX key of the running op's own. As in Paddle, a `seed` other than 0 gives the same draws on every run."""
     if seed:
         return jax.random.wrap_key_data(jnp.array([(seed >> 32) % 2**32, seed % 2**32], np.uint32), impl="threefry2x32")
-    frame = current()
-    if frame.key is None:
+    context = current()
+    if context.key is None:
         raise OpError(
             "it draws random numbers and has no key: register it with random=True, or pass key= to to_jax's function"
         )
-    key = jax.random.wrap_key_data(frame.key, impl="threefry2x32")
-    return jax.random.fold_in(key, np.uint32((frame.origin.block * 1_000_003 + frame.origin.index) % 2**32))
+    key = jax.random.wrap_key_data(context.key, impl="threefry2x32")
+    return jax.random.fold_in(key, np.uint32((context.origin.block * 1_000_003 + context.origin.index) % 2**32))
 
 
 def key_for_trip(key: Array, trip: Array) -> Array:

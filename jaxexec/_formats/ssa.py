@@ -20,7 +20,7 @@ class Graph:
     """A block as a function of the variables that it reads before writing them."""
 
     region: Region  # its params are named after those variables; its results are the fetches, then the `written`
-    written: tuple[str, ...]  # the variables that outlive the run
+    mutated_variables: tuple[str, ...]  # the variables that outlive the run
 
 
 class _Names:
@@ -137,10 +137,10 @@ def to_graph(
                 f"the program has no variable {name!r} to fetch. `jaxexec inspect --ops` lists the names."
             )
         results.append(names.read(name))
-    written = [
+    mutated_variables = [
         name
         for name in builder.writes(statements)
         if (name in builder.declared and keep_all) or (builder.is_external(name) and name not in fed)
     ]
-    results += [names.values[name] for name in written]
-    return Graph(Region(tuple(builder.inputs.values()), ops, tuple(results)), tuple(written))
+    results += [names.values[name] for name in mutated_variables]
+    return Graph(Region(tuple(builder.inputs.values()), ops, tuple(results)), tuple(mutated_variables))

@@ -8,17 +8,17 @@ from __future__ import annotations
 from jaxexec.rules import Array, namespace, rule
 
 
-@rule("tuned.then_add", light=True)
+@rule("affine.then_add", light=True)
 def then_add(affine: Array, y: Array) -> Array:
     return namespace(affine).stack([affine[0], affine[1] + y.reshape(-1)])
 
 
-@rule("tuned.then_multiply", light=True)
+@rule("affine.then_multiply", light=True)
 def then_multiply(affine: Array, y: Array) -> Array:
     return affine * y.reshape(-1)
 
 
-@rule("tuned.then_normalize", light=True)
+@rule("affine.then_normalize", light=True)
 def then_normalize(
     affine: Array,
     mean: Array,
@@ -33,11 +33,11 @@ def then_normalize(
     return affine if bias is None else then_add(affine, bias)
 
 
-@rule("tuned.scale_filter", light=True)
+@rule("affine.scale_filter", light=True)
 def scale_filter(filter: Array, affine: Array, *, axis: int) -> Array:
     return filter * affine[0].astype(filter.dtype).reshape(-1, *[1] * (3 - axis))
 
 
-@rule("tuned.bias", light=True)
+@rule("affine.bias", light=True)
 def bias(affine: Array) -> Array:
     return affine[1].astype("float32").reshape(1, -1, 1, 1)

@@ -17,7 +17,7 @@ from jaxexec._passes.constant_folding import is_pure_and_light
 ADD, MULTIPLY = Pattern("add", "axis"), Pattern("multiply", "axis")
 
 
-class Rewriter:
+class Builder:
     """Collects the ops that replace those of a region."""
 
     def __init__(self, region: Region) -> None:

@@ -11,7 +11,7 @@ from jaxexec._core.evaluate import apply, as_static, read, rule_of
 from jaxexec._core.ir import Op, Region, Value, substitute, substitute_operands, values_in
 from jaxexec.errors import OpError
 
-LARGEST_CONSTANT = 1024  # elements; a larger fill is cheaper for XLA to compute than to store
+MAX_CONSTANT_ELEMENTS = 1024  # elements; a larger fill is cheaper for XLA to compute than to store
 
 
 def is_pure_and_light(op: Op) -> bool:
@@ -20,11 +20,11 @@ def is_pure_and_light(op: Op) -> bool:
     return rule.light and not (rule.effect or op.regions or rule.is_random(op.args) or rule.host_reason(op.args))
 
 
-def fold(region: Region) -> Region:
+def fold_constants(region: Region) -> Region:
     changes: dict[Value, Any] = {}
     ops = []
     for op in region.ops:
-        op = substitute_operands(op, changes).map_regions(fold)
+        op = substitute_operands(op, changes).map_regions(fold_constants)
         if op.name == "assign" and op.result is not None:
             changes[op.result] = op.args["x"]
         elif (constants := _evaluate(op)) is not None:
@@ -38,11 +38,11 @@ def _evaluate(op: Op) -> dict[Value, Any] | None:
     if op.operands or not is_pure_and_light(op):
         return None
     try:
-        with context.entering(context.Frame()):
+        with context.entering(context.RuleContext()):
             results = apply(op, {})
     except OpError:  # it may stand in a branch that is never taken
         return None
-    small = all(isinstance(result, np.ndarray) and result.size <= LARGEST_CONSTANT for result in results.values())
+    small = all(isinstance(result, np.ndarray) and result.size <= MAX_CONSTANT_ELEMENTS for result in results.values())
     return results if small else None
 
 

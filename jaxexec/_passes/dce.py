@@ -21,7 +21,7 @@ def has_effect(op: Op) -> bool:
     return rule_of(op).effect or any(has_effect(inner) for region in op.regions for inner in region.ops)
 
 
-def prune(region: Region) -> Region:
+def eliminate_dead_code(region: Region) -> Region:
     needs: _Needs = defaultdict(list)
     live, pending = set(), [*values_in(region.results), *_link(region, needs)]
     while pending:

@@ -14,7 +14,7 @@ from typing import Any
 from jaxexec._core.ir import Op, Region, Value, substitute, substitute_operands, values_in
 from jaxexec._core.values import TensorArray
 from jaxexec._core.vartype import VarType
-from jaxexec._passes.dce import prune
+from jaxexec._passes.dce import eliminate_dead_code
 from jaxexec._passes.indices import Indices, Sum, whole_number
 from jaxexec._passes.loops import count_trips
 from jaxexec._passes.partition import demands
@@ -117,7 +117,7 @@ def _without_arrays(loop: Op, around: _Uses) -> dict[Op, list[Op]] | None:
 
     params, results, state, outputs = zip(*carries)
     ops = tuple(substitute_operands(inside.get(op, op), reads) for op in body.ops if op.result not in reads)
-    body = prune(Region(params, ops, substitute((body.results[0], *results), reads)))
+    body = eliminate_dead_code(Region(params, ops, substitute((body.results[0], *results), reads)))
     dense = replace(loop.with_args(body=body, state=state), results=(outputs,))
     still_used = any(value in body.captures for param, result, _, _ in arrays for value in (param, result))
     return None if still_used or demands(dense)[0] else changes | {loop: [*before, dense]}

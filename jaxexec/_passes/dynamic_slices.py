@@ -8,7 +8,7 @@ from jaxexec._core.evaluate import rule_of
 from jaxexec._core.ir import Op, Region, Value
 from jaxexec._core.registry import rules
 from jaxexec._core.vartype import VarType
-from jaxexec._passes.dce import prune
+from jaxexec._passes.dce import eliminate_dead_code
 from jaxexec._passes.dense_arrays import stack_arrays
 from jaxexec._passes.indices import Indices, whole_number
 from jaxexec._passes.loops import loops
@@ -19,8 +19,8 @@ SUFFIX = ".at_offsets"  # of the rules in translators/windows.py
 
 def windows(region: Region) -> Region:
     """Free the offsets of slices, and with that done, prepare the loops that can now be traced."""
-    region = _free_offsets(prune(region), Indices(), set())
-    return prune(loops(prune(stack_arrays(region))))
+    region = _free_offsets(eliminate_dead_code(region), Indices(), set())
+    return eliminate_dead_code(loops(eliminate_dead_code(stack_arrays(region))))
 
 
 def has_window(op: Op) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxexec._core.ir import Op, Region, Type, Value
 from jaxexec._core.traits import WINDOW, Pattern, channels_first
-from jaxexec._passes.builder import ADD, MULTIPLY, Rewriter, aligned_shape, argument, fixed_values, type_of
+from jaxexec._passes.builder import ADD, MULTIPLY, Builder, aligned_shape, argument, fixed_values, type_of
 
 Step = tuple[str, dict[str, Any]]  # a light rule that takes the (factor, bias) so far, and its other arguments
 
@@ -19,7 +19,7 @@ _NORM = Pattern("batch_norm_inference", "scale bias epsilon", data_format=channe
 
 
 def fold_affines(region: Region, weights: Collection[Value]) -> Region:
-    rewriter, fixed = Rewriter(region), fixed_values(region, weights)
+    builder, fixed = Builder(region), fixed_values(region, weights)
     chains: dict[Op, tuple[Op, list[Step]]] = {}  # by the last op of each, where all its operands exist
     absorbed: set[Op] = set()
     for conv in region.ops:
@@ -27,7 +27,7 @@ def fold_affines(region: Region, weights: Collection[Value]) -> Region:
             continue
         chain: list[Op] = [conv]
         steps: list[Step] = []
-        while (reader := rewriter.only_reader(chain[-1].result)) and (
+        while (reader := builder.only_reader(chain[-1].result)) and (
             step := _step(reader, chain[-1].result, channels, fixed)
         ):
             chain.append(reader)
@@ -37,10 +37,10 @@ def fold_affines(region: Region, weights: Collection[Value]) -> Region:
             absorbed.update(chain)
     for op in region.ops:
         if op in chains:
-            _emit(rewriter, *chains[op], op)
+            _emit(builder, *chains[op], op)
         elif op not in absorbed:
-            rewriter.ops.append(op)
-    return rewriter.finish()
+            builder.ops.append(op)
+    return builder.finish()
 
 
 def _channels(op: Op, fixed: set[Value]) -> int:
@@ -58,27 +58,27 @@ def _step(op: Op, x: Value | None, channels: int, fixed: set[Value]) -> Step | N
     if op.result is None or not fixed.issuperset(value for value in op.operands if value is not x):
         return None
     if _NORM.matches(op) and op.args["x"] is x:
-        return "tuned.then_normalize", others
+        return "affine.then_normalize", others
     if ADD.matches(op) or MULTIPLY.matches(op):
         y = others.get("y", others.get("x"))
         shape = type_of(y).shape
         aligned = None if shape is None else aligned_shape(shape, argument(op, "axis"), 4)
         if type_of(y).dtype == np.float32 and aligned in ((1, channels, 1, 1), (1, 1, 1, 1)):
-            return f"tuned.then_{op.name}", {"y": y}
+            return f"affine.then_{op.name}", {"y": y}
     return None
 
 
-def _emit(rewriter: Rewriter, conv: Op, steps: list[Step], last: Op) -> None:
+def _emit(builder: Builder, conv: Op, steps: list[Step], last: Op) -> None:
     filter, axis = conv.args["filter"], int(conv.name == "conv2d_transpose")
     channels = filter.type.shape[axis]
     affine: Any = np.array([[1.0] * channels, [0.0] * channels])
     for name, args in steps:
-        affine = rewriter.emit(name, conv, affine=affine, **args)
-    filter = rewriter.emit(
-        "tuned.scale_filter", conv, Value(filter.name, filter.type), filter=filter, affine=affine, axis=axis
+        affine = builder.emit(name, conv, affine=affine, **args)
+    filter = builder.emit(
+        "affine.scale_filter", conv, Value(filter.name, filter.type), filter=filter, affine=affine, axis=axis
     )
-    bias = rewriter.emit(
-        "tuned.bias", conv, Value("bias", Type(dtype=filter.type.dtype, shape=(1, channels, 1, 1))), affine=affine
+    bias = builder.emit(
+        "affine.bias", conv, Value("bias", Type(dtype=filter.type.dtype, shape=(1, channels, 1, 1))), affine=affine
     )
-    plain = rewriter.emit(conv.name, conv, conv.result, **{**conv.args, "filter": filter})
-    rewriter.emit("add", last, last.result, x=plain, y=bias)
+    plain = builder.emit(conv.name, conv, conv.result, **{**conv.args, "filter": filter})
+    builder.emit("add", last, last.result, x=plain, y=bias)

@@ -9,7 +9,7 @@ from jaxexec._passes.constant_folding import is_pure_and_light
 from jaxexec._passes.dce import drop_unused_params
 
 
-def hoist(region: Region, weights: Collection[Value]) -> tuple[Region, Region]:
+def hoist_weights(region: Region, weights: Collection[Value]) -> tuple[Region, Region]:
     """A region from the weights to their prepared forms, and the rest, which takes those as its last params."""
     fixed = dict.fromkeys(weights)
     prelude, rest = [], []

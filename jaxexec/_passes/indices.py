@@ -11,7 +11,7 @@ import numpy as np
 from jaxexec._core.evaluate import rule_of
 from jaxexec._core.ir import Op, Value
 
-MOST_TERMS = 32  # a longer sum counts as one unknown, so that each op costs a bounded time
+MAX_TERMS = 32  # a longer sum counts as one unknown, so that each op costs a bounded time
 _RESHAPES = {"assign", "flatten", "reshape", "squeeze", "unsqueeze"}
 _JOINS = {"concat", "stack"}
 
@@ -34,7 +34,7 @@ class Sum:
         return self + other * -1
 
     def is_small(self) -> bool:
-        return len(self.terms) <= MOST_TERMS and all(abs(n) < 2**63 for n in (self.constant, *self.terms.values()))
+        return len(self.terms) <= MAX_TERMS and all(abs(n) < 2**63 for n in (self.constant, *self.terms.values()))
 
 
 def operands_of(op: Op) -> list[Any]:

@@ -16,7 +16,7 @@ from jaxexec._core.evaluate import rule_of
 from jaxexec._core.ir import Op, Region, Value
 from jaxexec._core.registry import rules
 from jaxexec._core.traits import RESIZING, WINDOW, Pattern, channels_first, each
-from jaxexec._passes.builder import Rewriter, aligned_shape, argument, type_of
+from jaxexec._passes.builder import Builder, aligned_shape, argument, type_of
 from jaxexec._passes.ranks import guessed_ranks
 
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -47,11 +47,11 @@ def channels_last(region: Region, guessed: Collection[Value] = ()) -> Region:
     return layout.finish()
 
 
-class _Layout(Rewriter):
+class _Layout(Builder):
     def __init__(self, region: Region, guessed: Collection[Value]) -> None:
         super().__init__(region)
         self.guessed = guessed_ranks(region, guessed)
-        self.twins: dict[Value, Value] = {}  # of values that were computed channels-last
+        self.nhwc_values: dict[Value, Value] = {}  # of values that were computed channels-last
         self.transposed: dict[tuple[Value, int], Value] = {}
 
     def inner(self, region: Region) -> Region:
@@ -63,30 +63,30 @@ class _Layout(Rewriter):
 
     def added_axes(self, arg: Any, axis: int) -> tuple[int, ...]:
         rank = self.rank(arg)
-        if rank is None or self.has_twin(arg):
+        if rank is None or self.has_nhwc_value(arg):
             return ()
         return tuple(number for number, size in enumerate(aligned_shape((0,) * rank, axis, 4)) if size)
 
     def lines_up(self, arg: Any, axis: int) -> bool:
         """Whether an operand of an elementwise op is sure to fit within the four axes of an image."""
         rank = self.rank(arg)
-        return self.has_twin(arg) or (rank is not None and rank + len(self.added_axes(arg, axis)) == 4)
+        return self.has_nhwc_value(arg) or (rank is not None and rank + len(self.added_axes(arg, axis)) == 4)
 
-    def has_twin(self, arg: Any) -> bool:
+    def has_nhwc_value(self, arg: Any) -> bool:
         return any(
-            isinstance(item, Value) and item in self.twins for item in (arg if isinstance(arg, tuple) else (arg,))
+            isinstance(item, Value) and item in self.nhwc_values for item in (arg if isinstance(arg, tuple) else (arg,))
         )
 
-    def twin(self, arg: Any, op: Op, axis: int = -1) -> Any:
+    def nhwc_value(self, arg: Any, op: Op, axis: int = -1) -> Any:
         """An operand channels-last; one of lower rank is first lined up as an elementwise op with `axis` would."""
         if isinstance(arg, tuple):
-            return tuple(self.twin(item, op, axis) for item in arg)
+            return tuple(self.nhwc_value(item, op, axis) for item in arg)
         if isinstance(arg, np.ndarray):
             return arg.reshape(aligned_shape(arg.shape, axis, 4)).transpose(TO_LAST)
         if not isinstance(arg, Value):
             return arg
-        if arg in self.twins:
-            return self.twins[arg]
+        if arg in self.nhwc_values:
+            return self.nhwc_values[arg]
         if (arg, axis) not in self.transposed:
             added = self.added_axes(arg, axis)
             whole = self.emit("unsqueeze", op, x=arg, axis=added) if added else arg
@@ -98,19 +98,19 @@ class _Layout(Rewriter):
         results = [tuple(v and _last(v) for v in group) if n in images else group for n, group in enumerate(op.results)]
         self.ops.append(replace(op.with_args(**args), results=tuple(results)))
         for number, added in images.items():
-            for value, twin in zip(op.results[number], results[number]) if number < len(results) else ():
-                if value is not None and twin is not None:
-                    first = self.emit("transpose", op, None if added else value, x=twin, perm=TO_FIRST)
+            for value, nhwc_value in zip(op.results[number], results[number]) if number < len(results) else ():
+                if value is not None and nhwc_value is not None:
+                    first = self.emit("transpose", op, None if added else value, x=nhwc_value, perm=TO_FIRST)
                     if added:
                         self.emit("squeeze", op, value, x=first, axis=added)
                     else:
-                        self.twins[value] = twin
+                        self.nhwc_values[value] = nhwc_value
         return True
 
     def image_op(self, op: Op) -> bool:
-        if not op.outputs or not (_STARTS.matches(op) or (_FOLLOWS.matches(op) and self.has_twin(op.args["x"]))):
+        if not op.outputs or not (_STARTS.matches(op) or (_FOLLOWS.matches(op) and self.has_nhwc_value(op.args["x"]))):
             return False
-        args = {name: self.twin(op.args[name], op) for name in _IMAGES if name in op.args}
+        args = {name: self.nhwc_value(op.args[name], op) for name in _IMAGES if name in op.args}
         return self.place(op, args | {"data_format": "NHWC"}, {0: ()})
 
     def elementwise(self, op: Op) -> bool:
@@ -122,9 +122,9 @@ class _Layout(Rewriter):
         tensors = {name: arg for name, arg in tensors.items() if not rule.params[name].static}
         items = [item for arg in tensors.values() for item in (arg if isinstance(arg, tuple) else (arg,))]
         axis = op.args.get("axis", -1)
-        if not any(map(self.has_twin, items)) or not all(self.lines_up(item, axis) for item in items):
+        if not any(map(self.has_nhwc_value, items)) or not all(self.lines_up(item, axis) for item in items):
             return False
-        args = {name: self.twin(arg, op, axis) for name, arg in tensors.items()}
+        args = {name: self.nhwc_value(arg, op, axis) for name, arg in tensors.items()}
         # The gradient of an operand of lower rank comes back with the axes that its twin gained.
         operands = [op.args.get(name.removesuffix("_grad")) if forward else None for name in rule.outputs]
         images = {n: self.added_axes(operand, axis) for n, operand in enumerate(operands)}
@@ -132,15 +132,17 @@ class _Layout(Rewriter):
 
     def along_axis(self, op: Op) -> bool:
         name = "xs" if "xs" in op.args else "x"
-        if not _ALONG_AXIS.matches(op) or not self.has_twin(op.args[name]):
+        if not _ALONG_AXIS.matches(op) or not self.has_nhwc_value(op.args[name]):
             return False
-        return self.place(op, {name: self.twin(op.args[name], op), "axis": TO_FIRST[argument(op, "axis")]}, {0: ()})
+        return self.place(
+            op, {name: self.nhwc_value(op.args[name], op), "axis": TO_FIRST[argument(op, "axis")]}, {0: ()}
+        )
 
     def reduction(self, op: Op) -> bool:
-        if not _REDUCTION.matches(op) or not self.has_twin(op.args["x"]):
+        if not _REDUCTION.matches(op) or not self.has_nhwc_value(op.args["x"]):
             return False
         axes = tuple(TO_FIRST[axis] for axis in argument(op, "axis"))
-        return self.place(op, {"x": self.twin(op.args["x"], op), "axis": axes}, {0: ()})
+        return self.place(op, {"x": self.nhwc_value(op.args["x"], op), "axis": axes}, {0: ()})
 
 
 def _last(value: Value) -> Value:

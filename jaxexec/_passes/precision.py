@@ -9,11 +9,11 @@ import numpy as np
 
 from jaxexec._core.ir import Op, Region, Value
 from jaxexec._core.vartype import BFLOAT16
-from jaxexec._passes.builder import Rewriter, type_of
+from jaxexec._passes.builder import Builder, type_of
 
 HALVES = {"bfloat16": BFLOAT16, "float16": np.dtype("float16")}
 PRECISIONS = ("float32", "tf32", *HALVES)
-_PRODUCTS = {"matmul", "mul", "conv2d", "conv3d", "conv2d_transpose", "conv3d_transpose", "tuned.conv2d", "tuned.dense"}
+_PRODUCTS = {"matmul", "mul", "conv2d", "conv3d", "conv2d_transpose", "conv3d_transpose", "cpu.conv2d", "cpu.dense"}
 _OPERANDS = ("x", "y", "filter", "out_grad")
 _FLOAT32 = np.dtype("float32")
 
@@ -21,13 +21,13 @@ _FLOAT32 = np.dtype("float32")
 def lower_precision(region: Region, precision: str) -> Region:
     if precision not in HALVES:
         return region
-    rewriter = Rewriter(region)
+    builder = Builder(region)
     for op in region.ops:
         if _is_float32_product(op):
-            _in_half(rewriter, op, HALVES[precision])
+            _in_half(builder, op, HALVES[precision])
         else:
-            rewriter.ops.append(op.map_regions(lambda inner: lower_precision(inner, precision)))
-    return rewriter.finish()
+            builder.ops.append(op.map_regions(lambda inner: lower_precision(inner, precision)))
+    return builder.finish()
 
 
 def _is_float32_product(op: Op) -> bool:
@@ -36,14 +36,14 @@ def _is_float32_product(op: Op) -> bool:
     return dense and bool(op.outputs) and all(type_of(value).dtype == _FLOAT32 for value in op.outputs)
 
 
-def _in_half(rewriter: Rewriter, op: Op, half: Any) -> None:
+def _in_half(builder: Builder, op: Op, half: Any) -> None:
     args = {
-        name: rewriter.emit("cast", op, x=op.args[name], dtype=half)
+        name: builder.emit("cast", op, x=op.args[name], dtype=half)
         for name in _OPERANDS
         if op.args.get(name) is not None
     }
     rounded = {value: Value(value.name, replace(value.type, dtype=half)) for value in op.outputs}
     results = tuple(tuple(value and rounded[value] for value in group) for group in op.results)
-    rewriter.ops.append(replace(op.with_args(**args), results=results))
+    builder.ops.append(replace(op.with_args(**args), results=results))
     for value, result in rounded.items():
-        rewriter.emit("cast", op, value, x=result, dtype=_FLOAT32)
+        builder.emit("cast", op, value, x=result, dtype=_FLOAT32)

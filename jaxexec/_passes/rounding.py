@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxexec._core.evaluate import rule_of
 from jaxexec._core.ir import Op, Region, Value, substitute_operands
 from jaxexec._core.vartype import VarType
-from jaxexec._passes.builder import Rewriter, fixed_values
+from jaxexec._passes.builder import Builder, fixed_values
 
 # Library calls and choices between values: nothing is merged into them or out of them.
 _OPAQUE = {"matmul", "mul", "conv2d", "conv3d", "conv2d_transpose", "conv3d_transpose", "relu", "relu6"}
@@ -18,7 +18,7 @@ _SUMS = {"add", "subtract"}
 
 def keep_rounding(region: Region, weights: Collection[Value]) -> Region:
     """Round each float that goes into or comes out of an elementwise op, unless that cannot matter."""
-    rewriter, fixed = Rewriter(region), fixed_values(region, weights)
+    builder, fixed = Builder(region), fixed_values(region, weights)
     copies: dict[Value, Value] = {}
 
     def adds_constant(op: Op) -> bool:
@@ -35,20 +35,20 @@ def keep_rounding(region: Region, weights: Collection[Value]) -> Region:
         exposed = [
             value
             for value in op.operands
-            if _is_float(value) and value in rewriter.producers and may_merge(rewriter.producers[value], op)
+            if _is_float(value) and value in builder.producers and may_merge(builder.producers[value], op)
         ]
         for value in exposed:
             if value not in copies:
-                copies[value] = rewriter.emit(
-                    "rounding.round", rewriter.producers[value], Value(value.name, value.type), x=value
+                copies[value] = builder.emit(
+                    "rounding.round", builder.producers[value], Value(value.name, value.type), x=value
                 )
         op = substitute_operands(op, {value: copies[value] for value in exposed})
-        rewriter.ops.append(op.map_regions(lambda inner: keep_rounding(inner, fixed.intersection(inner.captures))))
-    return rewriter.finish()
+        builder.ops.append(op.map_regions(lambda inner: keep_rounding(inner, fixed.intersection(inner.captures))))
+    return builder.finish()
 
 
 def _is_opaque(op: Op) -> bool:
-    return op.name.removesuffix("_grad") in _OPAQUE or op.name.startswith("tuned.")
+    return op.name.removesuffix("_grad") in _OPAQUE or op.name.startswith("cpu.")
 
 
 def _is_float(value: Value) -> bool:

@@ -22,13 +22,13 @@ _PASS_ON = {"hook.call": "values", "print": "x"}  # host steps whose first resul
 
 
 @dataclass
-class Foreseen:
+class StepEstimate:
     """One step, and the copies before it."""
 
     step: HostStep | SegmentStep
     to_device: list[str]
     to_host: list[str]
-    inner: list[list[Foreseen]] = field(default_factory=list)  # of a host step, for each of its regions
+    inner: list[list[StepEstimate]] = field(default_factory=list)  # of a host step, for each of its regions
     trace: Callable[[], Trace] | None = None  # of a segment whose inputs' shapes are known ahead
     build: Callable[[], Executable] | None = None
     calls: int = 1  # how many run at once
@@ -40,7 +40,7 @@ def size_of(values: Iterable[Any]) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves.values())
 
 
-class Foresight:
+class AbstractInterpreter:
     """`env` has what is known of each value: itself, or a `ShapeDtypeStruct`. What depends on data is absent."""
 
     def __init__(self, env: Mapping[Value, Any], on_device: Iterable[Value], kept: Iterable[Value]) -> None:
@@ -48,12 +48,12 @@ class Foresight:
         self.on_host = set(env) - self.on_device
         self.kept, self.alive = {*env, *kept}, set[Value]()
 
-    def walk(self, schedule: Schedule) -> list[Foreseen]:
-        found: list[Foreseen] = []
+    def walk(self, schedule: Schedule) -> list[StepEstimate]:
+        found: list[StepEstimate] = []
         for step, frees in zip(schedule.steps, schedule.frees):
             new = [self._host_step(step)] if isinstance(step, HostStep) else self._segment(step)
-            for foreseen in new:
-                foreseen.held = foreseen.held or size_of(self.env.get(value) for value in self.alive - self.kept)
+            for estimate in new:
+                estimate.held = estimate.held or size_of(self.env.get(value) for value in self.alive - self.kept)
             self.alive -= set(frees)
             found += new
         return found
@@ -67,10 +67,10 @@ class Foresight:
         destination.update(moved)
         return [value.name for value in moved]
 
-    def _host_step(self, step: HostStep) -> Foreseen:
+    def _host_step(self, step: HostStep) -> StepEstimate:
         op = step.op
         stays = rule_of(op).opaque or bool(op.regions) or not step.on_host
-        foreseen = Foreseen(step, [], self.fetch(() if stays and op.name != "hook.call" else op.operands))
+        estimate = StepEstimate(step, [], self.fetch(() if stays and op.name != "hook.call" else op.operands))
         for region, schedule in step.schedules.items():
             state = op.args["state"]
             start = dict(zip(region.params[len(region.params) - len(state) :], state))
@@ -80,39 +80,41 @@ class Foresight:
                 if isinstance(value, Value) and value in self.env
             }
             known |= {param: value for param, value in start.items() if isinstance(value, np.ndarray)}
-            foreseen.inner.append(Foresight(self.env | known, {*self.on_device, *region.params}, ()).walk(schedule))
+            estimate.inner.append(
+                AbstractInterpreter(self.env | known, {*self.on_device, *region.params}, ()).walk(schedule)
+            )
         if op.name in _PASS_ON:
             for result, value in zip(op.results[0], values_in(op.args[_PASS_ON[op.name]])):
                 if result and value in self.env:
                     self.env[result] = self.env[value]
         (self.on_device if stays else self.on_host).update(op.outputs)
         self.alive.update(op.outputs)
-        return foreseen
+        return estimate
 
-    def _segment(self, step: SegmentStep) -> list[Foreseen]:
+    def _segment(self, step: SegmentStep) -> list[StepEstimate]:
         segment, env = step.segment, self.env
-        foreseen = Foreseen(step, [], [])
+        estimate = StepEstimate(step, [], [])
         is_concrete = all(value in env and not _is_abstract(env[value]) for value in segment.static)
         if step.replacement is None and is_concrete and all(value in env for value in step.reads):
             inputs = step.dispatch.place(segment.inputs(env))
             try:
-                self._results(step, inputs, foreseen)
+                self._results(step, inputs, estimate)
             except Untraceable as found:
                 step.cut(found)
         if step.replacement:
             return self.walk(step.replacement)
-        foreseen.to_host = self.fetch(segment.static)
-        foreseen.to_device = self._copy([*segment.dynamic, *segment.donated], self.on_host, self.on_device)
+        estimate.to_host = self.fetch(segment.static)
+        estimate.to_device = self._copy([*segment.dynamic, *segment.donated], self.on_host, self.on_device)
         self.on_device.update(segment.region.results)
         self.alive.update(segment.region.results)
-        return [foreseen]
+        return [estimate]
 
-    def _results(self, step: SegmentStep, inputs: Inputs, foreseen: Foreseen) -> None:
+    def _results(self, step: SegmentStep, inputs: Inputs, estimate: StepEstimate) -> None:
         segment, sharding = step.segment, step.segment.target.sharding
         trace = segment.trace(inputs)
-        foreseen.trace = lambda: trace
-        foreseen.build = functools.partial(step.dispatch.compile_ahead, inputs, trace)
-        foreseen.calls = 2 if step.dispatch.halves(inputs) else 1
+        estimate.trace = lambda: trace
+        estimate.build = functools.partial(step.dispatch.compile_ahead, inputs, trace)
+        estimate.calls = 2 if step.dispatch.splits_batch(inputs) else 1
         for position, (value, result) in enumerate(zip(segment.region.results, trace.stage.out_info[0])):
             shaped = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), result)
             self.env[value] = trace.known.get(position, shaped)

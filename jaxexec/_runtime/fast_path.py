@@ -10,24 +10,24 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxexec._compiler.batch_split import InParts
+from jaxexec._compiler.batch_split import SplitBatchCall
 from jaxexec._compiler.cache import ExecutableCache
 from jaxexec._compiler.executable import Executable
 from jaxexec._core import registry
-from jaxexec._runtime.prepared_program import Job
+from jaxexec._runtime.prepared_program import PreparedProgram
 from jaxexec._runtime.schedule import SegmentStep
 from jaxexec._runtime.scope import Scope
 from jaxexec._runtime.tensor import Revision
 
-MOST_SHORTCUTS = 8
+MAX_FAST_PATHS = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Shortcut:
+class FastPath:
     """Good for feeds of the shapes and dtypes that it was found with, while no variable and no rule changes."""
 
     executable: Executable
-    in_parts: InParts | None  # if it is for the parts of a batch
+    split_call: SplitBatchCall | None  # if it is for the parts of a batch
     arguments: list[Any]  # the weights, and None where a feed goes
     places: list[tuple[int, int]]  # of each feed, in the arguments and among the model's inputs
     order: list[int]  # of the fetches among the results
@@ -44,8 +44,8 @@ class Shortcut:
             return None
 
     def _run(self, arguments: list[Any]) -> list[Any] | None:
-        if self.in_parts:
-            joined = self.in_parts(arguments)
+        if self.split_call:
+            joined = self.split_call(arguments)
             return joined and [np.array(joined[position]) for position in self.order]
         with jax.enable_x64(True) if self.wide else _AS_IT_IS:
             results, failure = self.executable.compiled(arguments, [], None, None)
@@ -57,50 +57,56 @@ class Shortcut:
 _AS_IT_IS = nullcontext()
 
 
-class Shortcuts(dict[Any, Shortcut | None]):
+class FastPaths(dict[Any, FastPath | None]):
     """One model's, by the shapes and dtypes of the feeds. None says there is none until another executable arrives."""
 
     def __init__(self, cache: ExecutableCache) -> None:
         self.cache, self.revisions = cache, (-1, -1, -1)
 
-    def current(self) -> Shortcuts:
+    def current(self) -> FastPaths:
         revisions = (Revision.number, registry.revision, self.cache.arrivals)
-        if self.revisions != revisions or len(self) > MOST_SHORTCUTS:
+        if self.revisions != revisions or len(self) > MAX_FAST_PATHS:
             self.clear()
             self.revisions = revisions
         return self
 
 
-def find_shortcut(job: Job, feed: Mapping[str, Any], scope: Scope) -> Shortcut | None:
+def find_fast_path(prepared: PreparedProgram, feed: Mapping[str, Any], scope: Scope) -> FastPath | None:
     """For a feed that has just been run, with its names in the order in which the shortcut will get the arrays."""
-    step = job.schedule.steps[0] if len(job.schedule.steps) == 1 else None
-    if not isinstance(step, SegmentStep) or step.replacement or step.has_window or job.written or job.state:
+    step = prepared.schedule.steps[0] if len(prepared.schedule.steps) == 1 else None
+    if (
+        not isinstance(step, SegmentStep)
+        or step.replacement
+        or step.has_window
+        or prepared.mutated_variables
+        or prepared.state
+    ):
         return None
-    segment, fetches = step.segment, job.schedule.region.results
+    segment, fetches = step.segment, prepared.schedule.region.results
     if (
         segment.static
-        or job.target.mesh
+        or prepared.target.mesh
         or segment.is_random
         or not all(any(fetch is made for made in segment.region.results) for fetch in fetches)
     ):
         return None
-    env = job.inputs(feed, scope, borrow=True)
+    env = prepared.inputs(feed, scope, borrow=True)
     inputs = segment.inputs(env)
-    in_parts = step.dispatch.settled(inputs)
-    whole = not step.dispatch.halves(inputs) and job.target.cache.peek(segment.key(inputs))
-    executable = in_parts.executable if in_parts else whole
+    split_call = step.dispatch.settled(inputs)
+    whole = not step.dispatch.splits_batch(inputs) and prepared.target.cache.peek(segment.key(inputs))
+    executable = split_call.executable if split_call else whole
     if (
         not executable
         or executable.known
         or executable.workspace
-        or any(env[param] is not feed[param.name] for param in job.fed)
+        or any(env[param] is not feed[param.name] for param in prepared.fed)
     ):
         return None
     if not jax.tree_util.all_leaves([*inputs.dynamic, *executable.compiled.out_info[0]]):
         return None
     names = list(feed)
-    places = [(place, names.index(value.name)) for place, value in enumerate(segment.dynamic) if value in job.fed]
-    arguments = [None if value in job.fed else given for value, given in zip(segment.dynamic, inputs.dynamic)]
+    places = [(place, names.index(value.name)) for place, value in enumerate(segment.dynamic) if value in prepared.fed]
+    arguments = [None if value in prepared.fed else given for value, given in zip(segment.dynamic, inputs.dynamic)]
     order = [segment.region.results.index(fetch) for fetch in fetches]
     wide = any(given.dtype.itemsize >= 8 for given in inputs.dynamic)
-    return Shortcut(executable, in_parts, arguments, places, order, wide)
+    return FastPath(executable, split_call, arguments, places, order, wide)

@@ -9,8 +9,8 @@ from jaxexec._core.ir import Region, Value
 from jaxexec._formats.source import Source
 from jaxexec._formats.ssa import to_graph
 from jaxexec._passes import manager
-from jaxexec._passes.dce import drop_unused_params, prune, require_rules
-from jaxexec._passes.hoist_weights import hoist
+from jaxexec._passes.dce import drop_unused_params, eliminate_dead_code, require_rules
+from jaxexec._passes.hoist_weights import hoist_weights
 from jaxexec._passes.hooking import Hook, insert_hooks
 from jaxexec._passes.precision import lower_precision
 from jaxexec._passes.rounding import keep_rounding
@@ -34,26 +34,26 @@ class Preparation:
     prelude: Region  # of the weights, which a program has only if it writes no variable
     fed: list[Value]
     state: list[Value]
-    written: tuple[str, ...]
+    mutated_variables: tuple[str, ...]
     target: Target
 
 
 def prepare(source: Source, request: Request, target: Target) -> Preparation:
     graph = to_graph(source, request.feeds, request.fetches, request.block, request.keep_all)
-    region = prune(graph.region)
+    region = eliminate_dead_code(graph.region)
     require_rules(region)
     region = drop_unused_params(region)
     if request.hooks:
         region = insert_hooks(region, request.hooks, source.declarations().__contains__)
     fed = [param for param in region.params if param.name in request.feeds]
     stored = [param for param in region.params if param.name not in request.feeds]
-    weights = stored if target.jit and not graph.written else []
+    weights = stored if target.jit and not graph.mutated_variables else []
     if target.jit:
         with target.active():
             region = keep_rounding(manager.optimize(region, frozenset(weights), target.place.platform), weights)
-    prelude, region = hoist(lower_precision(region, target.precision), weights)
+    prelude, region = hoist_weights(lower_precision(region, target.precision), weights)
     if communicates(region) and (mesh := target.everywhere.mesh):
         target, region = target.everywhere, as_ranks(region, fed, len(request.fetches), mesh.size)
     elif target.mesh:
         region = as_one_program(region, fed)
-    return Preparation(region, prelude, fed, [] if weights else stored, graph.written, target)
+    return Preparation(region, prelude, fed, [] if weights else stored, graph.mutated_variables, target)

@@ -27,7 +27,7 @@ from jaxexec._runtime.weights import Weights
 from jaxexec.errors import FeedError, ProgramError
 
 
-class Job:
+class PreparedProgram:
     def __init__(self, source: Source, request: Request, target: Target) -> None:
         self.source, self.request = source, request
         declared = source.declarations()
@@ -42,12 +42,12 @@ class Job:
 
         found = prepare(source, request, target)
         region, self.target = found.region, found.target
-        self.fed, self.state, self.written = found.fed, found.state, found.written
+        self.fed, self.state, self.mutated_variables = found.fed, found.state, found.mutated_variables
         old = {param.name: param for param in self.state}
-        new = dict(zip(self.written, region.results[len(request.fetches) :]))
+        new = dict(zip(self.mutated_variables, region.results[len(request.fetches) :]))
         self.updates = {value: old[name] for name, value in new.items() if name in old and isinstance(value, Value)}
         self.schedule = Schedule(region, self.target, self.updates)
-        self._written = frozenset(self.written)
+        self._written = frozenset(self.mutated_variables)
         self.is_random = any(rule_of(op).is_random(op.args) for op in region.walk())
         self.weights = Weights(found.prelude, self.target)
 
@@ -68,13 +68,13 @@ class Job:
                 transaction.checks.inherit(given._checks)
         key = next_key() if self.is_random else None
         with jax.enable_x64(True):
-            env = self.inputs(feed, transaction.scope, borrow=waits and not self.written)
+            env = self.inputs(feed, transaction.scope, borrow=waits and not self.mutated_variables)
             borrowed = list(env.values())
             with context.entering(self.target.frame(key=key, waits=waits)):
                 results = self.schedule.run(env, transaction)
             fetched = results[: len(self.request.fetches)]
-            if self.written:
-                transaction.commit(dict(zip(self.written, results[len(fetched) :])), fetched, borrowed)
+            if self.mutated_variables:
+                transaction.commit(dict(zip(self.mutated_variables, results[len(fetched) :])), fetched, borrowed)
             for name, value in zip(self.request.fetches, fetched):
                 if value is None:
                     raise ProgramError(f"{name!r} cannot be fetched: nothing wrote it in this run")

@@ -16,7 +16,7 @@ from jaxexec._core import context, registry
 from jaxexec._core.evaluate import Env, apply
 from jaxexec._core.ir import Region, Value
 from jaxexec._core.values import to_host
-from jaxexec._passes.dce import prune
+from jaxexec._passes.dce import eliminate_dead_code
 from jaxexec._runtime.scope import Scope, Variable
 from jaxexec._runtime.tensor import Revision
 
@@ -66,7 +66,7 @@ class Weights:
             if form.sources is None or not all(map(operator.is_, sources, form.sources)):
                 stale[result] = sources
         with self.target.active(), context.entering(self.target.frame()):
-            for result, value in _computed(prune(replace(self.prelude, results=tuple(stale))), values):
+            for result, value in _computed(eliminate_dead_code(replace(self.prelude, results=tuple(stale))), values):
                 forms[result].value = jax.tree.map(lambda leaf: self.target.put(leaf, only_read=True), value)
                 forms[result].sources = stale[result]
         return forms

@@ -12,7 +12,7 @@ import numpy as np
 from jaxexec._core.vartype import SPELLINGS
 from jaxexec.errors import FileError
 
-LONGEST_NAME = 1024  # characters
+MAX_NAME_CHARS = 1024  # characters
 
 
 def keys_for(names: Sequence[str]) -> list[str]:
@@ -32,7 +32,7 @@ def keys_for(names: Sequence[str]) -> list[str]:
 
 def _plain(name: str) -> str:
     """Windows also parts a path at a backslash, reads a colon as a drive, and ignores trailing dots and spaces."""
-    kept = "".join(char if char.isprintable() and char not in "\\:" else "_" for char in name[:LONGEST_NAME])
+    kept = "".join(char if char.isprintable() and char not in "\\:" else "_" for char in name[:MAX_NAME_CHARS])
     return "/".join("_" if re.fullmatch(r"[. ]*", part) else part for part in kept.split("/"))
 
 

@@ -24,4 +24,4 @@ def run(args: argparse.Namespace) -> None:
             raise Error(f"cannot clear the cache: {error}") from error
     sizes = [status.st_size for _, status in disk.files()]
     folder = escaped(str(disk.folder()))
-    print(f"{folder}: {len(sizes)} executables, {sum(sizes) / 2**20:.1f} of {disk.LARGEST_FOLDER >> 20} MiB")
+    print(f"{folder}: {len(sizes)} executables, {sum(sizes) / 2**20:.1f} of {disk.MAX_FOLDER_BYTES >> 20} MiB")

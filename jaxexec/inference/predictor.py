@@ -45,7 +45,7 @@ class Engine:
     def _run(self, program: Program, feed: Mapping[str, Any]) -> list[Any]:
         model = self.model
         with in_xla:
-            values, checks = model.executor._job(program, feed, model.outputs).run(feed, model.scope, waits=True)
+            values, checks = model.executor._prepared(program, feed, model.outputs).run(feed, model.scope, waits=True)
             # Wait, so that a failed check raises here and the caller's timings are true.
             checks.raise_failure()
             return [deliver(value, checks, as_numpy=False) for value in jax.block_until_ready(values)]

@@ -12,7 +12,7 @@ from jaxexec.rules import is_traced, platform
 _LARGE = 1024  # elements. XLA makes one kernel of a loop over fewer, and fails on a barrier in it
 
 
-def written(arrays: Any) -> Any:
+def materialize(arrays: Any) -> Any:
     """On a CPU, have the arrays written to memory once, rather than computed again inside each op that reads them."""
     leaves = [leaf for leaf in jax.tree.leaves(arrays) if is_traced(leaf)]
     is_large = any(isinstance(leaf.size, int) and leaf.size >= _LARGE for leaf in leaves)

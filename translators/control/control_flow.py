@@ -37,7 +37,7 @@ def _zeros(like: Any) -> Any:
 
 
 @contextmanager
-def _speculative(failure: Array, **changes: Any) -> Iterator[context.Frame]:
+def _speculative(failure: Array, **changes: Any) -> Iterator[context.RuleContext]:
     """Trace a region that may never run. If it is faulty, the host finds out whether it does."""
     try:
         with context.nested(conditional=True, failure=failure, **changes) as inner:

@@ -13,7 +13,7 @@ from jaxexec.rules import Array, Ragged, dense, rule
 from .boxes import clip_to_image, decode, group_of_rows, image_offsets, sizes_of
 from .suppression import COUNTED, overlap, proper_area, suppress
 
-LARGEST_LOG_SCALE = math.log(1000 / 16)
+MAX_LOG_SCALE = math.log(1000 / 16)
 
 
 def _best(scores: Array, count: int) -> Array:
@@ -55,7 +55,7 @@ def generate_proposals(
         scores = scores.transpose(1, 2, 0).ravel()
         best = _best(scores, pre_nms_top_n)
         deltas = deltas.reshape(per_cell, 4, -1)[best % per_cell, :, best // per_cell]
-        boxes = decode(anchors[best], variances[best] * deltas, pixel, LARGEST_LOG_SCALE)
+        boxes = decode(anchors[best], variances[best] * deltas, pixel, MAX_LOG_SCALE)
         boxes = clip_to_image(boxes, image[:2], pixel)
         large = _large_enough(boxes, image, min_size, pixel, generation == 1)
         boxes, scores = boxes[large], scores[best[large]]

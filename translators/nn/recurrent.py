@@ -18,7 +18,7 @@ from jax.nn import relu, sigmoid
 
 from jaxexec.rules import Array, OpError, TensorArray, gradient, random_key, rule
 
-from .._shared.barriers import written
+from .._shared.barriers import materialize
 
 State = tuple[Array, ...]  # the hidden state, then an LSTM's cell state
 Gates = tuple[Array, ...]  # before their activations: the input's and the state's projections, or only their sum
@@ -68,7 +68,7 @@ class _Sweep:
         def advance(state: State, inputs: tuple[Array, Array]) -> tuple[State, Any]:
             given, live = inputs
             kept = state[0] @ transposed
-            gates = written((given, kept + state_bias) if apart else (given + kept,))
+            gates = materialize((given, kept + state_bias) if apart else (given + kept,))
             new, out = self._step(gates, state, live)
             return new, (out, (gates, state))
 
@@ -81,7 +81,7 @@ class _Sweep:
         input_matrix, state_matrix = self.weights[:2]
 
         def retreat(state_grad: State, inputs: Any) -> tuple[State, Gates]:
-            (gates, state), live, out_grad = written(inputs)
+            (gates, state), live, out_grad = materialize(inputs)
             _, pull = jax.vjp(lambda gates, state: self._step(gates, state, live), gates, state)
             gates_grad, (hidden_grad, *rest) = pull((state_grad, out_grad))
             return (hidden_grad + gates_grad[-1] @ state_matrix, *rest), gates_grad
@@ -89,7 +89,7 @@ class _Sweep:
         state_grad, grads = lax.scan(retreat, state_grad, (history, self.live, out_grad), reverse=not self.reverse)
         sides = [(grads[0], x), (grads[-1], history[1][0])]
         matrices = [lax.collapse(grad, 0, 2).T @ lax.collapse(source, 0, 2) for grad, source in sides]
-        ones = written(jnp.ones((1, x.shape[0] * x.shape[1]), x.dtype))  # a product is faster than a sum of rows
+        ones = materialize(jnp.ones((1, x.shape[0] * x.shape[1]), x.dtype))  # a product is faster than a sum of rows
         biases = [(ones @ lax.collapse(grad, 0, 2))[0] for grad, _ in sides]
         return grads[0] @ input_matrix, state_grad, [*matrices, *biases]
 

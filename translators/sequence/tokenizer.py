@@ -12,7 +12,7 @@ from jaxexec._core.values import Strings, Vocab
 from jaxexec.rules import Array, OpError, rule
 
 _SPECIAL = ("[UNK]", "[PAD]", "[CLS]", "[SEP]")
-_LONGEST_WORD = 100  # characters
+_MAX_WORD_CHARS = 100  # characters
 _IDEOGRAPHS = (
     (0x3400, 0x4DBF),
     (0x4E00, 0x9FFF),
@@ -40,7 +40,7 @@ def _spaced(char: str, lower: bool) -> str:
 def _pieces(word: str, ids: Mapping[str, int]) -> list[int]:
     """The longest pieces of the vocabulary, from the left."""
     found, start = [], 0
-    while start < len(word) <= _LONGEST_WORD:
+    while start < len(word) <= _MAX_WORD_CHARS:
         mark = "##" if start else ""
         end = next((end for end in range(len(word), start, -1) if mark + word[start:end] in ids), None)
         if end is None:

@@ -13,13 +13,13 @@ from jaxexec.rules import Array, DType, OpError, Ragged, Scalar, dense, namespac
 
 from .casting import converted
 
-LARGEST_FOLDED = 1024  # elements; XLA computes a larger fill sooner than it compiles it as a constant
+MAX_FOLDED_ELEMENTS = 1024  # elements; XLA computes a larger fill sooner than it compiles it as a constant
 
 
 def namespace_for(shape: Sequence[Any], *arrays: Any) -> Any:
     """Like `namespace`, but JAX for a result whose `shape` is symbolic, or too large to be a constant of a trace."""
     size = math.prod(shape)
-    if not isinstance(size, int | np.integer) or (tracing() and size > LARGEST_FOLDED):
+    if not isinstance(size, int | np.integer) or (tracing() and size > MAX_FOLDED_ELEMENTS):
         return jnp
     return namespace(*arrays)
 

@@ -14,7 +14,7 @@ from typing import Any
 from jaxexec._api.comparison.engines import Engine
 from jaxexec._api.comparison.report import Difference, Mismatch, differences
 from jaxexec._core.ir import Origin, Region, Value
-from jaxexec._passes.dce import prune
+from jaxexec._passes.dce import eliminate_dead_code
 from jaxexec.errors import Error
 
 
@@ -25,7 +25,7 @@ def first_mismatch(
     makers: dict[Value, Origin] = {}
     parents: dict[Origin, set[Origin]] = defaultdict(set)
     names: dict[Origin, list[str]] = defaultdict(list)
-    for op in prune(region).ops:
+    for op in eliminate_dead_code(region).ops:
         parents[op.origin] |= {makers[value] for value in op.operands if value in makers} - {op.origin}
         names[op.origin] += [value.name for value in op.outputs if value.name in jit.trial.declared]
         makers.update(dict.fromkeys(op.outputs, op.origin))

@@ -9,28 +9,32 @@ import numpy as np
 
 from jaxexec._core.ir import Op, Region, Value
 from jaxexec._core.traits import Pattern
-from jaxexec._passes.builder import Rewriter, argument, fixed_values
+from jaxexec._passes.builder import Builder, argument, fixed_values
 
-SMALLEST = 1 << 20  # bytes of one weight; a smaller one is copied within the processor's cache
-MOST_COPIED = 512 << 20  # bytes in all
+MIN_DENSE_BYTES = 1 << 20  # bytes of one weight; a smaller one is copied within the processor's cache
+MAX_DENSE_COPY_BYTES = 512 << 20  # bytes in all
 
 _PRODUCT = Pattern("matmul", "transpose_y")
 
 
 def lay_out_dense_layers(region: Region, weights: Collection[Value]) -> Region:
-    rewriter, fixed, room = Rewriter(region), fixed_values(region, weights), MOST_COPIED
+    builder, fixed, room = Builder(region), fixed_values(region, weights), MAX_DENSE_COPY_BYTES
     others: dict[Value, Value] = {}
     for op in region.ops:
         weight = _weight(op, fixed)
-        if weight and weight not in others and SMALLEST <= (size := 4 * math.prod(weight.type.shape or ())) <= room:
-            others[weight] = rewriter.emit("transpose", op, x=weight, perm=(1, 0))
+        if (
+            weight
+            and weight not in others
+            and MIN_DENSE_BYTES <= (size := 4 * math.prod(weight.type.shape or ())) <= room
+        ):
+            others[weight] = builder.emit("transpose", op, x=weight, perm=(1, 0))
             room -= size
         if weight and weight in others:
             y, transposed = (weight, others[weight])[:: -1 if argument(op, "transpose_y") else 1]
-            rewriter.emit("tuned.dense", op, op.result, x=op.args["x"], y=y, y_transposed=transposed)
+            builder.emit("cpu.dense", op, op.result, x=op.args["x"], y=y, y_transposed=transposed)
         else:
-            rewriter.ops.append(op)
-    return rewriter.finish()
+            builder.ops.append(op)
+    return builder.finish()
 
 
 def _weight(op: Op, fixed: set[Value]) -> Value | None:

@@ -11,9 +11,9 @@ import numpy as np
 from jaxexec._core.evaluate import rule_of
 from jaxexec._core.ir import Op, Region, Value
 from jaxexec._core.traits import WINDOW, Pattern, each
-from jaxexec._passes.builder import Rewriter, argument, fixed_values, type_of
+from jaxexec._passes.builder import Builder, argument, fixed_values, type_of
 
-NARROWEST_WINOGRAD = 48  # channels; with fewer, the transforms cost what the products save
+MIN_WINOGRAD_CHANNELS = 48  # channels; with fewer, the transforms cost what the products save
 
 CONVOLUTION = Pattern("conv2d conv2d_grad", f"{WINDOW} out_grad dilations groups", data_format=["NHWC"])
 SMALL_MAX_POOL = Pattern(
@@ -21,7 +21,7 @@ SMALL_MAX_POOL = Pattern(
 )
 _WINOGRAD = Pattern("conv2d", "paddings padding_algorithm", data_format=["NHWC"])
 _TRANSPOSED = Pattern("conv2d_transpose", "strides", paddings=each(0), output_padding=each(0), data_format=["NHWC"])
-MOST_ADDED = 64 << 20  # bytes by which the transformed filters of a program may exceed the plain ones
+MAX_WINOGRAD_EXTRA_BYTES = 64 << 20  # bytes by which the transformed filters of a program may exceed the plain ones
 
 
 def lower_for_cpu(region: Region, weights: Collection[Value]) -> Region:
@@ -40,7 +40,7 @@ def lower_for_cpu(region: Region, weights: Collection[Value]) -> Region:
         if not (lowering.convolution(op) or lowering.transposed(op) or lowering.max_pool(op)):
             lowering.ops.append(op.map_regions(lambda inner: lower_for_cpu(inner, ())))
         for value, inner in behind.items():
-            lowering.emit("tuned.barrier", op, value, x=inner)
+            lowering.emit("cpu.barrier", op, value, x=inner)
     return lowering.finish()
 
 
@@ -73,7 +73,7 @@ def _filter_shape(op: Op) -> tuple[int, ...] | None:
 
 def _winograd_tile(op: Op, shape: tuple[int, ...]) -> int:
     """The tile that pays, or 0. Larger tiles save more products, but few pixels do not repay their weights."""
-    if not _WINOGRAD.matches(op) or shape[2:] != (3, 3) or min(shape[:2]) < NARROWEST_WINOGRAD:
+    if not _WINOGRAD.matches(op) or shape[2:] != (3, 3) or min(shape[:2]) < MIN_WINOGRAD_CHANNELS:
         return 0
     sizes = (type_of(op.result).shape or (-1, -1, -1))[1:3]
     # Where the size is free, take it that there are twice the channels for each halving, as in most networks.
@@ -81,10 +81,10 @@ def _winograd_tile(op: Op, shape: tuple[int, ...]) -> int:
     return 4 if pixels >= 24 * 24 else 2 if pixels >= 12 * 12 else 0
 
 
-class _Lowering(Rewriter):
+class _Lowering(Builder):
     def __init__(self, region: Region, weights: Collection[Value]) -> None:
         super().__init__(region)
-        self.fixed, self.room = fixed_values(region, weights), MOST_ADDED
+        self.fixed, self.room = fixed_values(region, weights), MAX_WINOGRAD_EXTRA_BYTES
 
     def affords(self, tile: int, shape: tuple[int, ...]) -> bool:
         """Whether there is room for a filter's transform, which then takes it."""
@@ -100,11 +100,11 @@ class _Lowering(Rewriter):
         is_fixed = isinstance(args["filter"], Value) and args["filter"] in self.fixed
         if is_fixed and self.affords(tile := _winograd_tile(op, shape), shape):
             args = {name: arg for name, arg in args.items() if name not in ("strides", "dilations", "groups")}
-            transformed = self.emit("tuned.winograd_filter", op, filter=args["filter"], tile=tile)
-            self.emit("tuned.winograd", op, op.result, **args, transformed=transformed, tile=tile)
+            transformed = self.emit("cpu.winograd_filter", op, filter=args["filter"], tile=tile)
+            self.emit("cpu.winograd", op, op.result, **args, transformed=transformed, tile=tile)
         else:
             args["filter"] = self.emit("transpose", op, x=args["filter"], perm=(2, 3, 1, 0))
-            self.emit("tuned.conv2d", op, op.result, **args)
+            self.emit("cpu.conv2d", op, op.result, **args)
         return True
 
     def transposed(self, op: Op) -> bool:
@@ -113,8 +113,8 @@ class _Lowering(Rewriter):
             return False
         filter = self.emit("transpose", op, x=op.args["filter"], perm=(0, 2, 3, 1))
         filter = self.emit("reshape", op, x=filter, shape=(1, 1, shape[0], -1))
-        blocks = self.emit("tuned.conv2d", op, x=op.args["x"], filter=filter)
-        self.emit("tuned.spread", op, op.result, x=blocks, block=shape[2:])
+        blocks = self.emit("cpu.conv2d", op, x=op.args["x"], filter=filter)
+        self.emit("cpu.depth_to_space", op, op.result, x=blocks, block=shape[2:])
         return True
 
     def max_pool(self, op: Op) -> bool:
@@ -124,5 +124,5 @@ class _Lowering(Rewriter):
         if not SMALL_MAX_POOL.matches(op):
             return False
         kept = ("x", "kernel_size", "strides", "paddings", "padding_algorithm")
-        self.emit("tuned.max_pool2d", op, op.result, **{name: op.args[name] for name in kept if name in op.args})
+        self.emit("cpu.max_pool2d", op, op.result, **{name: op.args[name] for name in kept if name in op.args})
         return True

@@ -12,9 +12,9 @@ import numpy as np
 
 from jaxexec._core.ir import Op, Region, Type, Value
 from jaxexec._core.traits import WINDOW, Pattern, each
-from jaxexec._passes.builder import ADD, MULTIPLY, Rewriter, either_way, type_of
+from jaxexec._passes.builder import ADD, MULTIPLY, Builder, either_way, type_of
 
-LEAST_WIDENING = 3
+MIN_CHANNEL_EXPANSION = 3
 
 _POINTWISE = Pattern("conv2d", "padding_algorithm dilations", paddings=each(0), data_format=["NHWC"])
 _UNUSED = f"{WINDOW} ceil_mode exclusive"  # by a mean of the whole image
@@ -34,51 +34,51 @@ class Lateral:
     def channels(self) -> int:
         return int(self.widening.args["filter"].type.shape[0])
 
-    def add_convolved(self, rewriter: Rewriter, conv: Op, term: Value) -> None:
+    def add_convolved(self, builder: Builder, conv: Op, term: Value) -> None:
         """Define the result of `conv` as `term` plus its convolution of this branch."""
-        gate = rewriter.emit("add", conv, x=self.gate, y=np.ones((), np.float32)) if self.is_residual else self.gate
+        gate = builder.emit("add", conv, x=self.gate, y=np.ones((), np.float32)) if self.is_residual else self.gate
         args = {"y": self.widening.args["x"], "widening": self.widening.args["filter"], "filter": conv.args["filter"]}
-        rewriter.emit("tuned.add_lateral", conv, conv.result, x=term, **args, gate=gate)
+        builder.emit("cpu.add_lateral", conv, conv.result, x=term, **args, gate=gate)
 
 
-def lateral_of(rewriter: Rewriter, image: Any) -> Lateral | None:
+def lateral_of(builder: Builder, image: Any) -> Lateral | None:
     """For a region that is channels-last."""
-    if widening := _widening(rewriter, image):
+    if widening := _widening(builder, image):
         return Lateral(widening)
-    for plain, scaled in either_way(rewriter.producer(image, ADD)):
-        if (gated := _gated(rewriter, scaled)) and gated.widening.result is plain:
+    for plain, scaled in either_way(builder.producer(image, ADD)):
+        if (gated := _gated(builder, scaled)) and gated.widening.result is plain:
             return replace(gated, is_residual=True)
-    return _gated(rewriter, image)
+    return _gated(builder, image)
 
 
 def pool_before_widening(region: Region) -> Region:
     """The mean of a widened image is the widened mean."""
-    rewriter = Rewriter(region)
+    builder = Builder(region)
     for op in region.ops:
         is_mean = op.result and any(mean.matches(op) for mean in _GLOBAL_MEANS)
-        if is_mean and (widening := _widening(rewriter, op.args["x"])):
+        if is_mean and (widening := _widening(builder, op.args["x"])):
             narrow = Value("mean", Type(dtype=np.dtype("float32")))
-            rewriter.emit("pool2d", op, narrow, **{**op.args, "x": widening.args["x"]})
-            rewriter.emit("conv2d", widening, op.result, **{**widening.args, "x": narrow})
+            builder.emit("pool2d", op, narrow, **{**op.args, "x": widening.args["x"]})
+            builder.emit("conv2d", widening, op.result, **{**widening.args, "x": narrow})
         else:
-            rewriter.ops.append(op)
-    return rewriter.finish()
+            builder.ops.append(op)
+    return builder.finish()
 
 
-def _widening(rewriter: Rewriter, image: Any) -> Op | None:
-    conv = rewriter.producer(image, _POINTWISE)
+def _widening(builder: Builder, image: Any) -> Op | None:
+    conv = builder.producer(image, _POINTWISE)
     if not conv:
         return None
     filter = conv.args["filter"]
     if not isinstance(filter, Value) or filter.type.dtype != np.float32:
         return None
     shape = filter.type.shape or ()
-    return conv if shape[2:] == (1, 1) and 0 < LEAST_WIDENING * shape[1] <= shape[0] else None
+    return conv if shape[2:] == (1, 1) and 0 < MIN_CHANNEL_EXPANSION * shape[1] <= shape[0] else None
 
 
-def _gated(rewriter: Rewriter, image: Any) -> Lateral | None:
-    for wide, gate in either_way(rewriter.producer(image, MULTIPLY)):
-        if (widening := _widening(rewriter, wide)) and type_of(gate).dtype == np.float32:
+def _gated(builder: Builder, image: Any) -> Lateral | None:
+    for wide, gate in either_way(builder.producer(image, MULTIPLY)):
+        if (widening := _widening(builder, wide)) and type_of(gate).dtype == np.float32:
             lateral = Lateral(widening, gate)
             return lateral if (type_of(gate).shape or ())[1:] == (1, 1, lateral.channels) else None
     return None

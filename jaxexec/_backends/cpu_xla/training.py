@@ -27,7 +27,7 @@ def _fits(op: Op, *operands: str) -> bool:
 
 
 def _tuned(op: Op, name: str, kept: str) -> Op:
-    return replace(op, name=f"tuned.{name}", args={word: op.args[word] for word in kept.split() if word in op.args})
+    return replace(op, name=f"cpu.{name}", args={word: op.args[word] for word in kept.split() if word in op.args})
 
 
 def _convolution(op: Op) -> Op | None:

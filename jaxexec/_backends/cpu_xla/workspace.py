@@ -21,10 +21,10 @@ from jax import lax
 
 from jaxexec._backends.cpu_xla.liveness import Buffer, peak, temporaries
 
-LARGEST_REUSED = 30 << 20  # bytes that malloc serves again without mapping them
+MAX_REUSED_BYTES = 30 << 20  # bytes that malloc serves again without mapping them
 LEFT_TO_MALLOC = 4 << 20  # far less, since XLA has buffers that the estimate misses
-MOST_BLOCKS = 128
-MOST_KEPT = 512 << 20  # bytes of one workspace, and of all that are idle in the process
+MAX_BLOCKS = 128
+MAX_KEPT_BYTES = 512 << 20  # bytes of one workspace, and of all that are idle in the process
 
 _LOCK = threading.Lock()
 _RECENT: OrderedDict[weakref.ref[Workspace], None] = OrderedDict()  # those with idle blocks, least recently used first
@@ -63,7 +63,7 @@ class Workspace:
 
 
 def _trim() -> None:
-    room = MOST_KEPT
+    room = MAX_KEPT_BYTES
     for reference in reversed(list(_RECENT)):
         if workspace := reference():
             del workspace._idle[room // sum(workspace.sizes) :]
@@ -74,11 +74,11 @@ def _trim() -> None:
 
 def block_sizes(buffers: Sequence[Buffer]) -> list[int]:
     """Like XLA, go from the largest buffer down, and let a block hold one buffer at a time."""
-    if peak(buffers) <= LARGEST_REUSED:
+    if peak(buffers) <= MAX_REUSED_BYTES:
         return []
-    left = sorted((buffer for buffer in buffers if 1 << 16 <= buffer.size <= MOST_KEPT), key=lambda b: -b.size)
+    left = sorted((buffer for buffer in buffers if 1 << 16 <= buffer.size <= MAX_KEPT_BYTES), key=lambda b: -b.size)
     sizes: list[int] = []
-    while peak(left) > LEFT_TO_MALLOC and len(sizes) < MOST_BLOCKS and sum(sizes) + left[0].size <= MOST_KEPT:
+    while peak(left) > LEFT_TO_MALLOC and len(sizes) < MAX_BLOCKS and sum(sizes) + left[0].size <= MAX_KEPT_BYTES:
         held: list[Buffer] = []
         for buffer in left:
             if not any(map(buffer.overlaps, held)):

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxexec._core.padding.context import Padding, dims_of
-from jaxexec._core.padding.shapes import Dim, Formulas, Size, Unpaddable
+from jaxexec._core.padding.shapes import Dim, Formulas, SymbolicDim, Unpaddable
 from jaxexec._core.values import Ragged, Structured, dense, to_host
 
 Extents = tuple[tuple[int, ...], ...]  # for each input, the sizes that padding could change
@@ -79,7 +79,7 @@ class Bucket:
         dims: list[list[Dim]] = [list(extents) for extents in self.extents]
         for size, (group, bound) in enumerate(zip(self.groups, self.bounds)):
             for number, axis in group:
-                dims[number][axis] = padding.algebra.input(size, bound)
+                dims[number][axis] = padding.shape_env.input(size, bound)
         entered = []
         for value, own in zip(inputs, dims):
             if isinstance(value, Ragged):
@@ -128,12 +128,12 @@ class Crops:
         for result in results:
             plain, dims = padding.plain(result), list(dims_of(result))
             dims += [padding.count_of(level) for level in plain.offsets] if isinstance(plain, Ragged) else []
-            steps.append(tuple(size.step if isinstance(size, Size) else None for size in dims))
-            along = [axis for axis, size in enumerate(dims) if isinstance(size, Size) and 0 in size.inputs]
-            rowwise &= along == [0] and steps[-1][0] == padding.algebra.step("input", 0)
+            steps.append(tuple(size.step if isinstance(size, SymbolicDim) else None for size in dims))
+            along = [axis for axis, size in enumerate(dims) if isinstance(size, SymbolicDim) and 0 in size.inputs]
+            rowwise &= along == [0] and steps[-1][0] == padding.shape_env.step("input", 0)
         if bucket.rowwise and (not rowwise or 0 in padding.coupled):
             raise Unpaddable("the rows of its batch are not independent")
-        return cls(padding.algebra.formulas, steps)
+        return cls(padding.shape_env.formulas, steps)
 
     def apply(self, results: Sequence[Any], values: Sequence[int]) -> list[Any]:
         return [

@@ -9,7 +9,7 @@ from jaxexec._compiler.padding import arithmetic
 from jaxexec._core import context
 from jaxexec._core.evaluate import Env, apply, bind_results, blaming, read, rule_of
 from jaxexec._core.ir import Op, Value
-from jaxexec._core.padding.context import RULES, Padding, Site, is_padded, is_sized
+from jaxexec._core.padding.context import RULES, Padding, PaddingContext, is_padded, is_symbolic
 from jaxexec._core.padding.shapes import Unpaddable
 from jaxexec.errors import Error
 from jaxexec.translators._shared import padding
@@ -21,7 +21,7 @@ from jaxexec.translators.tensor import _padding
 def apply_padded(op: Op, env: Mapping[Value, Any], padding: Padding) -> Env:
     operands = [env[value] for value in op.operands]
     try:
-        if is_padded(operands) or (is_sized(operands) and not op.regions):
+        if is_padded(operands) or (is_symbolic(operands) and not op.regions):
             return _by_rule(op, env, padding)
         return apply(op, dict(zip(op.operands, padding.plain(operands))))
     except (Unpaddable, Error, context.NeedsHost) as reason:  # the last two may be due to the bounds alone
@@ -33,19 +33,19 @@ def _by_rule(op: Op, env: Mapping[Value, Any], padding: Padding) -> Env:
     if op.regions or rule.is_random(op.args):
         raise Unpaddable("branches, loops and random ops are not padded")
     context.current().origin = op.origin
-    site = Site(op, {name: read(arg, env) for name, arg in op.args.items()}, padding)
+    ctx = PaddingContext(op, {name: read(arg, env) for name, arg in op.args.items()}, padding)
     candidates = RULES.get(op.name, [])
     proved = (handler for pattern, handler in candidates if pattern.matches(op))
     handler = next(proved, padding.elementwise if rule.elementwise else None)
     with blaming(op, {}):
-        results = arithmetic.on_sizes(site)
+        results = arithmetic.on_sizes(ctx)
         if results is None and handler:
-            results = handler(site)
-        elif results is None and is_padded(list(site.args.values())):
+            results = handler(ctx)
+        elif results is None and is_padded(list(ctx.args.values())):
             unproved = candidates[-1][0].unproved(op) if candidates else []
             raise Unpaddable("it has no padding rule" + (f" for its {unproved[0]}" if unproved else ""))
         elif results is None:
-            results = site.run()
+            results = ctx.run()
         results = results if isinstance(results, tuple) else (results,)
         if any(any(group) for group in op.results[len(results) :]):
             raise Unpaddable("one of its further results is read")

@@ -12,11 +12,11 @@ from jax import lax
 
 from jaxexec._core.evaluate import call, rule_of
 from jaxexec._core.ir import Op
-from jaxexec._core.padding.shapes import Algebra, Dim, Size, Unpaddable, bound_of
+from jaxexec._core.padding.shapes import Dim, ShapeEnv, SymbolicDim, Unpaddable, bound_of
 from jaxexec._core.traits import Allowed, Pattern
 from jaxexec._core.values import Array, Ragged, dense
 
-MOST_STEPS = 1024  # the length of the vector of sizes that an executable takes
+MAX_SIZE_STEPS = 1024  # the length of the vector of sizes that an executable takes
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Padded:
 
 
 @dataclass(frozen=True, eq=False)
-class Sized:
+class SymbolicTensor:
     """A small integer tensor, such as a shape, of which some elements are Sizes."""
 
     items: np.ndarray  # of objects
@@ -44,21 +44,21 @@ class Padding:
     """The state of one padded trace."""
 
     vector: Array  # the value of each step of the formulas
-    algebra: Algebra = field(default_factory=Algebra)
+    shape_env: ShapeEnv = field(default_factory=ShapeEnv)
     counts: list[tuple[Array, Dim]] = field(default_factory=list)  # each level of LoD offsets, and its real sequences
     coupled: set[int] = field(default_factory=set)  # input sizes along which a result's rows are not independent
 
     def read(self, size: Dim) -> Array:
         """A size's true value, inside the computation."""
-        if not isinstance(size, Size):
+        if not isinstance(size, SymbolicDim):
             return np.int32(size)
-        if size.step >= MOST_STEPS:
+        if size.step >= MAX_SIZE_STEPS:
             raise Unpaddable("it computes too many different sizes")
         self.couple(size)
         return self.vector[size.step]
 
     def couple(self, size: Dim) -> None:
-        if isinstance(size, Size):
+        if isinstance(size, SymbolicDim):
             self.coupled |= size.inputs
 
     def count_of(self, offsets: Array) -> Dim:
@@ -71,18 +71,18 @@ class Padding:
         """A value as an ordinary rule takes it."""
         if isinstance(value, list):
             return [self.plain(item) for item in value]
-        if isinstance(value, Sized):
-            items = [self.read(item) if isinstance(item, Size) else item for item in value.items.flat]
+        if isinstance(value, SymbolicTensor):
+            items = [self.read(item) if isinstance(item, SymbolicDim) else item for item in value.items.flat]
             return jnp.array(items, value.dtype).reshape(value.shape)
         return value.value if isinstance(value, Padded) else value
 
     def padded(self, value: Any, dims: Sequence[Dim]) -> Any:
         if dense(value).shape != tuple(map(bound_of, dims)):
             raise Unpaddable(f"its result has the shape {dense(value).shape}, which its padding rule did not foresee")
-        sizes = [size for size in dims if isinstance(size, Size)]
+        sizes = [size for size in dims if isinstance(size, SymbolicDim)]
         if sizes and 0 in dense(value).shape:
             raise Unpaddable("it is empty")
-        self.algebra.formulas.axes.update((size.step, size.bound) for size in sizes)
+        self.shape_env.formulas.axes.update((size.step, size.bound) for size in sizes)
         return Padded(value, tuple(dims)) if sizes or isinstance(value, Ragged) else value
 
     def masked(self, value: Any, axes: Iterable[int], fill: Any) -> Array:
@@ -91,7 +91,7 @@ class Padding:
         real = [
             lax.broadcasted_iota(np.int32, data.shape, a) < self.read(dims[a])
             for a in axes
-            if isinstance(dims[a], Size)
+            if isinstance(dims[a], SymbolicDim)
         ]
         for inside in real:
             data = jnp.where(inside, data, np.asarray(fill).astype(data.dtype))
@@ -106,22 +106,22 @@ def is_padded(value: Any) -> bool:
     return any(map(is_padded, value)) if isinstance(value, list) else isinstance(value, Padded)
 
 
-def is_sized(value: Any) -> bool:
-    return any(map(is_sized, value)) if isinstance(value, list) else isinstance(value, Sized)
+def is_symbolic(value: Any) -> bool:
+    return any(map(is_symbolic, value)) if isinstance(value, list) else isinstance(value, SymbolicTensor)
 
 
 def items_of(value: Any) -> list[Any]:
     """A static argument as a flat list of numbers and Sizes."""
     if isinstance(value, list | tuple):
         return [item for part in value for item in items_of(part)]
-    if isinstance(value, Sized):
+    if isinstance(value, SymbolicTensor):
         return list(value.items.flat)
     if not isinstance(value, np.ndarray | int | float | None):
         raise Unpaddable("a size is computed on the device")
     return [] if value is None else np.ravel(value).tolist()
 
 
-class Site:
+class PaddingContext:
     """One op in a padded trace."""
 
     def __init__(self, op: Op, args: dict[str, Any], padding: Padding) -> None:
@@ -135,7 +135,7 @@ class Site:
 
     def integers(self, name: str) -> list[int]:
         items = items_of(self[name])
-        if any(isinstance(item, Size) for item in items):
+        if any(isinstance(item, SymbolicDim) for item in items):
             raise Unpaddable(f"its {name} depends on a size")
         return [int(item) for item in items]
 
@@ -149,14 +149,14 @@ class Site:
                 raise Unpaddable(f"its {name} is padded")
 
     def fixed(self, dims: Iterable[Dim]) -> None:
-        if any(isinstance(size, Size) for size in dims):
+        if any(isinstance(size, SymbolicDim) for size in dims):
             raise Unpaddable("it works along an axis that is padded")
 
     def same(self, a: Dim, b: Dim) -> Dim:
         """Two axes that the op pairs up."""
-        if isinstance(a, Size) != isinstance(b, Size):
+        if isinstance(a, SymbolicDim) != isinstance(b, SymbolicDim):
             raise Unpaddable("it pairs a padded axis with a fixed one")
-        self.padding.algebra.require_equal(a, b)
+        self.padding.shape_env.require_equal(a, b)
         return a
 
     def broadcast(self, shapes: Sequence[Sequence[Dim]]) -> list[Dim]:
@@ -171,7 +171,7 @@ class Site:
     def run(self, **changes: Any) -> tuple[Any, ...]:
         """The op's own rule, on the whole padded operands."""
         args = self.args | changes
-        if any(is_sized(value) and self.rule.params[name].static for name, value in args.items()):
+        if any(is_symbolic(value) and self.rule.params[name].static for name, value in args.items()):
             raise Unpaddable("one of its attributes depends on a size")
         return call(self.rule, {name: self.padding.plain(value) for name, value in args.items()})
 
@@ -180,7 +180,7 @@ class Site:
         return self.padding.padded(self.run(**changes)[0], dims)
 
 
-PaddingRule = Callable[[Site], Any]  # returns the op's first result, or a tuple of its results
+PaddingRule = Callable[[PaddingContext], Any]  # returns the op's first result, or a tuple of its results
 RULES: dict[str, list[tuple[Pattern, PaddingRule]]] = {}  # of an op's rules, the first that matches applies
 
 

@@ -49,7 +49,7 @@ class Formulas:
         )
 
 
-class Algebra:
+class ShapeEnv:
     """Builds `Formulas` while a segment is traced."""
 
     def __init__(self) -> None:
@@ -63,10 +63,10 @@ class Algebra:
         return self._numbers[step]
 
     def step_of(self, size: Dim) -> int:
-        return size.step if isinstance(size, Size) else self.step("constant", int(size))
+        return size.step if isinstance(size, SymbolicDim) else self.step("constant", int(size))
 
-    def input(self, number: int, bound: int) -> Size:
-        return Size(self, self.step("input", number), bound, frozenset([number]))
+    def input(self, number: int, bound: int) -> SymbolicDim:
+        return SymbolicDim(self, self.step("input", number), bound, frozenset([number]))
 
     def require_equal(self, a: Dim, b: Dim) -> None:
         """Serve only the calls in which the two are equal."""
@@ -77,10 +77,10 @@ class Algebra:
 
 
 @dataclass(frozen=True, eq=False)
-class Size:
+class SymbolicDim:
     """An integer that depends on the inputs' sizes. `bound` is its value when they are at their bounds."""
 
-    algebra: Algebra
+    shape_env: ShapeEnv
     step: int
     bound: int
     inputs: frozenset[int]
@@ -109,20 +109,20 @@ class Size:
     __radd__, __rmul__ = __add__, __mul__
 
 
-Dim = int | Size
+Dim = int | SymbolicDim
 
 
 def bound_of(size: Dim) -> int:
-    return size.bound if isinstance(size, Size) else int(size)
+    return size.bound if isinstance(size, SymbolicDim) else int(size)
 
 
 def combine(kind: str, a: Dim, b: Dim) -> Dim:
     bound = _OPERATIONS[kind](bound_of(a), bound_of(b))
-    sizes = [size for size in (a, b) if isinstance(size, Size)]
+    sizes = [size for size in (a, b) if isinstance(size, SymbolicDim)]
     if not sizes:
         return bound
-    if not isinstance(b, Size) and (kind, b) in (("+", 0), ("-", 0), ("*", 1), ("//", 1)):
+    if not isinstance(b, SymbolicDim) and (kind, b) in (("+", 0), ("-", 0), ("*", 1), ("//", 1)):
         return a
-    algebra = sizes[0].algebra
-    step = algebra.step(kind, algebra.step_of(a), algebra.step_of(b))
-    return Size(algebra, step, bound, frozenset().union(*(size.inputs for size in sizes)))
+    shape_env = sizes[0].shape_env
+    step = shape_env.step(kind, shape_env.step_of(a), shape_env.step_of(b))
+    return SymbolicDim(shape_env, step, bound, frozenset().union(*(size.inputs for size in sizes)))

@@ -10,13 +10,16 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxexec.rules import Array, rule
-from jaxexec.translators._shared.barriers import written
+from jaxexec.translators._shared.barriers import materialize
 from jaxexec.translators.image.convolution import explicit_padding
 from jaxexec.translators.image.pooling import at_least_lowest
 
-MOST_DEPTHWISE_TAPS = 81  # each is an op to compile
-MOST_STEM_PRODUCTS = 27  # three channels under a 3x3 window are too few for a dot
-MOST_UNFOLDED, NARROWEST_UNFOLDED = 256, 128  # pixels and channels of a map whose patches are copied out for a dot
+MAX_DEPTHWISE_TAPS = 81  # each is an op to compile
+MAX_STEM_PRODUCTS = 27  # three channels under a 3x3 window are too few for a dot
+MAX_UNFOLDED_PIXELS, MIN_UNFOLDED_CHANNELS = (
+    256,
+    128,
+)  # pixels and channels of a map whose patches are copied out for a dot
 
 
 def _taps(x: Array, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> list[Array]:
@@ -59,7 +62,7 @@ def _trimmed(
     return filter, trimmed
 
 
-@rule("tuned.conv2d")
+@rule("cpu.conv2d")
 def conv2d(
     x: Array,
     filter: Array,
@@ -81,25 +84,25 @@ def conv2d(
     if taps == 1 and groups == 1:
         (x,) = _taps(padded, window, strides, dilations)
         return (x.reshape(-1, inputs) @ filter[0, 0]).reshape(*x.shape[:3], outputs)
-    if inputs == 1 and outputs == groups and taps <= MOST_DEPTHWISE_TAPS:
-        padded = written(padded)
+    if inputs == 1 and outputs == groups and taps <= MAX_DEPTHWISE_TAPS:
+        padded = materialize(padded)
         return _sum_of_products(list(zip(_taps(padded, window, strides, dilations), filter.reshape(taps, outputs))))
-    if groups == 1 and inputs * taps <= MOST_STEM_PRODUCTS:
-        planes = written(padded.transpose(3, 0, 1, 2))
+    if groups == 1 and inputs * taps <= MAX_STEM_PRODUCTS:
+        planes = materialize(padded.transpose(3, 0, 1, 2))
         seen = [_taps(plane[..., None], window, strides, dilations) for plane in planes]
         weights = filter.reshape(taps, inputs, outputs)
         pairs = [(seen[c][t], weights[t, c]) for c in range(inputs) for t in range(taps)]
-        return written(_sum_of_products(pairs))
+        return materialize(_sum_of_products(pairs))
     pixels = math.prod(x.shape[:3]) // math.prod(strides)  # symbolic in an export
-    is_small = isinstance(pixels, int) and pixels <= MOST_UNFOLDED
-    if is_small and groups == 1 and taps <= 9 and inputs >= NARROWEST_UNFOLDED:
-        patches = jnp.concatenate(_taps(written(padded), window, strides, dilations), 3)
+    is_small = isinstance(pixels, int) and pixels <= MAX_UNFOLDED_PIXELS
+    if is_small and groups == 1 and taps <= 9 and inputs >= MIN_UNFOLDED_CHANNELS:
+        patches = jnp.concatenate(_taps(materialize(padded), window, strides, dilations), 3)
         return (lax.collapse(patches, 0, 3) @ lax.collapse(filter, 0, 3)).reshape(*patches.shape[:3], outputs)
     numbers = ("NHWC", "HWIO", "NHWC")
     return lax.conv_general_dilated(x, filter, strides, padding, None, dilations, numbers, groups)
 
 
-@rule("tuned.spread")
+@rule("cpu.depth_to_space")
 def spread(x: Array, *, block: Sequence[int]) -> Array:
     """Lay each pixel's channels out as a block of pixels."""
     batch, height, width, channels = x.shape
@@ -122,16 +125,16 @@ def _add_shifted(taps: Sequence[Array], axis: int, factor: int) -> Array:
     return lax.collapse(total, axis, axis + 2)
 
 
-@rule("tuned.add_taps")
+@rule("cpu.add_taps")
 def add_taps(x: Array, *, block: Sequence[int]) -> Array:
     """The 3x3 convolution of an image that is upsampled by `block`, from each pixel's products with the nine taps."""
     x = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
-    x = written(x).reshape(*x.shape[:3], 3, 3, x.shape[3] // 9)
-    rows = written(_add_shifted([x[:, :, :, :, j] for j in range(3)], 2, block[1]))
+    x = materialize(x).reshape(*x.shape[:3], 3, 3, x.shape[3] // 9)
+    rows = materialize(_add_shifted([x[:, :, :, :, j] for j in range(3)], 2, block[1]))
     return _add_shifted([rows[:, :, :, i] for i in range(3)], 1, block[0])
 
 
-@rule("tuned.add_lateral")
+@rule("cpu.add_lateral")
 def add_lateral(x: Array, y: Array, widening: Array, filter: Array, gate: Array | None = None) -> Array:
     """`x` plus the 3x3 convolution of `y`, once that is widened and each image's channels are scaled by `gate`.
 
@@ -148,7 +151,7 @@ def add_lateral(x: Array, y: Array, widening: Array, filter: Array, gate: Array 
     return x + lax.map(lambda pair: convolve(pair[0][None], pair[1])[0], (y, filters))
 
 
-@rule("tuned.max_pool2d")
+@rule("cpu.max_pool2d")
 def max_pool2d(
     x: Array,
     *,
@@ -158,11 +161,11 @@ def max_pool2d(
     padding_algorithm: str = "EXPLICIT",
 ) -> Array:
     padding = explicit_padding(x.shape[1:3], kernel_size, strides, (1, 1), paddings, padding_algorithm)
-    padded = written(jnp.pad(x, [(0, 0), *padding, (0, 0)], constant_values=-jnp.inf))
+    padded = materialize(jnp.pad(x, [(0, 0), *padding, (0, 0)], constant_values=-jnp.inf))
     return at_least_lowest(functools.reduce(jnp.maximum, _taps(padded, kernel_size, strides, (1, 1))))
 
 
-@rule("tuned.barrier", elementwise=True)
+@rule("cpu.barrier", elementwise=True)
 def barrier(x: Array) -> Array:
     """Makes XLA write the tensor to memory once."""
-    return written(x)
+    return materialize(x)

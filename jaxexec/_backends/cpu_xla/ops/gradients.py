@@ -11,11 +11,11 @@ from jax import lax
 
 from jaxexec._backends.cpu_xla.ops.convolution import _taps, conv2d
 from jaxexec.rules import Array, rule
-from jaxexec.translators._shared.barriers import written
+from jaxexec.translators._shared.barriers import materialize
 from jaxexec.translators.image.convolution import explicit_padding
 
 
-@rule("tuned.conv2d_grad", outputs=("x_grad", "filter_grad"))
+@rule("cpu.conv2d_grad", outputs=("x_grad", "filter_grad"))
 def conv2d_grad(
     x: Array,
     filter: Array,
@@ -44,7 +44,7 @@ def conv2d_grad(
             return x_grad, (rows.T @ lax.collapse(seen, 0, 4)).reshape(filter.shape)
         planes = jnp.pad(x, [(0, 0), *padding, (0, 0)]).transpose(3, 0, 1, 2)
         # Flat, or XLA would keep the channels last in memory.
-        planes = written(planes.ravel()).reshape(planes.shape)
+        planes = materialize(planes.ravel()).reshape(planes.shape)
         columns = jnp.stack([tap for plane in planes for tap in _taps(plane[..., None], window, strides, dilations)])
         return x_grad, (lax.collapse(columns, 1) @ rows).T.reshape(filter.shape)
 
@@ -55,12 +55,12 @@ def conv2d_grad(
         margins[axis + 1] = (reach - before, size + before - spread, stride - 1)
     spread_grad = lax.pad(out_grad, jnp.zeros((), out_grad.dtype), margins)
     x_grad = conv2d(spread_grad, filter[:, :, ::-1, ::-1].transpose(2, 3, 1, 0), dilations=dilations, groups=groups)
-    padded = written(jnp.pad(x, [(0, 0), *padding, (0, 0)]))
+    padded = materialize(jnp.pad(x, [(0, 0), *padding, (0, 0)]))
     sums = [(tap * out_grad).sum((0, 1, 2)) for tap in _taps(padded, window, strides, dilations)]
     return x_grad, jnp.stack(sums, 1).reshape(filter.shape)
 
 
-@rule("tuned.max_pool2d_grad")
+@rule("cpu.max_pool2d_grad")
 def max_pool2d_grad(
     x: Array,
     out: Array,
@@ -79,7 +79,7 @@ def max_pool2d_grad(
     winner = jnp.full(out.shape, -1, np.int32)
     for number, tap in reversed(list(enumerate(_taps(padded, kernel_size, strides, (1, 1))))):
         winner = jnp.where(tap == out, number, winner)
-    winner, out_grad = written((winner, out_grad))
+    winner, out_grad = materialize((winner, out_grad))
     # Cut into blocks of the strides, a window covers a block and parts of the next ones.
     reach = [-(-size // stride) for size, stride in zip(kernel_size, strides)]
     rows, columns = np.indices([count * stride for count, stride in zip(reach, strides)], np.int32)

@@ -9,11 +9,11 @@ import numpy as np
 from jax import lax
 
 from jaxexec.rules import Array, namespace, rule
-from jaxexec.translators._shared.barriers import written
+from jaxexec.translators._shared.barriers import materialize
 from jaxexec.translators.image.convolution import conv, explicit_padding
 
 # Of a pixel's sum of squares: the most that it may be, and how many times that of the faintest pixel that is not blank.
-MOST_ENERGY, MOST_CONTRAST = 2.0**40, 2.0**18
+MAX_ENERGY, MAX_CONTRAST = 2.0**40, 2.0**18
 
 # By the tile's side, from the points 0, 1, -1 (and 2, -2) and infinity.
 _INPUT = {
@@ -46,7 +46,7 @@ def _mixed(matrix: list[list[int]], parts: Sequence[Array], axis: int) -> Array:
     return jnp.stack(rows, axis)
 
 
-@rule("tuned.winograd_filter", light=True)
+@rule("cpu.winograd_filter", light=True)
 def winograd_filter(filter: Array, *, tile: int) -> Array:
     """From Paddle's layout to [points of a tile, inputs, outputs]."""
     both = np.einsum("ai,bj->baij", _FILTER[tile], _FILTER[tile]).reshape(-1, 9).astype(filter.dtype)
@@ -58,10 +58,10 @@ def _is_even(x: Array) -> Array:
     """Whether no pixel is so large that its rounding errors, which reach its whole tile, would drown another."""
     energy = (x * x).sum(3)
     faintest = jnp.where(energy == 0, jnp.inf, energy).min((1, 2), keepdims=True)
-    return (energy <= jnp.minimum(faintest * MOST_CONTRAST, MOST_ENERGY)).all()
+    return (energy <= jnp.minimum(faintest * MAX_CONTRAST, MAX_ENERGY)).all()
 
 
-@rule("tuned.winograd")
+@rule("cpu.winograd")
 def winograd(
     x: Array,
     filter: Array,
@@ -92,10 +92,10 @@ def _by_tiles(x: Array, filter: Array, tile: int, margins: Sequence[int], height
     down, across, side = -(-height // tile), -(-width // tile), tile + 2
     room = [(before, (count + 1) * tile - before - size) for size, count, before in zip(sizes, (down, across), margins)]
     # Each stage is written once; without the barriers XLA would compute it again for every reader.
-    x = written(jnp.pad(x, [(0, 0), *room, (0, 0)])).reshape(batch, down + 1, tile, across + 1, tile, channels)
-    x = written(_mixed(_INPUT[tile], [x[:, i // tile :][:, :down, i % tile] for i in range(side)], 0))
+    x = materialize(jnp.pad(x, [(0, 0), *room, (0, 0)])).reshape(batch, down + 1, tile, across + 1, tile, channels)
+    x = materialize(_mixed(_INPUT[tile], [x[:, i // tile :][:, :down, i % tile] for i in range(side)], 0))
     x = _mixed(_INPUT[tile], [x[:, :, :, j // tile :][:, :, :, :across, j % tile] for j in range(side)], 0)
     y = jnp.einsum("ptc,pco->pto", x.reshape(side * side, batch * down * across, channels), filter)
-    y = written(_mixed(_OUTPUT[tile], list(y.reshape(side, side, batch, down, across, filter.shape[2])), 4))
+    y = materialize(_mixed(_OUTPUT[tile], list(y.reshape(side, side, batch, down, across, filter.shape[2])), 4))
     y = _mixed(_OUTPUT[tile], list(y), 2)
     return y.reshape(batch, down * tile, across * tile, filter.shape[2])[:, :height, :width]
