@@ -4,16 +4,29 @@ from jaxexec._api.comparison import compare
 from jaxexec._api.executor import Executor
 from jaxexec._api.loading import load_inference_model, load_persistables
 from jaxexec._api.model import Model, load
+from jaxexec._api.plan import Plan
 from jaxexec._api.program import Program
 from jaxexec._api.saving import save_inference_model, save_persistables
+from jaxexec._core.declaration import rule
 from jaxexec._core.place import CPUPlace, CUDAPlace, TPUPlace, places
-from jaxexec._core.registry import rule
 from jaxexec._core.vartype import VarType
 from jaxexec._formats.checkpoints import load_checkpoint, save_checkpoint
 from jaxexec._runtime.scope import Scope, global_scope, scope_guard
 from jaxexec._runtime.seeding import seed
-from jaxexec._runtime.tensor import create_lod_tensor
-from jaxexec.errors import EOFException, Error
+from jaxexec._runtime.tensor import Tensor, create_lod_tensor
+from jaxexec.errors import (
+    EOFException,
+    Error,
+    FeedError,
+    FileError,
+    KindError,
+    OpError,
+    PlaceError,
+    ProgramError,
+    UnsupportedOpError,
+)
+
+__version__ = "0.2.0"
 
 __all__ = [
     "CPUPlace",
@@ -21,10 +34,19 @@ __all__ = [
     "EOFException",
     "Error",
     "Executor",
+    "FeedError",
+    "FileError",
+    "KindError",
     "Model",
+    "OpError",
+    "PlaceError",
+    "Plan",
     "Program",
+    "ProgramError",
     "Scope",
     "TPUPlace",
+    "Tensor",
+    "UnsupportedOpError",
     "VarType",
     "compare",
     "create_lod_tensor",

@@ -1,31 +1,43 @@
 """Everything that a rule needs, in one import. See docs/adding-an-op.md."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, TypeAlias
 
 from jaxexec._core.context import NeedsHost, check, platform, random_key, tracing
+from jaxexec._core.declaration import rule
 from jaxexec._core.gradients import gradient
-from jaxexec._core.registry import rule
+from jaxexec._core.padding.context import PaddingContext
+from jaxexec._core.padding.shapes import Unpaddable
+from jaxexec._core.traits import AlongAxis, ChannelsLast, Formula, Inequality, Pads, Rearranges, Vjp
 from jaxexec._core.values import Array, Ragged, SelectedRows, TensorArray, dense, is_traced, namespace
 from jaxexec.errors import OpError
 
-DType: TypeAlias = Annotated[Any, "DType"]  # a NumPy dtype, or None where the file gives none
-Scalar: TypeAlias = Annotated[
-    Any, "Scalar"
-]  # a Python number or an array; it may change between runs without a new compilation
-Body: TypeAlias = (
-    Any  # a sub-block as a function: it takes its params and the state, and returns its results and the state
-)
+# A NumPy dtype, or None where the file gives none.
+DType: TypeAlias = Annotated[Any, "DType"]
+# A Python number or an array. It may change between runs without a new compilation.
+Scalar: TypeAlias = Annotated[Any, "Scalar"]
+# A sub-block as a function. It takes its params and the state, and returns its results and the state.
+Body: TypeAlias = Callable[..., list[Any]]
 
 __all__ = [
+    "AlongAxis",
     "Array",
     "Body",
+    "ChannelsLast",
     "DType",
+    "Formula",
+    "Inequality",
     "NeedsHost",
     "OpError",
+    "PaddingContext",
+    "Pads",
     "Ragged",
+    "Rearranges",
     "Scalar",
     "SelectedRows",
     "TensorArray",
+    "Unpaddable",
+    "Vjp",
     "check",
     "dense",
     "gradient",

@@ -40,7 +40,7 @@ def extended(x, fill):
 def test_padding_changes_no_value_or_gradient(name):
     def function(data, weight, tags, offsets, longest):
         x = Ragged(data, (offsets,), longest)
-        with jaxexec.frame.nested(checking=False):
+        with jaxexec._core.context.nested(checking=False):
             out = LAYERS[name](lambda rule: rules()[rule].function, x, x.with_data(tags), weight)
         out = dense(out)[: 8 if isinstance(out, Ragged) else 4].astype("float32")
         return jnp.sin(out).sum(), out

@@ -197,7 +197,7 @@ def checkpoints(folder):
         )
         params["half"] = nested["half"]
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(jaxexec.formats.checkpoints, "MAX_PIECE", 20)
+            patch.setattr(jaxexec._formats.checkpoints, "MAX_PIECE", 20)
             jaxexec.save_checkpoint(params, folder / "twice.pdparams", protocol=2)
         assert "0.weight@@.2" in pickle.loads((folder / "twice.pdparams").read_bytes())
         loaded = paddle.load(str(folder / "twice.pdparams"))

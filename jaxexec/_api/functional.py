@@ -12,14 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
+from jaxexec._backends import select_backend
 from jaxexec._core import context
-from jaxexec._core.evaluate import Env, apply, paddle_semantics, read, rule_of, to_jax_array
+from jaxexec._core.evaluate import Env, apply, paddle_semantics, read, to_jax_array
 from jaxexec._core.ir import Op, Region, Type, Value, values_in
 from jaxexec._core.values import Ragged, Structured, TensorArray, is_jax, is_traced, kind_of, to_host
 from jaxexec._formats.source import Source
 from jaxexec._formats.ssa import to_graph
-from jaxexec._passes import manager
 from jaxexec._passes.dce import drop_unused_params, eliminate_dead_code, require_rules
+from jaxexec._passes.manager import COMMON, run_passes
 from jaxexec._passes.partition import Traced, partition, value_operands
 from jaxexec._passes.precision import lower_precision
 from jaxexec._passes.rounding import keep_rounding
@@ -27,13 +28,6 @@ from jaxexec._runtime.feeds import convert_feed
 from jaxexec._runtime.scope import Scope
 from jaxexec.errors import Error, FeedError, ProgramError, UnsupportedOpError
 
-# By a part of the rule's name, the operands that are measured and not learned.
-_STATISTICS = {
-    "batch_norm": ("mean", "variance"),
-    "data_norm": ("batch_size", "batch_sum", "batch_square_sum"),
-    "spectral_norm": ("u", "v"),
-    "quantize": ("scale", "scales", "in_scale", "zero_point", "in_accum", "in_state"),
-}
 Known = tuple[tuple[str, np.dtype[Any], tuple[int, ...], bytes], ...]  # inputs by value, in a form that hashes
 
 
@@ -44,17 +38,18 @@ class Function:
         self, source: Source, scope: Scope, outputs: Sequence[str], platform: str, precision: str, frozen: bool = False
     ) -> None:
         self._declared, self._outputs, self._platform = source.declarations(), outputs, platform
-        self._matmul = None if platform == "cpu" else "tensorfloat32" if precision == "tf32" else "highest"
+        backend = select_backend(platform)
+        self._matmul = backend.matmul_precision(precision)
         self._written = written = _pure_region(source, outputs)
         stored = [param for param in written.params if param.name not in source.feeds]
         self._weights = {param.name: _weight(scope, param.name) for param in stored}
         with jax.enable_x64(True), paddle_semantics():
-            region = manager.optimize(written, frozenset(stored if frozen else ()), platform)
+            region = run_passes(written, frozenset(stored if frozen else ()), [*COMMON, *backend.passes()])
         # Params become constants too, if the caller's jit closes over them.
         self._region = region = lower_precision(keep_rounding(region, stored), precision)
         parts = [part for part in partition(region, {}) if isinstance(part, Traced)]
         self._static = {value.name for part in parts for value in part.static if value in region.params}
-        self.is_random = any(rule_of(op).is_random(op.args) for op in region.walk())
+        self.is_random = any(op.rule.is_random(op.args) for op in region.walk())
 
         self.params = {
             name: value
@@ -139,7 +134,7 @@ def _pure_region(source: Source, outputs: Sequence[str]) -> Region:
     """What the outputs need. Writes to variables are dropped, and so is printing or saving that no output waits for."""
     region = to_graph(source, source.feeds, outputs).region
     region = eliminate_dead_code(replace(region, results=region.results[: len(outputs)]))
-    while idle := {op for op in region.ops if not op.outputs and (op.problem or rule_of(op).host_reason(op.args))}:
+    while idle := {op for op in region.ops if not op.outputs and (op.problem or op.rule.host_reason(op.args))}:
         region = eliminate_dead_code(replace(region, ops=tuple(op for op in region.ops if op not in idle)))
     require_rules(region)
     return drop_unused_params(region)
@@ -160,9 +155,7 @@ def _statistics(region: Region) -> set[str]:
     return {
         value.name
         for op in region.walk()
-        for part, operands in _STATISTICS.items()
-        if part in op.name
-        for operand in operands
+        for operand in op.rule.statistics
         for value in values_in(op.args.get(operand))
     }
 
@@ -170,7 +163,7 @@ def _statistics(region: Region) -> set[str]:
 def _first_host_op(region: Region, varying: set[Value]) -> tuple[Op, str] | None:
     """A host op is no obstacle if it only passes values on, or if NumPy has all its operands while tracing."""
     for op in region.ops:
-        rule = rule_of(op)
+        rule = op.rule
         reason, is_traced = rule.host_reason(op.args), not varying.isdisjoint(value_operands(op))
         if reason and (rule.effect or (is_traced and not rule.opaque)):
             return op, reason

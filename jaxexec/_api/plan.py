@@ -12,7 +12,7 @@ import jax
 
 from jaxexec._api.display import plan_html
 from jaxexec._compiler.executable import Executable
-from jaxexec._core.ir import values_in
+from jaxexec._core.ir import Origin, values_in
 from jaxexec._core.text import escaped
 from jaxexec._core.threads import Workers
 from jaxexec._runtime import schedule
@@ -124,6 +124,7 @@ class Plan:
             self.steps = _steps(interpreter.walk(prepared.schedule))
         self.to_host = interpreter.fetch(values_in(prepared.schedule.region.results[: len(prepared.request.fetches)]))
         self.places = list(prepared.target.chosen or [prepared.target.place])
+        self._rewrites = prepared.rewrites
         self._sizes = size_of(env.values()), size_of(interpreter.env.get(value) for value in results)
 
     @property
@@ -135,6 +136,18 @@ class Plan:
     def host_steps(self) -> list[HostStep]:
         """Every host step."""
         return [step for _, step in _nested(self.steps) if isinstance(step, HostStep)]
+
+    def explain(self) -> str:
+        """For each rewrite, how many ops it changed, and why it left the others alone."""
+        groups: dict[tuple[str, str], list[Origin]] = {}
+        for attempt in self._rewrites:
+            groups.setdefault((attempt.rewrite, attempt.declined), []).append(attempt.origin)
+        lines = [
+            f"{name} {'declined' if reason else 'fired on'} {_counted(origins, 'op')}, first {origins[0]}"
+            + f": {reason}" * bool(reason)
+            for (name, reason), origins in sorted(groups.items())
+        ]
+        return "\n".join(map(escaped, lines)) or "no rewrite matches an op of this program"
 
     def memory(self) -> Memory:
         """From XLA's analysis of each segment, and the lifetimes of the values between them."""

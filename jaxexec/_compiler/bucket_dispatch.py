@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import threading
 import time
 from collections import deque
@@ -14,7 +15,6 @@ import jax
 
 from jaxexec._compiler.buckets import Buckets
 from jaxexec._compiler.executable import Executable
-from jaxexec._compiler.options import convolves
 from jaxexec._compiler.padding.bucket import Address, Bucket, Extents, extents_of, sizes_in
 from jaxexec._compiler.segment import Inputs, Segment
 from jaxexec._core.padding.shapes import Unpaddable
@@ -25,6 +25,8 @@ MAX_EXACT_SHAPES = 4
 RECENT, FREQUENT = 128, 32  # a shape that made up that many of the recent calls gets an executable of its own
 CONSTANT = 3  # so does the only shape that has come, after that many calls
 MAX_REFUSALS = 3
+
+_LOG = logging.getLogger("jaxexec")
 
 
 class BucketDispatcher:
@@ -38,7 +40,6 @@ class BucketDispatcher:
         self.refused: dict[Bucket, str] = {}
         self._exact: set[Extents] = set()
         self._most_exact = 1 if ragged else min(max(EXACT_OPS // len(segment.region.ops), 1), MAX_EXACT_SHAPES)
-        self._is_costly = len(segment.region.ops) > EXACT_OPS // 2 and convolves(segment.region)
         self._declared = [value.type.shape or () for value in segment.dynamic]
         self._recent: deque[Extents] = deque(maxlen=RECENT)
         self._background: Future[Any] | None = None
@@ -60,7 +61,7 @@ class BucketDispatcher:
                 return None
             if extents in self._exact or len(self._exact) < self._most_exact:
                 self._exact.add(extents)
-                wanted = self.buckets.page(extents, self._declared) if self._is_costly else None
+                wanted = self.buckets.page(extents, self._declared) if self.segment.policy.compiles_slowly else None
             else:
                 wanted = self.buckets.covering_bucket(extents)
             for bucket in (wanted, own):
@@ -81,6 +82,7 @@ class BucketDispatcher:
             self.executable(bucket, inputs)
         except Unpaddable as reason:
             self.refused[bucket] = str(reason)
+            _LOG.info("a segment cannot be padded, so each shape is compiled for: %s", reason)
             return False
         key = self.segment.key(inputs._replace(dynamic=bucket.abstract(inputs.dynamic)), bucket)
         with self._lock:

@@ -13,7 +13,6 @@ import jax
 from jaxexec._compiler.batch_split import SplitBatchCall, on_two_threads, split
 from jaxexec._compiler.bucket_dispatch import BucketDispatcher
 from jaxexec._compiler.executable import Executable, Outcome
-from jaxexec._compiler.options import convolves
 from jaxexec._compiler.padding.bucket import Address, Bucket, extents_of, sizes_in
 from jaxexec._compiler.segment import Inputs, Segment, Trace, contents, signature
 from jaxexec._core import context
@@ -35,7 +34,7 @@ class Dispatcher:
         self._settled: dict[Hashable, tuple[Hashable, int, list[int]]] = {}
         self._misses = 0
         is_plain = not (segment.donated or segment.is_random or segment.target.mesh)
-        self._may_split = is_plain and convolves(segment.region) and _cores() > 1
+        self._may_split = is_plain and segment.policy.splits_batches and _cores() > 1
         self._split = split_inputs(segment.region)
 
     def __call__(

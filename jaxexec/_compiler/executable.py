@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxexec._backends.cpu_xla.workspace import Workspace
+from jaxexec._backends.interface import Workspace
 from jaxexec._compiler.padding.bucket import Crops
 from jaxexec._core.padding.context import MAX_SIZE_STEPS
 

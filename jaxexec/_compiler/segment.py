@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
@@ -12,21 +13,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec._backends.cpu_xla.workspace import with_workspace
 from jaxexec._compiler import disk
 from jaxexec._compiler.executable import Executable
 from jaxexec._compiler.fingerprint import fingerprint
-from jaxexec._compiler.options import accepted, compiler_options
-from jaxexec._compiler.padding.bucket import Bucket, Crops
+from jaxexec._compiler.options import accepted
+from jaxexec._compiler.padding.bucket import Bucket, Crops, extents_of
 from jaxexec._compiler.padding.tracing import apply_padded
-from jaxexec._compiler.pieces import in_pieces
 from jaxexec._compiler.target import Target
 from jaxexec._core import context, registry
-from jaxexec._core.evaluate import apply, rule_of
+from jaxexec._core.evaluate import apply
 from jaxexec._core.ir import Op, Region, Value
 from jaxexec._core.padding.context import MAX_SIZE_STEPS, Padding
+from jaxexec._core.text import escaped
 from jaxexec._core.values import Structured, is_jax, to_host
 from jaxexec.errors import Error
+
+_LOG = logging.getLogger("jaxexec")
 
 
 class Untraceable(Exception):
@@ -76,12 +78,14 @@ class Segment:
         self.donated = list(dict.fromkeys(self.updates.values()))
         apart = {*self.static, *self.donated}
         self.dynamic = [value for value in region.params if value not in apart]
-        self.is_random = any(rule_of(op).is_random(op.args) for op in region.walk())
+        self.policy = target.backend.policy(region)
+        self._builds = 0
+        self.is_random = any(op.rule.is_random(op.args) for op in region.walk())
 
     @cached_property
     def _identity(self) -> tuple[str, int]:
         """The same for segments that compute the same. A user's rule may be another one in the next process."""
-        is_builtin = all(rule_of(op).builtin for op in self.region.walk())
+        is_builtin = all(op.rule.builtin for op in self.region.walk())
         roles = (*self.static, None, *self.donated, None, *self.updates, None, *self.updates.values())
         return fingerprint(self.region, roles), 0 if is_builtin else registry.revision
 
@@ -98,28 +102,40 @@ class Segment:
         key = self.key(inputs, bucket)
 
         def build() -> Executable:
-            options = compiler_options(self.region, self.target)
+            options = dict(self.policy.xla_options)
             entry = (
                 None
                 if self._identity[1] or self.target.mesh
                 else disk.entry((key, options, self.target.precision), self.target)
             )
             found = entry and entry.load()
-            if not found:
+            if found:
+                _LOG.info("loaded %s from the disk cache", self._describe(inputs, bucket))
+            else:
                 found = self._compile(trace or self.trace(inputs, bucket), options)
+                reason = "its first call" if not self._builds else "no executable that it has serves these inputs"
+                seconds = sum(found.seconds.values())
+                _LOG.info("compiled %s in %.2f s: %s", self._describe(inputs, bucket), seconds, reason)
                 if entry:
                     entry.store(found)
+            self._builds += 1
             return found
 
         executable: Executable = self.target.cache.get(key, build)
         return executable
 
+    def _describe(self, inputs: Inputs, bucket: Bucket | None) -> str:
+        free = [(value, given) for value, given in zip(self.dynamic, inputs.dynamic) if -1 in (value.type.shape or ())]
+        shapes = ", ".join(f"{escaped(value.name)} {list(extents_of(given))}" for value, given in free)
+        sizes = f" {'padded up to' if bucket else 'for'} {shapes}" if shapes else ""
+        return f"a segment of {len(self.region.ops)} ops on {self.target.place}{sizes}"
+
     def _compile(self, trace: Trace, options: dict[str, Any]) -> Executable:
         start = time.perf_counter()
         with self.target.active():
             stage, workspace = trace.stage, None
-            if self.target.place.platform == "cpu" and not self.target.mesh:
-                stage, workspace = with_workspace(in_pieces(stage, self.target.sharding), self.target.sharding)
+            if not self.target.mesh:
+                stage, workspace = self.target.backend.prepare(stage, self.target.sharding)
             lowered = stage.lower()
             middle = time.perf_counter()
             try:

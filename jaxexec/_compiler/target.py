@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
+from jaxexec._backends import Backend, select_backend
 from jaxexec._compiler.cache import ExecutableCache
 from jaxexec._core.context import RuleContext
 from jaxexec._core.evaluate import paddle_semantics
@@ -36,6 +37,10 @@ class Target:
     @cached_property
     def place(self) -> Place:
         return self.chosen[0] if self.chosen else places()[0]
+
+    @cached_property
+    def backend(self) -> Backend:
+        return select_backend(self.place.platform)
 
     @cached_property
     def device(self) -> Any:
@@ -88,8 +93,7 @@ class Target:
     @contextmanager
     def active(self) -> Iterator[None]:
         """The setting in which rules run or are traced. Every compilation in it counts as this target's."""
-        # Accelerators round float32 products to fewer bits unless they are told not to.
-        matmul = None if self.place.platform == "cpu" else "tensorfloat32" if self.precision == "tf32" else "highest"
+        matmul = self.backend.matmul_precision(self.precision)
         token = _ACTIVE.set(self)
         try:
             with jax.enable_x64(True), jax.default_device(self.device), paddle_semantics(matmul):

@@ -11,21 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxexec._core import context
-from jaxexec._core.gradients import find_rule
 from jaxexec._core.ir import Op, Region, Value
-from jaxexec._core.registry import Param, Rule
+from jaxexec._core.registry import Rule
+from jaxexec._core.signatures import Param
 from jaxexec._core.values import Ragged, Structured, dense, is_jax, is_traced, kind_of, to_host
 from jaxexec._core.vartype import SPELLINGS
 from jaxexec.errors import Error, KindError, OpError
 
 Env = dict[Value, Any]
 RunRegion = Callable[[Region, Env], list[Any]]
-
-
-def rule_of(op: Op) -> Rule:
-    found = find_rule(op.name)
-    assert found is not None, f"{op.name} has no rule, which planning reports"
-    return found
 
 
 @contextmanager
@@ -59,7 +53,7 @@ def evaluate(region: Region, env: Env) -> list[Any]:
 
 def apply(op: Op, env: Mapping[Value, Any], run_region: RunRegion = evaluate, on_host: bool = False) -> Env:
     """The op's results. With `on_host`, its operands are first brought to the host, as NumPy arrays."""
-    rule = rule_of(op)
+    rule = op.rule
     context.current().origin = op.origin
     args = {
         name: _closure(arg, env, run_region) if isinstance(arg, Region) else read(arg, env)

@@ -10,34 +10,33 @@ import jax
 import jax.numpy as jnp
 
 from jaxexec._core import context
-from jaxexec._core.registry import _RULES as REGISTERED
-from jaxexec._core.registry import Param, Rule, register, rules
+from jaxexec._core.registry import Rule, register, rules
+from jaxexec._core.signatures import Param
+from jaxexec._core.traits import ChannelsLast, Vjp
 from jaxexec._core.values import Ragged, dense
 
 
 def gradient(forward: str, operands: str = "", *, wrt: str = "", name: str = "") -> None:
-    """Declare the grad op of the rule `forward`, which stands above the call.
-
-    operands: the grad op's operands in PIR's order. Each is a parameter of the forward rule, one of its outputs, or an
-        output's name with `_grad`; any other word is an operand that is not needed. By default: the forward rule's
-        tensors, `out_grad`, then its static operands.
-    wrt: the parameters whose gradients are the results, by default the forward rule's tensors among `operands`.
-    name: the grad op's name, if it is not the forward name with `_grad`.
-    """
-    source = REGISTERED[forward]
-    register(_derive(source, name or f"{forward}_grad", operands.split(), wrt.split()), source.builtin)
+    """Declare the grad op of a rule that is registered already. It is `grad=Vjp(operands, wrt, name)` on that rule."""
+    register(replace(derive(rules()[forward], Vjp(operands, wrt, name)), builtin=False))
 
 
 def find_rule(name: str) -> Rule | None:
-    """The registered rule, or for the grad op of a rule that declares none, one with the default operands."""
+    """The rule for an op of a program. A grad op that has none gets one with the default operands."""
     known = rules()
-    if name in known:
-        return known[name]
-    forward = known.get(name.removesuffix("_grad"))
-    return _derive(forward, name, [], []) if forward else None
+    found = known.get(name)
+    if found and found.forward and (forward := known[found.forward.name]) is not found.forward:
+        # The forward rule was replaced, so the gradient must follow it. The op keeps its operands and results.
+        operands = [param.name for param in found.params.values() if param.positional]
+        wrt = [output.removesuffix("_grad") for output in found.outputs]
+        return derive(forward, Vjp(" ".join(operands), " ".join(wrt), name))
+    if found is None and (plain := known.get(name.removesuffix("_grad"))):
+        return derive(plain, Vjp())
+    return found
 
 
-def _derive(forward: Rule, name: str, operands: list[str], wrt: list[str]) -> Rule:
+def derive(forward: Rule, vjp: Vjp) -> Rule:
+    operands, wrt = vjp.operands.split(), vjp.wrt.split()
     positional = [param for param in forward.params.values() if param.positional]
     tensors = [param.name for param in positional if not param.static and param.kinds & {"Array", "Ragged"}]
     cotangents = [f"{output}_grad" for output in forward.outputs]
@@ -53,15 +52,18 @@ def _derive(forward: Rule, name: str, operands: list[str], wrt: list[str]) -> Ru
     def function(**args: Any) -> Any:
         return pull_back(forward, args, wrt)
 
-    function.__module__ = forward.function.__module__
     return Rule(
-        name,
+        vjp.name or f"{forward.name}_grad",
         function,
+        builtin=forward.builtin,
         outputs=tuple(f"{word}_grad" for word in wrt),
         shape_only=tuple(word for word in operands if word not in forward.params and word not in cotangents),
         host=forward.host,
         random=forward.random,
-        forward=forward.name,
+        layout=forward.layout if isinstance(forward.layout, ChannelsLast) else None,
+        autocast=(*forward.autocast, cotangents[0]) if forward.autocast else (),
+        merging="never" if forward.merging == "never" else "always",
+        forward=forward,
         declared=params,
     )
 

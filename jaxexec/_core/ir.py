@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxexec._core.registry import Rule
 from jaxexec._core.text import escaped
+from jaxexec._core.traits import Accepts
 from jaxexec._core.vartype import VarType
 
 
@@ -59,17 +61,30 @@ class Problem:
 
 @dataclass(frozen=True, eq=False)
 class Op:
-    """A call of the rule `name`.
+    """A call of a rule.
 
     An argument is a Value, a constant, a Region, or a tuple of Values and constants. `results` has a tuple for each
     output of the rule, since an output may be a list; None stands for a result that nobody reads.
     """
 
-    name: str
+    rule: Rule
     args: Mapping[str, Any]
     results: tuple[tuple[Value | None, ...], ...]
     origin: Origin
     problem: Problem | None = None
+
+    @cached_property
+    def name(self) -> str:
+        """The rule's name. A user's rule has a prefix, so that no pass takes it for the built-in one."""
+        return self.rule.name if self.rule.builtin else f"user.{self.rule.name}"
+
+    def __getitem__(self, name: str) -> Any:
+        """An argument, or the rule's default for it."""
+        return self.args.get(name, self.rule.params[name].default)
+
+    def has(self, accepted: Accepts) -> bool:
+        """Whether its arguments are among the accepted ones."""
+        return not accepted.refused(self.rule.params, self.args)
 
     @cached_property
     def regions(self) -> tuple[Region, ...]:
@@ -122,6 +137,12 @@ class Region:
             yield op
             for region in op.regions:
                 yield from region.walk()
+
+
+def type_of(arg: Any) -> Type:
+    if isinstance(arg, Value):
+        return arg.type
+    return Type(dtype=arg.dtype, shape=arg.shape) if isinstance(arg, np.ndarray) else Type()
 
 
 def values_in(arg: Any) -> Iterator[Value]:

@@ -1,55 +1,39 @@
-"""`@rule`, and what a rule declares about itself."""
+"""`Rule`, and the tables of the built-in rules and of the user's own."""
 
 from __future__ import annotations
 
 import importlib.util
-import inspect
 import pkgutil
 import re
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, Literal
 
 from jaxexec._core.signals import HeldSignals
+from jaxexec._core.signatures import Param, params_of
+from jaxexec._core.traits import AlongAxis, ChannelsLast, Formula, Pads, Rearranges
 from jaxexec.errors import Error
 
-F = TypeVar("F", bound=Callable[..., Any])
 Args = Mapping[str, Any]
-
-_PLAIN = {"int", "float", "bool", "complex", "str", "DType"}
-_LISTS = {"Sequence", "list", "tuple"}
-_FILLER = {"None", "Optional", "typing", "collections", "abc", "class", "jax", "np", "numpy"}
+Merging = Literal["never", "constants", "always"]
 
 
 def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
 
 
-@dataclass(frozen=True)
-class Param:
-    """A parameter of a rule, as its annotation describes it."""
-
-    name: str
-    kinds: frozenset[str]  # the names in the annotation, such as Array, Ragged or int
-    is_list: bool
-    static: bool  # must be known when tracing, and arrives as plain Python
-    positional: bool
-    default: Any = inspect.Parameter.empty
-
-    @property
-    def required(self) -> bool:
-        return self.default is inspect.Parameter.empty
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
+    """A function that computes an op, and all that was declared with it. `rule` describes each field."""
+
     name: str
     function: Callable[..., Any]
+    builtin: bool = False
     static: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ("out",)
     shape_only: tuple[str, ...] = ()
@@ -60,29 +44,21 @@ class Rule:
     effect: bool = False
     random: bool | Callable[[Args], bool] = False
     lod: bool | str = True
-    forward: str = ""  # the rule that this one is derived from by differentiation
+    padding: tuple[Pads, ...] = ()
+    layout: ChannelsLast | AlongAxis | None = None
+    autocast: tuple[str, ...] = ()
+    integers: Rearranges | Formula | None = None
+    exact_rank: bool | Callable[[Args], bool | None] | None = None
+    merging: Merging = "always"
+    identity: str = ""
+    statistics: tuple[str, ...] = ()
+    collective: bool = False
+    forward: Rule | None = None  # the rule that this one is derived from by differentiation
     declared: Mapping[str, Param] | None = None  # the parameters of a function that has no signature of its own
 
     @cached_property
     def params(self) -> Mapping[str, Param]:
-        if self.declared is not None:
-            return self.declared
-        found = {}
-        for name, parameter in inspect.signature(self.function).parameters.items():
-            annotation = "" if parameter.annotation is parameter.empty else str(parameter.annotation)
-            # An evaluated annotation prints with its module, and an alias of Any with the name that it carries.
-            annotation = re.sub(r"Annotated\[typing\.Any,|\w+\.", "", annotation)
-            words = set(re.findall(r"\w+", annotation)) - _FILLER
-            kinds = frozenset(words - _LISTS)
-            positional = parameter.kind is not parameter.KEYWORD_ONLY
-            static = name in self.static or (kinds <= _PLAIN if kinds else not positional)
-            kinds = kinds or frozenset(() if static else ["Array"])
-            found[name] = Param(name, kinds, bool(words & _LISTS), static, positional, parameter.default)
-        return found
-
-    @property
-    def builtin(self) -> bool:
-        return self.function.__module__.startswith("jaxexec.")
+        return params_of(self.function, self.static) if self.declared is None else self.declared
 
     def host_reason(self, args: Args) -> str | None:
         return self.host(args) if callable(self.host) else self.host
@@ -91,86 +67,50 @@ class Rule:
         return self.random(args) if callable(self.random) else self.random
 
 
-_RULES: dict[str, Rule] = {}
-_LOCK = threading.RLock()
-_loaded = False
+BUILTIN: dict[str, Rule] = {}
+OWN: dict[str, Rule] = {}
 revision = 0  # counts the rules that users have registered, so that what was planned without one is planned again
 
+_ALL = ChainMap(OWN, BUILTIN)
+_LOCK = threading.RLock()
+_loaded = False
 
-def _translators() -> ModuleType:
+
+def translator_modules() -> Iterator[str]:
+    """The name of every module in the families of `translators/`."""
     name = "jaxexec.translators"
     if importlib.util.find_spec(name) is None:  # Python runs in a checkout, which shadows the installed package
         if getattr(sys, "frozen", False):
             raise Error("this frozen program lacks jaxexec's rules. Build it with all of jaxexec's submodules.")
-        spec = importlib.util.spec_from_file_location(name, Path(__file__).parents[1] / "translators" / "__init__.py")
+        spec = importlib.util.spec_from_file_location(name, Path(__file__).parents[2] / "translators" / "__init__.py")
         assert spec
         sys.modules[name] = importlib.util.module_from_spec(spec)
-    return importlib.import_module(name)
-
-
-def _load_builtins() -> None:
-    global _loaded
-    with _LOCK, HeldSignals():  # a file that was imported by half would register its first rules twice
-        if not _loaded:
-            package = _translators()
-            for module in pkgutil.iter_modules(package.__path__):
-                importlib.import_module(f"{package.__name__}.{module.name}")
-            _loaded = True
-
-
-def register(new: Rule, builtin: bool) -> None:
-    global revision
-    if not builtin:
-        _load_builtins()  # first, so that the user's rule wins
-        revision += 1
-    elif new.name in _RULES:
-        raise ValueError(f"the rule {new.name!r} is registered twice")
-    _RULES[new.name] = new
+    return (module.name for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{name}."))
 
 
 def rules() -> Mapping[str, Rule]:
+    """The rule that a program gets for each name: the user's own if there is one."""
+    global _loaded
     if not _loaded:
-        _load_builtins()
-    return _RULES
+        with _LOCK, HeldSignals():  # a file that was imported by half would register its first rules twice
+            for module in () if _loaded else translator_modules():
+                if "._legalize" not in module:
+                    importlib.import_module(module)
+            _loaded = True
+    return _ALL
 
 
-def rule(
-    name: str,
-    *,
-    static: Sequence[str] = (),
-    outputs: Sequence[str] = (),
-    shape_only: Sequence[str] = (),
-    light: bool = False,
-    elementwise: bool = False,
-    host: str | Callable[[Args], str | None] | None = None,
-    opaque: bool = False,
-    effect: bool = False,
-    random: bool | Callable[[Args], bool] = False,
-    lod: bool | str = True,
-) -> Callable[[F], F]:
-    """Register a function on arrays as the rule of the op `name`, for both formats.
+def builtin(name: str) -> Rule:
+    """jaxexec's own rule, which is what a pass inserts whatever the user has registered."""
+    if name not in BUILTIN:
+        rules()
+    return BUILTIN[name]
 
-    Positional parameters are the op's operands, in PIR's order; keyword-only ones are its attributes. It returns an
-    array, a list for an output that is a list, or a tuple for several outputs.
 
-    static: operands that must be known when tracing. Those annotated as Python numbers, or sequences of them, are so
-        without being named here.
-    outputs: the names of the results, by default `out`. In a ProgramDesc, the slot `OutScale` is `out_scale`.
-    shape_only: operands of which only the shape and dtype are read.
-    light: the rule gives NumPy for NumPy, so it can serve shape arithmetic and the tail after a host step.
-    elementwise: each element of the result depends only on the same element of the broadcast operands. Implies light.
-    host: why the op cannot be traced, or a function of its arguments that gives the reason or None.
-    opaque: a host op only passes its operands on, so they may stay on the device.
-    effect: the op is kept, and in order, even if nothing reads its results.
-    random: the rule calls `random_key`; or a function of its arguments that says whether it will.
-    lod: results with as many rows as an operand with LoD inherit it. Give an operand's name to choose, or False.
-    """
-
-    def decorate(function: F) -> F:
-        names = tuple(map(snake_case, outputs)) or (("x_grad",) if name.endswith("_grad") else ("out",))
-        traits = (light or elementwise, elementwise, host, opaque, effect, random, lod)
-        new = Rule(name, function, tuple(static), names, tuple(shape_only), *traits)
-        register(new, new.builtin)
-        return function
-
-    return decorate
+def register(new: Rule) -> None:
+    global revision
+    if not new.builtin:
+        OWN[new.name] = new
+        revision += 1
+    elif BUILTIN.setdefault(new.name, new) is not new:
+        raise ValueError(f"the rule {new.name!r} is registered twice")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxexec._core.vartype import VarType
 
-Array: TypeAlias = Annotated[Any, "Array"]  # a NumPy array when it is known while tracing, else a JAX array
+Array: TypeAlias = np.ndarray | jax.Array  # a NumPy array when it is known while tracing, else a JAX array
 
 
 def is_jax(value: Any) -> bool:
@@ -139,3 +139,11 @@ class Vocab(Structured):
 def dense(value: Any) -> Array:
     """A tensor without its LoD."""
     return value.data if isinstance(value, Ragged) else value
+
+
+def aligned_shape(shape: tuple[Any, ...], axis: int, rank: int) -> tuple[Any, ...]:
+    """An elementwise operand's shape with the ones that broadcasting to `rank` axes adds; `axis` is the op's."""
+    if len(shape) >= rank:
+        return shape
+    start = axis if axis >= 0 else rank - len(shape) + axis + 1
+    return (*[1] * start, *shape, *[1] * rank)[:rank]

@@ -1,4 +1,4 @@
-"""Binding each op of a file to a rule, by the op's row in `legalize/` or by the default conventions."""
+"""Binding each op of a file to a rule, by the op's row or by the default conventions."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxexec._core.gradients import find_rule
 from jaxexec._core.ir import Problem
-from jaxexec._core.registry import Rule, rules, snake_case
+from jaxexec._core.registry import BUILTIN, OWN, Rule, rules, snake_case
 from jaxexec._core.vartype import dtype_of
 from jaxexec._formats import inert
 from jaxexec._formats.source import Ref, Source, SourceBlock, SourceOp
@@ -39,8 +39,9 @@ class Binder:
             call = self._desc(op) if self.source.format == "desc" else self._pir(op)
             if not call.rule:  # its row has said all in `before` and `after`
                 return [*call.before, *call.after]
-            args = call.args if call.rule == COPY else _checked(call.args, _rule(call.rule))
-            return [*call.before, Statement(call.rule, args, call.outputs, op.origin), *call.after]
+            rule = None if call.rule == COPY else _rule(call.rule)
+            args = _checked(call.args, rule) if rule else call.args
+            return [*call.before, Statement(call.rule, args, call.outputs, op.origin, resolved=rule), *call.after]
         except _NoRule:
             problem = Problem(signature=self._signature(op))
         except (Refusal, ProgramError) as refusal:
@@ -70,11 +71,11 @@ class Binder:
         return Call(op, self.source, row.rule, args, outputs, self.block, self.declared, gradient)
 
     def _desc(self, op: SourceOp) -> Call:
-        row = rows().get(("desc", op.type))
+        row = _row("desc", op.type)
         if row is None and op.type.endswith("_grad"):
             forward = op.type.removesuffix("_grad")
             if ("desc", forward) in rows() or op.type not in rules() or forward in rules():
-                return self._desc_gradient(op, rows().get(("desc", forward), Row(forward)))
+                return self._desc_gradient(op, _row("desc", forward) or Row(forward))
         row = row or Row(op.type)
         slots = _output_slots(row, op)
         unknown = op.outputs.keys() - {*slots, "XShape"} - row.ignore
@@ -125,9 +126,7 @@ class Binder:
 
     def _pir(self, op: SourceOp) -> Call:
         plain = op.type.removesuffix("_")
-        row = (
-            rows().get(("pir", op.type)) or rows().get(("pir", plain)) or Row(op.type if op.type in rules() else plain)
-        )
+        row = _row("pir", op.type) or _row("pir", plain) or Row(op.type if op.type in rules() else plain)
         names = list(row.operands)
         if not names and not op.blocks:
             rule = _rule(row.rule)
@@ -158,6 +157,12 @@ class Binder:
         outputs = f", outputs={tuple(op.outputs)}" if self.source.format == "desc" and [*op.outputs] != ["Out"] else ""
         parameters = ", ".join([*inputs, *["*"] * bool(attrs), *map(snake_case, attrs)])
         return f'@jaxexec.rule("{op.type}"{outputs})\ndef {op.type}({parameters}): ...'
+
+
+def _row(form: str, kind: str) -> Row | None:
+    """A user's rule under a name that only a row knows takes the op as the file has it."""
+    found = rows().get((form, kind))
+    return None if kind in OWN and kind not in BUILTIN and found and (found.rule != kind or found.adapt) else found
 
 
 def _rule(name: str) -> Rule:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jaxexec._core.ir import Op, Region, Type, Value
+from jaxexec._core.registry import Rule, builtin
 from jaxexec._core.values import TensorArray
 from jaxexec._core.vartype import VarType
 from jaxexec._formats.linking import LinkingBinder
@@ -99,7 +100,7 @@ class _Builder:
                 args["state"] = tuple(names.read(name, optional=True) for name in state)
                 outputs.append(tuple(state))
             results = tuple(tuple(names.write(name) if name else None for name in group) for group in outputs)
-            ops.append(Op(statement.rule, args, results, statement.origin, statement.problem))
+            ops.append(Op(_rule_of(statement), args, results, statement.origin, statement.problem))
         return tuple(ops)
 
     def argument(self, arg: Any, names: _Names, state: list[str]) -> Any:
@@ -113,6 +114,12 @@ class _Builder:
             ops = self.ops(arg.statements, inner)
             return Region(params, ops, tuple(inner.read(name, optional=True) for name in (*arg.results, *state)))
         return arg
+
+
+def _rule_of(statement: Statement) -> Rule:
+    if statement.problem:  # such an op is reported or removed before anything calls it
+        return Rule(statement.rule, NotImplementedError, declared={}, effect=not any(map(any, statement.outputs)))
+    return statement.resolved or builtin(statement.rule)
 
 
 def to_graph(

@@ -1,16 +1,15 @@
-"""The vocabulary of the tables in `legalize/`, which say how each op of a file becomes a call of a rule."""
+"""The vocabulary of each family's `_legalize.py`, whose rows say how each op of a file becomes a call of a rule."""
 
 from __future__ import annotations
 
 import importlib
-import pkgutil
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from jaxexec._core.ir import Origin, Problem
-from jaxexec._core.registry import rules
+from jaxexec._core.registry import Rule, rules, translator_modules
 from jaxexec._core.signals import HeldSignals
 from jaxexec._formats.source import Declaration, Ref, Source, SourceBlock, SourceOp
 
@@ -28,6 +27,7 @@ class Statement:
     outputs: list[Names]
     origin: Origin
     problem: Problem | None = None
+    resolved: Rule | None = None  # for the op that the file names; one that a row adds always runs the built-in rule
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,11 +103,12 @@ def rows() -> Mapping[tuple[str, str], Row]:
     global _loaded
     if _loaded:
         return _ROWS
+    rules()
     with _LOCK, HeldSignals():
         if not _loaded:
-            package = importlib.import_module("jaxexec._formats.legalize")
-            for module in pkgutil.iter_modules(package.__path__):
-                importlib.import_module(f"{package.__name__}.{module.name}")
+            for module in translator_modules():
+                if "._legalize" in module:
+                    importlib.import_module(module)
             _loaded = True
     return _ROWS
 

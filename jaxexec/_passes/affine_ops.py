@@ -1,4 +1,4 @@
-"""The arithmetic on weights that `passes/affine.py` asks for. It runs once, in NumPy.
+"""The arithmetic on weights that `fold_batch_norm.py` asks for. It runs once, in NumPy.
 
 An `affine` has two rows of float64: each channel's factor, and its bias.
 """

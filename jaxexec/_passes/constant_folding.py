@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxexec._core import context
-from jaxexec._core.evaluate import apply, as_static, read, rule_of
+from jaxexec._core.evaluate import apply, as_static, read
 from jaxexec._core.ir import Op, Region, Value, substitute, substitute_operands, values_in
 from jaxexec.errors import OpError
 
@@ -16,7 +16,7 @@ MAX_CONSTANT_ELEMENTS = 1024  # elements; a larger fill is cheaper for XLA to co
 
 def is_pure_and_light(op: Op) -> bool:
     """Whether NumPy can run the op at any time, with the same result."""
-    rule = rule_of(op)
+    rule = op.rule
     return rule.light and not (rule.effect or op.regions or rule.is_random(op.args) or rule.host_reason(op.args))
 
 
@@ -25,8 +25,8 @@ def fold_constants(region: Region) -> Region:
     ops = []
     for op in region.ops:
         op = substitute_operands(op, changes).map_regions(fold_constants)
-        if op.name == "assign" and op.result is not None:
-            changes[op.result] = op.args["x"]
+        if op.rule.identity and op.result is not None and is_pure_and_light(op):
+            changes[op.result] = op[op.rule.identity]
         elif (constants := _evaluate(op)) is not None:
             changes.update(constants)
         else:
@@ -50,7 +50,7 @@ def _with_plain_statics(op: Op) -> Op:
     """Constant operands that are static become plain Python, so that later passes read them like attributes."""
     changes = {}
     for name, arg in op.args.items():
-        param = rule_of(op).params[name]
+        param = op.rule.params[name]
         has_array = isinstance(arg, np.ndarray) or (
             isinstance(arg, tuple) and any(isinstance(x, np.ndarray) for x in arg)
         )

@@ -6,7 +6,6 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from jaxexec._core.evaluate import rule_of
 from jaxexec._core.ir import Op, Region, values_in
 from jaxexec._core.text import escaped
 from jaxexec.errors import UnsupportedOpError
@@ -16,9 +15,7 @@ _Needs = defaultdict[Any, list[Any]]
 
 
 def has_effect(op: Op) -> bool:
-    if op.problem:
-        return not op.outputs
-    return rule_of(op).effect or any(has_effect(inner) for region in op.regions for inner in region.ops)
+    return op.rule.effect or any(has_effect(inner) for region in op.regions for inner in region.ops)
 
 
 def eliminate_dead_code(region: Region) -> Region:
@@ -46,7 +43,7 @@ def _link(region: Region, needs: _Needs) -> list[Op]:
             inner_effects = _link_regions(op, needs)
         else:
             inner_effects, needs[op] = [], list(op.operands)
-        if (not op.outputs) if op.problem else (inner_effects or rule_of(op).effect):
+        if inner_effects or op.rule.effect:
             effects.append(op)
     return effects
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from jaxexec._core.ir import Op, Region, Value, substitute, substitute_operands, values_in
+from jaxexec._core.registry import builtin
 from jaxexec._core.values import TensorArray
 from jaxexec._core.vartype import VarType
 from jaxexec._passes.dce import eliminate_dead_code
@@ -86,7 +87,7 @@ def _without_arrays(loop: Op, around: _Uses) -> dict[Op, list[Op]] | None:
     carries = [carry for carry in carries if carry[0].type.kind != VarType.DENSE_TENSOR_ARRAY]
     indices, within = Indices(body.ops), _Uses(body)
     trips = Value("trips")
-    before = [Op("loops.known_trip_count", {"cond": loop.args["cond"], **counted}, ((trips,),), loop.origin)]
+    before = [Op(builtin("loops.known_trip_count"), {"cond": loop.args["cond"], **counted}, ((trips,),), loop.origin)]
     inside, changes = {}, {}
     reads: dict[Any, Value] = {}
     for param, result, initial, output in arrays:
@@ -105,14 +106,26 @@ def _without_arrays(loop: Op, around: _Uses) -> dict[Op, list[Op]] | None:
         size, start = {"trips": trips, "extra": len(items)}, None
         for item in items:
             before.append(
-                Op("arrays.append_row", {"rows": start, "x": item, **size}, ((Value(param.name),),), loop.origin)
+                Op(
+                    builtin("arrays.append_row"),
+                    {"rows": start, "x": item, **size},
+                    ((Value(param.name),),),
+                    loop.origin,
+                )
             )
             start = before[-1].result
-        inside[write] = Op("arrays.append_row", {"rows": rows, "x": write.args["x"], **size}, ((more,),), write.origin)
+        inside[write] = Op(
+            builtin("arrays.append_row"), {"rows": rows, "x": write.args["x"], **size}, ((more,),), write.origin
+        )
         carries.append((rows, more, start, stacked if stacks else None))
         for op in stacks:
             changes[op] = [
-                Op("arrays.stack_rows", {"rows": stacked, "axis": op.args.get("axis", 0)}, op.results[:1], op.origin)
+                Op(
+                    builtin("arrays.stack_rows"),
+                    {"rows": stacked, "axis": op.args.get("axis", 0)},
+                    op.results[:1],
+                    op.origin,
+                )
             ]
 
     params, results, state, outputs = zip(*carries)

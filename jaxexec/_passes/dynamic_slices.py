@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from jaxexec._core.evaluate import rule_of
 from jaxexec._core.ir import Op, Region, Value
-from jaxexec._core.registry import rules
+from jaxexec._core.registry import BUILTIN
 from jaxexec._core.vartype import VarType
 from jaxexec._passes.dce import eliminate_dead_code
 from jaxexec._passes.dense_arrays import stack_arrays
@@ -14,10 +13,10 @@ from jaxexec._passes.indices import Indices, whole_number
 from jaxexec._passes.loops import loops
 from jaxexec._passes.partition import value_operands
 
-SUFFIX = ".at_offsets"  # of the rules in translators/windows.py
+SUFFIX = ".at_offsets"  # of the rules in translators/tensor/dynamic_slices.py
 
 
-def windows(region: Region) -> Region:
+def make_slices_dynamic(region: Region) -> Region:
     """Free the offsets of slices, and with that done, prepare the loops that can now be traced."""
     region = _free_offsets(eliminate_dead_code(region), Indices(), set())
     return eliminate_dead_code(loops(eliminate_dead_code(stack_arrays(region))))
@@ -32,9 +31,9 @@ def _free_offsets(region: Region, indices: Indices, known: set[Value]) -> Region
     ops = []
     for op in region.ops:
         op = op.map_regions(lambda inner: _free_offsets(inner, indices, known))
-        if rule_of(op).light and known.issuperset(value_operands(op)):
+        if op.rule.light and known.issuperset(value_operands(op)):
             known.update(op.outputs)
-        if op.name + SUFFIX in rules():
+        if op.name + SUFFIX in BUILTIN:
             op = _windowed(op, indices, known)
         indices.add(op)
         ops.append(op)
@@ -56,4 +55,4 @@ def _windowed(op: Op, indices: Indices, known: set[Value]) -> Op:
     offsets, starts, ends = zip(*bounds)
     if all(offset is None for offset in offsets):
         return op
-    return replace(op.with_args(starts=starts, ends=ends, offsets=offsets), name=op.name + SUFFIX)
+    return replace(op.with_args(starts=starts, ends=ends, offsets=offsets), rule=BUILTIN[op.name + SUFFIX])

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxexec._core.ir import Op, Region, Value, substitute, substitute_operands
+from jaxexec._core.registry import builtin
 from jaxexec._core.threads import in_xla
 from jaxexec._core.values import Ragged, Structured, dense, to_host
 from jaxexec.errors import Error
@@ -66,7 +67,7 @@ def insert_hooks(region: Region, hooks: Sequence[Hook], is_declared: Callable[[s
     def call(hook: Hook, info: OpInfo, op: Op, values: Sequence[Value], changes: dict[Value, Value]) -> None:
         passed = tuple(Value(value.name, value.type) for value in values)
         args = {"values": substitute(tuple(values), changes), "function": functools.partial(hook, info)}
-        ops.append(Op("hook.call", args, (passed,), op.origin))
+        ops.append(Op(builtin("hook.call"), args, (passed,), op.origin))
         changes.update(zip(values, passed))
 
     # One op of the file may have become several.

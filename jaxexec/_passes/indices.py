@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec._core.evaluate import rule_of
 from jaxexec._core.ir import Op, Value
+from jaxexec._core.traits import Formula, Inequality, Rearranges
 
 MAX_TERMS = 32  # a longer sum counts as one unknown, so that each op costs a bounded time
-_RESHAPES = {"assign", "flatten", "reshape", "squeeze", "unsqueeze"}
-_JOINS = {"concat", "stack"}
 
 
 @dataclass(frozen=True)
@@ -23,23 +21,26 @@ class Sum:
     constant: int = 0
     terms: Mapping[Value, int] = field(default_factory=dict)
 
-    def __add__(self, other: Sum) -> Sum:
+    def __add__(self, other: Sum | int) -> Sum:
+        other = other if isinstance(other, Sum) else Sum(other)
         terms = {value: self.terms.get(value, 0) + other.terms.get(value, 0) for value in {**self.terms, **other.terms}}
         return Sum(self.constant + other.constant, {value: factor for value, factor in terms.items() if factor})
 
     def __mul__(self, factor: int) -> Sum:
+        if not isinstance(factor, int):
+            return NotImplemented
         return Sum(self.constant * factor, {value: own * factor for value, own in self.terms.items() if factor})
 
-    def __sub__(self, other: Sum) -> Sum:
+    def __sub__(self, other: Sum | int) -> Sum:
         return self + other * -1
+
+    def __rsub__(self, other: int) -> Sum:
+        return self * -1 + other
+
+    __radd__, __rmul__ = __add__, __mul__
 
     def is_small(self) -> bool:
         return len(self.terms) <= MAX_TERMS and all(abs(n) < 2**63 for n in (self.constant, *self.terms.values()))
-
-
-def operands_of(op: Op) -> list[Any]:
-    """The op's arguments in the order of its rule's parameters, with their defaults."""
-    return [op.args.get(name, param.default) for name, param in rule_of(op).params.items()]
 
 
 def whole_number(arg: Any) -> int | None:
@@ -55,16 +56,13 @@ def is_integer(arg: Any) -> bool:
     return dtype is not None and dtype.kind == "i" and dtype.itemsize >= 4
 
 
-def _passed_on(op: Op) -> Any:
-    """The operand whose elements the op gives unchanged, if any."""
-    if op.name not in {*_RESHAPES, *_JOINS, "cast"}:
+def _in_order(op: Op) -> Any:
+    """The operand, or the list of them, whose elements the op gives unchanged and in order; else None."""
+    trait = op.rule.integers
+    if not isinstance(trait, Rearranges) or not trait.in_order or not op.has(trait):
         return None
-    first = operands_of(op)[0]
-    if op.name == "cast":
-        return first if is_integer(first) and is_integer(np.zeros((), op.args["dtype"])) else None
-    if op.name in _JOINS and isinstance(first, tuple):
-        return first[0] if len(first) == 1 else None
-    return first
+    first = op[next(iter(op.rule.params))]
+    return first if "dtype" not in op.args or is_integer(first) else None
 
 
 class Indices:
@@ -101,25 +99,30 @@ class Indices:
                 return (arg,)
             else:
                 op = self.producers.get(arg)
-                arg = op and (operands_of(op)[0] if op.name in _JOINS else _passed_on(op))
+                arg = op and _in_order(op)
         return None
 
-    def _through(self, op: Op) -> Sum | None:
-        if (source := _passed_on(op)) is not None:
-            return self.as_sum(source)
-        if op.name not in ("add", "subtract", "multiply", "increment", "scale"):
+    def computed(self, op: Op) -> Sum | None:
+        """What the op's `Formula` gives, if that is a sum."""
+        formula = op.rule.integers
+        if not isinstance(formula, Formula) or not op.has(formula):
             return None
-        first, second, *_ = operands_of(op)
-        if not is_integer(first) or (op.name in ("add", "subtract", "multiply") and not is_integer(second)):
-            return None
-        x, y = self.as_sum(first), self.as_sum(second)
-        if x is None or y is None:
-            return None
-        if op.name == "scale":
-            bias = self.as_sum(op.args.get("bias", 0))
-            if y.terms or bias is None or bias.terms:
+        operands: list[Sum | int] = []
+        for name in formula.names:
+            is_tensor = "Array" in op.rule.params[name].kinds or isinstance(op[name], Value)
+            found = None if is_tensor and not is_integer(op[name]) else self.as_sum(op[name])
+            if found is None or (found.terms and "Array" not in op.rule.params[name].kinds):
                 return None
-            return x * y.constant + bias if op.args.get("bias_after_scale", True) else (x + bias) * y.constant
-        if op.name == "multiply":
-            return None if x.terms and y.terms else x * y.constant if x.terms else y * x.constant
-        return x - y if op.name == "subtract" else x + y
+            operands.append(found if found.terms else found.constant)
+        try:
+            return Sum() + formula.function(*operands)
+        except (TypeError, ZeroDivisionError):  # the formula is not linear
+            return None
+
+    def _through(self, op: Op) -> Sum | None:
+        source = _in_order(op)
+        if isinstance(source, tuple):
+            source = source[0] if len(source) == 1 else None
+        if source is not None:
+            return self.as_sum(source)
+        return None if isinstance(op.rule.integers, Inequality) else self.computed(op)

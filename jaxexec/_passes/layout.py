@@ -12,37 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec._core.evaluate import rule_of
-from jaxexec._core.ir import Op, Region, Value
-from jaxexec._core.registry import rules
-from jaxexec._core.traits import RESIZING, WINDOW, Pattern, channels_first, each
-from jaxexec._passes.builder import Builder, aligned_shape, argument, type_of
+from jaxexec._core.ir import Op, Region, Value, type_of
+from jaxexec._core.traits import AlongAxis, ChannelsLast
+from jaxexec._core.values import aligned_shape
+from jaxexec._passes.builder import Builder
 from jaxexec._passes.ranks import guessed_ranks
 
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
-_AXES = range(-4, 4)
-_STARTS = Pattern(  # worth a transpose
-    "conv2d conv2d_grad conv2d_transpose conv2d_transpose_grad pool2d pool2d_grad",
-    f"{WINDOW} out out_grad dilations groups output_size output_padding "
-    "kernel_size ceil_mode exclusive pooling_type global_pooling adaptive",
-    data_format=channels_first,
-)
-_FOLLOWS = Pattern(  # only if x has a twin already
-    "batch_norm batch_norm_grad batch_norm_inference "
-    "nearest_interp nearest_interp_grad bilinear_interp bilinear_interp_grad",
-    f"{RESIZING} interp_method align_corners out_grad scale bias momentum epsilon",
-    data_format=channels_first,
-)
-_IMAGES = ("x", "out", "out_grad")  # their operands that are images; of the results, only the first is one
-_ALONG_AXIS = Pattern("concat split split_with_num", "sections num", axis=list(_AXES))
-_REDUCTION = Pattern("mean sum max", "dtype reduce_all", keepdim=[True], axis=each(*_AXES))
+_IMAGES = ("x", "out", "out_grad")  # the operands of an image op that are images; of the results, only the first is one
 
 
 def channels_last(region: Region, guessed: Collection[Value] = ()) -> Region:
     """`guessed` are the params and captures whose declared rank may be wrong."""
     layout = _Layout(region, guessed)
     for op in region.ops:
-        if not (layout.image_op(op) or layout.elementwise(op) or layout.along_axis(op) or layout.reduction(op)):
+        if not (layout.image_op(op) or layout.elementwise(op) or layout.along_axis(op)):
             layout.ops.append(op.map_regions(layout.inner))
     return layout.finish()
 
@@ -108,14 +92,17 @@ class _Layout(Builder):
         return True
 
     def image_op(self, op: Op) -> bool:
-        if not op.outputs or not (_STARTS.matches(op) or (_FOLLOWS.matches(op) and self.has_nhwc_value(op.args["x"]))):
+        trait = op.rule.layout
+        if not isinstance(trait, ChannelsLast) or not op.outputs or not op.has(trait):
+            return False
+        if not trait.preferred and not self.has_nhwc_value(op["x"]):
             return False
         args = {name: self.nhwc_value(op.args[name], op) for name in _IMAGES if name in op.args}
         return self.place(op, args | {"data_format": "NHWC"}, {0: ()})
 
     def elementwise(self, op: Op) -> bool:
-        rule = rule_of(op)
-        forward = rules().get(rule.forward)
+        rule = op.rule
+        forward = rule.forward
         if not (forward or rule).elementwise or rule.is_random(op.args):
             return False
         tensors = {name: arg for name, arg in op.args.items() if "Array" in rule.params[name].kinds and arg is not None}
@@ -131,18 +118,11 @@ class _Layout(Builder):
         return self.place(op, args, images)
 
     def along_axis(self, op: Op) -> bool:
-        name = "xs" if "xs" in op.args else "x"
-        if not _ALONG_AXIS.matches(op) or not self.has_nhwc_value(op.args[name]):
+        trait, name = op.rule.layout, next(iter(op.rule.params), "")
+        if not isinstance(trait, AlongAxis) or not op.has(trait) or not self.has_nhwc_value(op[name]):
             return False
-        return self.place(
-            op, {name: self.nhwc_value(op.args[name], op), "axis": TO_FIRST[argument(op, "axis")]}, {0: ()}
-        )
-
-    def reduction(self, op: Op) -> bool:
-        if not _REDUCTION.matches(op) or not self.has_nhwc_value(op.args["x"]):
-            return False
-        axes = tuple(TO_FIRST[axis] for axis in argument(op, "axis"))
-        return self.place(op, {"x": self.nhwc_value(op.args["x"], op), "axis": axes}, {0: ()})
+        axis = tuple(TO_FIRST[one] for one in op["axis"]) if isinstance(op["axis"], tuple) else TO_FIRST[op["axis"]]
+        return self.place(op, {name: self.nhwc_value(op[name], op), "axis": axis}, {0: ()})
 
 
 def _last(value: Value) -> Value:

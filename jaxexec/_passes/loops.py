@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec._core.evaluate import rule_of
 from jaxexec._core.ir import Op, Region, Value, substitute, substitute_operands, values_in
-from jaxexec._passes.indices import Indices, Sum, is_integer, operands_of, whole_number
-
-# For each comparison: the sign that makes `x - y` negative while it holds, and whether it also holds at zero.
-_COMPARISONS = {"less_than": (1, 0), "less_equal": (1, 1), "greater_than": (-1, 0), "greater_equal": (-1, 1)}
+from jaxexec._core.registry import builtin
+from jaxexec._core.traits import Inequality
+from jaxexec._passes.indices import Indices, whole_number
 
 
 def loops(region: Region) -> Region:
@@ -27,7 +25,7 @@ def loops(region: Region) -> Region:
         op = _without_repeats(op, changes)
         invariants, rest = _split_invariants(op.args["body"])
         runs = bool(whole_number(op.args["cond"]))
-        if runs or all(rule_of(inner).light for inner in invariants):
+        if runs or all(inner.rule.light for inner in invariants):
             ops += [*invariants, *_prepared(op.with_args(body=rest))] if runs else _prepared(op)
         else:
             ops.append(_guarded(op.with_args(body=rest), invariants))
@@ -67,7 +65,7 @@ def _split_invariants(body: Region) -> tuple[list[Op], Region]:
     varying = set(body.params)
     invariant = []
     for op in body.ops:
-        rule = rule_of(op)
+        rule = op.rule
         if op.regions or rule.effect or rule.is_random(op.args) or not varying.isdisjoint(op.operands):
             varying.update(op.outputs)
         else:
@@ -86,7 +84,9 @@ def _guarded(loop: Op, invariants: list[Op]) -> Op:
         "then": Region(given, (*invariants, *_prepared(inner)), after),
         "otherwise": Region(kept, (), kept),
     }
-    return Op("if", {"cond": loop.args["cond"], "state": loop.args["state"], **branches}, loop.results, loop.origin)
+    return Op(
+        builtin("if"), {"cond": loop.args["cond"], "state": loop.args["state"], **branches}, loop.results, loop.origin
+    )
 
 
 def _prepared(loop: Op) -> list[Op]:
@@ -95,7 +95,7 @@ def _prepared(loop: Op) -> list[Op]:
     ops = []
 
     def emit(name: str, like: Value, **args: Any) -> Value:
-        ops.append(Op(name, args, ((result := replace(like),),), loop.origin))
+        ops.append(Op(builtin(name), args, ((result := replace(like),),), loop.origin))
         return result
 
     unread = _unread(body)
@@ -126,13 +126,9 @@ def count_trips(loop: Op) -> dict[str, Any] | None:
     body = loop.args["body"]
     indices = Indices(body.ops)
     test = indices.producers.get(body.results[0]) if isinstance(body.results[0], Value) else None
-    if test is None or test.name not in _COMPARISONS:
+    margin = indices.computed(test) if test and isinstance(test.rule.integers, Inequality) else None
+    if margin is None:
         return None
-    x, y = (indices.as_sum(side) if is_integer(side) else None for side in operands_of(test)[:2])
-    if x is None or y is None:
-        return None
-    sign, inclusive = _COMPARISONS[test.name]
-    margin = (x - y) * sign - Sum(inclusive)
     carries = dict(zip(body.params, zip(body.results[1:], loop.args["state"])))
     step, firsts = 0, []
     for value, factor in margin.terms.items():

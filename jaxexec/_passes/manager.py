@@ -1,26 +1,44 @@
-"""The passes that `mode="jit"` runs, in order."""
+"""Running passes in order, and dumping the IR after each."""
 
 from __future__ import annotations
 
-from jaxexec._backends.cpu_xla.dense import lay_out_dense_layers
-from jaxexec._backends.cpu_xla.lowering import lower_for_cpu
-from jaxexec._backends.cpu_xla.reassociate_convs import pool_before_widening
-from jaxexec._backends.cpu_xla.training import lower_training
-from jaxexec._backends.cpu_xla.upsampling import convolve_before_upsampling
+import itertools
+import logging
+import os
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
 from jaxexec._core.ir import Region, Value
+from jaxexec._core.printer import to_text
 from jaxexec._passes.constant_folding import fold_constants
 from jaxexec._passes.dce import eliminate_dead_code
-from jaxexec._passes.dynamic_slices import windows
-from jaxexec._passes.fold_batch_norm import fold_affines
-from jaxexec._passes.layout import channels_last
+from jaxexec._passes.dynamic_slices import make_slices_dynamic
+
+Weights = frozenset[Value]  # the params that stay the same from run to run
+Pass = tuple[str, Callable[[Region, Weights], Region]]
+
+COMMON: Sequence[Pass] = (
+    ("constant_folding", lambda region, _: fold_constants(region)),
+    ("dynamic_slices", lambda region, _: make_slices_dynamic(region)),
+)
+
+_LOG = logging.getLogger("jaxexec.passes")
+_DUMPS = itertools.count()
 
 
-def optimize(region: Region, weights: frozenset[Value], platform: str) -> Region:
-    """`weights` are the params that stay the same from run to run."""
-    region = windows(fold_constants(region))
-    region = fold_affines(region, weights)
-    if platform == "cpu":  # an accelerator's XLA chooses layouts and calls its vendor's convolutions
-        region = lower_training(eliminate_dead_code(channels_last(region)))
-        region = pool_before_widening(convolve_before_upsampling(region, weights))
-        region = lay_out_dense_layers(lower_for_cpu(eliminate_dead_code(region), weights), weights)
-    return eliminate_dead_code(region)
+def run_passes(region: Region, weights: Weights, passes: Sequence[Pass]) -> Region:
+    """Dead code is removed after each pass."""
+    _dump("input", region)
+    for name, run in passes:
+        start = time.perf_counter()
+        region = eliminate_dead_code(run(region, weights))
+        _LOG.debug("%s left %d ops, in %.3f s", name, len(region.ops), time.perf_counter() - start)
+        _dump(name, region)
+    return region
+
+
+def _dump(name: str, region: Region) -> None:
+    if folder := os.environ.get("JAXEXEC_DUMP_IR"):
+        os.makedirs(folder, exist_ok=True)
+        Path(folder, f"{os.getpid()}-{next(_DUMPS):04}-{name}.txt").write_text(to_text(region) + "\n", "utf-8")

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from jaxexec._core.evaluate import rule_of
 from jaxexec._core.ir import Op, Region, Value, values_in
 from jaxexec._core.vartype import VarType
 from jaxexec._passes.constant_folding import is_pure_and_light
@@ -32,7 +31,7 @@ class Hosted:
 
 def value_operands(op: Op) -> Iterator[Value]:
     """The operands of which the op reads more than the shape."""
-    shape_only = rule_of(op).shape_only
+    shape_only = op.rule.shape_only
     return (value for name, arg in op.args.items() if name not in shape_only for value in values_in(arg))
 
 
@@ -71,7 +70,7 @@ class _Known:
 
 def demands(op: Op) -> tuple[str | None, set[Value]]:
     """Why the op cannot be traced, if so, and the operands that must be known to trace it."""
-    rule = rule_of(op)
+    rule = op.rule
     if reason := rule.host_reason(op.args):
         return reason, set()
     if any(value.type.kind == VarType.DENSE_TENSOR_ARRAY for value in (*op.operands, *op.outputs)):
@@ -119,7 +118,7 @@ def partition(region: Region, forced: Mapping[Op, str]) -> list[Traced | Hosted]
     last_effect = -1
     for op in region.ops:
         reason, needed = (forced[op], set()) if op in forced else demands(op)
-        cause = op if reason and not rule_of(op).opaque and not op.regions and op not in forced else None
+        cause = op if reason and not op.rule.opaque and not op.regions and op not in forced else None
         upstream = next((tail[value] for value in op.operands if value in tail), None)
         if not reason and upstream and is_pure_and_light(op) and recompiled.isdisjoint(op.operands):
             cause, reason = upstream, f"its shapes depend on the data, through {upstream.origin}"

@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec._core.ir import Op, Region, Value
+from jaxexec._core.ir import Op, Region, Value, type_of
 from jaxexec._core.vartype import BFLOAT16
-from jaxexec._passes.builder import Builder, type_of
+from jaxexec._passes.builder import Builder
 
 HALVES = {"bfloat16": BFLOAT16, "float16": np.dtype("float16")}
 PRECISIONS = ("float32", "tf32", *HALVES)
-_PRODUCTS = {"matmul", "mul", "conv2d", "conv3d", "conv2d_transpose", "conv3d_transpose", "cpu.conv2d", "cpu.dense"}
-_OPERANDS = ("x", "y", "filter", "out_grad")
 _FLOAT32 = np.dtype("float32")
 
 
@@ -32,14 +30,16 @@ def lower_precision(region: Region, precision: str) -> Region:
 
 def _is_float32_product(op: Op) -> bool:
     # A depthwise layer is bound by memory, and its sum of taps would be rounded at each step.
-    dense = op.name.removesuffix("_grad") in _PRODUCTS and op.args.get("groups", 1) == 1
-    return dense and bool(op.outputs) and all(type_of(value).dtype == _FLOAT32 for value in op.outputs)
+    if not op.rule.autocast or not op.outputs or op.args.get("groups", 1) != 1:
+        return False
+    values = (*op.outputs, *(op.args.get(name) for name in op.rule.autocast))
+    return {type_of(value).dtype for value in values} - {None} == {_FLOAT32}
 
 
 def _in_half(builder: Builder, op: Op, half: Any) -> None:
     args = {
         name: builder.emit("cast", op, x=op.args[name], dtype=half)
-        for name in _OPERANDS
+        for name in op.rule.autocast
         if op.args.get(name) is not None
     }
     rounded = {value: Value(value.name, replace(value.type, dtype=half)) for value in op.outputs}

@@ -1,4 +1,4 @@
-"""Keeping XLA from merging the arithmetic of one op with the next one's. `translators/rounding.py` says how."""
+"""Keeping XLA from merging the arithmetic of one op with the next one's. `_shared/rounding.py` says how."""
 
 from __future__ import annotations
 
@@ -6,14 +6,10 @@ from collections.abc import Collection
 
 import jax.numpy as jnp
 
-from jaxexec._core.evaluate import rule_of
 from jaxexec._core.ir import Op, Region, Value, substitute_operands
 from jaxexec._core.vartype import VarType
 from jaxexec._passes.builder import Builder, fixed_values
-
-# Library calls and choices between values: nothing is merged into them or out of them.
-_OPAQUE = {"matmul", "mul", "conv2d", "conv3d", "conv2d_transpose", "conv3d_transpose", "relu", "relu6"}
-_SUMS = {"add", "subtract"}
+from jaxexec._passes.manager import Pass
 
 
 def keep_rounding(region: Region, weights: Collection[Value]) -> Region:
@@ -22,14 +18,16 @@ def keep_rounding(region: Region, weights: Collection[Value]) -> Region:
     copies: dict[Value, Value] = {}
 
     def adds_constant(op: Op) -> bool:
-        return op.name not in _SUMS or len(set(op.operands) - fixed) < 2
+        return op.rule.merging != "constants" or len(set(op.operands) - fixed) < 2
 
     def may_merge(producer: Op, reader: Op) -> bool:
-        if _is_opaque(producer) or _is_opaque(reader) or reader.regions:
+        if "never" in (producer.rule.merging, reader.rule.merging) or reader.regions:
             return False
-        if producer.name in _SUMS:  # a sum is only ever regrouped, and only where both ops have a constant
-            return rule_of(reader).elementwise and adds_constant(producer) and adds_constant(reader)
-        return rule_of(producer).elementwise or rule_of(reader).elementwise
+        if (
+            producer.rule.merging == "constants"
+        ):  # a sum is only ever regrouped, and only where both ops have a constant
+            return reader.rule.elementwise and adds_constant(producer) and adds_constant(reader)
+        return producer.rule.elementwise or reader.rule.elementwise
 
     for op in region.ops:
         exposed = [
@@ -47,10 +45,9 @@ def keep_rounding(region: Region, weights: Collection[Value]) -> Region:
     return builder.finish()
 
 
-def _is_opaque(op: Op) -> bool:
-    return op.name.removesuffix("_grad") in _OPAQUE or op.name.startswith("cpu.")
-
-
 def _is_float(value: Value) -> bool:
     dtype = value.type.dtype
     return value.type.kind == VarType.DENSE_TENSOR and (dtype is None or jnp.issubdtype(dtype, jnp.floating))
+
+
+ROUNDING: Pass = ("rounding", keep_rounding)

@@ -6,15 +6,13 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from jaxexec._core.ir import Op, Origin, Region, Value, substitute
+from jaxexec._core.registry import builtin
 from jaxexec._passes.partition import Hosted, partition
 from jaxexec.errors import PlaceError
 
-COLLECTIVES = {"all_reduce", "reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all", "barrier"}
-COLLECTIVES |= {"c_concat", "c_split", "c_softmax_with_cross_entropy", "c_softmax_with_cross_entropy_grad"}
-
 
 def communicates(region: Region) -> bool:
-    return any(op.name in COLLECTIVES for op in region.walk())
+    return any(op.rule.collective for op in region.walk())
 
 
 def split_inputs(region: Region) -> set[Value]:
@@ -34,7 +32,7 @@ def as_one_program(region: Region, fed: Collection[Value]) -> Region:
     """Without communication ops, XLA splits the work and keeps the results of one place."""
     reads, body = _batches(region, fed)
     parts = {value: Value(value.name, value.type) for value in body.params}
-    marks = [Op("places.split", {"x": value}, ((part,),), Origin("feed")) for value, part in parts.items()]
+    marks = [Op(builtin("places.split"), {"x": value}, ((part,),), Origin("feed")) for value, part in parts.items()]
     inner = substitute(replace(body, params=()), parts)
     return Region(region.params, (*reads, *marks, *inner.ops), inner.results)
 
@@ -57,4 +55,4 @@ def as_ranks(region: Region, fed: Collection[Value], fetches: int, ranks: int) -
     results = tuple(Value(getattr(result, "name", "constant")) for result in region.results)
     whole = replace(body, params=body.params + body.captures)
     args = {"feeds": body.params, "stored": body.captures, "body": whole, "fetches": fetches, "ranks": ranks}
-    return Region(region.params, (*reads, Op("places.ranks", args, (results,), Origin("ranks"))), results)
+    return Region(region.params, (*reads, Op(builtin("places.ranks"), args, (results,), Origin("ranks"))), results)

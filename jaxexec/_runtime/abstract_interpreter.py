@@ -13,12 +13,9 @@ import numpy as np
 
 from jaxexec._compiler.executable import Executable
 from jaxexec._compiler.segment import Inputs, Trace, Untraceable
-from jaxexec._core.evaluate import rule_of
 from jaxexec._core.ir import Value, values_in
 from jaxexec._core.values import is_jax
 from jaxexec._runtime.schedule import HostStep, Schedule, SegmentStep
-
-_PASS_ON = {"hook.call": "values", "print": "x"}  # host steps whose first result has the shapes of that argument
 
 
 @dataclass
@@ -69,7 +66,7 @@ class AbstractInterpreter:
 
     def _host_step(self, step: HostStep) -> StepEstimate:
         op = step.op
-        stays = rule_of(op).opaque or bool(op.regions) or not step.on_host
+        stays = op.rule.opaque or bool(op.regions) or not step.on_host
         estimate = StepEstimate(step, [], self.fetch(() if stays and op.name != "hook.call" else op.operands))
         for region, schedule in step.schedules.items():
             state = op.args["state"]
@@ -83,8 +80,8 @@ class AbstractInterpreter:
             estimate.inner.append(
                 AbstractInterpreter(self.env | known, {*self.on_device, *region.params}, ()).walk(schedule)
             )
-        if op.name in _PASS_ON:
-            for result, value in zip(op.results[0], values_in(op.args[_PASS_ON[op.name]])):
+        if op.rule.identity:
+            for result, value in zip(op.results[0], values_in(op.args[op.rule.identity])):
                 if result and value in self.env:
                     self.env[result] = self.env[value]
         (self.on_device if stays else self.on_host).update(op.outputs)

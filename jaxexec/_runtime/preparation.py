@@ -8,12 +8,13 @@ from jaxexec._compiler.target import Target
 from jaxexec._core.ir import Region, Value
 from jaxexec._formats.source import Source
 from jaxexec._formats.ssa import to_graph
-from jaxexec._passes import manager
 from jaxexec._passes.dce import drop_unused_params, eliminate_dead_code, require_rules
 from jaxexec._passes.hoist_weights import hoist_weights
 from jaxexec._passes.hooking import Hook, insert_hooks
+from jaxexec._passes.manager import COMMON, run_passes
 from jaxexec._passes.precision import lower_precision
-from jaxexec._passes.rounding import keep_rounding
+from jaxexec._passes.rewrite import Attempt, recording
+from jaxexec._passes.rounding import ROUNDING
 from jaxexec._passes.sharding import as_one_program, as_ranks, communicates
 
 
@@ -36,6 +37,7 @@ class Preparation:
     state: list[Value]
     mutated_variables: tuple[str, ...]
     target: Target
+    rewrites: list[Attempt]
 
 
 def prepare(source: Source, request: Request, target: Target) -> Preparation:
@@ -48,12 +50,13 @@ def prepare(source: Source, request: Request, target: Target) -> Preparation:
     fed = [param for param in region.params if param.name in request.feeds]
     stored = [param for param in region.params if param.name not in request.feeds]
     weights = stored if target.jit and not graph.mutated_variables else []
-    if target.jit:
-        with target.active():
-            region = keep_rounding(manager.optimize(region, frozenset(weights), target.place.platform), weights)
+    with recording() as rewrites:
+        if target.jit:
+            with target.active():
+                region = run_passes(region, frozenset(weights), [*COMMON, *target.backend.passes(), ROUNDING])
     prelude, region = hoist_weights(lower_precision(region, target.precision), weights)
     if communicates(region) and (mesh := target.everywhere.mesh):
         target, region = target.everywhere, as_ranks(region, fed, len(request.fetches), mesh.size)
     elif target.mesh:
         region = as_one_program(region, fed)
-    return Preparation(region, prelude, fed, [] if weights else stored, graph.mutated_variables, target)
+    return Preparation(region, prelude, fed, [] if weights else stored, graph.mutated_variables, target, rewrites)

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxexec._compiler.target import Target
 from jaxexec._core import context
-from jaxexec._core.evaluate import Env, rule_of
+from jaxexec._core.evaluate import Env
 from jaxexec._core.ir import Type, Value
 from jaxexec._core.values import is_jax
 from jaxexec._core.vartype import VarType
@@ -41,14 +41,14 @@ class PreparedProgram:
         }
 
         found = prepare(source, request, target)
-        region, self.target = found.region, found.target
+        region, self.target, self.rewrites = found.region, found.target, found.rewrites
         self.fed, self.state, self.mutated_variables = found.fed, found.state, found.mutated_variables
         old = {param.name: param for param in self.state}
         new = dict(zip(self.mutated_variables, region.results[len(request.fetches) :]))
         self.updates = {value: old[name] for name, value in new.items() if name in old and isinstance(value, Value)}
         self.schedule = Schedule(region, self.target, self.updates)
         self._written = frozenset(self.mutated_variables)
-        self.is_random = any(rule_of(op).is_random(op.args) for op in region.walk())
+        self.is_random = any(op.rule.is_random(op.args) for op in region.walk())
         self.weights = Weights(found.prelude, self.target)
 
     def run(self, feed: Mapping[str, Any], scope: Scope, waits: bool) -> tuple[list[Any], Checks]:

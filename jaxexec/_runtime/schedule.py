@@ -13,7 +13,7 @@ from jaxexec._compiler.dispatch import Dispatcher
 from jaxexec._compiler.segment import Segment, Untraceable
 from jaxexec._compiler.target import Target
 from jaxexec._core import context
-from jaxexec._core.evaluate import Env, apply, read, rule_of
+from jaxexec._core.evaluate import Env, apply, read
 from jaxexec._core.ir import Op, Region, Value, values_in
 from jaxexec._core.place import CPUPlace
 from jaxexec._core.threads import in_xla
@@ -33,7 +33,7 @@ class HostStep:
         self.op, self.reason, self.target = op, reason, target
         self.reads = op.operands
         self.schedules = {region: Schedule(region, target, forced=forced) for region in op.regions}
-        rule = rule_of(op)
+        rule = op.rule
         # On the CPU NumPy reads a device buffer in place, and needs no compilation.
         in_numpy = rule.light and (target.jit or target.place.platform == "cpu")
         self.on_host = in_numpy or bool(rule.host_reason(op.args))
@@ -64,7 +64,7 @@ def _is_pinned(op: Op, target: Target) -> bool:
 
 def _is_builtin(region: Region) -> bool:
     """A user's rule may raise from a callback inside compiled code, which would lose what was donated."""
-    return all(rule_of(op).builtin for op in region.walk())
+    return all(op.rule.builtin for op in region.walk())
 
 
 class SegmentStep:

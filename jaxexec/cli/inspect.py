@@ -22,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     _options.add_model(parser)
     parser.add_argument("--ops", action="store_true", help="list every weight and op, with the names of the values")
     parser.add_argument("--plan", action="store_true", help="compile it, and show its segments and host steps")
+    parser.add_argument("--why", action="store_true", help="like --plan, and say why each rewrite did or did not fire")
     _options.add_feed(parser)
     _options.add_executor(parser)
 
@@ -33,9 +34,10 @@ def run(args: argparse.Namespace) -> None:
         print(escaped(layout.program.label), program)
         _describe(program, source, args.ops)
         read_stored(source, layout, args.weights)  # last, so that a program is described even without them
-    if args.plan:
+    if args.plan or args.why:
         model = _options.load_model(args)
-        print(model.plan(_options.read_feed(args, model, invent=True)))
+        plan = model.plan(_options.read_feed(args, model, invent=True))
+        print(plan, *[plan.explain()] * args.why, sep="\n")
 
 
 def _describe(program: Program, source: Source, in_full: bool) -> None:

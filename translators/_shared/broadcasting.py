@@ -9,8 +9,7 @@ import jax.numpy as jnp
 
 from jaxexec.rules import Array, namespace, rule
 
-from ..math.complex_numbers import conj
-from .dtypes import as_float, widen
+from .dtypes import as_float, conj, widen
 
 
 def _padded(x: Array, rank: int, axis: int) -> Array:
@@ -46,10 +45,10 @@ def sum_to_both(partials: tuple[Array, Array], x: Array, y: Array, axis: int) ->
     return sum_to(partials[0], x, axis), sum_to(partials[1], y, axis)
 
 
-def binary(name: str, compute: Callable[[Any, Array, Array], Array]) -> None:
-    """Register `compute(namespace, x, y)` as a rule that broadcasts."""
+def binary(name: str, compute: Callable[[Any, Array, Array], Array], **traits: Any) -> None:
+    """Register `compute(namespace, x, y)` as a rule that broadcasts. `traits` go to `rule`."""
 
-    @rule(name, elementwise=True)
+    @rule(name, elementwise=True, **traits)
     def broadcasting(x: Array, y: Array, *, axis: int = -1) -> Array:
         return compute(namespace(x, y), *align(x, y, axis))
 
@@ -62,10 +61,10 @@ def binary_gradient(name: str, partials: Callable[[Any, Array, Array, Array], tu
         return sum_to_both(partials(namespace(x, y, out_grad), *align(x, y, axis), out_grad), x, y, axis)
 
 
-def unary(name: str, compute: Callable[[Any, Array], Array]) -> None:
+def unary(name: str, compute: Callable[[Any, Array], Array], **traits: Any) -> None:
     """Register `compute(namespace, x)`, a function of real or complex numbers."""
 
-    @rule(name, elementwise=True)
+    @rule(name, elementwise=True, **traits)
     def function(x: Array) -> Array:
         x = as_float(x)
         return compute(namespace(x), widen(x)).astype(x.dtype)

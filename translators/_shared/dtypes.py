@@ -31,6 +31,10 @@ def widen(x: Array) -> Array:
     return x.astype(np.float32) if x.dtype in (np.float16, jnp.bfloat16) else x
 
 
+def conj(x: Array) -> Array:
+    return x.conj() if x.dtype.kind == "c" else x
+
+
 def number(value: Any, dtype: DType) -> Array:
     """A Python number or a tensor of one element, as a 0-d array."""
     return namespace(value).asarray(value).reshape(()).astype(dtype)

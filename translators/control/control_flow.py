@@ -160,7 +160,7 @@ def drop_placeholder(x: Any, runs: bool) -> Any:
     return None if runs else x
 
 
-@rule("select_input", light=True)
+@rule("select_input", light=True, exact_rank=False)
 def select_input(xs: Sequence[Any], mask: Scalar) -> Any:
     mask = mask.reshape(())
     check((mask >= 0) & (mask < len(xs)), f"its mask is out of the range of its {len(xs)} inputs")

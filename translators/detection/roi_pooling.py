@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxexec.rules import Array, OpError, Ragged, check, dense, gradient, platform, rule
+from jaxexec.rules import Array, OpError, Ragged, Vjp, check, dense, platform, rule
 
 from .._shared.dtypes import as_type, widen
 from .._shared.rounding import quotient
@@ -180,7 +180,7 @@ def _bin_edges(start: Array, length: Array, parts: int, size: int, whole: bool) 
     return first[:, :-1].clip(0, size).astype(jnp.int32), end[:, 1:].clip(0, size).astype(jnp.int32)
 
 
-@rule("roi_pool", outputs=("out", "argmax"), lod=False)
+@rule("roi_pool", outputs=("out", "argmax"), lod=False, grad=Vjp("x boxes boxes_num argmax out_grad", wrt="x"))
 def roi_pool(
     x: Array,
     boxes: Array | Ragged,
@@ -212,10 +212,7 @@ def roi_pool(
     return out.transpose(0, 3, 1, 2), as_type(argmax.transpose(0, 3, 1, 2), jnp.int64)
 
 
-gradient("roi_pool", "x boxes boxes_num argmax out_grad", wrt="x")
-
-
-@rule("psroi_pool", lod=False)
+@rule("psroi_pool", lod=False, grad=Vjp("x boxes boxes_num out_grad", wrt="x"))
 def psroi_pool(
     x: Array,
     boxes: Array | Ragged,
@@ -240,6 +237,3 @@ def psroi_pool(
     planes = x.reshape(batch, output_channels, pooled_height, pooled_width, height, width)
     rows, columns = weights(1, pooled_height, height), weights(0, pooled_width, width)
     return jnp.einsum("rn,rih,rjw,ncijhw->rcij", images, rows, columns, planes)
-
-
-gradient("psroi_pool", "x boxes boxes_num out_grad", wrt="x")

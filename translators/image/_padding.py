@@ -8,29 +8,27 @@ from typing import Any
 import jax.numpy as jnp
 
 from jaxexec._core.evaluate import call
-from jaxexec._core.padding.context import Padded, PaddingContext, items_of, pads
+from jaxexec._core.padding.context import Padded, PaddingContext, items_of
 from jaxexec._core.padding.shapes import Dim, SymbolicDim, Unpaddable, bound_of
-from jaxexec._core.registry import rules
-from jaxexec._core.traits import RESIZING, WINDOW
+from jaxexec._core.registry import builtin
+from jaxexec._core.traits import WINDOW
 from jaxexec._core.values import Array
 
-from .._shared.padding import divided, extreme, true_mean
-
-_POOLING = f"{WINDOW} data_format"
+from .._shared.padding import divided, extreme, per_image, true_mean
 
 
 def _spatial(ctx: PaddingContext) -> tuple[int, int]:
     """The axes of height and width. Only they and the batch may be padded."""
     ctx.only("x")
     dims = ctx.dims()
-    last = ctx.op.name.startswith("cpu.") or ctx["data_format"].endswith("C")
+    last = "data_format" not in ctx.rule.params or ctx["data_format"].endswith("C")  # as a backend's own ops are
     if len(dims) != 4:
         raise Unpaddable("its input is not an image")
     ctx.fixed([dims[3 if last else 1]])
     return (1, 2) if last else (2, 3)
 
 
-def _image(ctx: PaddingContext, result: Any, sizes: Sequence[Dim]) -> Any:
+def image_of(ctx: PaddingContext, result: Any, sizes: Sequence[Dim]) -> Any:
     """The result with its height and width; those that are fixed are read off it."""
     dims = [ctx.dims()[0], *result.shape[1:]]
     for axis, size in zip(_spatial(ctx), sizes):
@@ -54,38 +52,30 @@ def _slid(ctx: PaddingContext, result: Any, window: Sequence[int]) -> Any:
         else:
             total *= ctx["padding_algorithm"] != "VALID"
             sizes.append((size + (total - dilation * (width - 1) - 1 + stride)) // stride)
-    return _image(ctx, result, sizes)
+    return image_of(ctx, result, sizes)
 
 
-@pads("conv2d cpu.conv2d cpu.winograd", f"{WINDOW} dilations groups data_format tile")
 def convolution(ctx: PaddingContext) -> Any:
     shape = ctx.dims("filter")
-    window = shape[:2] if ctx.op.name == "cpu.conv2d" else shape[2:]
+    window = shape[:2] if ctx.rule.name == "cpu.conv2d" else shape[2:]
     reads_margin = window != [1, 1] or any(ctx.integers("paddings"))
     result = ctx.run(x=ctx.padding.masked(ctx["x"], _spatial(ctx) if reads_margin else (), 0))[0]
     return _slid(ctx, result, [bound_of(width) for width in window])
 
 
-@pads(
-    "conv2d_transpose",
-    "strides paddings output_padding groups dilations data_format",
-    padding_algorithm=["EXPLICIT", "VALID"],
-)
 def transposed_convolution(ctx: PaddingContext) -> Any:
     result, dims = ctx.run(x=ctx.padding.masked(ctx["x"], _spatial(ctx), 0))[0], ctx.dims()
     strided = zip(_spatial(ctx), ctx.integers("strides"))
-    return _image(
+    return image_of(
         ctx, result, [dims[a] * stride + (result.shape[a] - bound_of(dims[a]) * stride) for a, stride in strided]
     )
 
 
-@pads("cpu.max_pool2d pool2d", f"{_POOLING} kernel_size ceil_mode exclusive")
 def max_pool(ctx: PaddingContext) -> Any:
     result = ctx.run(x=ctx.padding.masked(ctx["x"], _spatial(ctx), extreme(ctx, lowest=True)))[0]
     return _slid(ctx, result, ctx.integers("kernel_size"))
 
 
-@pads("pool2d", f"{_POOLING} kernel_size exclusive", pooling_type=["avg"])
 def mean_pool(ctx: PaddingContext) -> Any:
     axes, dims, paddings = _spatial(ctx), ctx.dims(), ctx.integers("paddings")
     x, window = ctx.padding.masked(ctx["x"], axes, 0), ctx.integers("kernel_size")
@@ -104,21 +94,18 @@ def mean_pool(ctx: PaddingContext) -> Any:
 
 def _window_sums(ctx: PaddingContext, x: Array) -> Array:
     """A power pool of degree 1 adds up each window."""
-    args = {name: ctx.args[name] for name in (*_POOLING.split(), "kernel_size") if name in ctx.args}
+    args = {name: ctx.args[name] for name in f"{WINDOW} data_format kernel_size".split() if name in ctx.args}
     wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
-    return call(rules()["lp_pool2d"], args | {"x": wide, "norm_type": 1.0})[0]
+    return call(builtin("lp_pool2d"), args | {"x": wide, "norm_type": 1.0})[0]
 
 
-@pads("pool2d", f"{_POOLING} ceil_mode exclusive pooling_type kernel_size", global_pooling=[True])
-@pads("pool2d", f"{_POOLING} ceil_mode exclusive pooling_type", adaptive=[True], kernel_size=[(1, 1)])
 def global_pool(ctx: PaddingContext) -> Any:
     axes = _spatial(ctx)
     if ctx["pooling_type"] == "avg":
-        return _image(ctx, true_mean(ctx, axes, keepdim=True), [1, 1])
-    return _image(ctx, ctx.run(x=ctx.padding.masked(ctx["x"], axes, extreme(ctx, lowest=True)))[0], [1, 1])
+        return image_of(ctx, true_mean(ctx, axes, keepdim=True), [1, 1])
+    return image_of(ctx, ctx.run(x=ctx.padding.masked(ctx["x"], axes, extreme(ctx, lowest=True)))[0], [1, 1])
 
 
-@pads("nearest_interp", f"{RESIZING} data_format", interp_method=["nearest"], align_corners=[False])
 def nearest(ctx: PaddingContext) -> Any:
     axes, dims = _spatial(ctx), ctx.dims()
     wanted = items_of(ctx["size_tensor"]) or items_of(ctx["out_size"])
@@ -131,35 +118,4 @@ def nearest(ctx: PaddingContext) -> Any:
     sizes = [dims[axis] * (result.shape[axis] // bound_of(dims[axis])) for axis in axes]
     for size, given in zip(sizes, wanted):
         ctx.same(size, given)
-    return _image(ctx, result, sizes)
-
-
-@pads("cpu.depth_to_space cpu.add_taps", "block")
-def enlarge(ctx: PaddingContext) -> Any:
-    axes = _spatial(ctx)
-    result = ctx.run(x=ctx.padding.masked(ctx["x"], axes if ctx.op.name == "cpu.add_taps" else (), 0))[0]
-    return _image(ctx, result, [ctx.dims()[axis] * factor for axis, factor in zip(axes, ctx.integers("block"))])
-
-
-@pads("cpu.add_lateral", "gate")
-def add_lateral(ctx: PaddingContext) -> Any:
-    ctx.only("x", "y", "gate")
-    ctx.fixed([ctx.dims()[3], ctx.dims("y")[3], *ctx.dims("gate")[1:]])
-    batch = ctx.broadcast([ctx.dims(name)[:1] for name in ("x", "y", "gate")])
-    sizes = [ctx.same(*pair) for pair in zip(ctx.dims()[1:3], ctx.dims("y")[1:3])]
-    return ctx.result([*batch, *sizes, ctx.dims()[3]], y=ctx.padding.masked(ctx["y"], (1, 2), 0))
-
-
-@pads("nearest_interp bilinear_interp bicubic_interp", f"{RESIZING} data_format interp_method align_corners antialias")
-@pads("pool2d pool3d", f"{_POOLING} kernel_size ceil_mode exclusive pooling_type global_pooling adaptive")
-@pads("conv2d_transpose conv3d", f"{WINDOW} output_size output_padding dilations groups data_format")
-@pads("group_norm instance_norm", "scale bias epsilon groups data_format")
-@pads("pixel_shuffle channel_shuffle", "upscale_factor groups data_format")
-@pads("pad3d", "paddings mode pad_value data_format")
-@pads("prelu", "data_format", mode=["element"])
-def per_image(ctx: PaddingContext) -> Any:
-    """Ops that treat each image of a batch alone, but would read its margins."""
-    ctx.only("x")
-    ctx.fixed(ctx.dims()[1:])
-    result = ctx.run()[0]
-    return ctx.padding.padded(result, [ctx.dims()[0], *result.shape[1:]])
+    return image_of(ctx, result, sizes)

@@ -8,7 +8,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import core, lax
 
-from jaxexec.rules import Array, OpError, gradient, rule
+from jaxexec._core.traits import WINDOW
+from jaxexec.rules import Array, ChannelsLast, OpError, Pads, Vjp, rule
+
+from .._shared.padding import per_image
+from . import _padding
 
 
 def spatial_axes(rank: int, data_format: str) -> tuple[int, ...]:
@@ -69,8 +73,15 @@ def _dimension_numbers(rank: int, data_format: str) -> lax.ConvDimensionNumbers:
     return lax.ConvDimensionNumbers(image, tuple(range(rank)), image)
 
 
-@rule("conv3d")
-@rule("conv2d")
+@rule("conv3d", grad=Vjp(), padding=Pads(per_image, f"{WINDOW} dilations groups data_format"), autocast=("x", "filter"))
+@rule(
+    "conv2d",
+    grad=Vjp(),
+    padding=Pads(_padding.convolution, f"{WINDOW} dilations groups data_format"),
+    layout=ChannelsLast(f"{WINDOW} dilations groups", preferred=True),
+    exact_rank=True,
+    autocast=("x", "filter"),
+)
 def conv(
     x: Array,
     filter: Array,
@@ -88,11 +99,7 @@ def conv(
     return lax.conv_general_dilated(x, filter.astype(x.dtype), strides, padding, None, dilations, numbers, groups)
 
 
-gradient("conv2d")
-gradient("conv3d")
-
-
-@rule("conv_bias")
+@rule("conv_bias", grad=Vjp(), autocast=("x", "filter", "bias"))
 def conv_bias(
     x: Array,
     filter: Array,
@@ -110,11 +117,22 @@ def conv_bias(
     return out if bias is None else out + jnp.expand_dims(bias, range(1, x.ndim - channel_axis(x.ndim, data_format)))
 
 
-gradient("conv_bias")
-
-
-@rule("conv3d_transpose")
-@rule("conv2d_transpose")
+@rule("conv3d_transpose", grad=Vjp(), autocast=("x", "filter"))
+@rule(
+    "conv2d_transpose",
+    grad=Vjp(),
+    padding=[
+        Pads(
+            _padding.transposed_convolution,
+            "strides paddings output_padding groups dilations data_format",
+            padding_algorithm=["EXPLICIT", "VALID"],
+        ),
+        Pads(per_image, f"{WINDOW} output_size output_padding dilations groups data_format"),
+    ],
+    layout=ChannelsLast(f"{WINDOW} dilations groups output_size output_padding", preferred=True),
+    exact_rank=True,
+    autocast=("x", "filter"),
+)
 def conv_transpose(
     x: Array,
     filter: Array,
@@ -144,7 +162,3 @@ def conv_transpose(
     kernel = jnp.flip(kernel.reshape(-1, *kernel.shape[2:]), range(2, x.ndim))
     numbers = _dimension_numbers(x.ndim, data_format)
     return lax.conv_general_dilated(x, kernel, [1] * len(sizes), padding, strides, dilations, numbers, groups)
-
-
-gradient("conv2d_transpose")
-gradient("conv3d_transpose")

@@ -7,8 +7,11 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, OpError, gradient, namespace, rule
+from jaxexec._core.traits import RESIZING
+from jaxexec.rules import Array, ChannelsLast, OpError, Pads, Vjp, namespace, rule
 
+from .._shared.padding import per_image
+from . import _padding
 from .convolution import spatial_axes
 from .pooling import along, index_namespace
 
@@ -131,6 +134,13 @@ def interpolate(
     return out.astype(x.dtype)
 
 
-for _method in ("nearest", "linear", "bilinear", "trilinear", "bicubic"):
-    rule(f"{_method}_interp")(interpolate)
-    gradient(f"{_method}_interp", "x out_size size_tensor scale_tensor out_grad")
+_GRAD = Vjp("x out_size size_tensor scale_tensor out_grad")
+_BATCH = Pads(per_image, f"{RESIZING} data_format interp_method align_corners antialias")
+_NEAREST = Pads(_padding.nearest, f"{RESIZING} data_format", interp_method=["nearest"], align_corners=[False])
+_LAYOUT = ChannelsLast(f"{RESIZING} interp_method align_corners")
+
+rule("nearest_interp", grad=_GRAD, padding=[_NEAREST, _BATCH], layout=_LAYOUT)(interpolate)
+rule("linear_interp", grad=_GRAD)(interpolate)
+rule("bilinear_interp", grad=_GRAD, padding=_BATCH, layout=_LAYOUT)(interpolate)
+rule("trilinear_interp", grad=_GRAD)(interpolate)
+rule("bicubic_interp", grad=_GRAD, padding=_BATCH)(interpolate)

@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec.rules import Array, OpError, gradient, rule
+from jaxexec.rules import Array, OpError, Pads, Vjp, rule
 
+from .._shared.padding import per_image
 from .convolution import channel_axis
 
 
-@rule("pixel_shuffle")
+@rule("pixel_shuffle", padding=Pads(per_image, "upscale_factor data_format"))
 def pixel_shuffle(x: Array, *, upscale_factor: int = 1, data_format: str = "NCHW") -> Array:
     k = upscale_factor
     if data_format == "NHWC":
@@ -45,7 +46,7 @@ def pixel_unshuffle_grad(out_grad: Array, *, downscale_factor: int = 1, data_for
     return pixel_shuffle(out_grad, upscale_factor=downscale_factor, data_format=data_format)
 
 
-@rule("channel_shuffle")
+@rule("channel_shuffle", padding=Pads(per_image, "groups data_format"))
 def channel_shuffle(x: Array, *, groups: int, data_format: str = "NCHW") -> Array:
     axis = channel_axis(x.ndim, data_format)
     split = x.reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
@@ -81,7 +82,7 @@ def temporal_shift_grad(
     return _shift_in_time(out_grad, -1, seg_num, shift_ratio, data_format)
 
 
-@rule("unfold")
+@rule("unfold", grad=Vjp())
 def unfold(
     x: Array, *, kernel_sizes: Sequence[int], strides: Sequence[int], paddings: Sequence[int], dilations: Sequence[int]
 ) -> Array:
@@ -100,10 +101,7 @@ def unfold(
     return lax.collapse(lax.collapse(jnp.stack(taps, 2), 3), 1, 3)
 
 
-gradient("unfold")
-
-
-@rule("fold")
+@rule("fold", grad=Vjp())
 def fold(
     x: Array,
     *,
@@ -120,10 +118,7 @@ def fold(
     return jax.linear_transpose(patches, jax.ShapeDtypeStruct((x.shape[0], channels, *output_sizes), x.dtype))(x)[0]
 
 
-gradient("fold")
-
-
-@rule("correlation")
+@rule("correlation", grad=Vjp())
 def correlation(
     input1: Array,
     input2: Array,
@@ -154,6 +149,3 @@ def correlation(
     offsets = np.array(list(itertools.product(range(-reach, reach + 1), repeat=2))) * stride2
     centre = shifted(first, np.zeros(2, np.int64))
     return jnp.moveaxis(lax.map(lambda offset: (centre * shifted(second, offset)).mean(1), offsets), 0, 1)
-
-
-gradient("correlation")

@@ -12,9 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import core, lax
 
-from jaxexec.rules import Array, OpError, gradient, rule
+from jaxexec._core.traits import WINDOW
+from jaxexec.rules import Array, ChannelsLast, OpError, Pads, Vjp, rule
 
+from .._shared.padding import per_image
 from .._shared.rounding import average, quotient
+from . import _padding
 from .convolution import declared_padding, spatial_axes
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -166,8 +169,37 @@ def _adaptive_mean(x: Array, axes: Sequence[int], counts: Sequence[int]) -> Arra
     return x
 
 
-@rule("pool3d")
-@rule("pool2d")
+@rule(
+    "pool3d",
+    grad=Vjp("x out out_grad"),
+    padding=Pads(
+        per_image, f"{WINDOW} data_format kernel_size ceil_mode exclusive pooling_type global_pooling adaptive"
+    ),
+)
+@rule(
+    "pool2d",
+    grad=Vjp("x out out_grad kernel_size"),
+    padding=[
+        Pads(_padding.max_pool, f"{WINDOW} data_format kernel_size ceil_mode exclusive"),
+        Pads(_padding.mean_pool, f"{WINDOW} data_format kernel_size exclusive", pooling_type=["avg"]),
+        Pads(
+            _padding.global_pool,
+            f"{WINDOW} data_format ceil_mode exclusive pooling_type",
+            adaptive=[True],
+            kernel_size=[(1, 1)],
+        ),
+        Pads(
+            _padding.global_pool,
+            f"{WINDOW} data_format ceil_mode exclusive pooling_type kernel_size",
+            global_pooling=[True],
+        ),
+        Pads(per_image, f"{WINDOW} data_format kernel_size ceil_mode exclusive pooling_type global_pooling adaptive"),
+    ],
+    layout=ChannelsLast(
+        f"{WINDOW} kernel_size ceil_mode exclusive pooling_type global_pooling adaptive", preferred=True
+    ),
+    exact_rank=True,
+)
 def pool(
     x: Array,
     kernel_size: Sequence[int],
@@ -198,11 +230,7 @@ def pool(
     return _sliding_pool(x, windows, maximum, exclusive)
 
 
-gradient("pool2d", "x out out_grad kernel_size")
-gradient("pool3d", "x out out_grad")
-
-
-@rule("lp_pool2d")
+@rule("lp_pool2d", grad=Vjp("x out out_grad kernel_size"))
 def lp_pool2d(
     x: Array,
     kernel_size: Sequence[int],
@@ -220,10 +248,7 @@ def lp_pool2d(
     return (_reduce_windows(widen(x) ** norm_type, windows, False) ** (1 / norm_type)).astype(x.dtype)
 
 
-gradient("lp_pool2d", "x out out_grad kernel_size")
-
-
-@rule("spp")
+@rule("spp", grad=Vjp("x out out_grad"))
 def spp(x: Array, *, pyramid_height: int, pooling_type: str = "max") -> Array:
     """Spatial pyramid pooling: grids of 1, 2, 4... bins a side, flattened and joined."""
     levels = []
@@ -234,6 +259,3 @@ def spp(x: Array, *, pyramid_height: int, pooling_type: str = "max") -> Array:
             windows.append(Slide(axis, size, width, width, (width * bins - size + 1) // 2, bins))
         levels.append(lax.collapse(_sliding_pool(x, windows, pooling_type == "max", True), 1))
     return jnp.concatenate(levels, 1)
-
-
-gradient("spp", "x out out_grad")

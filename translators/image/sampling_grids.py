@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec.rules import Array, OpError, gradient, rule
+from jaxexec.rules import Array, OpError, Vjp, rule
 
 from .pooling import along, widen
 
@@ -53,7 +53,7 @@ def _to_pixels(point: Array, size: int, padding_mode: str, align_corners: bool) 
     return jnp.where(clipped == point, point, clipped)
 
 
-@rule("grid_sample")
+@rule("grid_sample", grad=Vjp())
 def grid_sample(
     x: Array,
     grid: Array,
@@ -80,10 +80,7 @@ def grid_sample(
     return out.swapaxes(1, 2).reshape(*x.shape[:2], *grid.shape[1:-1]).astype(x.dtype)
 
 
-gradient("grid_sample")
-
-
-@rule("affine_grid")
+@rule("affine_grid", grad=Vjp("input out_grad output_shape"))
 def affine_grid(input: Array, output_shape: Sequence[int], *, align_corners: bool = True) -> Array:
     sizes = output_shape[2:]
     theta = input.reshape(input.shape[0], *[1] * len(sizes), len(sizes), len(sizes) + 1)
@@ -95,10 +92,7 @@ def affine_grid(input: Array, output_shape: Sequence[int], *, align_corners: boo
     return out
 
 
-gradient("affine_grid", "input out_grad output_shape")
-
-
-@rule("deformable_conv")
+@rule("deformable_conv", grad=Vjp())
 def deformable_conv(
     x: Array,
     offset: Array,
@@ -133,6 +127,3 @@ def deformable_conv(
     columns = columns.reshape(batch, pixels, taps, groups, channels // groups)
     out = jnp.einsum("nptgc,goct->ngop", columns, filter.reshape(groups, -1, channels // groups, taps))
     return out.reshape(batch, filter.shape[0], *counts)
-
-
-gradient("deformable_conv")

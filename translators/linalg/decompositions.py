@@ -5,7 +5,7 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import lax
 
-from jaxexec.rules import Array, DType, OpError, Scalar, check, gradient, rule
+from jaxexec.rules import Array, DType, OpError, Scalar, Vjp, check, rule
 
 from .solvers import adjoint, row_order, triangular_solve
 
@@ -39,7 +39,7 @@ def cholesky_grad(out: Array, out_grad: Array, *, upper: bool = False) -> Array:
     return triangular_solve(factor, adjoint(triangular_solve(factor, middle)))
 
 
-@rule("lu", outputs=("out", "swaps", "infos"))
+@rule("lu", outputs=("out", "swaps", "infos"), grad=Vjp("x out swaps out_grad"))
 def lu(x: Array, *, pivot: bool = True, scalar_infos: bool = True) -> tuple[Array, Array, Array]:
     """`infos` has the place of the first zero on the diagonal, counting from 1, or 0."""
     if not pivot:
@@ -50,18 +50,12 @@ def lu(x: Array, *, pivot: bool = True, scalar_infos: bool = True) -> tuple[Arra
     return out, swaps + 1, infos if scalar_infos else jnp.atleast_1d(infos)
 
 
-gradient("lu", "x out swaps out_grad")
-
-
-@rule("lu_unpack", outputs=("pmat", "l", "u"))
+@rule("lu_unpack", outputs=("pmat", "l", "u"), grad=Vjp("x pivots l u pmat l_grad u_grad", wrt="x"))
 def lu_unpack(x: Array, pivots: Array) -> tuple[Array, Array, Array]:
     rows, rank = x.shape[-2], min(x.shape[-2:])
     permutation = row_order(pivots, rows)[..., None, :] == jnp.arange(rows, dtype=jnp.int32)[:, None]
     lower = jnp.tril(x[..., :rank], -1) + jnp.eye(rows, rank, dtype=x.dtype)
     return permutation.astype(x.dtype), lower, jnp.triu(x[..., :rank, :])
-
-
-gradient("lu_unpack", "x pivots l u pmat l_grad u_grad", wrt="x")
 
 
 @rule("qr", outputs=("q", "r"))
@@ -124,12 +118,9 @@ def svd_grad(
     return grad
 
 
-@rule("svdvals", outputs=("s",))
+@rule("svdvals", outputs=("s",), grad=Vjp())
 def svdvals(x: Array) -> Array:
     return jnp.linalg.svdvals(x)
-
-
-gradient("svdvals")
 
 
 @rule("eigh", outputs=("eigenvalues", "eigenvectors"))

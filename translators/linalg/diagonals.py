@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from jaxexec.rules import Array, gradient, namespace, rule
+from jaxexec.rules import Array, Pads, Vjp, namespace, rule
 
 from ..tensor.creation import filled, namespace_for, scalar_of
 from ..tensor.scattering import updated
+from . import _padding
 
 
-@rule("tril", light=True)
+@rule("tril", light=True, padding=Pads(_padding.triangle, "diagonal"))
 def tril(x: Array, *, diagonal: int = 0) -> Array:
     return namespace_for(x.shape, x).tril(x, diagonal)
 
@@ -20,7 +21,7 @@ def tril_grad(out_grad: Array, *, diagonal: int = 0) -> Array:
     return tril(out_grad, diagonal=diagonal)
 
 
-@rule("triu", light=True)
+@rule("triu", light=True, padding=Pads(_padding.triangle, "diagonal"))
 def triu(x: Array, *, diagonal: int = 0) -> Array:
     return namespace_for(x.shape, x).triu(x, diagonal)
 
@@ -30,12 +31,9 @@ def triu_grad(out_grad: Array, *, diagonal: int = 0) -> Array:
     return triu(out_grad, diagonal=diagonal)
 
 
-@rule("diagonal", light=True, lod=False)
+@rule("diagonal", light=True, lod=False, grad=Vjp())
 def diagonal(x: Array, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     return namespace(x).diagonal(x, offset, axis1, axis2)
-
-
-gradient("diagonal")
 
 
 @rule("fill_diagonal_tensor", light=True, lod="x")
@@ -60,15 +58,12 @@ def diag_embed(x: Array, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> 
     return namespace(out).moveaxis(out, (-2, -1), (dim1, dim2))
 
 
-@rule("diag", light=True, lod=False)
+@rule("diag", light=True, lod=False, grad=Vjp())
 def diag(x: Array, *, offset: int = 0, padding_value: float = 0) -> Array:
     if x.ndim == 2:
         return diagonal(x, offset=offset)
     side = x.size + abs(offset)
     return fill_diagonal_tensor(filled((side, side), padding_value, x.dtype), x, offset=offset)
-
-
-gradient("diag")
 
 
 @rule("fill_diagonal", light=True)

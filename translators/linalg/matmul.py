@@ -10,7 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxexec.rules import Array, OpError, gradient, rule
+from jaxexec.rules import Array, OpError, Pads, Vjp, rule
+
+from . import _padding
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     **dict.fromkeys(["", "none", "identity"], lambda x: x),
@@ -42,7 +44,7 @@ def _dot(x: Array, y: Array, x_axes: tuple[int, ...], y_axes: tuple[int, ...], b
     return lax.dot_general(x, y, ((x_axes, y_axes), (tuple(range(batch)),) * 2))
 
 
-@rule("matmul", lod="x")
+@rule("matmul", lod="x", padding=Pads(_padding.matmul, "transpose_x transpose_y"), autocast=("x", "y"))
 def matmul(x: Array, y: Array, *, transpose_x: bool = False, transpose_y: bool = False) -> Array:
     if not x.ndim or not y.ndim:
         raise OpError("it cannot multiply a 0-d tensor. Use an elementwise product.")
@@ -59,7 +61,7 @@ def matmul(x: Array, y: Array, *, transpose_x: bool = False, transpose_y: bool =
     return _dot(x, y, (x.ndim + x_axis,), (y.ndim + y_axis,), len(batch))
 
 
-@rule("matmul_grad", outputs=("x_grad", "y_grad"), lod="x")
+@rule("matmul_grad", outputs=("x_grad", "y_grad"), lod="x", autocast=("x", "y", "out_grad"))
 def matmul_grad(
     x: Array, y: Array, out_grad: Array, *, transpose_x: bool = False, transpose_y: bool = False
 ) -> tuple[Array, Array]:
@@ -82,7 +84,7 @@ def matmul_grad(
     return sum_to(a_grad, a).reshape(x.shape), sum_to(b_grad, b).reshape(y.shape)
 
 
-@rule("scaled_matmul", lod="x")
+@rule("scaled_matmul", lod="x", grad=Vjp(), autocast=("x", "y"))
 def scaled_matmul(
     x: Array,
     y: Array,
@@ -106,15 +108,12 @@ def scaled_matmul(
     return out if alpha == 1 else (out * alpha).astype(out.dtype)
 
 
-gradient("scaled_matmul")
-
-
 def as_matrix(x: Array, axis: int) -> Array:
     """The axes before `axis` become the rows, and the rest the columns."""
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
-@rule("mul", lod="x")
+@rule("mul", lod="x", padding=Pads(_padding.dense_layer, "x_num_col_dims y_num_col_dims"), autocast=("x", "y"))
 def mul(x: Array, y: Array, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1) -> Array:
     out = matmul(as_matrix(x, x_num_col_dims), as_matrix(y, y_num_col_dims))
     return out.reshape(x.shape[:x_num_col_dims] + y.shape[y_num_col_dims:])
@@ -128,7 +127,12 @@ def mul_grad(
     return x_grad.reshape(x.shape), y_grad.reshape(y.shape)
 
 
-@rule("fc", lod="input")
+@rule(
+    "fc",
+    lod="input",
+    padding=Pads(_padding.dense_layer, "bias in_num_col_dims activation_type padding_weights"),
+    autocast=("input", "w", "bias"),
+)
 def fc(
     input: Array,
     w: Array,
@@ -143,9 +147,6 @@ def fc(
     return activate(out if bias is None else out + bias.reshape(-1), activation_type)
 
 
-@rule("linear_v2")
+@rule("linear_v2", grad=Vjp(), autocast=("x", "weight", "bias"))
 def linear(x: Array, weight: Array, bias: Array, *, transpose_weight: bool = False) -> Array:
     return matmul(x, weight, transpose_y=transpose_weight) + bias
-
-
-gradient("linear_v2")

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 
-from jaxexec.rules import Array, gradient, rule
+from jaxexec.rules import Array, Vjp, rule
 
+from .._shared.axes import Axes, axes_of, with_axes
 from .._shared.broadcasting import sum_to
 from .._shared.dtypes import widen
 from .._shared.rounding import quotient
-from ..math.reductions import Axes, axes_of, with_axes
 
 
 def _norm(x: Array, order: float, axes: Axes, keepdim: bool = False) -> Array:
@@ -75,12 +75,9 @@ def p_norm_grad(
     return _norm_grad(x, out, out_grad, porder, axes_of(x, [axis], asvector), epsilon)
 
 
-@rule("frobenius_norm")
+@rule("frobenius_norm", grad=Vjp("x out out_grad axis"))
 def frobenius_norm(x: Array, axis: Sequence[int] = (), *, keep_dim: bool = False, reduce_all: bool = False) -> Array:
     return _norm(x, 2, axes_of(x, axis, reduce_all), keep_dim).astype(x.dtype)
-
-
-gradient("frobenius_norm", "x out out_grad axis")
 
 
 @rule("dist")
@@ -106,29 +103,20 @@ def l1_norm_grad(x: Array, out_grad: Array) -> Array:
     return out_grad.reshape(()) * jnp.sign(x)
 
 
-@rule("squared_l2_norm")
+@rule("squared_l2_norm", grad=Vjp())
 def squared_l2_norm(x: Array) -> Array:
     return jnp.square(widen(x)).sum().reshape(1).astype(x.dtype)
 
 
-gradient("squared_l2_norm")
-
-
-@rule("norm", outputs=("out", "norm"))
+@rule("norm", outputs=("out", "norm"), grad=Vjp("x norm out_grad"))
 def normalize(x: Array, *, axis: int, epsilon: float = 1e-10, is_test: bool = False) -> tuple[Array, Array]:
     wide = widen(x)
     norm = jnp.sqrt(jnp.square(wide).sum(axis, keepdims=True) + epsilon)
     return quotient(wide, norm).astype(x.dtype), norm.astype(x.dtype)
 
 
-gradient("norm", "x norm out_grad")
-
-
-@rule("renorm")
+@rule("renorm", grad=Vjp())
 def renorm(x: Array, *, p: float, axis: int, max_norm: float) -> Array:
     kept = axes_of(x, [axis])
     norm = _norm(x, p, tuple(at for at in range(x.ndim) if at not in kept), keepdim=True)
     return jnp.where(norm > max_norm, x * (max_norm / jnp.where(norm > max_norm, norm, 1)), x)
-
-
-gradient("renorm")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import lax
 
-from jaxexec.rules import Array, OpError, gradient, rule
+from jaxexec.rules import Array, OpError, Vjp, rule
 
 from .._shared.dtypes import widen
 from .matmul import matmul
@@ -15,38 +15,26 @@ from .matmul import matmul
 _FIRST_OF_THREE = 9  # the axis by which `cross` is told to take the first one of size 3
 
 
-@rule("dot")
+@rule("dot", grad=Vjp())
 def dot(x: Array, y: Array) -> Array:
     return (x * y).sum(-1, dtype=x.dtype)
 
 
-gradient("dot")
-
-
-@rule("addmm")
+@rule("addmm", grad=Vjp(), autocast=("input", "x", "y"))
 def addmm(input: Array, x: Array, y: Array, *, beta: float = 1.0, alpha: float = 1.0) -> Array:
     out = alpha * matmul(x, y)
     return (out + beta * input if beta else out).astype(x.dtype)  # as in BLAS, a `beta` of 0 hides a NaN
 
 
-gradient("addmm")
-
-
-@rule("multi_dot")
+@rule("multi_dot", grad=Vjp())
 def multi_dot(x: Sequence[Array]) -> Array:
     return jnp.linalg.multi_dot(x)
 
 
-gradient("multi_dot")
-
-
-@rule("einsum", outputs=("out", "inner_cache", "xshape"), lod=False)
+@rule("einsum", outputs=("out", "inner_cache", "xshape"), lod=False, grad=Vjp("x inner_cache out_grad"))
 def einsum(x: Sequence[Array], *, equation: str) -> tuple[Array, list[Array], list[Array]]:
     """Despite its name, `xshape` holds the operands themselves: the grad op has no other way to them."""
     return jnp.einsum(equation, *x).astype(jnp.result_type(*x)), list(x), list(x)
-
-
-gradient("einsum", "x inner_cache out_grad")
 
 
 @rule("kron")
@@ -81,7 +69,7 @@ def kron_grad(x: Array, y: Array, out_grad: Array, *, truncates: bool = False) -
     return weighed(pairs.T, y).reshape(x.shape), weighed(pairs, x).reshape(y.shape)
 
 
-@rule("cross")
+@rule("cross", grad=Vjp())
 def cross(x: Array, y: Array, *, axis: int = _FIRST_OF_THREE) -> Array:
     if axis == _FIRST_OF_THREE and 3 in x.shape:
         axis = x.shape.index(3)
@@ -90,17 +78,11 @@ def cross(x: Array, y: Array, *, axis: int = _FIRST_OF_THREE) -> Array:
     return jnp.cross(x, y, axis=axis)
 
 
-gradient("cross")
-
-
-@rule("trace")
+@rule("trace", grad=Vjp())
 def trace(x: Array, *, offset: int = 0, axis1: int = 0, axis2: int = 1, sort_axes: bool = False) -> Array:
     if sort_axes:  # Paddle 2 takes the lower axis for the rows
         axis1, axis2 = sorted((axis1 % x.ndim, axis2 % x.ndim))
     return jnp.diagonal(x, offset, axis1, axis2).sum(-1, dtype=x.dtype)
-
-
-gradient("trace")
 
 
 @rule("bilinear")
@@ -119,10 +101,7 @@ def bilinear_grad(x: Array, y: Array, weight: Array, out_grad: Array) -> tuple[A
     )
 
 
-@rule("fsp")
+@rule("fsp", grad=Vjp())
 def fsp(x: Array, y: Array) -> Array:
     """The mean product of each pair of channels of two feature maps, which distillation compares."""
     return jnp.einsum("nihw,njhw->nij", x, y) / jnp.asarray(x.shape[2] * x.shape[3], x.dtype)
-
-
-gradient("fsp")

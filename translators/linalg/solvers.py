@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from jaxexec.rules import Array, Scalar, check, gradient, rule
+from jaxexec.rules import Array, Scalar, Vjp, check, rule
 
 from .matmul import sum_to
 
@@ -49,14 +49,11 @@ def triangular_solve_grad(
     return sum_to(x_grad, x).reshape(x.shape), sum_to(y_grad, y).reshape(y.shape)
 
 
-@rule("cholesky_solve")
+@rule("cholesky_solve", grad=Vjp("x y out out_grad"))
 def cholesky_solve(x: Array, y: Array, *, upper: bool = False) -> Array:
     """`y` is the factor, and `x` the right-hand side."""
     lower = adjoint(y) if upper else y
     return triangular_solve(adjoint(lower), triangular_solve(lower, x, upper=False))
-
-
-gradient("cholesky_solve", "x y out out_grad")
 
 
 def row_order(pivots: Array, rows: int) -> Array:
@@ -73,7 +70,7 @@ def _substitute(lu: Array, order: Array, b: Array) -> Array:
     return triangular_solve(lu, triangular_solve(lu, _take_rows(b, order), upper=False, unitriangular=True))
 
 
-@rule("lu_solve")
+@rule("lu_solve", grad=Vjp("b lu pivots out out_grad", wrt="b lu"))
 def lu_solve(b: Array, lu: Array, pivots: Array, *, trans: str = "N") -> Array:
     order = row_order(pivots, lu.shape[-1])
     if trans == "N":
@@ -83,19 +80,13 @@ def lu_solve(b: Array, lu: Array, pivots: Array, *, trans: str = "N") -> Array:
     return _take_rows(out, jnp.argsort(order))
 
 
-gradient("lu_solve", "b lu pivots out out_grad", wrt="b lu")
-
-
-@rule("solve")
+@rule("solve", grad=Vjp("x y out out_grad"))
 def solve(x: Array, y: Array) -> Array:
     lu, _, order = lax.linalg.lu(x)
     check(abs(jnp.linalg.diagonal(lu)) > 0, "its matrix is singular, so it has no inverse")
     if y.ndim == 1 or y.shape == x.shape[:-1]:
         return _substitute(lu, order, y[..., None])[..., 0]
     return _substitute(lu, order, y)
-
-
-gradient("solve", "x y out out_grad")
 
 
 @rule("inverse")
@@ -108,12 +99,9 @@ def inverse_grad(out: Array, out_grad: Array) -> Array:
     return -adjoint(out) @ out_grad @ adjoint(out)
 
 
-@rule("matrix_power")
+@rule("matrix_power", grad=Vjp("x out out_grad"))
 def matrix_power(x: Array, *, n: int) -> Array:
     return jnp.linalg.matrix_power(inverse(x) if n < 0 else x, abs(n))
-
-
-gradient("matrix_power", "x out out_grad")
 
 
 def _widened(x: Array) -> Array:
@@ -138,13 +126,10 @@ def det_grad(x: Array, out: Array, out_grad: Array, *, tiny_is_singular: bool = 
     return jnp.where(singular.any(), 0, _log_det_grad(x, (out_grad * jnp.conj(out)).reshape(x.shape[:-2])))
 
 
-@rule("slogdet_v2", outputs=("sign", "logdet"))
+@rule("slogdet_v2", outputs=("sign", "logdet"), grad=Vjp("x sign logdet sign_grad logdet_grad"))
 def sign_and_log_det(x: Array) -> tuple[Array, Array]:
     sign, logdet = jnp.linalg.slogdet(x)
     return sign, logdet
-
-
-gradient("slogdet_v2", "x sign logdet sign_grad logdet_grad")
 
 
 @rule("slogdet")

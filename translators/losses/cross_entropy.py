@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxexec.rules import Array, SelectedRows, check, gradient, rule
+from jaxexec.rules import Array, SelectedRows, Vjp, check, rule
 
 from .._shared.rounding import rounded
 
@@ -118,7 +118,7 @@ def cross_entropy_grad2(
     return cross_entropy_grad(x, label, y_grad, ignore_index=ignore_index)
 
 
-@rule("nll_loss", outputs=("out", "total_weight"))
+@rule("nll_loss", outputs=("out", "total_weight"), grad=Vjp("x label weight total_weight out_grad", wrt="x"))
 def nll_loss(
     x: Array, label: Array, weight: Array | None = None, *, ignore_index: int = -100, reduction: str = "mean"
 ) -> tuple[Array, Array]:
@@ -131,19 +131,13 @@ def nll_loss(
     return losses.sum() / (jnp.where(total == 0, 1, total) if reduction == "mean" else 1), total
 
 
-gradient("nll_loss", "x label weight total_weight out_grad", wrt="x")
-
-
-@rule("bpr_loss", outputs=("y",))
+@rule("bpr_loss", outputs=("y",), grad=Vjp(wrt="x"))
 def bpr_loss(x: Array, label: Array) -> Array:
     losses = jnp.where(is_class(x, label, -1), 0, jax.nn.softplus(x - pick(x, label, -1)[0]))
     return losses.sum(-1, keepdims=True) / (x.shape[-1] - 1)
 
 
-gradient("bpr_loss", wrt="x")
-
-
-@rule("margin_cross_entropy", outputs=("softmax", "loss"))
+@rule("margin_cross_entropy", outputs=("softmax", "loss"), grad=Vjp("logits label softmax loss_grad", wrt="logits"))
 def margin_cross_entropy(
     logits: Array,
     label: Array,
@@ -160,9 +154,6 @@ def margin_cross_entropy(
         target = jnp.cos(margin1 * jnp.arccos(target) + margin2)
     log_softmax = jax.nn.log_softmax(scale * jnp.where(is_class(x, label, -1), target - margin3, x))
     return jnp.exp(log_softmax).astype(logits.dtype), -pick(log_softmax, label, -1)[0].astype(logits.dtype)
-
-
-gradient("margin_cross_entropy", "logits label softmax loss_grad", wrt="logits")
 
 
 @rule("label_smooth")

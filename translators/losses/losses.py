@@ -5,7 +5,7 @@ from __future__ import annotations
 import jax
 import jax.numpy as jnp
 
-from jaxexec.rules import Array, check, gradient, rule
+from jaxexec.rules import Array, Vjp, check, rule
 
 
 @rule("bce_loss")
@@ -58,12 +58,9 @@ def sigmoid_cross_entropy_with_logits_grad(
     return _over_counted(slope * out_grad, label, ignore_index, normalize)
 
 
-@rule("log_loss")
+@rule("log_loss", grad=Vjp(wrt="x"))
 def log_loss(x: Array, label: Array, *, epsilon: float) -> Array:
     return (label - 1) * jnp.log(1 - x + epsilon) - label * jnp.log(x + epsilon)
-
-
-gradient("log_loss", wrt="x")
 
 
 def _reduce(losses: Array, reduction: str) -> Array:
@@ -74,22 +71,16 @@ def _reduce(losses: Array, reduction: str) -> Array:
     return losses.sum() / jnp.asarray(losses.shape[0] if reduction == "batchmean" else 1, losses.dtype)
 
 
-@rule("kldiv_loss")
+@rule("kldiv_loss", grad=Vjp(wrt="x"))
 def kldiv_loss(x: Array, label: Array, *, reduction: str = "mean", log_target: bool = False) -> Array:
     if log_target:
         return _reduce(jnp.exp(label) * (label - x), reduction)
     return _reduce(jnp.where(label <= 0, 0, label * (jnp.log(jnp.where(label <= 0, 1, label)) - x)), reduction)
 
 
-gradient("kldiv_loss", wrt="x")
-
-
-@rule("identity_loss")
+@rule("identity_loss", grad=Vjp())
 def identity_loss(x: Array, *, reduction: int = 1) -> Array:
     return _reduce(x, ("sum", "mean", "none")[reduction])
-
-
-gradient("identity_loss")
 
 
 @rule("huber_loss", outputs=("out", "residual"))
@@ -104,12 +95,9 @@ def huber_loss_grad(residual: Array, out_grad: Array, *, delta: float) -> tuple[
     return -grad, grad
 
 
-@rule("hinge_loss", outputs=("loss",))
+@rule("hinge_loss", outputs=("loss",), grad=Vjp(wrt="logits"))
 def hinge_loss(logits: Array, labels: Array) -> Array:
     return jax.nn.relu(1 - logits * (2 * labels - 1))
-
-
-gradient("hinge_loss", wrt="logits")
 
 
 @rule("modified_huber_loss", outputs=("intermediate_val", "out"))
@@ -123,13 +111,10 @@ def modified_huber_loss_grad(y: Array, intermediate_val: Array, out_grad: Array)
     return -2 * jnp.clip(1 - intermediate_val, 0, 2) * (2 * y - 1) * out_grad
 
 
-@rule("rank_loss")
+@rule("rank_loss", grad=Vjp(wrt="left right"))
 def rank_loss(label: Array, left: Array, right: Array) -> Array:
     lead = left.reshape(label.shape) - right.reshape(label.shape)
     return jax.nn.softplus(lead) - label * lead
-
-
-gradient("rank_loss", wrt="left right")
 
 
 @rule("teacher_student_sigmoid_loss", outputs=("y",))

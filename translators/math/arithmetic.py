@@ -11,12 +11,24 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, Ragged, Scalar, SelectedRows, TensorArray, check, dense, gradient, namespace, rule
+from jaxexec._core.padding.shapes import combine
+from jaxexec.rules import (
+    Array,
+    Formula,
+    Ragged,
+    Scalar,
+    SelectedRows,
+    TensorArray,
+    Vjp,
+    check,
+    dense,
+    namespace,
+    rule,
+)
 
 from .._shared.broadcasting import align, binary, binary_gradient, chain, sum_to, sum_to_both
-from .._shared.dtypes import is_integral, number, through_jax, widen
+from .._shared.dtypes import conj, is_integral, number, through_jax, widen
 from .._shared.rounding import quotient, rounded
-from .complex_numbers import conj
 
 BOTH = ("x_grad", "y_grad")
 
@@ -25,8 +37,8 @@ def on_values(x: Array | SelectedRows, change: Callable[[Array], Array]) -> Arra
     return replace(x, values=change(x.values)) if isinstance(x, SelectedRows) else change(x)
 
 
-binary("add", lambda xp, x, y: x + y)
-binary("subtract", lambda xp, x, y: x - y)
+binary("add", lambda xp, x, y: x + y, merging="constants", integers=Formula(lambda x, y: x + y))
+binary("subtract", lambda xp, x, y: x - y, merging="constants", integers=Formula(lambda x, y: x - y))
 
 
 @rule("add_grad", outputs=BOTH, shape_only=("x", "y"), light=True)
@@ -39,7 +51,7 @@ def subtract_grad(x: Array, y: Array, out_grad: Array, *, axis: int = -1) -> tup
     return sum_to(out_grad, x, axis), -sum_to(out_grad, y, axis)
 
 
-@rule("multiply", elementwise=True)
+@rule("multiply", elementwise=True, integers=Formula(lambda x, y: x * y))
 def multiply(x: Array | SelectedRows, y: Array, *, axis: int = -1) -> Array | SelectedRows:
     return on_values(x, lambda x: namespace(x, y).multiply(*align(x, y, axis)))
 
@@ -63,8 +75,8 @@ def _floored_quotient(xp: Any, x: Array, y: Array) -> Array:
 
 binary("divide", lambda xp, x, y: _truncated_quotient(xp, x, y) if is_integral(x) else quotient(x, y))
 binary("trunc_divide", _truncated_quotient)
-binary("floor_divide", _floored_quotient)
-binary("remainder", lambda xp, x, y: x % _divisor(y))
+binary("floor_divide", _floored_quotient, integers=Formula(lambda x, y: x // y))
+binary("remainder", lambda xp, x, y: x % _divisor(y), integers=Formula(lambda x, y: x % y))
 binary_gradient("remainder", lambda xp, x, y, grad: (grad, -grad * (x // y)))
 
 
@@ -108,7 +120,7 @@ def power_grad(x: Array, out_grad: Array, y: Scalar = 1.0) -> Array:
 
 
 def _extremum(name: str, wins: Callable[[Array, Array], Array]) -> None:
-    @rule(name, elementwise=True)
+    @rule(name, elementwise=True, integers=Formula(lambda x, y: combine(name[:3], x, y), "keep_nan"))
     def forward(x: Array, y: Array, *, axis: int = -1, keep_nan: bool = True) -> Array:
         xp, swapped = namespace(x, y), x.ndim < y.ndim
         x, y = align(x, y, axis)
@@ -151,15 +163,16 @@ binary("atan2", lambda xp, x, y: xp.arctan2(*(z.astype(float) if is_integral(z) 
 binary_gradient("atan2", lambda xp, x, y, grad: (grad * y / (x * x + y * y), -grad * x / (x * x + y * y)))
 
 
-@rule("lerp", elementwise=True)
+@rule("lerp", elementwise=True, grad=Vjp("x y weight out out_grad", wrt="x y"))
 def lerp(x: Array, y: Array, weight: Array) -> Array:
     return x + rounded(weight * (y - x))
 
 
-gradient("lerp", "x y weight out out_grad", wrt="x y")
-
-
-@rule("scale", elementwise=True)
+@rule(
+    "scale",
+    elementwise=True,
+    integers=Formula(lambda x, scale, bias, bias_after_scale: x * scale + bias * (1 if bias_after_scale else scale)),
+)
 def scale(
     x: Array | SelectedRows, scale: Scalar = 1.0, *, bias: float = 0.0, bias_after_scale: bool = True
 ) -> Array | SelectedRows:
@@ -174,7 +187,7 @@ def scale(
     return on_values(x, affine)
 
 
-@rule("increment", elementwise=True)
+@rule("increment", elementwise=True, integers=Formula(lambda x, value: x + value))
 def increment(x: Array, *, value: float = 1.0) -> Array:
     return x + number(value, x.dtype)
 

@@ -7,16 +7,16 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, Scalar, SelectedRows, check, namespace, rule
+from jaxexec.rules import Array, Inequality, Scalar, SelectedRows, check, namespace, rule
 
 from .._shared.broadcasting import align, binary, sum_to_both
 from .._shared.dtypes import as_type, is_integral, number
 from .arithmetic import merge_rows, on_values, route
 
-binary("less_than", lambda xp, x, y: x < y)
-binary("less_equal", lambda xp, x, y: x <= y)
-binary("greater_than", lambda xp, x, y: x > y)
-binary("greater_equal", lambda xp, x, y: x >= y)
+binary("less_than", lambda xp, x, y: x < y, integers=Inequality(lambda x, y: x - y))
+binary("less_equal", lambda xp, x, y: x <= y, integers=Inequality(lambda x, y: x - y - 1))
+binary("greater_than", lambda xp, x, y: x > y, integers=Inequality(lambda x, y: y - x))
+binary("greater_equal", lambda xp, x, y: x >= y, integers=Inequality(lambda x, y: y - x - 1))
 
 
 @rule("equal", elementwise=True)

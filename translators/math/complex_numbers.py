@@ -6,17 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, gradient, namespace, rule
+from jaxexec.rules import Array, Vjp, namespace, rule
 
-from .._shared.dtypes import as_float, through_jax
+from .._shared.dtypes import as_float, conj, through_jax
 
 
-@rule("complex", elementwise=True)
+@rule("complex", elementwise=True, grad=Vjp())
 def from_parts(real: Array, imag: Array) -> Array:
     return through_jax(lambda *parts: jax.lax.complex(*jnp.broadcast_arrays(*parts)), real, imag)
-
-
-gradient("complex")
 
 
 @rule("real", elementwise=True)
@@ -39,9 +36,7 @@ def imag_grad(out_grad: Array) -> Array:
     return from_parts(np.zeros((), out_grad.dtype), out_grad)
 
 
-@rule("conj", elementwise=True)
-def conj(x: Array) -> Array:
-    return x.conj() if x.dtype.kind == "c" else x
+rule("conj", elementwise=True)(conj)
 
 
 @rule("angle", elementwise=True)

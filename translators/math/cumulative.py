@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, DType, gradient, namespace, rule
+from jaxexec.rules import Array, DType, PaddingContext, Pads, Vjp, namespace, rule
 
+from .._shared.axes import axes_of
 from .._shared.dtypes import as_type, widen
+from .._shared.padding import with_margins
 from ..tensor.sorting import RESULTS, to_sources
-from .reductions import axes_of
 
 
 def _scan(
@@ -30,7 +32,12 @@ def _scan(
     return (xp.flip(line, axis) if reverse else line).reshape(x.shape).astype(x.dtype)
 
 
-@rule("cumsum", light=True)
+def _padded_cumsum(ctx: PaddingContext) -> Any:
+    dims = ctx.dims()
+    return ctx.result(dims, x=with_margins(ctx, "x", [ctx.axis("axis", len(dims))], 0))
+
+
+@rule("cumsum", light=True, padding=Pads(_padded_cumsum, "axis exclusive reverse"))
 def cumsum(x: Array, axis: int = -1, *, flatten: bool = False, exclusive: bool = False, reverse: bool = False) -> Array:
     x, axis = (x.ravel(), 0) if flatten else (x, axis)
     return _scan(lambda x, axis: x.cumsum(axis, x.dtype), 0, x, axis, exclusive, reverse)
@@ -43,24 +50,18 @@ def cumsum_grad(
     return cumsum(out_grad, axis, flatten=flatten, exclusive=exclusive, reverse=not reverse).reshape(x.shape)
 
 
-@rule("cumprod", light=True)
+@rule("cumprod", light=True, grad=Vjp("x out out_grad"))
 def cumprod(x: Array, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Array:
     return _scan(lambda x, axis: x.cumprod(axis, x.dtype), 1, x, dim, exclusive, reverse)
 
 
-gradient("cumprod", "x out out_grad")
-
-
-@rule("logcumsumexp")
+@rule("logcumsumexp", grad=Vjp("x out out_grad"))
 def logcumsumexp(
     x: Array, *, axis: int = -1, flatten: bool = False, exclusive: bool = False, reverse: bool = False
 ) -> Array:
     x, axis = (x.ravel(), 0) if flatten else (x, axis)
     # Paddle's empty sum is the lowest finite number, not minus infinity.
     return _scan(jax.lax.cumlogsumexp, float(jnp.finfo(x.dtype).min), x, axis, exclusive, reverse)
-
-
-gradient("logcumsumexp", "x out out_grad")
 
 
 def _running_extreme(name: str, running: Callable[[Array, int], Array]) -> None:

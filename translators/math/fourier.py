@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 
-from jaxexec.rules import Array, OpError, gradient, rule
+from jaxexec.rules import Array, OpError, Vjp, rule
 
 # The normalization that scales a transform in the other direction by the same factor.
 _MIRRORED = {"backward": "forward", "forward": "backward", "ortho": "ortho"}
@@ -25,15 +25,12 @@ def fft_c2c_grad(out_grad: Array, *, axes: Sequence[int], normalization: str, fo
     return fft_c2c(out_grad, axes=axes, normalization=_MIRRORED[normalization], forward=not forward)
 
 
-@rule("fft_r2c")
+@rule("fft_r2c", grad=Vjp())
 def fft_r2c(x: Array, *, axes: Sequence[int], normalization: str, forward: bool, onesided: bool) -> Array:
     if onesided:
         half = jnp.fft.rfft(x, axis=axes[-1], norm=normalization if forward else _MIRRORED[normalization])
         x, axes = half if forward else jnp.conj(half), axes[:-1]
     return fft_c2c(x, axes=axes, normalization=normalization, forward=forward)
-
-
-gradient("fft_r2c")
 
 
 @rule("fft_c2r")
@@ -56,7 +53,7 @@ def _windows(count: int, length: int, step: int) -> Array:
     return step * jnp.arange(count, dtype=jnp.int32)[:, None] + jnp.arange(length, dtype=jnp.int32)
 
 
-@rule("frame")
+@rule("frame", grad=Vjp())
 def frame(x: Array, *, frame_length: int, hop_length: int, axis: int = -1) -> Array:
     if isinstance(x.shape[axis], int) and x.shape[axis] < frame_length:
         raise OpError(f"its signal has {x.shape[axis]} samples, fewer than the {frame_length} of a frame")
@@ -64,10 +61,7 @@ def frame(x: Array, *, frame_length: int, hop_length: int, axis: int = -1) -> Ar
     return jnp.take(x, positions if axis == 0 else positions.T, axis, mode="clip")
 
 
-gradient("frame")
-
-
-@rule("overlap_add")
+@rule("overlap_add", grad=Vjp())
 def overlap_add(x: Array, *, hop_length: int, axis: int = -1) -> Array:
     frames = jnp.moveaxis(x, (0, 1) if axis == 0 else (-1, -2), (-2, -1))
     *batch, count, length = frames.shape
@@ -80,14 +74,8 @@ def overlap_add(x: Array, *, hop_length: int, axis: int = -1) -> Array:
     return jnp.moveaxis(out, -1, axis)
 
 
-gradient("overlap_add")
-
-
-@rule("stft")
+@rule("stft", grad=Vjp(wrt="x"))
 def stft(x: Array, window: Array, *, n_fft: int, hop_length: int, normalized: bool, onesided: bool) -> Array:
     frames = frame(x, frame_length=n_fft, hop_length=hop_length) * window[:, None]
     normalization = "ortho" if normalized else "backward"
     return fft_r2c(frames, axes=[-2], normalization=normalization, forward=True, onesided=onesided)
-
-
-gradient("stft", wrt="x")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,45 +9,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, DType, OpError, gradient, namespace, rule
+from jaxexec.rules import AlongAxis, Array, DType, Pads, Vjp, namespace, rule
 
+from .._shared.axes import Axes, axes_of, count_of, with_axes
 from .._shared.broadcasting import sum_to
 from .._shared.dtypes import as_type, widen
+from .._shared.padding import reduction
 from .._shared.rounding import average
 
-Axes = tuple[int, ...]
-
-
-def axes_of(x: Array, axis: Sequence[int], reduce_all: bool = False) -> Axes:
-    """The axes to reduce. An empty list means all of them, and a 0-d tensor takes 0 and -1."""
-    if reduce_all or not axis:
-        return tuple(range(x.ndim))
-    rank = max(x.ndim, 1)
-    if not all(-rank <= at < rank for at in axis):
-        raise OpError(f"its axis {list(axis)} is out of range for a tensor of rank {x.ndim}")
-    return tuple(sorted({at % rank for at in axis})) if x.ndim else ()
-
-
-def count_of(x: Array, axes: Axes) -> Any:
-    return math.prod(x.shape[at] for at in axes)
-
-
-def with_axes(reduced: Array, x: Array, axes: Axes) -> Array:
-    """A result, or its gradient, in a shape that broadcasts against the operand."""
-    return reduced.reshape([1 if at in axes else size for at, size in enumerate(x.shape)])
+_PADDING = Pads(reduction, "axis dtype keepdim reduce_all")
+_LAYOUT = AlongAxis("dtype reduce_all", keepdim=[True])
 
 
 def _spread(grad: Array, x: Array, axes: Axes) -> Array:
     return namespace(grad).broadcast_to(with_axes(grad, x, axes).astype(x.dtype), x.shape)
 
 
-def _reduction(name: str, compute: Callable[[Array, Axes, bool], Array]) -> None:
-    @rule(name, light=True)
+def _reduction(name: str, compute: Callable[[Array, Axes, bool], Array], **traits: Any) -> None:
+    @rule(name, light=True, **traits)
     def reduce(x: Array, axis: Sequence[int] = (), *, keepdim: bool = False, reduce_all: bool = False) -> Array:
         return compute(x, axes_of(x, axis, reduce_all), keepdim)
 
 
-@rule("sum", light=True)
+@rule("sum", light=True, padding=_PADDING, layout=_LAYOUT)
 def total(
     x: Array, axis: Sequence[int] = (), *, dtype: DType = None, keepdim: bool = False, reduce_all: bool = False
 ) -> Array:
@@ -68,7 +51,7 @@ def _mean(x: Array, axes: Axes, keepdim: bool) -> Array:
     return average(widen(x), axes, keepdim).astype(x.dtype)
 
 
-_reduction("mean", _mean)
+_reduction("mean", _mean, padding=_PADDING, layout=_LAYOUT)
 
 
 @rule("mean_grad", shape_only=("x",), light=True)
@@ -79,8 +62,8 @@ def mean_grad(
     return _spread(widen(out_grad) / count_of(x, axes), x, axes)
 
 
-_reduction("all", lambda x, axes, keepdim: x.all(axes, keepdims=keepdim))
-_reduction("any", lambda x, axes, keepdim: x.any(axes, keepdims=keepdim))
+_reduction("all", lambda x, axes, keepdim: x.all(axes, keepdims=keepdim), padding=_PADDING)
+_reduction("any", lambda x, axes, keepdim: x.any(axes, keepdims=keepdim), padding=_PADDING)
 _reduction("prod", lambda x, axes, keepdim: widen(x).prod(axes, keepdims=keepdim).astype(x.dtype))
 
 
@@ -93,8 +76,8 @@ def prod_grad(
     return with_axes(out_grad, x, axes) * jnp.conj(with_axes(out, x, axes) / x).astype(x.dtype)
 
 
-def _extreme(name: str, method: str) -> None:
-    _reduction(name, lambda x, axes, keepdim: getattr(x, method)(axes, keepdims=keepdim))
+def _extreme(name: str, method: str, **traits: Any) -> None:
+    _reduction(name, lambda x, axes, keepdim: getattr(x, method)(axes, keepdims=keepdim), **traits)
 
     @rule(f"{name}_grad", light=True)
     def backward(
@@ -114,23 +97,17 @@ def _extreme(name: str, method: str) -> None:
         return namespace(x).where(winners, grad, 0)
 
 
-_extreme("max", "max")
-_extreme("min", "min")
+_extreme("max", "max", padding=_PADDING, layout=_LAYOUT)
+_extreme("min", "min", padding=_PADDING, layout=_LAYOUT)
 _extreme("amax", "max")
 _extreme("amin", "min")
 
 
-@rule("logsumexp")
+@rule("logsumexp", grad=Vjp("x out out_grad"))
 def logsumexp(x: Array, *, axis: Sequence[int] = (), keepdim: bool = False, reduce_all: bool = False) -> Array:
     return jax.nn.logsumexp(widen(x), axes_of(x, axis, reduce_all), keepdims=keepdim).astype(x.dtype)
 
 
-gradient("logsumexp", "x out out_grad")
-
-
-@rule("reduce_as", shape_only=("target",), light=True)
+@rule("reduce_as", shape_only=("target",), light=True, grad=Vjp("x target out_grad", wrt="x"))
 def reduce_as(x: Array, target: Array) -> Array:
     return sum_to(x, target)
-
-
-gradient("reduce_as", "x target out_grad", wrt="x")

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec.rules import Array, gradient, namespace, rule
+from jaxexec.rules import Array, Vjp, namespace, rule
 
 from .._shared.broadcasting import chain, slope_at_input, slope_at_output, unary
 from .._shared.dtypes import as_float, as_type, through_jax, widen
 
 
-def _special(name: str, function: Callable[[Array], Array]) -> None:
-    unary(name, lambda xp, x: through_jax(function, x))
+def _special(name: str, function: Callable[[Array], Array], grad: Vjp | None = None) -> None:
+    unary(name, lambda xp, x: through_jax(function, x), grad=grad)
 
 
 _special("erf", lax.erf)
@@ -25,20 +25,16 @@ _special("erfinv", lambda x: lax.erf_inv(jnp.clip(x, -1, 1)))  # Paddle gives an
 slope_at_output("erfinv", lambda xp, out: math.sqrt(math.pi) / 2 * xp.exp(out * out))
 
 for _name in ("lgamma", "gammaln"):
-    _special(_name, lambda x: lax.lgamma(as_type(x, np.float64)))  # in float32, XLA misses the zeros by 5e-7
-    gradient(_name)
+    _special(_name, lambda x: lax.lgamma(as_type(x, np.float64)), Vjp())  # in float32, XLA misses the zeros by 5e-7
 
 
-@rule("digamma")
+@rule("digamma", grad=Vjp())
 def digamma(x: Array, *, infinite_at_zero: bool = True) -> Array:
     x = as_float(x)
     return jnp.where((x == 0) & infinite_at_zero, jnp.copysign(np.inf, -x), lax.digamma(widen(x))).astype(x.dtype)
 
 
-gradient("digamma")
-
-
-@rule("polygamma")
+@rule("polygamma", grad=Vjp())
 def polygamma(x: Array, *, n: int) -> Array:
     x = as_float(x)
     wide = widen(x)
@@ -46,15 +42,9 @@ def polygamma(x: Array, *, n: int) -> Array:
     return jnp.where(at_pole, np.inf if n % 2 else -np.inf, lax.polygamma(jnp.full_like(wide, n), wide)).astype(x.dtype)
 
 
-gradient("polygamma")
-
-
-@rule("gammaincc")
+@rule("gammaincc", grad=Vjp(wrt="y"))
 def gammaincc(x: Array, y: Array) -> Array:
     return jnp.where((x <= 0) | (y <= 0), 1, lax.igammac(*jnp.broadcast_arrays(x, y)))
-
-
-gradient("gammaincc", wrt="y")
 
 
 def _i1(x: Array) -> Array:
@@ -72,10 +62,8 @@ def i0e_grad(x: Array, out: Array, out_grad: Array) -> Array:
     return out_grad * (lax.bessel_i1e(x) - jnp.copysign(out, x))
 
 
-_special("i1", _i1)
-gradient("i1", "x out out_grad")
-_special("i1e", lax.bessel_i1e)
-gradient("i1e", "x out out_grad")
+_special("i1", _i1, Vjp("x out out_grad"))
+_special("i1e", lax.bessel_i1e, Vjp("x out out_grad"))
 
 
 @rule("logit", elementwise=True)

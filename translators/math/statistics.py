@@ -7,14 +7,15 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, DType, gradient, rule
+from jaxexec.rules import Array, DType, Vjp, rule
 
+from .._shared.axes import Axes, axes_of, count_of
 from .._shared.dtypes import as_type, widen
 from .._shared.rounding import average
-from .reductions import Axes, axes_of, count_of, total
+from .reductions import total
 
 
-@rule("nansum")
+@rule("nansum", grad=Vjp())
 def nansum(
     x: Array, axis: Sequence[int] = (), *, dtype: DType = None, keepdim: bool = False, reduce_all: bool = False
 ) -> Array:
@@ -23,11 +24,8 @@ def nansum(
     )
 
 
-gradient("nansum")
-
-
-def _dispersion(name: str, root: bool) -> None:
-    @rule(name)
+def _dispersion(name: str, root: bool, grad: Vjp) -> None:
+    @rule(name, grad=grad)
     def dispersion(
         x: Array, *, axis: Sequence[int] = (), keepdim: bool = False, unbiased: bool = True, correction: float = 1.0
     ) -> Array:
@@ -41,10 +39,8 @@ def _dispersion(name: str, root: bool) -> None:
         return variance.astype(x.dtype)
 
 
-_dispersion("var", root=False)
-gradient("var")
-_dispersion("std", root=True)
-gradient("std", "x out out_grad")
+_dispersion("var", root=False, grad=Vjp())
+_dispersion("std", root=True, grad=Vjp("x out out_grad"))
 
 
 def _lines(x: Array, axes: Axes) -> Array:

@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, OpError, gradient, namespace, random_key, rule
+from jaxexec.rules import Array, OpError, Pads, Vjp, namespace, random_key, rule
 
 from .._shared.broadcasting import chain, slope_at_input, slope_at_output, unary
 from .._shared.dtypes import through_jax, widen
+from .._shared.padding import per_image, pointwise
+from . import _padding
 
 
 def _passed(where: Array, x: Array) -> Array:
@@ -31,22 +33,22 @@ def _log1p_exp(x: Array) -> Array:
     return namespace(x).logaddexp(x, 0)
 
 
-@rule("relu", elementwise=True)
+@rule("relu", elementwise=True, merging="never")
 def relu(x: Array) -> Array:
     return np.maximum(x, 0) if namespace(x) is np else jax.nn.relu(x)
 
 
-@rule("relu_grad", elementwise=True)
+@rule("relu_grad", elementwise=True, merging="never")
 def relu_grad(out: Array, out_grad: Array) -> Array:
     return _passed(out > 0, out_grad)
 
 
-@rule("relu6", elementwise=True)
+@rule("relu6", elementwise=True, merging="never")
 def relu6(x: Array, *, threshold: float = 6.0) -> Array:
     return _clamp(x, 0, threshold)
 
 
-@rule("relu6_grad", elementwise=True)
+@rule("relu6_grad", elementwise=True, merging="never")
 def relu6_grad(out: Array, out_grad: Array, *, threshold: float = 6.0) -> Array:
     return _passed((out > 0) & (out < threshold), out_grad)
 
@@ -61,7 +63,16 @@ def leaky_relu_grad(x: Array, out_grad: Array, *, negative_slope: float = 0.02) 
     return namespace(x).where(x >= 0, out_grad, out_grad * negative_slope)
 
 
-@rule("prelu", light=True)
+@rule(
+    "prelu",
+    light=True,
+    grad=Vjp(),
+    padding=[
+        Pads(pointwise, "data_format", mode=["all"]),
+        Pads(_padding.per_channel, "data_format", mode=["channel"]),
+        Pads(per_image, "data_format", mode=["element"]),
+    ],
+)
 def prelu(x: Array, alpha: Array, *, data_format: str = "NCHW", mode: str = "all") -> Array:
     if mode == "element":
         shape = x.shape[1:]
@@ -72,9 +83,6 @@ def prelu(x: Array, alpha: Array, *, data_format: str = "NCHW", mode: str = "all
     else:
         raise OpError(f"its mode must be 'all', 'channel' or 'element', not {mode!r}")
     return namespace(x, alpha).where(x > 0, x, x * alpha.reshape(shape).astype(x.dtype))
-
-
-gradient("prelu")
 
 
 @rule("rrelu", outputs=("out", "noise"), random=lambda args: not args.get("is_test"))
@@ -89,12 +97,9 @@ def rrelu_grad(x: Array, noise: Array, out_grad: Array) -> Array:
     return namespace(x).where(x > 0, out_grad, noise * out_grad)
 
 
-@rule("thresholded_relu", elementwise=True)
+@rule("thresholded_relu", elementwise=True, grad=Vjp())
 def thresholded_relu(x: Array, *, threshold: float = 1.0, value: float = 0.0) -> Array:
     return namespace(x).where(x <= threshold, value, x)
-
-
-gradient("thresholded_relu")
 
 
 @rule("hardtanh", elementwise=True)
@@ -131,53 +136,42 @@ def hardswish_grad(
     return chain(namespace(x).where(x + offset < threshold, rising, threshold / scale), out_grad)
 
 
-@rule("hardshrink", elementwise=True)
+@rule("hardshrink", elementwise=True, grad=Vjp())
 def hardshrink(x: Array, *, threshold: float = 0.5, keep_threshold: bool = True) -> Array:
     return namespace(x).where(abs(x) < threshold if keep_threshold else abs(x) <= threshold, 0, x)
 
 
-gradient("hardshrink")
-
-
-@rule("softshrink", elementwise=True)
+@rule("softshrink", elementwise=True, grad=Vjp())
 def softshrink(x: Array, *, threshold: float = 0.5) -> Array:
     xp = namespace(x)
     return xp.where(abs(x) <= threshold, 0, xp.where(x > 0, x - threshold, x + threshold))
 
 
-gradient("softshrink")
-
 unary("tanh_shrink", lambda xp, x: x - xp.tanh(x))
 slope_at_input("tanh_shrink", lambda xp, x: xp.tanh(x) ** 2)
-unary("softsign", lambda xp, x: x / (1 + abs(x)))
-gradient("softsign")
+unary("softsign", lambda xp, x: x / (1 + abs(x)), grad=Vjp())
 unary("sigmoid", lambda xp, x: logistic(x))
 slope_at_output("sigmoid", lambda xp, out: out * (1 - out))
 unary("logsigmoid", lambda xp, x: xp.log(logistic(x)) if x.dtype.kind == "c" else -_log1p_exp(-x))
 slope_at_input("logsigmoid", lambda xp, x: logistic(-x))
 
 
-@rule("swish", elementwise=True)
+@rule("swish", elementwise=True, grad=Vjp())
 def swish(x: Array, *, beta: float = 1.0) -> Array:
     wide = widen(x)
     return (wide * logistic(wide if beta == 1 else beta * wide)).astype(x.dtype)
 
 
-gradient("swish")
-unary("silu", lambda xp, x: swish(x))
-gradient("silu", "x out out_grad")
+unary("silu", lambda xp, x: swish(x), grad=Vjp("x out out_grad"))
 
 
-@rule("swiglu", light=True)
+@rule("swiglu", light=True, grad=Vjp())
 def swiglu(x: Array, y: Array | None = None) -> Array:
     x, y = namespace(x).split(x, 2, axis=-1) if y is None else (x, y)
     return (swish(widen(x)) * y).astype(x.dtype)
 
 
-gradient("swiglu")
-
-
-@rule("gelu", elementwise=True)
+@rule("gelu", elementwise=True, grad=Vjp())
 def gelu(x: Array, *, approximate: bool = False) -> Array:
     wide = widen(x)
     if approximate:
@@ -185,9 +179,6 @@ def gelu(x: Array, *, approximate: bool = False) -> Array:
     else:
         gate = through_jax(jax.lax.erf, wide * math.sqrt(0.5))
     return (0.5 * wide * (1 + gate)).astype(x.dtype)
-
-
-gradient("gelu")
 
 
 def _exponential_below_zero(x: Array, alpha: float, width: float = 1.0) -> Array:
@@ -207,12 +198,10 @@ def elu_grad(x: Array, out: Array, out_grad: Array, *, alpha: float = 1.0) -> Ar
     return namespace(out).where(x > 0, out_grad, out_grad * (out + alpha))
 
 
-@rule("celu", elementwise=True)
+@rule("celu", elementwise=True, grad=Vjp())
 def celu(x: Array, *, alpha: float = 1.0) -> Array:
     return _exponential_below_zero(x, alpha, alpha)
 
-
-gradient("celu")
 
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
@@ -227,15 +216,12 @@ def selu_grad(out: Array, out_grad: Array, *, scale: float = SELU_SCALE, alpha: 
     return out_grad * namespace(out).where(out > 0, scale, out + scale * alpha)
 
 
-@rule("softplus", elementwise=True)
+@rule("softplus", elementwise=True, grad=Vjp())
 def softplus(x: Array, *, beta: float = 1.0, threshold: float = 20.0) -> Array:
     xp, wide = namespace(x), widen(x)
     scaled = beta * wide
     curve = xp.log(1 + xp.exp(scaled)) if x.dtype.kind == "c" else _log1p_exp(scaled)
     return xp.where(scaled.real > threshold, wide, curve / beta).astype(x.dtype)
-
-
-gradient("softplus")
 
 
 @rule("soft_relu", elementwise=True)
@@ -248,21 +234,15 @@ def soft_relu_grad(out: Array, out_grad: Array, *, threshold: float = 40.0) -> A
     return _passed(abs(out) < threshold, chain(-namespace(out).expm1(-out), out_grad))
 
 
-@rule("mish", elementwise=True)
+@rule("mish", elementwise=True, grad=Vjp())
 def mish(x: Array, *, threshold: float = 20.0) -> Array:
     wide = widen(x)
     return (wide * namespace(x).tanh(softplus(wide, threshold=threshold))).astype(x.dtype)
 
 
-gradient("mish")
-
-
-@rule("stanh", elementwise=True)
+@rule("stanh", elementwise=True, grad=Vjp())
 def stanh(x: Array, *, scale_a: float = 0.67, scale_b: float = 1.7159) -> Array:
     return scale_b * namespace(x).tanh(scale_a * x)
-
-
-gradient("stanh")
 
 
 def _grouped(x: Array, groups: int, axis: int) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxexec.rules import Array, OpError, check, gradient, platform, random_key, rule
+from jaxexec.rules import Array, OpError, Vjp, check, platform, random_key, rule
 
 from .dropout import UPSCALE, dropout_grad
 
@@ -71,7 +71,12 @@ def _earlier_in_sequences(query_offsets: Array, key_offsets: Array, queries: int
     return _earlier(queries, keys)
 
 
-@rule("flash_attn", outputs=("out", "seed_offset"), random=_drops)
+@rule(
+    "flash_attn",
+    outputs=("out", "seed_offset"),
+    random=_drops,
+    grad=Vjp("q k v out softmax_lse seed_offset attn_mask out_grad", wrt="q k v attn_mask"),
+)
 def flash_attn(
     q: Array,
     k: Array,
@@ -92,10 +97,12 @@ def flash_attn(
     return attend(q, k, v, bias=attn_mask, seen=seen, scale=None if scale < 0 else scale, drop=drop), words
 
 
-gradient("flash_attn", "q k v out softmax_lse seed_offset attn_mask out_grad", wrt="q k v attn_mask")
-
-
-@rule("flash_attn_unpadded", outputs=("out", "seed_offset"), random=_drops)
+@rule(
+    "flash_attn_unpadded",
+    outputs=("out", "seed_offset"),
+    random=_drops,
+    grad=Vjp("q k v cu_seqlens_q cu_seqlens_k seed_offset out_grad", wrt="q k v"),
+)
 def flash_attn_unpadded(
     q: Array,
     k: Array,
@@ -122,15 +129,17 @@ def flash_attn_unpadded(
     return attend(q[None], k[None], v[None], seen=seen, scale=scale, drop=drop)[0], words
 
 
-gradient("flash_attn_unpadded", "q k v cu_seqlens_q cu_seqlens_k seed_offset out_grad", wrt="q k v")
-
-
 def _unpacked(qkv: Array) -> tuple[Array, Array, Array]:
     """The third axis from the end has the groups of query heads, then the keys, then the values."""
     return qkv[..., :-2, :, :].reshape(*qkv.shape[:-3], -1, qkv.shape[-1]), qkv[..., -2, :, :], qkv[..., -1, :, :]
 
 
-@rule("flash_attn_qkvpacked", outputs=("out", "seed_offset"), random=_drops)
+@rule(
+    "flash_attn_qkvpacked",
+    outputs=("out", "seed_offset"),
+    random=_drops,
+    grad=Vjp("qkv out softmax_lse seed_offset attn_mask out_grad", wrt="qkv"),
+)
 def flash_attn_qkvpacked(
     qkv: Array,
     fixed_seed_offset: Array | None = None,
@@ -147,10 +156,12 @@ def flash_attn_qkvpacked(
     )
 
 
-gradient("flash_attn_qkvpacked", "qkv out softmax_lse seed_offset attn_mask out_grad", wrt="qkv")
-
-
-@rule("flash_attn_varlen_qkvpacked", outputs=("out", "seed_offset"), random=_drops)
+@rule(
+    "flash_attn_varlen_qkvpacked",
+    outputs=("out", "seed_offset"),
+    random=_drops,
+    grad=Vjp("qkv cu_seqlens_q cu_seqlens_k seed_offset out_grad", wrt="qkv"),
+)
 def flash_attn_varlen_qkvpacked(
     qkv: Array,
     cu_seqlens_q: Array,
@@ -179,10 +190,12 @@ def flash_attn_varlen_qkvpacked(
     return attend(q, k, v, seen=seen, scale=scale, drop=drop).reshape(-1, *q.shape[2:]), words
 
 
-gradient("flash_attn_varlen_qkvpacked", "qkv cu_seqlens_q cu_seqlens_k seed_offset out_grad", wrt="qkv")
-
-
-@rule("flashmask_attention", outputs=("out", "seed_offset"), random=_drops)
+@rule(
+    "flashmask_attention",
+    outputs=("out", "seed_offset"),
+    random=_drops,
+    grad=Vjp("q k v startend_row_indices out softmax_lse seed_offset out_grad", wrt="q k v"),
+)
 def flashmask_attention(
     q: Array,
     k: Array,
@@ -213,9 +226,6 @@ def flashmask_attention(
         seen &= _earlier_in_pair(q, k)
     drop, words = _seeded_dropout(0 if is_test else dropout, fixed_seed_offset if seed_offset is None else seed_offset)
     return attend(q, k, v, seen=jnp.repeat(seen, q.shape[2] // seen.shape[1], 1), drop=drop), words
-
-
-gradient("flashmask_attention", "q k v startend_row_indices out softmax_lse seed_offset out_grad", wrt="q k v")
 
 
 @rule("multihead_matmul")

@@ -10,7 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, Scalar, namespace, random_key, rule
+from jaxexec.rules import Array, Pads, Scalar, namespace, random_key, rule
+
+from .._shared.padding import pointwise
 
 UPSCALE = "upscale_in_train"
 
@@ -48,7 +50,13 @@ def _masked(x: Array, mask: Array, p: Scalar, mode: str) -> Array:
     return jnp.where(mask, x, 0)
 
 
-@rule("dropout", outputs=("out", "mask"), random=_is_training, lod="x")
+@rule(
+    "dropout",
+    outputs=("out", "mask"),
+    random=_is_training,
+    lod="x",
+    padding=Pads(pointwise, "seed_tensor p mode seed fix_seed axis", is_test=[True]),
+)
 def dropout(
     x: Array,
     seed_tensor: Array = None,

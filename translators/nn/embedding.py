@@ -5,8 +5,9 @@ from __future__ import annotations
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, Ragged, SelectedRows, check, dense, rule
+from jaxexec.rules import Array, Pads, Ragged, SelectedRows, check, dense, rule
 
+from .._shared.padding import look_up
 from ..tensor.indexing import in_range
 
 NO_PADDING = -1
@@ -17,7 +18,7 @@ def _rows(ids: Array, height: int, padding_idx: int) -> Array:
     return in_range(ids if padding_idx == NO_PADDING else jnp.where(ids == padding_idx, 0, ids), height)
 
 
-@rule("embedding", lod="x")
+@rule("embedding", lod="x", padding=Pads(look_up, "padding_idx column"))
 def embedding(x: Array, weight: Array | SelectedRows, *, padding_idx: int = NO_PADDING, column: bool = False) -> Array:
     ids = x.reshape(x.shape[:-1]) if column else x
     if isinstance(weight, SelectedRows):

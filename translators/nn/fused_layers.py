@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxexec.rules import Array, OpError, check, gradient, random_key, rule
+from jaxexec.rules import Array, OpError, Vjp, check, random_key, rule
 
 from ..linalg.matmul import activate, fc, matmul, matmul_grad
 from .attention import attend
@@ -90,7 +90,7 @@ def fused_fc_elementwise_layernorm(
     return out, mean.reshape(-1), variance.reshape(-1)
 
 
-@rule("fused_gemm_epilogue")
+@rule("fused_gemm_epilogue", autocast=("x", "y", "bias"))
 def fused_gemm_epilogue(
     x: Array, y: Array, bias: Array, *, trans_x: bool = False, trans_y: bool = False, activation: str = "none"
 ) -> Array:
@@ -120,7 +120,11 @@ def _with_residual(x: Array, bias: Array | None, residual: Array | None, alpha: 
     return x if residual is None else _plus(x + alpha * residual, bias)
 
 
-@rule("rms_norm", outputs=("out", "residual_out", "inv_var"))
+@rule(
+    "rms_norm",
+    outputs=("out", "residual_out", "inv_var"),
+    grad=Vjp("x bias residual norm_weight norm_bias inv_var out_grad", wrt="x norm_weight norm_bias"),
+)
 def rms_norm(
     x: Array,
     bias: Array | None = None,
@@ -138,9 +142,6 @@ def rms_norm(
     out = wide * inv_var[..., None] * (1 if norm_weight is None else norm_weight.reshape(-1))
     out = out if norm_bias is None else out + norm_bias.reshape(-1)
     return out.reshape(x.shape).astype(x.dtype), total, inv_var
-
-
-gradient("rms_norm", "x bias residual norm_weight norm_bias inv_var out_grad", wrt="x norm_weight norm_bias")
 
 
 @rule("fused_bias_residual_layernorm", outputs=("out", "residual_out", "mean", "variance"))
@@ -161,7 +162,12 @@ def fused_bias_residual_layernorm(
     return total if norm_weight is None and norm_bias is None else out, total, mean.reshape(-1), variance.reshape(-1)
 
 
-@rule("fused_bias_dropout_residual_layer_norm", outputs=("y", "dropout_mask_out"), random=_is_training)
+@rule(
+    "fused_bias_dropout_residual_layer_norm",
+    outputs=("y", "dropout_mask_out"),
+    random=_is_training,
+    grad=Vjp("x residual bias ln_scale ln_bias dropout_mask_out y_grad", wrt="x residual bias ln_scale ln_bias"),
+)
 def fused_bias_dropout_residual_layer_norm(
     x: Array,
     residual: Array,
@@ -181,14 +187,12 @@ def fused_bias_dropout_residual_layer_norm(
     return _normalized(residual + drop(_plus(x, bias)), ln_scale, ln_bias, ln_epsilon), drop.mask
 
 
-gradient(
-    "fused_bias_dropout_residual_layer_norm",
-    "x residual bias ln_scale ln_bias dropout_mask_out y_grad",
-    wrt="x residual bias ln_scale ln_bias",
+@rule(
+    "fused_feedforward",
+    outputs=("out", "dropout1_mask", "dropout2_mask"),
+    random=_is_training,
+    grad=Vjp(wrt="x linear1_weight linear1_bias linear2_weight linear2_bias ln1_scale ln1_bias ln2_scale ln2_bias"),
 )
-
-
-@rule("fused_feedforward", outputs=("out", "dropout1_mask", "dropout2_mask"), random=_is_training)
 def fused_feedforward(
     x: Array,
     linear1_weight: Array,
@@ -227,14 +231,11 @@ def fused_feedforward(
     return out if pre_layer_norm else _normalized(out, ln2_scale, ln2_bias, ln2_epsilon), inner.mask, outer.mask
 
 
-gradient(
-    "fused_feedforward",
-    wrt="x linear1_weight linear1_bias linear2_weight linear2_bias ln1_scale ln1_bias ln2_scale ln2_bias",
-)
-
-
 @rule(
-    "fused_attention", outputs=("y", "cache_kv_out", "attn_dropout_mask_out", "dropout_mask_out"), random=_is_training
+    "fused_attention",
+    outputs=("y", "cache_kv_out", "attn_dropout_mask_out", "dropout_mask_out"),
+    random=_is_training,
+    grad=Vjp(wrt="qkv_bias out_linear_bias ln_scale ln_bias ln2_scale ln2_bias x qkv_weight out_linear_weight"),
 )
 def fused_attention(
     x: Array,
@@ -284,9 +285,3 @@ def fused_attention(
     out = _plus(outer(_plus(matmul(out, out_linear_weight), out_linear_bias)), x if add_residual else None)
     out = out if pre_layer_norm else _normalized(out, ln2_scale, ln2_bias, ln_epsilon)
     return out, jnp.stack([k, v]).swapaxes(2, 3), inner.mask, outer.mask
-
-
-gradient(
-    "fused_attention",
-    wrt="qkv_bias out_linear_bias ln_scale ln_bias ln2_scale ln2_bias x qkv_weight out_linear_weight",
-)

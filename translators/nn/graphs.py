@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec.rules import Array, OpError, check, gradient, rule
+from jaxexec.rules import Array, OpError, Vjp, check, rule
 
 from .._shared.dtypes import is_integral
 from .._shared.rounding import quotient
@@ -117,12 +117,9 @@ def send_ue_recv_grad(
     return x_grad, y_grad
 
 
-@rule("send_uv", lod=False)
+@rule("send_uv", lod=False, grad=Vjp(wrt="x y"))
 def send_uv(x: Array, y: Array, src_index: Array, dst_index: Array, *, message_op: str = "ADD") -> Array:
     return _combine(_gather(x, src_index), _gather(y, dst_index), message_op)
-
-
-gradient("send_uv", wrt="x y")
 
 
 @rule("segment_pool", outputs=("out", "summed_ids"), host="the last id decides the number of rows", lod=False)

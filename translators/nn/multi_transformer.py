@@ -12,9 +12,9 @@ import jax.numpy as jnp
 
 from jaxexec.rules import Array, OpError, check, rule
 
+from ..linalg.matmul import matmul
 from .attention import attend
 from .fused_layers import fused_bias_act, rms_norm
-from ..linalg.matmul import matmul
 from .normalization import layer_norm
 
 

@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec.rules import Array, OpError, Scalar, gradient, rule
+from jaxexec.rules import Array, ChannelsLast, OpError, Pads, Scalar, Vjp, rule
 
+from .._shared.padding import per_image
 from .._shared.rounding import average
 from ..image.convolution import channel_axis
 from ..image.pooling import along, widen
+from . import _padding
 
 
 def _moments(x: Array, axes: Sequence[int]) -> tuple[Array, Array]:
@@ -27,7 +29,13 @@ def _affine(x: Array, scale: Array | None, bias: Array | None, axis: int) -> Arr
     return x if bias is None else x + along(bias, axis, x.ndim).astype(x.dtype)
 
 
-@rule("batch_norm_inference")
+@rule(
+    "batch_norm_inference",
+    grad=Vjp(wrt="x scale bias"),
+    padding=Pads(_padding.per_channel, "scale bias epsilon data_format"),
+    layout=ChannelsLast("scale bias epsilon"),
+    statistics=("mean", "variance"),
+)
 def batch_norm_inference(
     x: Array,
     mean: Array,
@@ -43,10 +51,12 @@ def batch_norm_inference(
     return _affine(widen(x), factor, offset, channel_axis(x.ndim, data_format)).astype(x.dtype)
 
 
-gradient("batch_norm_inference", wrt="x scale bias")
-
-
-@rule("batch_norm", outputs=("out", "mean_out", "variance_out", "saved_mean", "saved_variance", "reserve_space"))
+@rule(
+    "batch_norm",
+    outputs=("out", "mean_out", "variance_out", "saved_mean", "saved_variance", "reserve_space"),
+    layout=ChannelsLast("scale bias momentum epsilon"),
+    statistics=("mean", "variance"),
+)
 def batch_norm(
     x: Array,
     mean: Array,
@@ -73,7 +83,7 @@ def batch_norm(
     return out, mean, variance, center.ravel(), inverse.ravel(), reserve
 
 
-@rule("batch_norm_grad", outputs=("x_grad", "scale_grad", "bias_grad"))
+@rule("batch_norm_grad", outputs=("x_grad", "scale_grad", "bias_grad"), layout=ChannelsLast("scale"))
 def batch_norm_grad(
     x: Array,
     saved_mean: Array,
@@ -96,7 +106,12 @@ def batch_norm_grad(
     return x_grad.astype(x.dtype), scale_grad.astype(dtype), bias_grad.astype(dtype)
 
 
-@rule("layer_norm", outputs=("out", "mean", "variance"))
+@rule(
+    "layer_norm",
+    outputs=("out", "mean", "variance"),
+    grad=Vjp("x scale bias mean variance out_grad"),
+    padding=Pads(_padding.layer_norm, "scale bias epsilon begin_norm_axis"),
+)
 def layer_norm(
     x: Array, scale: Array | None = None, bias: Array | None = None, *, epsilon: float = 1e-5, begin_norm_axis: int = 1
 ) -> tuple[Array, Array, Array]:
@@ -110,9 +125,6 @@ def layer_norm(
     return out.astype(x.dtype), mean.reshape(outer), variance.reshape(outer)
 
 
-gradient("layer_norm", "x scale bias mean variance out_grad")
-
-
 def _normalize_groups(x: Array, groups: int, axis: int, epsilon: float) -> tuple[Array, Array, Array]:
     """Each sample's groups of channels, normalized; and their means and variances."""
     if x.shape[axis] % groups:
@@ -123,7 +135,12 @@ def _normalize_groups(x: Array, groups: int, axis: int, epsilon: float) -> tuple
     return normal.reshape(x.shape), mean.reshape(x.shape[0], groups), variance.reshape(x.shape[0], groups)
 
 
-@rule("instance_norm", outputs=("out", "saved_mean", "saved_variance"))
+@rule(
+    "instance_norm",
+    outputs=("out", "saved_mean", "saved_variance"),
+    grad=Vjp("x scale bias saved_mean saved_variance out_grad"),
+    padding=Pads(per_image, "scale bias epsilon"),
+)
 def instance_norm(
     x: Array, scale: Array | None = None, bias: Array | None = None, *, epsilon: float = 1e-5
 ) -> tuple[Array, Array, Array]:
@@ -131,10 +148,12 @@ def instance_norm(
     return _affine(normal, scale, bias, 1).astype(x.dtype), mean.ravel(), lax.rsqrt(variance + epsilon).ravel()
 
 
-gradient("instance_norm", "x scale bias saved_mean saved_variance out_grad")
-
-
-@rule("group_norm", outputs=("out", "mean", "variance"))
+@rule(
+    "group_norm",
+    outputs=("out", "mean", "variance"),
+    grad=Vjp("x scale bias out mean variance out_grad"),
+    padding=Pads(per_image, "scale bias epsilon groups data_format"),
+)
 def group_norm(
     x: Array,
     scale: Array | None = None,
@@ -149,19 +168,13 @@ def group_norm(
     return _affine(normal, scale, bias, axis).astype(x.dtype), mean, variance
 
 
-gradient("group_norm", "x scale bias out mean variance out_grad")
-
-
-@rule("affine_channel")
+@rule("affine_channel", grad=Vjp(), padding=Pads(_padding.per_channel, "data_layout"))
 def affine_channel(x: Array, scale: Array, bias: Array, *, data_layout: str = "AnyLayout") -> Array:
     # Unlike other ops, it takes "AnyLayout" for channels last.
     return _affine(x, scale, bias, 1 if data_layout == "NCHW" else x.ndim - 1)
 
 
-gradient("affine_channel")
-
-
-@rule("lrn", outputs=("out", "mid_out"))
+@rule("lrn", outputs=("out", "mid_out"), grad=Vjp("x out mid_out out_grad"))
 def lrn(
     x: Array, *, n: int = 5, k: float = 2.0, alpha: float = 1e-4, beta: float = 0.75, data_format: str = "NCHW"
 ) -> tuple[Array, Array]:
@@ -169,9 +182,6 @@ def lrn(
     window[channel_axis(x.ndim, data_format)] = n
     mid = k + alpha * lax.reduce_window(squares, np.zeros((), squares.dtype), lax.add, window, [1] * x.ndim, "SAME")
     return (x * mid**-beta).astype(x.dtype), mid.astype(x.dtype)
-
-
-gradient("lrn", "x out mid_out out_grad")
 
 
 def _top_singular(weight: Array, u: Array, v: Array, dim: int, power_iters: int, eps: float) -> tuple[Array, Array]:
@@ -190,7 +200,7 @@ def _top_singular(weight: Array, u: Array, v: Array, dim: int, power_iters: int,
     return (outer * matrix).sum(), jnp.moveaxis(outer.reshape(moved.shape), 0, dim)
 
 
-@rule("spectral_norm")
+@rule("spectral_norm", statistics=("u", "v"))
 def spectral_norm(
     weight: Array, u: Array, v: Array, *, dim: int = 0, power_iters: int = 1, eps: float = 1e-12
 ) -> Array:
@@ -213,7 +223,7 @@ def _shown(x: Array, slot_dim: int) -> Array:
     return jnp.repeat(jnp.abs(x[:, ::slot_dim]) >= 1e-7, slot_dim, 1)
 
 
-@rule("data_norm", outputs=("out", "means", "scales"))
+@rule("data_norm", outputs=("out", "means", "scales"), statistics=("batch_size", "batch_sum", "batch_square_sum"))
 def data_norm(
     x: Array,
     batch_size: Array,

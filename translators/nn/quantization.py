@@ -87,14 +87,14 @@ def _register(prefix: str, quantizer: Quantizer) -> None:
         scale = _abs_max(x)
         return quantizer(x, _along(scale, x), _highest(bit_length), round_type), scale
 
-    @rule(f"fake_channel_wise_{prefix}_abs_max", outputs=("out", "out_scale"))
+    @rule(f"fake_channel_wise_{prefix}_abs_max", outputs=("out", "out_scale"), statistics=("in_scale",))
     def channel_wise_abs_max(
         x: Array, in_scale: Array | None = None, *, bit_length: int = 8, round_type: int = 1, quant_axis: int = 0
     ) -> tuple[Array, Array]:
         scale = _abs_max(x, quant_axis) if in_scale is None else in_scale
         return quantizer(x, _along(scale, x, quant_axis), _highest(bit_length), round_type), scale
 
-    @rule(f"fake_{prefix}_moving_average_abs_max", outputs=AVERAGED)
+    @rule(f"fake_{prefix}_moving_average_abs_max", outputs=AVERAGED, statistics=("in_scale", "in_accum", "in_state"))
     def moving_average_abs_max(
         x: Array,
         in_scale: Array,
@@ -114,7 +114,7 @@ _register("quantize", _quantize)
 _register("quantize_dequantize", _round_trip)
 
 
-@rule("fake_quantize_range_abs_max", outputs=("out", "out_scale", "out_scales"))
+@rule("fake_quantize_range_abs_max", outputs=("out", "out_scale", "out_scales"), statistics=("in_scale",))
 def fake_quantize_range_abs_max(
     x: Array,
     in_scale: Array,
@@ -151,7 +151,7 @@ def moving_average_abs_max_scale(
     return x, *((None, in_state, in_accum) if is_test else _moving_average(x, in_accum, in_state, moving_rate))
 
 
-@rule("quantize_linear", outputs=LINEAR, lod="x")
+@rule("quantize_linear", outputs=LINEAR, lod="x", statistics=("scale", "in_accum", "in_state"))
 def quantize_linear(
     x: Array,
     scale: Array,
@@ -174,7 +174,7 @@ def quantize_linear(
     return y, in_state, in_accum, scale
 
 
-@rule("dequantize_linear", outputs=LINEAR, lod="x")
+@rule("dequantize_linear", outputs=LINEAR, lod="x", statistics=("scale", "in_accum", "in_state"))
 def dequantize_linear(
     x: Array,
     scale: Array,
@@ -190,12 +190,12 @@ def dequantize_linear(
     return y, in_state, in_accum, scale
 
 
-@rule("fake_dequantize_max_abs", lod="x")
+@rule("fake_dequantize_max_abs", lod="x", statistics=("scale",))
 def fake_dequantize_max_abs(x: Array, scale: Array, *, max_range: float) -> Array:
     return _dequantize(x, _along(scale, x), max_range)
 
 
-@rule("fake_channel_wise_dequantize_max_abs", lod="x")
+@rule("fake_channel_wise_dequantize_max_abs", lod="x", statistics=("scales",))
 def fake_channel_wise_dequantize_max_abs(
     x: Array, scales: Sequence[Array], *, quant_bits: Sequence[int] = (8,), quant_axis: int = 0, x_num_col_dims: int = 1
 ) -> Array:

@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 from jax.nn import relu, sigmoid
 
-from jaxexec.rules import Array, OpError, TensorArray, gradient, random_key, rule
+from jaxexec.rules import Array, OpError, TensorArray, Vjp, random_key, rule
 
 from .._shared.barriers import materialize
 
@@ -238,7 +238,11 @@ def cudnn_lstm_grad(
 _ACTIVATIONS: Sequence[Callable[[Array], Array]] = (jnp.asarray, sigmoid, jnp.tanh, relu)
 
 
-@rule("gru_unit", outputs=("gate", "reset_hidden_prev", "hidden"))
+@rule(
+    "gru_unit",
+    outputs=("gate", "reset_hidden_prev", "hidden"),
+    grad=Vjp("input hidden_prev weight bias gate reset_hidden_prev hidden_grad"),
+)
 def gru_unit(
     input: Array,
     hidden_prev: Array,
@@ -258,6 +262,3 @@ def gru_unit(
     candidate = _ACTIVATIONS[activation](given[:, 2 * size :] + reset_hidden @ candidate_matrix)
     start, end = (candidate, hidden_prev) if origin_mode else (hidden_prev, candidate)
     return jnp.concatenate([gates, candidate], 1), reset_hidden, start + update * (end - start)
-
-
-gradient("gru_unit", "input hidden_prev weight bias gate reset_hidden_prev hidden_grad")

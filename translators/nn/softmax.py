@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, namespace, random_key, rule
+from jaxexec.rules import Array, Pads, namespace, random_key, rule
 
 from .._shared.dtypes import widen
 from .._shared.rounding import rounded
+from . import _padding
 
 FLOOR = -64  # Paddle takes no logit to lie further than this below the largest, not even a masked one
 
@@ -32,7 +33,7 @@ def _shifted(x: Array, axis: int) -> Array:
     return np.maximum(x - largest, FLOOR) if namespace(x) is np else _floored(x - jax.lax.stop_gradient(largest))
 
 
-@rule("softmax", light=True)
+@rule("softmax", light=True, padding=Pads(_padding.softmax, "axis"))
 def softmax(x: Array, *, axis: int = -1) -> Array:
     weights = namespace(x).exp(_shifted(x, axis))
     return (weights / _total(weights, axis)).astype(x.dtype)
@@ -45,7 +46,7 @@ def softmax_grad(out: Array, out_grad: Array, *, axis: int = -1) -> Array:
     return ((grad - _total(grad * weights, axis)) * weights).astype(out.dtype)
 
 
-@rule("log_softmax", light=True)
+@rule("log_softmax", light=True, padding=Pads(_padding.softmax, "axis"))
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
     xp, shifted = namespace(x), _shifted(x, axis)
     return (shifted - xp.log(_total(xp.exp(shifted), axis))).astype(x.dtype)

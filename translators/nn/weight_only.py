@@ -11,8 +11,8 @@ import numpy as np
 
 from jaxexec.rules import Array, OpError, rule
 
-from ..linalg.matmul import matmul
 from .._shared.rounding import quotient, rounded
+from ..linalg.matmul import matmul
 
 _BITS = {"weight_only_int8": 8, "weight_only_int4": 4}
 _ROW_MAJOR, _TILED = 70, (75, 80, 86, 89, 90)
@@ -95,7 +95,7 @@ def weight_quantize(
     return _pack(levels, bits, arch), scale
 
 
-@rule("weight_dequantize")
+@rule("weight_dequantize", statistics=("scale",))
 def weight_dequantize(x: Array, scale: Array, *, algo: str = "weight_only_int8", group_size: int = -1) -> Array:
     """The op has no `arch`: Paddle's kernel always reads tiles."""
     return _restored(x, scale, _bits(algo), _TILED[0], group_size)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from jaxexec._core.padding.context import PaddingContext, pads
+from jaxexec._core.padding.context import PaddingContext
 from jaxexec._core.padding.shapes import Dim, Unpaddable
 from jaxexec._core.values import Ragged, dense
 
@@ -24,14 +24,11 @@ def _with_rows(ctx: PaddingContext, rows: Dim, count: int = 1) -> tuple[Any, ...
     return tuple(ctx.padding.padded(result, [rows, *dense(result).shape[1:]]) for result in ctx.run()[:count])
 
 
-@pads("sequence_softmax sequence_conv sequence_reverse row_conv", "filter context_length context_start")
 def row_for_row(ctx: PaddingContext) -> Any:
     ctx.only("x")
     return _with_rows(ctx, _sequences(ctx, "x")[0])
 
 
-@pads("gru", "h0 weight bias is_reverse gate_activation activation origin_mode")
-@pads("lstm", "h0 c0 weight bias is_reverse gate_activation cell_activation candidate_activation use_peepholes")
 def recurrent(ctx: PaddingContext) -> Any:
     ctx.only("input", "h0", "c0")
     rows, count = _sequences(ctx, "input")
@@ -41,7 +38,6 @@ def recurrent(ctx: PaddingContext) -> Any:
     return _with_rows(ctx, rows, 1 + (ctx.op.name == "lstm"))
 
 
-@pads("crf_decoding", "label")
 def crf_decoding(ctx: PaddingContext) -> Any:
     ctx.only("emission", "label")
     rows, _ = _sequences(ctx, "emission")
@@ -50,12 +46,10 @@ def crf_decoding(ctx: PaddingContext) -> Any:
     return _with_rows(ctx, rows)
 
 
-@pads("sequence_pool", "pooltype pad_value")
 def sequence_pool(ctx: PaddingContext) -> Any:
     return _with_rows(ctx, _sequences(ctx, "x")[1])
 
 
-@pads("sequence_expand_as")
 def sequence_expand_as(ctx: PaddingContext) -> Any:
     rows, count = _sequences(ctx, "y")
     ctx.same(ctx.dims()[0], count)
@@ -63,7 +57,6 @@ def sequence_expand_as(ctx: PaddingContext) -> Any:
     return _with_rows(ctx, rows)
 
 
-@pads("lod_reset", "y target_lod append")
 def lod_reset(ctx: PaddingContext) -> Any:
     ctx.same(ctx.dims()[0], _sequences(ctx, "y")[0])
     return ctx.result(ctx.dims())

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec.rules import Array, Ragged, check, dense, gradient, rule
+from jaxexec.rules import Array, Pads, Ragged, Vjp, check, dense, rule
 
+from . import _padding
 from .sequence_layout import Layout, rows_of, select, take
 from .sequence_loop import recur
 
@@ -34,7 +35,7 @@ def _best_path(layout: Layout, emission: Array, start: Array, stop: Array, moves
     return tags.astype(int), (layout.last(scores) + stop).max(1)
 
 
-@rule("crf_decoding", outputs=("viterbi_path",), lod=False)
+@rule("crf_decoding", outputs=("viterbi_path",), lod=False, padding=Pads(_padding.crf_decoding, "label"))
 def crf_decoding(
     emission: Ragged | Array, transition: Array, label: Array | None = None, length: Array | None = None
 ) -> Ragged | Array:
@@ -82,7 +83,12 @@ def _forward_pass(layout: Layout, emission: Array, transition: Array, tags: Arra
     return alpha.reshape(emission.shape), jnp.exp(emission - emission.max(-1, keepdims=True)), exps, cost[:, None]
 
 
-@rule("linear_chain_crf", outputs=("alpha", "emission_exps", "transition_exps", "log_likelihood"), lod=False)
+@rule(
+    "linear_chain_crf",
+    outputs=("alpha", "emission_exps", "transition_exps", "log_likelihood"),
+    lod=False,
+    grad=Vjp("emission transition label length log_likelihood_grad", wrt="emission transition"),
+)
 def linear_chain_crf(
     emission: Array, transition: Array, label: Ragged | Array, length: Array | None = None
 ) -> tuple[Array, ...]:
@@ -91,6 +97,3 @@ def linear_chain_crf(
     tags = select(layout.real, tags.ravel())
     check((tags >= 0) & (tags < emission.shape[-1]), "a label is out of range")
     return _forward_pass(layout, emission, transition, tags)
-
-
-gradient("linear_chain_crf", "emission transition label length log_likelihood_grad", wrt="emission transition")

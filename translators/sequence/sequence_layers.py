@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec.rules import Array, OpError, Ragged, check, dense, gradient, is_traced, namespace, rule
+from jaxexec.rules import Array, OpError, Pads, Ragged, Vjp, check, dense, is_traced, namespace, rule
 
 from .._shared.rounding import quotient
+from . import _padding
 from .sequence_layout import Layout, merged, select, take
 
 
-@rule("lod_reset", light=True, lod=False)
+@rule("lod_reset", light=True, lod=False, padding=Pads(_padding.lod_reset, "y target_lod append"))
 def lod_reset(
     x: Ragged | Array, y: Ragged | Array | None = None, *, target_lod: Sequence[int] = (), append: bool = False
 ) -> Ragged:
@@ -48,7 +49,13 @@ def _first_largest(layout: Layout, x: Array) -> Array:
     return select(layout.lengths > 0, index, -1)
 
 
-@rule("sequence_pool", outputs=("out", "max_index"), lod=False)
+@rule(
+    "sequence_pool",
+    outputs=("out", "max_index"),
+    lod=False,
+    grad=Vjp("x max_index out_grad"),
+    padding=Pads(_padding.sequence_pool, "pooltype pad_value"),
+)
 def sequence_pool(x: Ragged, *, pooltype: str = "AVERAGE", pad_value: float = 0.0) -> tuple[Ragged | Array, Array]:
     layout, data = Layout.of(x, nested=True), x.data
     index = jnp.full((layout.count, *data.shape[1:]), -1, np.int32)
@@ -73,10 +80,7 @@ def sequence_pool(x: Ragged, *, pooltype: str = "AVERAGE", pad_value: float = 0.
     return Ragged(out, x.offsets[:-1], max(layout.count, 1)) if len(x.offsets) > 1 else out, index
 
 
-gradient("sequence_pool", "x max_index out_grad")
-
-
-@rule("sequence_softmax", lod=False)
+@rule("sequence_softmax", lod=False, grad=Vjp("x out out_grad"), padding=Pads(_padding.row_for_row))
 def sequence_softmax(x: Ragged) -> Ragged:
     layout = Layout.of(x, nested=True)
     scores = select(layout.real, x.data.reshape(x.data.shape[0]))
@@ -84,10 +88,7 @@ def sequence_softmax(x: Ragged) -> Ragged:
     return x.with_data((exps / select(layout.real, layout.spread(layout.sum(exps)), 1)).reshape(x.data.shape))
 
 
-gradient("sequence_softmax", "x out out_grad")
-
-
-@rule("sequence_conv", lod=False)
+@rule("sequence_conv", lod=False, grad=Vjp(), padding=Pads(_padding.row_for_row, "filter context_length context_start"))
 def sequence_conv(
     x: Ragged,
     padding_data: Array | None = None,
@@ -110,10 +111,7 @@ def sequence_conv(
     return x.with_data(select(layout.real, jnp.concatenate(window, 1) @ filter))
 
 
-gradient("sequence_conv")
-
-
-@rule("row_conv", lod=False)
+@rule("row_conv", lod=False, grad=Vjp(), padding=Pads(_padding.row_for_row, "filter"))
 def row_conv(x: Ragged | Array, filter: Array) -> Ragged | Array:
     """Each row, plus those that follow it, weighted column by column. Without LoD, `x` is [batch, time, width]."""
     if isinstance(x, Ragged):
@@ -124,22 +122,16 @@ def row_conv(x: Ragged | Array, filter: Array) -> Ragged | Array:
     return x.with_data(select(layout.real, out)) if isinstance(x, Ragged) else jnp.reshape(out, x.shape)
 
 
-gradient("row_conv")
-
-
-@rule("sequence_reverse", outputs=("y",), light=True, lod=False)
+@rule("sequence_reverse", outputs=("y",), light=True, lod=False, padding=Pads(_padding.row_for_row))
 def sequence_reverse(x: Ragged) -> Ragged:
     layout = Layout.of(x)
     return x.with_data(select(layout.real, take(x.data, layout.rows - layout.position + layout.remaining)))
 
 
-@rule("sequence_expand_as", lod=False)
+@rule("sequence_expand_as", lod=False, grad=Vjp(wrt="x"), padding=Pads(_padding.sequence_expand_as))
 def sequence_expand_as(x: Ragged | Array, y: Ragged) -> Ragged:
     layout = Layout.of(y)
     return y.with_data(layout.spread(layout.one_each(dense(x), "x")))
-
-
-gradient("sequence_expand_as", wrt="x")
 
 
 @rule("sequence_enumerate", light=True, lod=False)

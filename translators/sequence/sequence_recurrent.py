@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, OpError, Ragged, gradient, rule
+from jaxexec.rules import Array, OpError, Pads, Ragged, Vjp, rule
 
+from . import _padding
 from .sequence_layout import Layout
 from .sequence_loop import recur
 
@@ -53,8 +54,8 @@ def _gru_step(activations: Any, origin_mode: bool, inner: bool, weights: Any, hi
     return hidden, (jnp.concatenate([gates, candidate], 1), kept, hidden) if inner else hidden
 
 
-def _register_gru(name: str, outputs: tuple[str, ...], inner: bool) -> None:
-    @rule(name, outputs=outputs, lod=False)
+def _register_gru(name: str, outputs: tuple[str, ...], inner: bool, **traits: Any) -> None:
+    @rule(name, outputs=outputs, lod=False, **traits)
     def gru(
         input: Ragged,
         h0: Array | None = None,
@@ -76,8 +77,13 @@ def _register_gru(name: str, outputs: tuple[str, ...], inner: bool) -> None:
         return results if inner else input.with_data(results)
 
 
-_register_gru("gru", ("hidden",), inner=False)
-gradient("gru", "input h0 weight bias hidden_grad")
+_register_gru(
+    "gru",
+    ("hidden",),
+    inner=False,
+    grad=Vjp("input h0 weight bias hidden_grad"),
+    padding=Pads(_padding.recurrent, "h0 weight bias is_reverse gate_activation activation origin_mode"),
+)
 # What Paddle saves for the gradient is an op of its own, which runs only if its results are fetched.
 _register_gru("gru_gates", ("gate", "reset_hidden_prev", "hidden"), inner=True)
 
@@ -96,8 +102,8 @@ def _lstm_step(activations: Any, inner: bool, weights: Any, state: Any, x: Array
     return state, (jnp.concatenate([candidate, enter, forget, leave], 1), squashed) if inner else state
 
 
-def _register_lstm(name: str, outputs: tuple[str, str], inner: bool) -> None:
-    @rule(name, outputs=outputs, lod=False)
+def _register_lstm(name: str, outputs: tuple[str, str], inner: bool, **traits: Any) -> None:
+    @rule(name, outputs=outputs, lod=False, **traits)
     def lstm(
         input: Ragged,
         h0: Array | None = None,
@@ -120,8 +126,16 @@ def _register_lstm(name: str, outputs: tuple[str, str], inner: bool) -> None:
         return tuple(results if inner else map(input.with_data, results))
 
 
-_register_lstm("lstm", ("hidden", "cell"), inner=False)
-gradient("lstm", "input h0 c0 weight bias hidden_grad")
+_register_lstm(
+    "lstm",
+    ("hidden", "cell"),
+    inner=False,
+    grad=Vjp("input h0 c0 weight bias hidden_grad"),
+    padding=Pads(
+        _padding.recurrent,
+        "h0 c0 weight bias is_reverse gate_activation cell_activation candidate_activation use_peepholes",
+    ),
+)
 _register_lstm("lstm_gates", ("gate", "cell_pre_act"), inner=True)
 
 

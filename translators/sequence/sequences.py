@@ -6,7 +6,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxexec.rules import Array, DType, NeedsHost, OpError, Ragged, check, dense, gradient, is_traced, namespace, rule
+from jaxexec.rules import (
+    Array,
+    DType,
+    NeedsHost,
+    OpError,
+    Ragged,
+    Vjp,
+    check,
+    dense,
+    is_traced,
+    namespace,
+    rule,
+)
 
 from .sequence_layout import Layout, merged, select, take
 
@@ -91,7 +103,7 @@ def sequence_unpad_grad(x: Array, out_grad: Ragged) -> Array:
     return Layout.of(out_grad).padded(out_grad.data, x.shape[1]).reshape(x.shape)
 
 
-@rule("sequence_expand", host=LENGTHS, lod=False)
+@rule("sequence_expand", host=LENGTHS, lod=False, grad=Vjp(wrt="x"))
 def sequence_expand(x: Ragged | Array, y: Ragged, *, ref_level: int = -1) -> Ragged | Array:
     """Repeat each sequence of `x`, or each row if it has no LoD, as often as its counterpart in `y` is long."""
     repeats, levels = np.diff(y.offsets[ref_level]), levels_of(x)
@@ -100,10 +112,7 @@ def sequence_expand(x: Ragged | Array, y: Ragged, *, ref_level: int = -1) -> Rag
     return pick(x, np.repeat(np.arange(len(repeats)), repeats))
 
 
-gradient("sequence_expand", wrt="x")
-
-
-@rule("sequence_concat", host=LENGTHS, lod=False)
+@rule("sequence_concat", host=LENGTHS, lod=False, grad=Vjp())
 def sequence_concat(x: Sequence[Ragged]) -> Ragged:
     """Sequence `i` of the result is sequence `i` of each operand, end to end."""
     layouts = [Layout.of(part) for part in x]
@@ -113,10 +122,7 @@ def sequence_concat(x: Sequence[Ragged]) -> Ragged:
     return Ragged.of(dense(join(x))[order], [sum(part.offsets[0] for part in x)])
 
 
-gradient("sequence_concat")
-
-
-@rule("sequence_slice", host=LENGTHS, lod=False)
+@rule("sequence_slice", host=LENGTHS, lod=False, grad=Vjp(wrt="x"))
 def sequence_slice(x: Ragged, offset: Array, length: Array) -> Ragged:
     layout = Layout.of(x)
     offset, length = offset.reshape(layout.count), length.reshape(layout.count)
@@ -124,17 +130,11 @@ def sequence_slice(x: Ragged, offset: Array, length: Array) -> Ragged:
     return Ragged.of(x.data[ranges(layout.starts + offset, length)], [offsets_of(length)])
 
 
-gradient("sequence_slice", wrt="x")
-
-
-@rule("sequence_reshape", light=True, lod=False)
+@rule("sequence_reshape", light=True, lod=False, grad=Vjp())
 def sequence_reshape(x: Ragged, *, new_dim: int) -> Ragged:
     width = x.data.shape[1]
     check(Layout.of(x).lengths * width % new_dim == 0, f"a sequence cannot be cut into rows of {new_dim}")
     return Ragged(x.data.reshape(-1, new_dim), (x.offsets[0] * width // new_dim,), -(-x.longest * width // new_dim))
-
-
-gradient("sequence_reshape")
 
 
 def keep_rows(x: Ragged, kept: Array) -> Ragged:
@@ -150,6 +150,7 @@ def sequence_erase(x: Ragged, *, tokens: Sequence[int]) -> Ragged:
     "im2sequence",
     host=lambda args: "its shape depends on the images' sizes" if args.get("y") is not None else None,
     lod=False,
+    grad=Vjp(wrt="x"),
 )
 def im2sequence(
     x: Array,
@@ -174,6 +175,3 @@ def im2sequence(
     patches = xp.stack(taps, -1).transpose(0, 2, 3, 1, 4).reshape(-1, x.shape[1] * len(taps))
     inside = (grids[:, None] > np.indices(grid).reshape(2, -1).T).all(-1).ravel()
     return Ragged.of(patches if inside.all() else patches[inside], [offsets_of(grids.prod(1))])
-
-
-gradient("im2sequence", wrt="x")

@@ -118,4 +118,3 @@ for _row in (desc, pir):
     _row("c_split", ignore=_NO_EFFECT, adapt=_all_ranks)
     _row("c_concat c_softmax_with_cross_entropy", ignore=f"{_NO_EFFECT} rank", adapt=_all_ranks)
 pir("c_softmax_with_cross_entropy_grad", ignore="rank", adapt=_all_ranks)
-

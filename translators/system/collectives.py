@@ -30,7 +30,7 @@ def from_all(x: Array) -> Array:
     return lax.all_gather(x, AXIS) if count_ranks() > 1 else x[None]
 
 
-@rule("all_reduce")
+@rule("all_reduce", collective=True)
 def all_reduce(x: Array, cond: Scalar = None, *, reduce_type: int = 0) -> Array:
     """`reduce_type` is 0 for the sum, then maximum, minimum, product and mean. A false `cond` skips the exchange."""
     if reduce_type not in range(5):
@@ -42,7 +42,7 @@ def all_reduce(x: Array, cond: Scalar = None, *, reduce_type: int = 0) -> Array:
     return reduced if cond is None else jnp.where(cond.reshape(()), reduced, x)
 
 
-@rule("reduce")
+@rule("reduce", collective=True)
 def reduce(x: Array, *, root_id: int = 0, reduce_type: int = 0) -> Array:
     """The other ranks keep their own value."""
     return (
@@ -52,29 +52,29 @@ def reduce(x: Array, *, root_id: int = 0, reduce_type: int = 0) -> Array:
     )
 
 
-@rule("broadcast")
+@rule("broadcast", collective=True)
 def broadcast(x: Array, *, root: int = 0) -> Array:
     if not 0 <= root < count_ranks():
         raise OpError(f"its root is rank {root}, and the executor has {count_ranks()}")
     return all_reduce(jnp.where(lax.axis_index(AXIS) == root, x, jnp.zeros_like(x))) if count_ranks() > 1 else x
 
 
-@rule("all_gather", lod=False)
+@rule("all_gather", lod=False, collective=True)
 def all_gather(x: Array, *, nranks: int = 0) -> Array:
     return from_all(x).reshape(count_ranks(nranks) * math.prod(x.shape[:1]), *x.shape[1:])
 
 
-@rule("reduce_scatter", lod=False)
+@rule("reduce_scatter", lod=False, collective=True)
 def reduce_scatter(x: Array, *, nranks: int = 0) -> Array:
     return lax.psum_scatter(x, AXIS, tiled=True) if count_ranks(nranks) > 1 else x
 
 
-@rule("all_to_all", lod=False)
+@rule("all_to_all", lod=False, collective=True)
 def all_to_all(x: Array) -> Array:
     return lax.all_to_all(x, AXIS, 0, 0, tiled=True) if count_ranks() > 1 else x
 
 
-@rule("barrier", effect=True)
+@rule("barrier", effect=True, collective=True)
 def barrier(x: Array = None) -> Array:
     """Every run on ranks ends in an exchange, and within a run the order of data is all that can be seen."""
     return np.zeros(1, np.int32) if x is None else x

@@ -44,7 +44,7 @@ def check_numerics(
     return counts, jnp.stack([numbers.max(), numbers.min(), (x / x.size).sum()]).astype(np.float32)
 
 
-@rule("print", host="it writes to standard output", effect=True)
+@rule("print", host="it writes to standard output", effect=True, identity="x")
 def print_(
     x: Any,
     calls: Any,

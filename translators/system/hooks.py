@@ -8,6 +8,6 @@ from typing import Any
 from jaxexec.rules import rule
 
 
-@rule("hook.call", host="a hook watches it", opaque=True, effect=True)
+@rule("hook.call", host="a hook watches it", opaque=True, effect=True, identity="values")
 def call_hook(values: Sequence[Any], *, function: Any) -> list[Any]:
     return list(function(values))

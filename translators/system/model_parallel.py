@@ -5,12 +5,12 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import lax
 
-from jaxexec.rules import Array, OpError, check, gradient, rule
+from jaxexec.rules import Array, OpError, Vjp, check, rule
 
 from .collectives import AXIS, all_reduce, count_ranks, from_all
 
 
-@rule("c_embedding", lod="x")
+@rule("c_embedding", lod="x", grad=Vjp("weight x out_grad", wrt="weight"))
 def c_embedding(weight: Array, x: Array, *, start_index: int = 0, vocab_size: int = -1) -> Array:
     """`weight` has the table's rows from `start_index` on. Any other id gives zeros."""
     if count_ranks() > 1 and (start_index or vocab_size > weight.shape[0]):
@@ -20,16 +20,13 @@ def c_embedding(weight: Array, x: Array, *, start_index: int = 0, vocab_size: in
     return jnp.where(held[..., None], jnp.asarray(weight)[jnp.where(held, rows, 0)], 0)
 
 
-gradient("c_embedding", "weight x out_grad", wrt="weight")
-
-
-@rule("c_concat")
+@rule("c_concat", collective=True)
 def c_concat(x: Array, *, nranks: int = 1) -> Array:
     count_ranks(nranks)
     return jnp.concatenate(list(from_all(x)), -1)
 
 
-@rule("c_split")
+@rule("c_split", collective=True)
 def c_split(x: Array, *, rank: int = 0, nranks: int = 1) -> Array:
     """One place takes the part of `rank`. Of several places, each takes its own."""
     if not 0 <= rank < nranks or x.shape[-1] % nranks:
@@ -50,7 +47,7 @@ def _is_own_class(label: Array, width: int, nranks: int) -> Array:
     return first + jnp.arange(width, dtype=label.dtype) == label
 
 
-@rule("c_softmax_with_cross_entropy", outputs=("softmax", "loss"))
+@rule("c_softmax_with_cross_entropy", outputs=("softmax", "loss"), collective=True)
 def c_softmax_with_cross_entropy(
     logits: Array, label: Array, *, ignore_index: int = -100, nranks: int = 0
 ) -> tuple[Array, Array]:
@@ -66,7 +63,7 @@ def c_softmax_with_cross_entropy(
     return (jnp.exp(x) / total).astype(logits.dtype), loss.astype(logits.dtype)
 
 
-@rule("c_softmax_with_cross_entropy_grad", outputs=("logits_grad",))
+@rule("c_softmax_with_cross_entropy_grad", outputs=("logits_grad",), collective=True)
 def c_softmax_with_cross_entropy_grad(
     softmax: Array, label: Array, loss_grad: Array, *, ignore_index: int = -100, nranks: int = 0
 ) -> Array:

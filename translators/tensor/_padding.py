@@ -10,12 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec._compiler.padding.arithmetic import at_bounds
-from jaxexec._core.padding.context import PaddingContext, dims_of, items_of, pads
+from jaxexec._core.padding.context import PaddingContext, dims_of, items_of, symbolic
 from jaxexec._core.padding.shapes import Dim, SymbolicDim, Unpaddable, bound_of, combine
 from jaxexec._core.values import Ragged, dense
 
 _ENDLESS = 2**31 - 1  # how Paddle writes the end of `x[i:]`
+
+
+def _at_bounds(dims: Sequence[Dim]) -> list[int]:
+    return [bound_of(size) for size in dims]
 
 
 def _blocks(dims: Sequence[Dim]) -> list[Dim]:
@@ -44,27 +47,24 @@ def _sizes(ctx: PaddingContext, name: str) -> list[Dim]:
     return [item if isinstance(item, SymbolicDim) else int(item) for item in items_of(ctx[name])]
 
 
-@pads("reshape", "shape zero_is_size")
 def reshape(ctx: PaddingContext) -> Any:
     old = ctx.dims()
     dims = [old[axis] if size == 0 else size for axis, size in enumerate(_sizes(ctx, "shape"))]
     if -1 in dims:
         free, rest = dims.index(-1), [size for size in dims if size != -1]
-        dims[free] = math.prod(at_bounds(old)) // math.prod(at_bounds(rest))
+        dims[free] = math.prod(_at_bounds(old)) // math.prod(_at_bounds(rest))
         if len(_blocks(dims)) < len(_blocks(old)):
             block = len(_blocks(dims[:free]))
             dims[free] = _blocks(old)[block] // _blocks(dims[free + 1 :])[0]
-    return _reshaped(ctx, dims, shape=at_bounds(dims))
+    return _reshaped(ctx, dims, shape=_at_bounds(dims))
 
 
-@pads("flatten", "start_axis stop_axis")
 def flatten(ctx: PaddingContext) -> Any:
     old = ctx.dims()
     start, stop = ctx.axis("start_axis", len(old)), ctx.axis("stop_axis", len(old)) + 1
     return _reshaped(ctx, [*old[:start], math.prod(old[start:stop]), *old[stop:]])
 
 
-@pads("squeeze", "axis")
 def squeeze(ctx: PaddingContext) -> Any:
     old = ctx.dims()
     axes = {axis % len(old) for axis in ctx.integers("axis")} or set(range(len(old)))
@@ -72,7 +72,6 @@ def squeeze(ctx: PaddingContext) -> Any:
     return ctx.result([size for axis, size in enumerate(old) if axis not in axes or size != 1])
 
 
-@pads("unsqueeze", "axis")
 def unsqueeze(ctx: PaddingContext) -> Any:
     # Where the new axes go is the rule's business: it shows on a tensor whose axes are all 0 long.
     old = iter(ctx.dims())
@@ -80,25 +79,21 @@ def unsqueeze(ctx: PaddingContext) -> Any:
     return ctx.result([size or next(old) for size in probe.shape])
 
 
-@pads("transpose", "perm")
 def transpose(ctx: PaddingContext) -> Any:
     return ctx.result([ctx.dims()[axis] for axis in ctx.integers("perm")])
 
 
-@pads("assign full_like", "dtype")
 def same_shape(ctx: PaddingContext) -> Any:
     ctx.only("x")
     return ctx.result(ctx.dims())
 
 
-@pads("full", "shape dtype")
 def full(ctx: PaddingContext) -> Any:
     ctx.only()
     dims = _sizes(ctx, "shape")
-    return ctx.result(dims, shape=at_bounds(dims))
+    return ctx.result(dims, shape=_at_bounds(dims))
 
 
-@pads("full_batch_size_like", "shape dtype input_dim_idx output_dim_idx")
 def full_batch_size_like(ctx: PaddingContext) -> Any:
     dims: list[Dim] = [*ctx.integers("shape")]
     if isinstance(ctx.padding.plain(ctx["x"]), Ragged):
@@ -107,14 +102,12 @@ def full_batch_size_like(ctx: PaddingContext) -> Any:
     return ctx.result(dims)
 
 
-@pads("expand", "shape")
 def expand(ctx: PaddingContext) -> Any:
     wanted, old = _sizes(ctx, "shape"), ctx.dims()
     dims = ctx.broadcast([old, [1 if size == -1 else size for size in wanted]])
-    return ctx.result(dims, shape=at_bounds(dims))
+    return ctx.result(dims, shape=_at_bounds(dims))
 
 
-@pads("arange", "start end step like dtype")
 def arange(ctx: PaddingContext) -> Any:
     (start,), (end,) = items_of(ctx["start"]), items_of(ctx["end"])
     if items_of(ctx["step"]) != [1] or any(isinstance(item, float) for item in (start, end)):
@@ -133,14 +126,12 @@ def _common(ctx: PaddingContext, shapes: list[tuple[Dim, ...]], apart: int | Non
     return list(shapes[0])
 
 
-@pads("stack", "axis")
 def stack(ctx: PaddingContext) -> Any:
     dims = _common(ctx, [dims_of(x) for x in ctx["xs"]], None)
     dims.insert(ctx.axis("axis", len(dims) + 1), len(ctx["xs"]))
     return ctx.result(dims)
 
 
-@pads("concat", "axis")
 def concat(ctx: PaddingContext) -> Any:
     shapes = [dims_of(x) for x in ctx["xs"]]
     axis = ctx.axis("axis", len(shapes[0]))
@@ -160,7 +151,6 @@ def concat(ctx: PaddingContext) -> Any:
     return ctx.padding.padded(joined, dims)
 
 
-@pads("split split_with_num unstack", "sections num axis")
 def split(ctx: PaddingContext) -> Any:
     dims = ctx.dims()
     axis = ctx.axis("axis", len(dims))
@@ -187,7 +177,6 @@ def _width(start: Dim, end: Dim) -> int | None:
     return (0 if end >= _ENDLESS else end) - start
 
 
-@pads("slice", "starts ends axes decrease_axis")
 def slice_(ctx: PaddingContext) -> Any:
     padding, dims = ctx.padding, ctx.dims()
     x = padding.plain(ctx["x"])
@@ -215,14 +204,6 @@ def slice_(ctx: PaddingContext) -> Any:
     return padding.padded(jnp.squeeze(x, dropped), dims)
 
 
-@pads("tril triu", "diagonal")
-def triangle(ctx: PaddingContext) -> Any:
-    for size in ctx.dims()[-2:]:
-        ctx.padding.couple(size)
-    return ctx.result(ctx.dims())
-
-
-@pads("gather index_select", "axis wraps")
 def gather(ctx: PaddingContext) -> Any:
     ctx.only("x")
     dims = ctx.dims()
@@ -231,3 +212,7 @@ def gather(ctx: PaddingContext) -> Any:
     taken = ctx.run()[0]
     picked = dense(taken).shape[axis : axis + dense(taken).ndim - len(dims) + 1]
     return ctx.padding.padded(taken, [*dims[:axis], *picked, *dims[axis + 1 :]])
+
+
+def shape(ctx: PaddingContext) -> Any:
+    return symbolic(ctx.dims(), ctx.run()[0].dtype)

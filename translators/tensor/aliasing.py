@@ -8,12 +8,21 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, DType, OpError, namespace, rule, tracing
+from jaxexec.rules import Array, DType, OpError, Pads, Rearranges, namespace, rule, tracing
+
+from . import _padding
 
 _CPU_ALIGNMENT = 4096  # bytes; Paddle's smallest allocation
 
 
-@rule("assign", light=True, opaque=True)
+@rule(
+    "assign",
+    light=True,
+    opaque=True,
+    padding=Pads(_padding.same_shape),
+    integers=Rearranges(in_order=True),
+    identity="x",
+)
 def assign(x: Any) -> Any:
     return x
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, DType, namespace, platform, rule
+from jaxexec.rules import Array, DType, Rearranges, namespace, platform, rule
 
 
 def converted(x: Array, dtype: DType) -> Array:
@@ -47,7 +47,11 @@ def _chopped(x: Array, dtype: DType) -> Array:
     return x - xp.where(xp.isfinite(fixed), fixed - kept, 0)
 
 
-@rule("cast", elementwise=True)
+@rule(
+    "cast",
+    elementwise=True,
+    integers=Rearranges("chops", in_order=True, dtype=lambda dtype: dtype in (np.int32, np.int64)),
+)
 def cast(x: Array, *, dtype: DType, chops: bool = False) -> Array:
     """With `chops`, a CPU rounds toward zero on the way to half precision, as Paddle 2 does there."""
     if chops and platform() == "cpu" and x.dtype in (np.float32, np.float64):

@@ -9,8 +9,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, DType, OpError, Ragged, Scalar, dense, namespace, rule, tracing
+from jaxexec.rules import Array, DType, OpError, Pads, Ragged, Scalar, dense, namespace, rule, tracing
 
+from . import _padding
 from .casting import converted
 
 MAX_FOLDED_ELEMENTS = 1024  # elements; XLA computes a larger fill sooner than it compiles it as a constant
@@ -42,7 +43,7 @@ def with_batch_size(x: Array, shape: Sequence[int], input_dim_idx: int, output_d
     return sizes
 
 
-@rule("full", light=True, lod=False)
+@rule("full", light=True, lod=False, padding=Pads(_padding.full, "shape dtype"))
 def full(value: Scalar, shape: Sequence[int], *, dtype: DType) -> Array:
     return filled(shape, value, dtype)
 
@@ -52,7 +53,7 @@ def full_int_array(*, value: Sequence[int], dtype: DType) -> Array:
     return np.array(value, dtype)
 
 
-@rule("full_like", light=True, shape_only=("x",))
+@rule("full_like", light=True, shape_only=("x",), padding=Pads(_padding.same_shape, "dtype"))
 def full_like(x: Array, value: Scalar, *, dtype: DType = None) -> Array:
     return filled(x.shape, value, dtype or x.dtype)
 
@@ -67,7 +68,13 @@ def fill_grad(out_grad: Array, value: Scalar = None) -> Array:
     return filled(out_grad.shape, 0, out_grad.dtype)
 
 
-@rule("full_batch_size_like", light=True, shape_only=("x",), lod=False)
+@rule(
+    "full_batch_size_like",
+    light=True,
+    shape_only=("x",),
+    lod=False,
+    padding=Pads(_padding.full_batch_size_like, "shape dtype input_dim_idx output_dim_idx"),
+)
 def full_batch_size_like(
     x: Array | Ragged,
     *,
@@ -89,7 +96,7 @@ def assign_value(x: Any = None, *, shape: Sequence[int], dtype: DType = None, va
     return converted(np.array(values), dtype or dense(x).dtype).reshape(shape)
 
 
-@rule("arange", light=True, shape_only=("like",), lod=False)
+@rule("arange", light=True, shape_only=("like",), lod=False, padding=Pads(_padding.arange, "start end step like dtype"))
 def arange(
     start: float, end: float, step: float, like: Array = None, *, dtype: DType = None, inclusive: bool = False
 ) -> Array:

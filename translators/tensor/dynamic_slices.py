@@ -1,4 +1,4 @@
-"""The slicing rules with their bounds moved by run-time `offsets`. The pass `windows` makes these ops."""
+"""The slicing rules with their bounds moved by run-time `offsets`. The pass `dynamic_slices` makes these ops."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec._core.registry import _RULES as REGISTERED
-from jaxexec._core.registry import Param, register
+from jaxexec._core.registry import BUILTIN, register
+from jaxexec._core.signatures import Param
 from jaxexec.rules import Array, NeedsHost, check, is_traced
 
 from . import slicing
@@ -35,7 +35,7 @@ def _corner(offset: Array, size: int, length: int, decreased: bool) -> Array:
 
 def _with_offsets(name: str, whole: str, writes: bool = False) -> None:
     """`whole` is the operand that has the window. With `writes`, the first result is that operand, changed."""
-    plain = REGISTERED[name]
+    plain = BUILTIN[name]
 
     def function(offsets: Sequence[Array], **args: Any) -> Any:
         if not any(map(is_traced, offsets)):
@@ -55,7 +55,17 @@ def _with_offsets(name: str, whole: str, writes: bool = False) -> None:
         return lax.dynamic_update_slice(around, part, corner, allow_negative_indices=False), *rest
 
     params = {**plain.params, "offsets": Param("offsets", frozenset(["Scalar"]), True, False, False)}
-    register(replace(plain, name=f"{name}.at_offsets", function=function, declared=params), builtin=True)
+    register(
+        replace(
+            plain,
+            name=f"{name}.at_offsets",
+            function=function,
+            declared=params,
+            padding=(),
+            integers=None,
+            forward=None,
+        )
+    )
 
 
 for _read in (slicing.slice.__name__, slicing.strided_slice.__name__):

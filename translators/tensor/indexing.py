@@ -8,8 +8,10 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, DType, OpError, check, gradient, namespace, rule
+from jaxexec.rules import Array, DType, OpError, Pads, Rearranges, Vjp, check, namespace, rule
 
+from .._shared.padding import look_up
+from . import _padding
 from .creation import namespace_for
 from .shapes import axis_of
 from .slicing import unspread
@@ -58,7 +60,7 @@ def taken(x: Array, key: tuple[Array, ...]) -> Array:
     return namespace(x, *key).asarray(x)[key]
 
 
-@rule("gather", light=True, lod="x")
+@rule("gather", light=True, lod="x", padding=Pads(_padding.gather, "axis wraps"), integers=Rearranges("axis wraps"))
 def gather(x: Array, index: Array, axis: int = 0, *, wraps: bool = True) -> Array:
     return index_select(x, index, axis=axis, wraps=wraps)
 
@@ -79,48 +81,39 @@ def gather_grad(
     return jnp.pad(total, (0, x.size - total.size)).reshape(x.shape)
 
 
-@rule("index_select", light=True, lod="x")
+@rule(
+    "index_select",
+    light=True,
+    lod="x",
+    grad=Vjp("x index out_grad", wrt="x"),
+    padding=Pads(_padding.gather, "axis wraps"),
+)
 def index_select(x: Array, index: Array, *, axis: int = 0, wraps: bool = True) -> Array:
     axis = axis_of(axis, x.ndim)
     return taken(x, on_axis(in_range(flat_index(index), x.shape[axis], wraps), axis))
 
 
-gradient("index_select", "x index out_grad", wrt="x")
-
-
-@rule("gather_nd", light=True, lod="x")
+@rule("gather_nd", light=True, lod="x", grad=Vjp("x index out_grad", wrt="x"))
 def gather_nd(x: Array, index: Array, *, wraps: bool = True) -> Array:
     if index.shape[-1] == 0:
         return namespace(x).broadcast_to(x, index.shape[:-1] + x.shape)
     return taken(x, coordinates(index, x.shape, wraps))
 
 
-gradient("gather_nd", "x index out_grad", wrt="x")
-
-
-@rule("take_along_axis", light=True, lod=False)
+@rule("take_along_axis", light=True, lod=False, grad=Vjp("x indices out_grad", wrt="x"))
 def take_along_axis(x: Array, indices: Array, *, axis: int, wraps: bool = True) -> Array:
     return taken(x, along_axis(indices, x.shape, axis, wraps))
 
 
-gradient("take_along_axis", "x indices out_grad", wrt="x")
-
-
-@rule("index_sample", light=True, lod="x")
+@rule("index_sample", light=True, lod="x", grad=Vjp("x index out_grad", wrt="x"))
 def index_sample(x: Array, index: Array) -> Array:
     return take_along_axis(x, index, axis=1, wraps=False)
 
 
-gradient("index_sample", "x index out_grad", wrt="x")
-
-
-@rule("multiplex", light=True, lod=False)
+@rule("multiplex", light=True, lod=False, grad=Vjp("xs index out_grad", wrt="xs"))
 def multiplex(xs: Sequence[Array], index: Array) -> Array:
     rows = namespace(index).arange(index.shape[0], dtype=np.int32)
     return taken(namespace(*xs).stack(xs), (in_range(index.reshape(-1), len(xs)), rows))
-
-
-gradient("multiplex", "xs index out_grad", wrt="xs")
 
 
 @rule("masked_select", host="the size of its result depends on the mask", lod=False)
@@ -136,7 +129,7 @@ def masked_select_grad(x: Array, mask: Array, out_grad: Array) -> Array:
     return unspread(jnp.where(from_grad, jnp.pad(out_grad, (1, 0))[places], 0), x.shape)
 
 
-@rule("one_hot", light=True, lod="x")
+@rule("one_hot", light=True, lod="x", padding=Pads(look_up, "num_classes dtype allow_out_of_range column"))
 def one_hot(
     x: Array, num_classes: int, *, dtype: DType = None, allow_out_of_range: bool = False, column: bool = False
 ) -> Array:

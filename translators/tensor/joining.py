@@ -7,13 +7,33 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxexec.rules import Array, NeedsHost, OpError, Ragged, dense, gradient, is_traced, namespace, rule
+from jaxexec.rules import (
+    AlongAxis,
+    Array,
+    NeedsHost,
+    OpError,
+    Pads,
+    Ragged,
+    Rearranges,
+    Vjp,
+    dense,
+    is_traced,
+    namespace,
+    rule,
+)
 
+from . import _padding
 from .creation import filled
 from .shapes import axis_of
 
 
-@rule("concat", light=True)
+@rule(
+    "concat",
+    light=True,
+    padding=Pads(_padding.concat, "axis"),
+    layout=AlongAxis(),
+    integers=Rearranges("axis", in_order=True),
+)
 def concat(xs: Sequence[Array | Ragged], axis: int = 0) -> Array | Ragged:
     # Before Paddle 2.5, what is now a 0-d tensor had one axis.
     parts = [dense(x) if dense(x).ndim else dense(x).reshape(1) for x in xs]
@@ -47,7 +67,7 @@ def concat_grad(
     return [np.zeros(0, np.float64) if is_bare else grad for grad, is_bare in zip(grads, bare)]
 
 
-@rule("stack", light=True)
+@rule("stack", light=True, padding=Pads(_padding.stack, "axis"), integers=Rearranges("axis", in_order=True))
 def stack(xs: Sequence[Array], *, axis: int = 0) -> Array:
     return namespace(*xs).stack(xs, axis)
 
@@ -62,7 +82,13 @@ def _cut(x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
     return [x[(slice(None),) * axis + (slice(start, end),)] for start, end in edges]
 
 
-@rule("split", light=True)
+@rule(
+    "split",
+    light=True,
+    padding=Pads(_padding.split, "sections axis"),
+    layout=AlongAxis("sections"),
+    integers=Rearranges("axis sections"),
+)
 def split(x: Array, sections: Sequence[int], axis: int = 0) -> list[Array]:
     axis = axis_of(axis, x.ndim)
     rest = x.shape[axis] - sum(size for size in sections if size != -1)
@@ -72,12 +98,18 @@ def split(x: Array, sections: Sequence[int], axis: int = 0) -> list[Array]:
     return _cut(x, sizes, axis)
 
 
-@rule("split_with_num", light=True)
+@rule(
+    "split_with_num",
+    light=True,
+    padding=Pads(_padding.split, "num axis"),
+    layout=AlongAxis("num"),
+    integers=Rearranges("axis num"),
+)
 def split_with_num(x: Array, axis: int = 0, *, num: int) -> list[Array]:
     return split(x, [x.shape[axis_of(axis, x.ndim)] // num] * num, axis)
 
 
-@rule("unstack", light=True, lod=False)
+@rule("unstack", light=True, lod=False, padding=Pads(_padding.split, "axis"), integers=Rearranges("axis"))
 def unstack(x: Array, *, axis: int = 0) -> list[Array]:
     before = (slice(None),) * axis_of(axis, x.ndim)
     return [x[(*before, index)] for index in range(x.shape[axis])]
@@ -94,18 +126,12 @@ def _columns(xs: Sequence[Array], start_index: int, length: int) -> list[Array]:
     return [x[:, start : None if length < 0 else start + length] for x in xs]
 
 
-@rule("partial_concat", light=True)
+@rule("partial_concat", light=True, grad=Vjp())
 def partial_concat(xs: Sequence[Array], *, start_index: int = 0, length: int = -1) -> Array:
     return namespace(*xs).concatenate(_columns(xs, start_index, length), 1)
 
 
-gradient("partial_concat")
-
-
-@rule("partial_sum", light=True)
+@rule("partial_sum", light=True, grad=Vjp())
 def partial_sum(xs: Sequence[Array], *, start_index: int = 0, length: int = -1) -> Array:
     first, *rest = _columns(xs, start_index, length)
     return sum(rest, first)
-
-
-gradient("partial_sum")

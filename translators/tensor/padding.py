@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import lax
 
-from jaxexec.rules import Array, OpError, Scalar, gradient, rule
+from jaxexec.rules import Array, OpError, Pads, Scalar, Vjp, rule
 
+from .._shared.padding import per_image
 from .creation import scalar_of
 
 _MODES = {"reflect": "reflect", "replicate": "edge", "edge": "edge", "circular": "wrap"}
@@ -45,7 +46,7 @@ def pad_grad(x: Array = None, out_grad: Array = None, pad_value: Scalar = 0, *, 
     return pad(out_grad, paddings=[-width for width in paddings])
 
 
-@rule("pad2d")
+@rule("pad2d", grad=Vjp())
 def pad2d(
     x: Array, paddings: Sequence[int], *, mode: str = "constant", pad_value: float = 0, data_format: str = "NCHW"
 ) -> Array:
@@ -53,15 +54,9 @@ def pad2d(
     return _padded(x, _spatial(_pairs(paddings), data_format), mode, pad_value)
 
 
-gradient("pad2d")
-
-
-@rule("pad3d")
+@rule("pad3d", grad=Vjp(), padding=Pads(per_image, "paddings mode pad_value data_format"))
 def pad3d(
     x: Array, paddings: Sequence[int], *, mode: str = "constant", pad_value: float = 0, data_format: str = "NCDHW"
 ) -> Array:
     """`paddings` are left, right, top, bottom, front, back."""
     return _padded(x, _spatial(_pairs(paddings)[::-1], data_format), mode, pad_value)
-
-
-gradient("pad3d")

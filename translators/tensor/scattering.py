@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, NeedsHost, OpError, gradient, is_traced, namespace, rule
+from jaxexec.rules import Array, NeedsHost, OpError, Vjp, is_traced, namespace, rule
 
 from .._shared.rounding import quotient
 from .indexing import along_axis, coordinates, flat_index, in_range, on_axis, taken
@@ -128,12 +128,9 @@ def index_put_grad(
     return out_grad if accumulate else kept, unspread(written, value.shape)
 
 
-@rule("masked_fill", elementwise=True)
+@rule("masked_fill", elementwise=True, grad=Vjp("x mask value out_grad", wrt="x value"))
 def masked_fill(x: Array, mask: Array, value: Array) -> Array:
     return namespace(x, mask, value).where(mask, value.astype(x.dtype), x)
-
-
-gradient("masked_fill", "x mask value out_grad", wrt="x value")
 
 
 def _counts(x: Array, key: Key, ones: Any = 1) -> Array:

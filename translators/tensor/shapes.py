@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxexec.rules import Array, DType, OpError, Scalar, SelectedRows, gradient, is_traced, namespace, rule
+from jaxexec._core.ir import type_of, values_in
+from jaxexec.rules import Array, DType, OpError, Pads, Rearranges, Scalar, SelectedRows, Vjp, is_traced, namespace, rule
+
+from . import _padding
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -23,12 +26,12 @@ def _sizes(sizes: Sequence[int], dtype: DType) -> Array:
     return np.array(sizes, dtype if all(isinstance(size, int) for size in sizes) else object)
 
 
-@rule("shape", light=True, shape_only=("x",), lod=False)
+@rule("shape", light=True, shape_only=("x",), lod=False, padding=Pads(_padding.shape), exact_rank=True)
 def shape(x: Array | SelectedRows) -> Array:
     return _sizes((x.values if isinstance(x, SelectedRows) else x).shape, np.int32)
 
 
-@rule("shape64", light=True, shape_only=("x",), lod=False)
+@rule("shape64", light=True, shape_only=("x",), lod=False, padding=Pads(_padding.shape), exact_rank=True)
 def shape64(x: Array | SelectedRows) -> Array:
     return _sizes((x.values if isinstance(x, SelectedRows) else x).shape, np.int64)
 
@@ -43,7 +46,13 @@ def is_empty(x: Array) -> Array:
     return np.array(0 in x.shape)
 
 
-@rule("reshape", light=True)
+@rule(
+    "reshape",
+    light=True,
+    padding=Pads(_padding.reshape, "shape zero_is_size"),
+    integers=Rearranges("shape zero_is_size", in_order=True),
+    exact_rank=lambda args: isinstance(args["shape"], tuple) or None,
+)
 def reshape(x: Array, shape: Sequence[int], *, zero_is_size: bool = True) -> Array:
     """A 0 keeps the input's size on that axis. With `zero_is_size`, it does so only if the input is not empty."""
     empty = 0 in x.shape
@@ -55,14 +64,29 @@ def reshape(x: Array, shape: Sequence[int], *, zero_is_size: bool = True) -> Arr
     return x.reshape(shape)
 
 
-@rule("squeeze", light=True)
+def _squeezes_known_axes(args: Mapping[str, Any]) -> bool | None:
+    """Whether an axis of unknown size is dropped depends on that size, so the declared rank is then a guess."""
+    shape, axes = type_of(args["x"]).shape, args.get("axis", ())
+    if shape is None or not isinstance(axes, tuple) or any(values_in(axes)):
+        return False
+    named = [size for at, size in enumerate(shape) if not axes or at in axes or at - len(shape) in axes]
+    return False if -1 in named else None
+
+
+@rule(
+    "squeeze",
+    light=True,
+    padding=Pads(_padding.squeeze, "axis"),
+    integers=Rearranges("axis", in_order=True),
+    exact_rank=_squeezes_known_axes,
+)
 def squeeze(x: Array, axis: Sequence[int] = ()) -> Array:
     # An axis that is named but is not of size 1 stays.
     named = {axis_of(one, x.ndim) for one in axis} or range(x.ndim)
     return x.reshape([size for one, size in enumerate(x.shape) if size != 1 or one not in named])
 
 
-@rule("unsqueeze", light=True)
+@rule("unsqueeze", light=True, padding=Pads(_padding.unsqueeze, "axis"), integers=Rearranges("axis", in_order=True))
 def unsqueeze(x: Array, axis: Sequence[int] = ()) -> Array:
     sizes = list(x.shape)
     for one in axis:  # each counts in the shape that the earlier ones have made
@@ -70,7 +94,12 @@ def unsqueeze(x: Array, axis: Sequence[int] = ()) -> Array:
     return x.reshape(sizes)
 
 
-@rule("flatten", light=True)
+@rule(
+    "flatten",
+    light=True,
+    padding=Pads(_padding.flatten, "start_axis stop_axis"),
+    integers=Rearranges("start_axis stop_axis", in_order=True),
+)
 def flatten(x: Array, *, start_axis: int = 1, stop_axis: int = 1) -> Array:
     start = axis_of(start_axis, x.ndim)
     stop = (axis_of(stop_axis, x.ndim) if stop_axis < 0 else stop_axis) + 1
@@ -91,7 +120,7 @@ def reshape_grad(x: Array, out_grad: Array, axis: Any = None) -> Array:
     return out_grad.reshape(x.shape)
 
 
-@rule("transpose", light=True, lod=False)
+@rule("transpose", light=True, lod=False, padding=Pads(_padding.transpose, "perm"))
 def transpose(x: Array, *, perm: Sequence[int]) -> Array:
     return x.transpose([axis_of(axis, x.ndim) for axis in perm]) if x.ndim else x
 
@@ -101,12 +130,12 @@ def transpose_grad(out_grad: Array, *, perm: Sequence[int]) -> Array:
     return transpose(out_grad, perm=np.argsort([axis_of(axis, out_grad.ndim) for axis in perm]).tolist())
 
 
-@rule("flip", light=True)
+@rule("flip", light=True, integers=Rearranges("axis"))
 def flip(x: Array, axis: Sequence[int] = ()) -> Array:
     return namespace(x).flip(x, tuple({axis_of(one, x.ndim) for one in axis})) if x.ndim else x
 
 
-@rule("roll", light=True)
+@rule("roll", light=True, grad=Vjp("x out_grad shifts"))
 def roll(x: Array, shifts: Sequence[Scalar], *, axis: Sequence[int] = ()) -> Array:
     """With no `axis`, the elements roll as one row."""
     amounts = [amount for shift in shifts for amount in namespace(shift).ravel(shift)]
@@ -114,6 +143,3 @@ def roll(x: Array, shifts: Sequence[Scalar], *, axis: Sequence[int] = ()) -> Arr
     for amount, one in zip(amounts, axis or [0], strict=True):
         rolled = xp.roll(rolled, amount if is_traced(amount) else int(amount), one)
     return rolled.reshape(x.shape)
-
-
-gradient("roll", "x out_grad shifts")

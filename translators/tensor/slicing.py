@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from jaxexec.rules import Array, OpError, TensorArray, gradient, namespace, rule
+from jaxexec.rules import Array, OpError, Pads, Rearranges, TensorArray, Vjp, namespace, rule
 
+from . import _padding
 from .casting import converted
 from .creation import filled, namespace_for
 from .shapes import axis_of
@@ -77,7 +78,12 @@ def _read(
     return out.reshape(_without(out.shape, decreased))
 
 
-@rule("slice", light=True)
+@rule(
+    "slice",
+    light=True,
+    padding=Pads(_padding.slice_, "starts ends axes decrease_axis"),
+    integers=Rearranges("starts ends axes decrease_axis"),
+)
 def slice(
     x: Array | TensorArray,
     starts: Sequence[int],
@@ -107,7 +113,7 @@ def slice_grad(
     return _write(filled(x.shape, 0, x.dtype), _window(x.shape, axes, starts, ends, (), decrease_axis), out_grad)
 
 
-@rule("strided_slice", light=True)
+@rule("strided_slice", light=True, grad=Vjp(), integers=Rearranges("starts ends strides axes decrease_axis lowest_end"))
 def strided_slice(
     x: Array | TensorArray,
     starts: Sequence[int],
@@ -119,9 +125,6 @@ def strided_slice(
     lowest_end: int | None = None,
 ) -> Any:
     return _read(x, axes, starts, ends, strides, decreased=decrease_axis, lowest_end=lowest_end)
-
-
-gradient("strided_slice")
 
 
 @rule("crop", light=True, shape_only=("y",), lod="x")

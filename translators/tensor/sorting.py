@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, DType, OpError, Scalar, namespace, rule
+from jaxexec.rules import Array, DType, OpError, Pads, Scalar, namespace, rule
 
+from .._shared.axes import axes_of
 from .._shared.dtypes import as_type, is_integral
-from ..math.reductions import axes_of
+from .._shared.padding import reduction
 
 RESULTS = ("out", "indices")
 
@@ -55,7 +56,7 @@ def _sorted(lines: Array, descending: bool = False) -> tuple[Array, Array]:
 
 
 def _arg_extreme(name: str, worst: float) -> None:
-    @rule(name, light=True)
+    @rule(name, light=True, padding=Pads(reduction, "axis dtype keepdims"))
     def position(
         x: Array, axis: int = -1, *, keepdims: bool = False, flatten: bool = False, dtype: DType = None
     ) -> Array:

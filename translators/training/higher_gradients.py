@@ -11,25 +11,26 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxexec._core.gradients import pull_back
-from jaxexec._core.registry import rules
-from jaxexec.rules import Array, Scalar, gradient, rule
+from jaxexec._core.gradients import derive, pull_back
+from jaxexec._core.registry import BUILTIN, builtin, register
+from jaxexec.rules import Array, Scalar, Vjp, rule
 
 from .._shared.broadcasting import align, sum_to
 from .._shared.dtypes import widen
-from ..image import convolution
-from ..linalg import matmul
-from ..math import arithmetic, elementary
-from ..nn import activations, normalization
+from ..nn import normalization
 
 # Named so that their gradients do not take the names of the operands.
 _UNARY, _BINARY = ("dx", "ddout"), ("dx", "dy", "ddout")
 
 
+def _derive(forward: str, operands: str, *, wrt: str = "", name: str) -> None:
+    register(derive(BUILTIN[forward], Vjp(operands, wrt, name)))
+
+
 def _second(name: str, operands: str) -> None:
     """For a grad op that reads all that its result depends on."""
     varied = [word for word in operands.split() if not word.endswith("_grad_grad")]
-    gradient(f"{name}_grad", operands, wrt=" ".join(varied), name=f"{name}_double_grad")
+    _derive(f"{name}_grad", operands, wrt=" ".join(varied), name=f"{name}_double_grad")
 
 
 for _name in ("celu", "log", "softplus", "square"):
@@ -40,7 +41,7 @@ for _name in ("conv2d", "conv3d"):
 
 for _name in ("sigmoid", "tanh"):
     _second(_name, "out out_grad x_grad_grad")
-    gradient(
+    _derive(
         f"{_name}_double_grad",
         "out out_grad x_grad_grad out_grad_grad out_grad_grad_grad",
         name=f"{_name}_triple_grad",
@@ -50,7 +51,7 @@ for _name in ("sigmoid", "tanh"):
 for _name in ("mul", "scaled_matmul"):
     _second(_name, "x y out_grad x_grad_grad y_grad_grad")
 
-gradient(
+_derive(
     "instance_norm_grad",
     "x scale saved_mean saved_variance out_grad x_grad_grad scale_grad_grad bias_grad_grad",
     wrt="x scale out_grad",
@@ -59,7 +60,7 @@ gradient(
 
 
 def _through(name: str, wrt: str, **args: Any) -> tuple[Any, ...]:
-    return pull_back(rules()[f"{name}_grad"], args, wrt.split())
+    return pull_back(builtin(f"{name}_grad"), args, wrt.split())
 
 
 def _periodic(name: str) -> None:
@@ -68,7 +69,7 @@ def _periodic(name: str) -> None:
         out_grad = jnp.zeros_like(x) if out_grad is None else out_grad
         return _through(name, "x out_grad", x=x, out_grad=out_grad, x_grad_grad=x_grad_grad)
 
-    gradient(f"{name}_double_grad", "x out_grad x_grad_grad dx_grad ddout_grad", name=f"{name}_triple_grad")
+    _derive(f"{name}_double_grad", "x out_grad x_grad_grad dx_grad ddout_grad", name=f"{name}_triple_grad")
 
 
 _periodic("sin")
@@ -104,9 +105,9 @@ def matmul_double_grad(
     return _through("matmul", "x y out_grad", x=x, y=y, out_grad=out_grad, **arriving, **transposes)
 
 
-gradient("pow_double_grad", "x out_grad x_grad_grad dx_grad ddout_grad", name="pow_triple_grad")
+_derive("pow_double_grad", "x out_grad x_grad_grad dx_grad ddout_grad", name="pow_triple_grad")
 for _name in ("multiply", "matmul"):
-    gradient(
+    _derive(
         f"{_name}_double_grad",
         "x y out_grad x_grad_grad y_grad_grad dx_grad dy_grad ddout_grad",
         name=f"{_name}_triple_grad",

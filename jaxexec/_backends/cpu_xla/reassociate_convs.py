@@ -1,6 +1,7 @@
 """Lateral branches: a 1x1 convolution that widens a few channels to many, which a gate may then scale.
 
-What is linear in such a branch can be computed from the few channels, so that the many are never written.
+What is linear in such a branch can be computed from the few channels, so that the many are never written. The rewrites
+here are for a region that is channels-last.
 """
 
 from __future__ import annotations
@@ -10,18 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec._core.ir import Op, Region, Type, Value
-from jaxexec._core.traits import WINDOW, Pattern, each
-from jaxexec._passes.builder import ADD, MULTIPLY, Builder, either_way, type_of
+from jaxexec._backends.cpu_xla import tuning
+from jaxexec._core.ir import Op, Type, Value, type_of
+from jaxexec._core.traits import WINDOW, each
+from jaxexec._passes.rewrite import ADD, MULTIPLY, Match, RewriteBuilder, either_way, profitable, require, rewrite
 
-MIN_CHANNEL_EXPANSION = 3
-
-_POINTWISE = Pattern("conv2d", "padding_algorithm dilations", paddings=each(0), data_format=["NHWC"])
+_POINTWISE = Match("conv2d", "padding_algorithm dilations", paddings=each(0), data_format=["NHWC"])
 _UNUSED = f"{WINDOW} ceil_mode exclusive"  # by a mean of the whole image
-_GLOBAL_MEANS = (
-    Pattern("pool2d", f"{_UNUSED} kernel_size", global_pooling=[True], pooling_type=["avg"], data_format=["NHWC"]),
-    Pattern("pool2d", _UNUSED, adaptive=[True], kernel_size=[(1, 1)], pooling_type=["avg"], data_format=["NHWC"]),
-)
 
 
 @dataclass(frozen=True)
@@ -32,53 +28,51 @@ class Lateral:
 
     @property
     def channels(self) -> int:
-        return int(self.widening.args["filter"].type.shape[0])
+        return int(self.widening["filter"].type.shape[0])
 
-    def add_convolved(self, builder: Builder, conv: Op, term: Value) -> None:
-        """Define the result of `conv` as `term` plus its convolution of this branch."""
-        gate = builder.emit("add", conv, x=self.gate, y=np.ones((), np.float32)) if self.is_residual else self.gate
-        args = {"y": self.widening.args["x"], "widening": self.widening.args["filter"], "filter": conv.args["filter"]}
-        builder.emit("cpu.add_lateral", conv, conv.result, x=term, **args, gate=gate)
+    def require_profit(self) -> None:
+        inputs = self.widening["filter"].type.shape[1]
+        is_wide = self.channels >= tuning.MIN_CHANNEL_EXPANSION * inputs
+        profitable(is_wide, f"{inputs} to {self.channels} channels is too little growth")
+
+    def add_convolved(self, b: RewriteBuilder, conv: Op, term: Value) -> Value:
+        """`term` plus the convolution of this branch by `conv`."""
+        gate = b.add("add", x=self.gate, y=np.ones((), np.float32)) if self.is_residual else self.gate
+        args = {"y": self.widening["x"], "widening": self.widening["filter"], "filter": conv["filter"]}
+        return b.add("cpu.add_lateral", x=term, **args, gate=gate)
 
 
-def lateral_of(builder: Builder, image: Any) -> Lateral | None:
-    """For a region that is channels-last."""
-    if widening := _widening(builder, image):
-        return Lateral(widening)
-    for plain, scaled in either_way(builder.producer(image, ADD)):
-        if (gated := _gated(builder, scaled)) and gated.widening.result is plain:
+def lateral_of(b: RewriteBuilder, image: Any) -> Lateral | None:
+    for plain, scaled in either_way(b.producer(image, ADD)):
+        if (gated := _gated(b, scaled)) and gated.widening.result is plain:
             return replace(gated, is_residual=True)
-    return _gated(builder, image)
+    return _plain(b, image) or _gated(b, image)
 
 
-def pool_before_widening(region: Region) -> Region:
-    """The mean of a widened image is the widened mean."""
-    builder = Builder(region)
-    for op in region.ops:
-        is_mean = op.result and any(mean.matches(op) for mean in _GLOBAL_MEANS)
-        if is_mean and (widening := _widening(builder, op.args["x"])):
-            narrow = Value("mean", Type(dtype=np.dtype("float32")))
-            builder.emit("pool2d", op, narrow, **{**op.args, "x": widening.args["x"]})
-            builder.emit("conv2d", widening, op.result, **{**widening.args, "x": narrow})
-        else:
-            builder.ops.append(op)
-    return builder.finish()
+@rewrite(
+    Match("pool2d", f"{_UNUSED} kernel_size", global_pooling=[True], pooling_type=["avg"], data_format=["NHWC"]),
+    Match("pool2d", _UNUSED, adaptive=[True], kernel_size=[(1, 1)], pooling_type=["avg"], data_format=["NHWC"]),
+)
+def pool_before_pointwise_conv(b: RewriteBuilder, pool: Op) -> Value:
+    """mean(conv1x1(x)) equals conv1x1(mean(x)), which pools fewer channels."""
+    lateral = _plain(b, pool["x"])
+    require(lateral, "its input does not come from a 1x1 convolution")
+    assert lateral
+    lateral.require_profit()
+    mean = b.clone(pool, Value("mean", Type(dtype=np.dtype("float32"))), x=lateral.widening["x"])
+    return b.clone(lateral.widening, x=mean)
 
 
-def _widening(builder: Builder, image: Any) -> Op | None:
-    conv = builder.producer(image, _POINTWISE)
-    if not conv:
+def _plain(b: RewriteBuilder, image: Any) -> Lateral | None:
+    conv = b.producer(image, _POINTWISE)
+    if not conv or not isinstance(conv["filter"], Value) or conv["filter"].type.dtype != np.float32:
         return None
-    filter = conv.args["filter"]
-    if not isinstance(filter, Value) or filter.type.dtype != np.float32:
-        return None
-    shape = filter.type.shape or ()
-    return conv if shape[2:] == (1, 1) and 0 < MIN_CHANNEL_EXPANSION * shape[1] <= shape[0] else None
+    shape = conv["filter"].type.shape or ()
+    return Lateral(conv) if shape[2:] == (1, 1) and min(shape) > 0 else None
 
 
-def _gated(builder: Builder, image: Any) -> Lateral | None:
-    for wide, gate in either_way(builder.producer(image, MULTIPLY)):
-        if (widening := _widening(builder, wide)) and type_of(gate).dtype == np.float32:
-            lateral = Lateral(widening, gate)
-            return lateral if (type_of(gate).shape or ())[1:] == (1, 1, lateral.channels) else None
+def _gated(b: RewriteBuilder, image: Any) -> Lateral | None:
+    for wide, gate in either_way(b.producer(image, MULTIPLY)):
+        if (lateral := _plain(b, wide)) and type_of(gate).dtype == np.float32:
+            return replace(lateral, gate=gate) if (type_of(gate).shape or ())[1:] == (1, 1, lateral.channels) else None
     return None

@@ -1,67 +1,54 @@
-"""Shape arithmetic in a padded trace: ops on small integer tensors that hold Sizes."""
+"""Shape arithmetic in a padded trace: ops on small integer tensors that hold symbolic sizes."""
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
 
-from jaxexec._core.padding.context import PaddingContext, SymbolicTensor, is_symbolic, pads
-from jaxexec._core.padding.shapes import SymbolicDim, Unpaddable, bound_of, combine
-from jaxexec._core.traits import Pattern
-
-_MOVE = Pattern(
-    "slice strided_slice concat stack reshape flatten squeeze unsqueeze gather "
-    "split split_with_num unstack assign flip",
-    "starts ends strides axes decrease_axis lowest_end axis shape zero_is_size start_axis stop_axis wraps sections num",
-)
-_BINARY = {"add": "+", "subtract": "-", "multiply": "*", "floor_divide": "//", "remainder": "%"}
-_BINARY |= {"minimum": "min", "maximum": "max"}
-_ARITHMETIC = Pattern(" ".join(_BINARY), "keep_nan")
-_CAST = Pattern("cast", "chops", dtype=lambda dtype: dtype in (np.int32, np.int64))
-_SCALE = Pattern("scale", "scale bias bias_after_scale")
-
-
-def symbolic(items: Any, dtype: Any) -> Any:
-    items, limits = np.asarray(items, object), np.iinfo(dtype)
-    if not all(limits.min <= bound_of(item) <= limits.max for item in items.flat):
-        raise Unpaddable(f"a size does not fit in {limits.dtype}")
-    return (
-        SymbolicTensor(items, np.dtype(dtype))
-        if any(isinstance(item, SymbolicDim) for item in items.flat)
-        else items.astype(dtype)
-    )
-
-
-@pads("shape shape64")
-def shape(ctx: PaddingContext) -> Any:
-    return symbolic(ctx.dims(), ctx.run()[0].dtype)
+from jaxexec._core.padding.context import PaddingContext, SymbolicTensor, is_symbolic, symbolic
+from jaxexec._core.traits import Formula, Inequality, Rearranges
 
 
 def on_sizes(ctx: PaddingContext) -> Any:
     """The op's result, if it is shape arithmetic that stays exact; else None."""
-    op = ctx.op
-    data = "xs" if "xs" in ctx.args else "x"
-    if _ARITHMETIC.matches(op):
-        x, y = _objects(ctx["x"]), _objects(ctx["y"])
-        if x is None or y is None:
-            return None
-        dtype = np.promote_types(ctx["x"].dtype, ctx["y"].dtype)
-        return symbolic(np.frompyfunc(functools.partial(combine, _BINARY[op.name]), 2, 1)(x, y), dtype)
-    others = [value for key, value in ctx.args.items() if key != data]
-    if not is_symbolic(ctx.args.get(data)) or not all(map(_is_constant, others)):
+    trait = ctx.rule.integers
+    if not trait or not ctx.op.has(trait):
         return None
-    if _MOVE.matches(op):
-        return _move(ctx, data)
-    if _CAST.matches(op):
-        return symbolic(ctx["x"].items, ctx["dtype"])
-    if _SCALE.matches(op):
-        factor, bias, x = float(np.ravel(ctx["scale"])[0]), float(ctx["bias"]), ctx["x"].items
-        if factor.is_integer() and bias.is_integer():
-            scaled = x * int(factor) + int(bias) if ctx["bias_after_scale"] else (x + int(bias)) * int(factor)
-            return symbolic(scaled, ctx["x"].dtype)
-    return None
+    if isinstance(trait, Rearranges):
+        return _rearranged(ctx)
+    return None if isinstance(trait, Inequality) else _computed(ctx, trait)
+
+
+def _computed(ctx: PaddingContext, formula: Formula) -> Any:
+    tensors = [name for name in formula.names if "Array" in ctx.rule.params[name].kinds]
+    operands = [_objects(ctx[name]) if name in tensors else _whole(ctx[name]) for name in formula.names]
+    if any(operand is None for operand in operands):
+        return None
+    items = np.frompyfunc(formula.function, len(operands), 1)(*operands)
+    return symbolic(items, np.result_type(*(ctx[name].dtype for name in tensors)))
+
+
+def _rearranged(ctx: PaddingContext) -> Any:
+    """The op runs on the positions of the elements."""
+    data = next(iter(ctx.rule.params))
+    others = [value for name, value in ctx.args.items() if name != data]
+    if not is_symbolic(ctx[data]) or not all(map(_is_constant, others)):
+        return None
+    given = ctx[data] if isinstance(ctx[data], list) else [ctx[data]]
+    table: list[Any] = []
+    positions = []
+    for value in given:
+        if (items := _objects(value)) is None:
+            return None
+        positions.append(np.arange(len(table), len(table) + items.size, dtype=value.dtype).reshape(items.shape))
+        table += list(items.flat)
+    moved = ctx.run(**{data: positions if isinstance(ctx[data], list) else positions[0]})[0]
+
+    def look_up(found: np.ndarray) -> Any:
+        return symbolic(np.asarray(table, object)[found], found.dtype)
+
+    return [look_up(part) for part in moved] if isinstance(moved, list) else look_up(moved)
 
 
 def _is_constant(value: Any) -> bool:
@@ -70,29 +57,14 @@ def _is_constant(value: Any) -> bool:
     return isinstance(value, np.ndarray | np.dtype | int | float | str | None)
 
 
+def _whole(value: Any) -> int | None:
+    if not isinstance(value, np.ndarray | int | float) or np.size(value) != 1:
+        return None
+    number = float(np.ravel(value)[0])
+    return int(number) if number.is_integer() else None
+
+
 def _objects(value: Any) -> np.ndarray | None:
     if isinstance(value, SymbolicTensor):
         return value.items
     return value.astype(object) if isinstance(value, np.ndarray) and value.dtype.kind == "i" else None
-
-
-def _move(ctx: PaddingContext, data: str) -> Any:
-    """An op that only moves elements runs on their positions."""
-    given = ctx[data] if isinstance(ctx[data], list) else [ctx[data]]
-    table: list[Any] = []
-    positions = []
-    for value in given:
-        if (items := _objects(value)) is None:
-            return None
-        positions.append(np.arange(len(table), len(table) + items.size).reshape(items.shape))
-        table += list(items.flat)
-    moved = ctx.run(**{data: positions if data == "xs" else positions[0]})[0]
-
-    def look_up(found: np.ndarray) -> Any:
-        return symbolic(np.asarray(table, object)[found], given[0].dtype)
-
-    return [look_up(part) for part in moved] if isinstance(moved, list) else look_up(moved)
-
-
-def at_bounds(items: list[Any]) -> list[int]:
-    return [bound_of(item) for item in items]

@@ -7,15 +7,11 @@ from typing import Any
 
 from jaxexec._compiler.padding import arithmetic
 from jaxexec._core import context
-from jaxexec._core.evaluate import Env, apply, bind_results, blaming, read, rule_of
+from jaxexec._core.evaluate import Env, apply, bind_results, blaming, read
 from jaxexec._core.ir import Op, Value
-from jaxexec._core.padding.context import RULES, Padding, PaddingContext, is_padded, is_symbolic
+from jaxexec._core.padding.context import Padding, PaddingContext, elementwise, is_padded, is_symbolic
 from jaxexec._core.padding.shapes import Unpaddable
 from jaxexec.errors import Error
-from jaxexec.translators._shared import padding
-from jaxexec.translators.image import _padding
-from jaxexec.translators.sequence import _padding
-from jaxexec.translators.tensor import _padding
 
 
 def apply_padded(op: Op, env: Mapping[Value, Any], padding: Padding) -> Env:
@@ -29,20 +25,18 @@ def apply_padded(op: Op, env: Mapping[Value, Any], padding: Padding) -> Env:
 
 
 def _by_rule(op: Op, env: Mapping[Value, Any], padding: Padding) -> Env:
-    rule = rule_of(op)
+    rule = op.rule
     if op.regions or rule.is_random(op.args):
         raise Unpaddable("branches, loops and random ops are not padded")
     context.current().origin = op.origin
     ctx = PaddingContext(op, {name: read(arg, env) for name, arg in op.args.items()}, padding)
-    candidates = RULES.get(op.name, [])
-    proved = (handler for pattern, handler in candidates if pattern.matches(op))
-    handler = next(proved, padding.elementwise if rule.elementwise else None)
+    handler = next((pads.function for pads in rule.padding if op.has(pads)), elementwise if rule.elementwise else None)
     with blaming(op, {}):
         results = arithmetic.on_sizes(ctx)
         if results is None and handler:
             results = handler(ctx)
         elif results is None and is_padded(list(ctx.args.values())):
-            unproved = candidates[-1][0].unproved(op) if candidates else []
+            unproved = rule.padding[-1].refused(rule.params, op.args) if rule.padding else []
             raise Unpaddable("it has no padding rule" + (f" for its {unproved[0]}" if unproved else ""))
         elif results is None:
             results = ctx.run()

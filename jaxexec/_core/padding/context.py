@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,11 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec._core.evaluate import call, rule_of
+from jaxexec._core.evaluate import call
 from jaxexec._core.ir import Op
 from jaxexec._core.padding.shapes import Dim, ShapeEnv, SymbolicDim, Unpaddable, bound_of
-from jaxexec._core.traits import Allowed, Pattern
-from jaxexec._core.values import Array, Ragged, dense
+from jaxexec._core.values import Array, Ragged, aligned_shape, dense
 
 MAX_SIZE_STEPS = 1024  # the length of the vector of sizes that an executable takes
 
@@ -110,6 +109,15 @@ def is_symbolic(value: Any) -> bool:
     return any(map(is_symbolic, value)) if isinstance(value, list) else isinstance(value, SymbolicTensor)
 
 
+def symbolic(items: Any, dtype: Any) -> Any:
+    """A tensor of those numbers and sizes. It is plain NumPy if none is symbolic."""
+    items, limits = np.asarray(items, object), np.iinfo(dtype)
+    if not all(limits.min <= bound_of(item) <= limits.max for item in items.flat):
+        raise Unpaddable(f"a size does not fit in {limits.dtype}")
+    is_plain = not any(isinstance(item, SymbolicDim) for item in items.flat)
+    return items.astype(dtype) if is_plain else SymbolicTensor(items, np.dtype(dtype))
+
+
 def items_of(value: Any) -> list[Any]:
     """A static argument as a flat list of numbers and Sizes."""
     if isinstance(value, list | tuple):
@@ -125,7 +133,7 @@ class PaddingContext:
     """One op in a padded trace."""
 
     def __init__(self, op: Op, args: dict[str, Any], padding: Padding) -> None:
-        self.op, self.rule, self.args, self.padding = op, rule_of(op), args, padding
+        self.op, self.rule, self.args, self.padding = op, op.rule, args, padding
 
     def __getitem__(self, name: str) -> Any:
         return self.args.get(name, self.rule.params[name].default)
@@ -180,17 +188,10 @@ class PaddingContext:
         return self.padding.padded(self.run(**changes)[0], dims)
 
 
-PaddingRule = Callable[[PaddingContext], Any]  # returns the op's first result, or a tuple of its results
-RULES: dict[str, list[tuple[Pattern, PaddingRule]]] = {}  # of an op's rules, the first that matches applies
-
-
-def pads(names: str, free: str = "", /, **values: Allowed) -> Callable[[PaddingRule], PaddingRule]:
-    """Register a padding rule for the ops that match the `Pattern` of these arguments."""
-
-    def decorate(function: PaddingRule) -> PaddingRule:
-        pattern = Pattern(names, free, **values)
-        for name in pattern.names:
-            RULES.setdefault(name, []).append((pattern, function))
-        return function
-
-    return decorate
+def elementwise(ctx: PaddingContext) -> Any:
+    """The padding rule of every op that is declared elementwise."""
+    names = [name for name in ctx.args if "Array" in ctx.rule.params[name].kinds and ctx[name] is not None]
+    ctx.only(*names)
+    shapes = [dims_of(x) for name in names for x in (ctx[name] if isinstance(ctx[name], list) else [ctx[name]])]
+    rank, axis = max(map(len, shapes)), ctx.args.get("axis", -1)
+    return ctx.result(ctx.broadcast([aligned_shape(shape, axis, rank) for shape in shapes]))

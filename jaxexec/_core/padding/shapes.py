@@ -106,6 +106,9 @@ class SymbolicDim:
     def __mod__(self, other: Dim) -> Dim:
         return combine("%", self, other)
 
+    def __rmod__(self, other: Dim) -> Dim:
+        return combine("%", other, self)
+
     __radd__, __rmul__ = __add__, __mul__
 
 

@@ -1,4 +1,4 @@
-"""Channels-last convolutions in the forms that XLA runs fastest on a CPU. `passes/lowering.py` puts them in."""
+"""Channels-last convolutions in the forms that XLA runs fastest on a CPU."""
 
 from __future__ import annotations
 
@@ -9,17 +9,13 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import lax
 
-from jaxexec.rules import Array, rule
+from jaxexec._backends.cpu_xla import tuning
+from jaxexec._backends.cpu_xla.ops import padding as _padding
+from jaxexec._core.traits import WINDOW
+from jaxexec.rules import Array, Pads, rule
 from jaxexec.translators._shared.barriers import materialize
 from jaxexec.translators.image.convolution import explicit_padding
 from jaxexec.translators.image.pooling import at_least_lowest
-
-MAX_DEPTHWISE_TAPS = 81  # each is an op to compile
-MAX_STEM_PRODUCTS = 27  # three channels under a 3x3 window are too few for a dot
-MAX_UNFOLDED_PIXELS, MIN_UNFOLDED_CHANNELS = (
-    256,
-    128,
-)  # pixels and channels of a map whose patches are copied out for a dot
 
 
 def _taps(x: Array, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> list[Array]:
@@ -62,7 +58,7 @@ def _trimmed(
     return filter, trimmed
 
 
-@rule("cpu.conv2d")
+@rule("cpu.conv2d", padding=Pads(_padding.convolution, f"{WINDOW} dilations groups"), autocast=("x", "filter"))
 def conv2d(
     x: Array,
     filter: Array,
@@ -84,26 +80,26 @@ def conv2d(
     if taps == 1 and groups == 1:
         (x,) = _taps(padded, window, strides, dilations)
         return (x.reshape(-1, inputs) @ filter[0, 0]).reshape(*x.shape[:3], outputs)
-    if inputs == 1 and outputs == groups and taps <= MAX_DEPTHWISE_TAPS:
+    if inputs == 1 and outputs == groups and taps <= tuning.MAX_DEPTHWISE_TAPS:
         padded = materialize(padded)
         return _sum_of_products(list(zip(_taps(padded, window, strides, dilations), filter.reshape(taps, outputs))))
-    if groups == 1 and inputs * taps <= MAX_STEM_PRODUCTS:
+    if groups == 1 and inputs * taps <= tuning.MAX_STEM_PRODUCTS:
         planes = materialize(padded.transpose(3, 0, 1, 2))
         seen = [_taps(plane[..., None], window, strides, dilations) for plane in planes]
         weights = filter.reshape(taps, inputs, outputs)
         pairs = [(seen[c][t], weights[t, c]) for c in range(inputs) for t in range(taps)]
         return materialize(_sum_of_products(pairs))
     pixels = math.prod(x.shape[:3]) // math.prod(strides)  # symbolic in an export
-    is_small = isinstance(pixels, int) and pixels <= MAX_UNFOLDED_PIXELS
-    if is_small and groups == 1 and taps <= 9 and inputs >= MIN_UNFOLDED_CHANNELS:
+    is_small = isinstance(pixels, int) and pixels <= tuning.MAX_UNFOLDED_PIXELS
+    if is_small and groups == 1 and taps <= 9 and inputs >= tuning.MIN_UNFOLDED_CHANNELS:
         patches = jnp.concatenate(_taps(materialize(padded), window, strides, dilations), 3)
         return (lax.collapse(patches, 0, 3) @ lax.collapse(filter, 0, 3)).reshape(*patches.shape[:3], outputs)
     numbers = ("NHWC", "HWIO", "NHWC")
     return lax.conv_general_dilated(x, filter, strides, padding, None, dilations, numbers, groups)
 
 
-@rule("cpu.depth_to_space")
-def spread(x: Array, *, block: Sequence[int]) -> Array:
+@rule("cpu.depth_to_space", padding=Pads(_padding.enlarge, "block"), merging="never")
+def depth_to_space(x: Array, *, block: Sequence[int]) -> Array:
     """Lay each pixel's channels out as a block of pixels."""
     batch, height, width, channels = x.shape
     channels //= block[0] * block[1]
@@ -125,7 +121,7 @@ def _add_shifted(taps: Sequence[Array], axis: int, factor: int) -> Array:
     return lax.collapse(total, axis, axis + 2)
 
 
-@rule("cpu.add_taps")
+@rule("cpu.add_taps", padding=Pads(_padding.enlarge, "block"), merging="never")
 def add_taps(x: Array, *, block: Sequence[int]) -> Array:
     """The 3x3 convolution of an image that is upsampled by `block`, from each pixel's products with the nine taps."""
     x = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
@@ -134,7 +130,7 @@ def add_taps(x: Array, *, block: Sequence[int]) -> Array:
     return _add_shifted([rows[:, :, :, i] for i in range(3)], 1, block[0])
 
 
-@rule("cpu.add_lateral")
+@rule("cpu.add_lateral", padding=Pads(_padding.add_lateral, "gate"), merging="never")
 def add_lateral(x: Array, y: Array, widening: Array, filter: Array, gate: Array | None = None) -> Array:
     """`x` plus the 3x3 convolution of `y`, once that is widened and each image's channels are scaled by `gate`.
 
@@ -151,7 +147,7 @@ def add_lateral(x: Array, y: Array, widening: Array, filter: Array, gate: Array 
     return x + lax.map(lambda pair: convolve(pair[0][None], pair[1])[0], (y, filters))
 
 
-@rule("cpu.max_pool2d")
+@rule("cpu.max_pool2d", padding=Pads(_padding.max_pool, f"{WINDOW} kernel_size"), merging="never")
 def max_pool2d(
     x: Array,
     *,
@@ -165,7 +161,7 @@ def max_pool2d(
     return at_least_lowest(functools.reduce(jnp.maximum, _taps(padded, kernel_size, strides, (1, 1))))
 
 
-@rule("cpu.barrier", elementwise=True)
+@rule("cpu.barrier", elementwise=True, merging="never")
 def barrier(x: Array) -> Array:
     """Makes XLA write the tensor to memory once."""
     return materialize(x)

@@ -15,7 +15,7 @@ from jaxexec.translators._shared.barriers import materialize
 from jaxexec.translators.image.convolution import explicit_padding
 
 
-@rule("cpu.conv2d_grad", outputs=("x_grad", "filter_grad"))
+@rule("cpu.conv2d_grad", outputs=("x_grad", "filter_grad"), autocast=("x", "filter", "out_grad"))
 def conv2d_grad(
     x: Array,
     filter: Array,
@@ -60,7 +60,7 @@ def conv2d_grad(
     return x_grad, jnp.stack(sums, 1).reshape(filter.shape)
 
 
-@rule("cpu.max_pool2d_grad")
+@rule("cpu.max_pool2d_grad", merging="never")
 def max_pool2d_grad(
     x: Array,
     out: Array,

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec.rules import Array, namespace, rule
+from jaxexec._backends.cpu_xla.ops import padding as _padding
+from jaxexec.rules import Array, Pads, namespace, rule
 from jaxexec.translators._shared.barriers import materialize
 from jaxexec.translators.image.convolution import conv, explicit_padding
 
@@ -61,7 +62,7 @@ def _is_even(x: Array) -> Array:
     return (energy <= jnp.minimum(faintest * MAX_CONTRAST, MAX_ENERGY)).all()
 
 
-@rule("cpu.winograd")
+@rule("cpu.winograd", padding=Pads(_padding.convolution, "paddings padding_algorithm tile"), merging="never")
 def winograd(
     x: Array,
     filter: Array,

@@ -1,0 +1,28 @@
+"""GPUs and TPUs. XLA chooses their layouts and calls their vendors' convolutions, so there is little to add."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from jaxexec._backends.interface import SegmentPolicy
+from jaxexec._core.ir import Region
+from jaxexec._passes.fold_batch_norm import FOLD_BATCH_NORM
+from jaxexec._passes.manager import Pass
+
+
+class Accelerator:
+    name = "accelerator"
+
+    def passes(self) -> Sequence[Pass]:
+        return [FOLD_BATCH_NORM]
+
+    def matmul_precision(self, precision: str) -> str | None:
+        # Accelerators round float32 products to fewer bits unless they are told not to.
+        return "tensorfloat32" if precision == "tf32" else "highest"
+
+    def policy(self, region: Region) -> SegmentPolicy:
+        return SegmentPolicy()
+
+    def prepare(self, traced: Any, sharding: Any) -> tuple[Any, None]:
+        return traced, None

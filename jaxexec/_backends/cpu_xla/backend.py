@@ -1,0 +1,63 @@
+"""The backend's passes in order, and XLA's options for each segment."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from jaxexec._backends.cpu_xla import dense, lowering, training, tuning
+from jaxexec._backends.cpu_xla.barriers import insert_barriers
+from jaxexec._backends.cpu_xla.pieces import in_pieces
+from jaxexec._backends.cpu_xla.reassociate_convs import pool_before_pointwise_conv
+from jaxexec._backends.cpu_xla.upsampling import convolve_before_upsampling, convolve_top_down_sum
+from jaxexec._backends.cpu_xla.workspace import with_workspace
+from jaxexec._backends.interface import SegmentPolicy, Workspace
+from jaxexec._core.ir import Region
+from jaxexec._passes.fold_batch_norm import FOLD_BATCH_NORM
+from jaxexec._passes.layout import channels_last
+from jaxexec._passes.manager import Pass
+from jaxexec._passes.rewrite import apply_rewrites
+
+_ALWAYS = {
+    "xla_disable_hlo_passes": "cse_barrier_expander",  # in some releases it drops optimization barriers before fusion
+    "xla_cpu_prefer_vector_width": 512,  # XLA stops at 256 bits where the processor has more
+}
+# A training step keeps its activations, and glibc maps a buffer of over 32 MB afresh for each call. Releases name the
+# option differently.
+_LEAST_MEMORY = {
+    "xla_cpu_enable_concurrency_optimized_scheduler": False,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+
+
+class CpuXla:
+    name = "cpu_xla"
+
+    def passes(self) -> Sequence[Pass]:
+        return [
+            FOLD_BATCH_NORM,
+            ("layout", lambda region, _: channels_last(region)),
+            ("training", partial(apply_rewrites, training.REWRITES)),
+            ("upsampling", partial(apply_rewrites, [convolve_top_down_sum, convolve_before_upsampling])),
+            ("reassociate_convs", partial(apply_rewrites, [pool_before_pointwise_conv])),
+            ("barriers", insert_barriers),
+            ("lowering", partial(apply_rewrites, [*lowering.REWRITES, dense.dense_in_both_layouts])),
+        ]
+
+    def matmul_precision(self, precision: str) -> str | None:
+        return None
+
+    def policy(self, region: Region) -> SegmentPolicy:
+        ops = list(region.walk())
+        convolutions = [op for op in ops if op.rule in lowering.CONVOLUTIONS]
+        trains = any(op.name.endswith("_grad") for op in ops)
+        # Eigen is the faster for the narrow products between depthwise layers, and YNNPACK for wide ones.
+        is_narrow = trains or any(op.args.get("groups", 1) != 1 for op in convolutions)
+        kinds = (["REDUCE"] if is_narrow else ["REDUCE", "INDIVIDUAL_DOT"]) if convolutions else ["INDIVIDUAL_DOT"]
+        in_ynnpack = ",".join(f"LIBRARY_FUSION_TYPE_{kind}" for kind in kinds)
+        options = _ALWAYS | {"xla_cpu_experimental_ynn_fusion_type": in_ynnpack} | (_LEAST_MEMORY if trains else {})
+        return SegmentPolicy(options, bool(convolutions), bool(convolutions) and len(region.ops) > tuning.MIN_SLOW_OPS)
+
+    def prepare(self, traced: Any, sharding: Any) -> tuple[Any, Workspace | None]:
+        return with_workspace(in_pieces(traced, sharding), sharding)

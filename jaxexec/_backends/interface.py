@@ -1,0 +1,43 @@
+"""What the compiler asks of a backend."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from jaxexec._core.ir import Region
+from jaxexec._passes.manager import Pass
+
+
+@dataclass(frozen=True)
+class SegmentPolicy:
+    """How one segment is compiled and called."""
+
+    xla_options: Mapping[str, Any] = field(default_factory=dict)  # those that this release of XLA lacks are dropped
+    splits_batches: bool = False  # a batch is faster as two calls on two threads
+    compiles_slowly: bool = False  # so even the first shape gets a padded executable, which later ones can share
+
+
+class Workspace(Protocol):
+    """Blocks of memory that an executable takes as its last argument, and gives back as its last result."""
+
+    sizes: tuple[int, ...]
+
+    def lent(self, sharding: Any) -> AbstractContextManager[list[Any]]: ...
+
+
+class Backend(Protocol):
+    name: str
+
+    def passes(self) -> Sequence[Pass]:
+        """The passes that run after the common ones."""
+
+    def matmul_precision(self, precision: str) -> str | None:
+        """JAX's `default_matmul_precision` for an executor's `precision`."""
+
+    def policy(self, region: Region) -> SegmentPolicy: ...
+
+    def prepare(self, traced: Any, sharding: Any) -> tuple[Any, Workspace | None]:
+        """A last change to a segment's `jax.stages.Traced` for one device, before it is lowered."""
