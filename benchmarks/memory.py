@@ -13,7 +13,7 @@ import numpy as np
 import jaxexec
 from jaxexec import demo
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "support"))
 from programs import Builder
 
 

@@ -106,7 +106,7 @@ def workloads(args):
         pairs = (text.split("=") for text in args.shape)
         yield args.model.name, args.model, {name: tuple(map(int, sizes.split(","))) for name, sizes in pairs}
         return
-    sys.path.append(str(ROOT / "tests"))
+    sys.path.append(str(ROOT / "tests" / "support"))
     import published_models
 
     for name, shape in PUBLISHED.items():

@@ -56,7 +56,7 @@ def kinds_of_test():
             for name, row in table.rows_of(family).items():
                 for rule in _bound_rules(records[name].program) if name in records and form in row.formats else ():
                     found[rule].add(UNFUSED if row.oracle else RECORDED)
-    for path in table.HERE.glob("test_*.py"):
+    for path in table.HERE.glob("*/test_*.py"):
         for name in _covered(path):
             found[name].add(DISTRIBUTION if rules()[name].random else OTHER)
     return dict(found)

@@ -58,7 +58,7 @@ SURFACE = {
     "seed": "seed",
     "testing": None,
 }
-MANUAL = (Path(__file__).parents[1] / "docs" / "api.md").read_text("utf8")
+MANUAL = (Path(__file__).parents[2] / "docs" / "api.md").read_text("utf8")
 
 
 def test_the_names():

@@ -8,6 +8,7 @@ import pytest
 
 import jaxexec
 
+SCRIPT = Path(__file__).parents[1] / "support" / "with_paddle.py"
 BOTH = ["training", "evaluating", "changing", "control_flow", "resuming", "inference_model", "checkpoints"]
 # The families of `every_layer.py`, and the check that they hold all of `paddle.nn`.
 LAYERS = ["activations", "dense", "convolutions", "pooling", "losses", "recurrent", "cells", "attention"]
@@ -23,7 +24,7 @@ def outcome(tmp_path_factory):
     def of(variable, script):
         if variable not in runs:
             folder = tmp_path_factory.mktemp(variable)
-            command = [os.environ[variable], Path(__file__).with_name("with_paddle.py"), folder, *SCRIPTS[variable]]
+            command = [os.environ[variable], SCRIPT, folder, *SCRIPTS[variable]]
             runs[variable] = folder, subprocess.run(command, capture_output=True, text=True, timeout=900).stderr
         folder, errors = runs[variable]
         path = folder / script / "outcome"

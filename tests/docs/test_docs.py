@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 INSTALLS = re.compile(r"^(make|pip) ", re.MULTILINE)  # `.ci/run` runs these itself
 NEEDS_PADDLE = re.compile(r'^import paddle$|against="paddle"', re.MULTILINE)

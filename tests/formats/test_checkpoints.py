@@ -1,4 +1,4 @@
-"""`.pdparams` files, and models with other parameters. `test_live.py` passes such files to and from Paddle."""
+"""`.pdparams` files, and models with other parameters. `test_paddle_objects.py` exchanges such files with Paddle."""
 
 import copy
 import os

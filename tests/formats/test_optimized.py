@@ -13,7 +13,7 @@ from jaxexec._formats.quantized import Levels
 from jaxexec._formats.saved_model import parse_program
 from jaxexec._formats.schema import ProgramDesc
 
-MODELS = Path(__file__).parent / "models"
+MODELS = Path(__file__).parents[1] / "models"
 CONVERTED = sorted(MODELS.glob("converted/*/*"))
 IMAGES = floats(2, 4, 4, 4)
 

@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -176,8 +175,7 @@ def test_two_processes_train_as_two_ranks():
         free.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{free.getsockname()[1]}"
     settings = {
-        "env": os.environ | {"JAX_NUM_CPU_DEVICES": "1"},
-        "cwd": Path(__file__).parent,
+        "env": os.environ | {"JAX_NUM_CPU_DEVICES": "1", "PYTHONPATH": os.pathsep.join(sys.path)},
         "stdout": subprocess.PIPE,
     }
     ranks = [subprocess.Popen([sys.executable, "-c", RANK, str(rank), address], **settings) for rank in range(2)]

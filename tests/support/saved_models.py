@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-MODELS = Path(__file__).parent / "models"
+MODELS = Path(__file__).parents[1] / "models"
 
 
 def files_of(form, name="branching"):

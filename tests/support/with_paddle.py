@@ -1,4 +1,4 @@
-"""Static-graph scripts, run by `test_live.py` in a Python that has Paddle. Each compares jaxexec with Paddle itself."""
+"""Static-graph scripts that compare jaxexec with Paddle. `test_paddle_objects.py` runs them beside a real Paddle."""
 
 import contextlib
 import pickle
