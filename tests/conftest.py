@@ -55,6 +55,12 @@ def form(request):
     return request.param
 
 
+@pytest.fixture
+def every_rewrite(monkeypatch):
+    """Rewrites fire wherever they are right, so that tiny graphs reach them."""
+    monkeypatch.setattr("jaxexec._passes.rewrite.checks_profit", False)
+
+
 @pytest.fixture(autouse=True)
 def _bound_memory_maps(request):
     """JAX keeps the code of every op-by-op call, and Linux gives a process 65,530 memory maps."""

@@ -39,13 +39,13 @@ def test_a_published_ocr_model_is_one_computation(name, shape):
 
 
 @pytest.mark.parametrize("start", range(4))
-def test_the_tuned_path_gives_the_results_of_eager_mode(start):
+def test_the_cpu_backend_gives_the_results_of_eager_mode(start):
     b, out = image_network(sorted(IMAGE_LAYERS)[start::4])
     x = floats(2, 3, 13, 18)
     assert_same(b.runner(out)(x=x)[0], b.runner(out, mode="eager")(x=x)[0])
 
 
-def test_a_loop_of_tiny_tuned_ops_compiles():
+def test_a_loop_of_tiny_rewritten_ops_compiles():
     def step(b, x):
         return b.op("softmax", {"X": b.conv(x, 2, groups=2)}, axis=1)
 

@@ -21,7 +21,7 @@ BLOCKS = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 @pytest.fixture(autouse=True)
 def _forget_new_rules():
-    with mock.patch.dict(registry.rules()):
+    with mock.patch.dict(registry.OWN):
         yield
 
 

@@ -10,6 +10,7 @@ from programs import Builder
 from replay import assert_same
 from table import floats
 
+from jaxexec._backends.cpu_xla import tuning
 from jaxexec._backends.cpu_xla.ops import convolution
 
 
@@ -39,7 +40,7 @@ def test_only_a_mean_is_taken_before_widening(kind, is_linear):
     assert is_rewritten(b, out, x=floats(2, 4, 10, 6)) == is_linear
 
 
-@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (4, 4), (8, 2), (convolution.MIN_UNFOLDED_CHANNELS, 1)])
+@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (4, 4), (8, 2), (tuning.MIN_UNFOLDED_CHANNELS, 1)])
 def test_maps_that_are_smaller_than_their_padding(channels, groups):
     random = np.random.RandomState(channels)
     cases = [

@@ -7,13 +7,13 @@ from replay import assert_same
 from table import floats, ints
 
 import jaxexec
-from jaxexec._backends.cpu_xla import dense
+from jaxexec._backends.cpu_xla import tuning
 from jaxexec._compiler import bucket_dispatch
 
 
 @pytest.fixture(autouse=True)
 def _small_weights_too(monkeypatch):
-    monkeypatch.setattr(dense, "SMALLEST", 1)
+    monkeypatch.setattr(tuning, "MIN_DENSE_BYTES", 1)
 
 
 def tied_layers(shape):
@@ -45,7 +45,7 @@ def test_both_layouts_follow_a_weight_that_is_set():
 
 
 def test_no_copy_is_made_past_the_limit(monkeypatch):
-    monkeypatch.setattr(dense, "MAX_DENSE_COPY_BYTES", 5 * 7 * 4 - 1)
+    monkeypatch.setattr(tuning, "MAX_DENSE_COPY_BYTES", 5 * 7 * 4 - 1)
     b, _, out = tied_layers((-1, 5))
     run = b.runner(out)
     run(x=floats(3, 5))

@@ -1,4 +1,4 @@
-"""The forms of training ops that are tuned for the CPU give what the plain rules give."""
+"""The CPU's own forms of training ops give what the plain rules give."""
 
 import re
 
@@ -10,7 +10,7 @@ from table import floats
 COVERS = ["cpu.conv2d_grad", "cpu.max_pool2d_grad"]
 
 
-def assert_tuned_matches(op_type, x, weight_shapes, out="Out", **attrs):
+def assert_jit_matches_eager(op_type, x, weight_shapes, out="Out", **attrs):
     """Run an op and its grad op. The op's result also serves as its gradient."""
     b = Builder()
     first, *others = weight_shapes
@@ -36,11 +36,11 @@ def assert_tuned_matches(op_type, x, weight_shapes, out="Out", **attrs):
 )
 def test_convolution(filter, attrs):
     x = floats(2, filter[1] * attrs.get("groups", 1), 8, 9)
-    assert_tuned_matches("conv2d", x, {"Input": None, "Filter": filter}, "Output", **attrs)
+    assert_jit_matches_eager("conv2d", x, {"Input": None, "Filter": filter}, "Output", **attrs)
 
 
 @pytest.mark.parametrize(("size", "stride", "padding"), [([2, 2], [2, 2], 0), ([3, 3], [2, 1], 1), ([2, 1], [3, 2], 0)])
 def test_max_pool_gives_a_tie_to_the_first(size, stride, padding):
     window = {"ksize": size, "strides": stride, "paddings": [padding] * 2}
     x = floats(2, 3, 7, 8).round()
-    assert_tuned_matches("pool2d", x, {"X": None}, pooling_type="max", **window)
+    assert_jit_matches_eager("pool2d", x, {"X": None}, pooling_type="max", **window)

@@ -4,12 +4,10 @@ import numpy as np
 import pytest
 from calls import OUTLIERS, Call, Together, draws, w, with_outlier
 
-from jaxexec._backends.cpu_xla import dense
 from jaxexec._core.gradients import find_rule
 from jaxexec._core.ir import Op, Origin, Type, Value
 from jaxexec._core.registry import rules
-from jaxexec._core.traits import Pattern
-from jaxexec._passes.manager import optimize
+from jaxexec._passes.rewrite import Match
 from jaxexec.errors import OpError
 
 x = Value("x", Type(dtype=np.dtype("float32"), shape=(-1, 4, -1, -1)))
@@ -44,7 +42,7 @@ def gradient(forward, *results):
 
 
 def finite_gradient(forward):
-    """Zero padding times an infinite gradient is NaN in the tuned form, as in Paddle, but XLA's own may skip it."""
+    """Zero padding times an infinite gradient is NaN in the CPU's form, as in Paddle, but XLA's own may skip it."""
     finite = image("where", condition=image("isfinite", x=forward), x=forward, y=np.ones((), "float32"))
     return Call(f"{forward.name}_grad", results=(1, 1), **forward.args, out_grad=finite)
 
@@ -54,7 +52,7 @@ def normalized(x, **args):
     return image("batch_norm_inference", x=x, **statistics | args)
 
 
-twin, widened = conv(x), conv(upsampled(x), 12)
+nhwc, widened = conv(x), conv(upsampled(x), 12)
 mean = Call("pool2d", (-1, 12, 1, 1), x=widened, kernel_size=(1, 1), pooling_type="avg", adaptive=True)
 gated = image("multiply", 12, x=widened, y=Call("sigmoid", (-1, 12, 1, 1), x=mean))
 means = Call("mean", (-1, 4, 1), x=Call("mean", (-1, 4, -1), x=x, axis=(3,)), axis=(2,), keepdim=True)
@@ -67,7 +65,7 @@ convolutions = [
 pools = [image("pool2d", x=x, pooling_type=kind, **POOLING) for kind in KINDS]
 
 CASES = {
-    "affine": [
+    "fold_batch_norm": [
         normalized(conv(x, side=2, strides=(2, 1)), scale=[w(4), None], bias=[w(4), None], epsilon=[1e-5, 0.5]),
         normalized(image("conv2d_transpose", x=x, filter=w(4, 4, 2, 2), output_padding=(1, 0), strides=(2, 2))),
         normalized(image("conv2d_transpose", x=x, filter=w(4, 2, 2, 2), groups=2)),
@@ -75,29 +73,29 @@ CASES = {
         image("multiply", x=conv(x), y=[w(4, 1, 1), w(), w(1, 1, 4, 1, 1)]),
     ],
     "layout": [
-        image("subtract", x=twin, y=[w(4), w(4, 1), w(4, 1, 1, 1)], axis=[1, -3, 1]),
+        image("subtract", x=nhwc, y=[w(4), w(4, 1), w(4, 1, 1, 1)], axis=[1, -3, 1]),
         # Paddle declares that a squeeze of a free axis removes it, and that one without axes keeps it.
-        image("add", x=twin, y=Call("squeeze", (4, 1), x=means, axis=(0,))),
+        image("add", x=nhwc, y=Call("squeeze", (4, 1), x=means, axis=(0,))),
         image(
-            "add", x=twin, y=Call("tanh", (-1,), x=Call("squeeze", (-1,), x=Call("mean", (-1,), x=means, axis=(1, 2))))
+            "add", x=nhwc, y=Call("tanh", (-1,), x=Call("squeeze", (-1,), x=Call("mean", (-1,), x=means, axis=(1, 2))))
         ),
-        image("concat", xs=(twin, x), axis=[1, -1, 0]),
-        Call("split", results=(2,), x=twin, sections=(1, -1), axis=[1, -3]),
-        Call("mean", x=twin, axis=[(1,), (0, -1), ()], keepdim=[True, True, False], reduce_all=[False, False, True]),
-        *(Call(name, x=twin, axis=[(-3,), (2, 0)], keepdim=True) for name in ("sum", "max")),
-        Call("split_with_num", results=(2,), x=twin, num=2, axis=[1, -1]),
-        normalized(image("tanh", x=twin), data_format=["NCHW", "NHWC"]),
-        upsampled(twin, scale=(1.5, 0.7), align_corners=BOTH, **RESIZING),
-        image("bilinear_interp", x=twin, scale=(1.5, 2.0), align_corners=BOTH, antialias=BOTH, **RESIZING),
+        image("concat", xs=(nhwc, x), axis=[1, -1, 0]),
+        Call("split", results=(2,), x=nhwc, sections=(1, -1), axis=[1, -3]),
+        Call("mean", x=nhwc, axis=[(1,), (0, -1), ()], keepdim=[True, True, False], reduce_all=[False, False, True]),
+        *(Call(name, x=nhwc, axis=[(-3,), (2, 0)], keepdim=True) for name in ("sum", "max")),
+        Call("split_with_num", results=(2,), x=nhwc, num=2, axis=[1, -1]),
+        normalized(image("tanh", x=nhwc), data_format=["NCHW", "NHWC"]),
+        upsampled(nhwc, scale=(1.5, 0.7), align_corners=BOTH, **RESIZING),
+        image("bilinear_interp", x=nhwc, scale=(1.5, 2.0), align_corners=BOTH, antialias=BOTH, **RESIZING),
         image("pool2d", x=x, kernel_size=(2, 1), pooling_type=KINDS, global_pooling=BOTH, adaptive=[True, True, False]),
     ],
     "upsampling": [
         conv(upsampled(x, scale=[(2.0, 4.0), (3.0, 2.0), 2.0], **RESIZING), side=3, paddings=(1, 1)),
         conv(upsampled(x, interp_method=["bilinear", "nearest"], align_corners=BOTH), side=3, paddings=(1, 1)),
-        conv(upsampled(twin), side=3, **WINDOW),
-        conv(image("concat", 8, xs=(upsampled(twin), conv(upsampled(x))), axis=1), 4, 8, 3, paddings=(1, 1)),
+        conv(upsampled(nhwc), side=3, **WINDOW),
+        conv(image("concat", 8, xs=(upsampled(nhwc), conv(upsampled(x))), axis=1), 4, 8, 3, paddings=(1, 1)),
     ],
-    "laterals": [
+    "reassociate_convs": [
         image("pool2d", x=conv(x, 12), kernel_size=(1, 1), pooling_type="avg", global_pooling=True, adaptive=BOTH),
         image("pool2d", x=conv(x, 12, **WINDOW), kernel_size=(1, 1), pooling_type="avg", adaptive=True),
         conv(
@@ -109,7 +107,7 @@ CASES = {
     "lowering": [
         *convolutions,
         *pools,
-        conv(conv(x, 48), 48, 48, 3, paddings=[(1, 1), (0, 0, 1, 0)]),
+        conv(conv(x, 8), 8, 8, 3, paddings=[(1, 1), (0, 0, 1, 0)]),
         image("conv2d_transpose", x=x, filter=w(4, 4, 2, 3), **sliding | {"strides": (2, 3), "paddings": (0, 0)}),
     ],
     "dense": [
@@ -119,10 +117,10 @@ CASES = {
     "layout of gradients": [
         gradient(pools[1], "out"),
         gradient(image("conv2d_transpose", x=x, filter=w(4, 2, 2, 2), groups=2, strides=(2, 1))),
-        gradient(upsampled(twin, scale=(1.5, 2.0), align_corners=BOTH)),
-        gradient(image("bilinear_interp", x=twin, scale=(0.7, 2.0), align_corners=BOTH)),
-        Call("multiply_grad", results=(1, 1), x=twin, y=[w(4), w(4, 1, 1), x], out_grad=twin, axis=[1, -1, -1]),
-        Call("add_grad", results=(1, 1), x=[w(), w(1, 4, 1, 1)], y=twin, out_grad=twin),
+        gradient(upsampled(nhwc, scale=(1.5, 2.0), align_corners=BOTH)),
+        gradient(image("bilinear_interp", x=nhwc, scale=(0.7, 2.0), align_corners=BOTH)),
+        Call("multiply_grad", results=(1, 1), x=nhwc, y=[w(4), w(4, 1, 1), x], out_grad=nhwc, axis=[1, -1, -1]),
+        Call("add_grad", results=(1, 1), x=[w(), w(1, 4, 1, 1)], y=nhwc, out_grad=nhwc),
     ],
     "training": [
         *map(finite_gradient, convolutions[:2]),
@@ -132,20 +130,18 @@ CASES = {
     ],
 }
 EXPECTED = {
-    "affine": "scale_filter bias then_add then_multiply then_normalize",
-    "layout": "conv2d barrier",
-    "upsampling": "add_taps",
-    "laterals": "add_lateral",
-    "lowering": "winograd winograd_filter spread max_pool2d",
-    "dense": "dense",
-    "layout of gradients": "conv2d",
-    "training": "conv2d_grad max_pool2d_grad",
+    "fold_batch_norm": "affine.scale_filter affine.bias affine.then_add affine.then_multiply affine.then_normalize",
+    "layout": "cpu.conv2d cpu.barrier",
+    "upsampling": "cpu.add_taps",
+    "reassociate_convs": "cpu.add_lateral",
+    "lowering": "cpu.winograd cpu.winograd_filter cpu.depth_to_space cpu.max_pool2d",
+    "dense": "cpu.dense",
+    "layout of gradients": "cpu.conv2d",
+    "training": "cpu.conv2d_grad cpu.max_pool2d_grad",
 }
 
 
-@pytest.fixture(autouse=True)
-def _small_dense_layers_too(monkeypatch):
-    monkeypatch.setattr(dense, "SMALLEST", 0)
+pytestmark = pytest.mark.usefixtures("every_rewrite")
 
 
 def runs(drawn, given):
@@ -164,7 +160,7 @@ def is_finite(x):
 def compare(family, shape, random, outliers=()):
     given = random.uniform(-2, 1, shape).astype("float32")
     calls = [drawn for call in CASES[family] for drawn in draws(call, random) if runs(drawn, given)]
-    plain, rewritten = Together(calls, [x]), Together(calls, [x], shipped=True, rewrite=optimize)
+    plain, rewritten = Together(calls, [x]), Together(calls, [x], shipped=True, rewritten=True)
     for outlier in (0.0, *outliers):
         changed = [with_outlier(given, outlier, random)]
         assert not plain.differences(rewritten.run(changed), plain.run(changed), is_finite), outlier
@@ -176,7 +172,7 @@ def test_rewritten_is_as_written(family, draw):
     random = np.random.RandomState(draw)
     shape = (random.randint(1, 3), 4, *random.randint(1, 8, 2)) if draw else (2, 4, 7, 4)
     used = compare(family, shape, random, OUTLIERS)
-    assert draw or used >= {f"cpu.{name}" for name in EXPECTED[family].split()}
+    assert draw or used >= set(EXPECTED[family].split())
 
 
 @pytest.mark.parametrize("shape", [(0, 4, 3, 3), (1, 4, 2, 1)])
@@ -186,20 +182,19 @@ def test_empty_results_have_the_same_shapes(family, shape):
     calls = [drawn for call in CASES[family] for drawn in draws(call, np.random.RandomState(0)) if runs(drawn, given)]
     plain, rewritten = (
         [result.shape for result in together.segment.trace(together.inputs([given])).stage.out_info[0]]
-        for together in (Together(calls, [x]), Together(calls, [x], rewrite=optimize))
+        for together in (Together(calls, [x]), Together(calls, [x], rewritten=True))
     )
     assert calls and plain == rewritten
 
 
-def test_every_tuned_form_is_expected_somewhere():
-    expected = {f"cpu.{name}" for names in EXPECTED.values() for name in names.split()}
-    modules = ("tuned_convolution", "tuned_winograd", "tuned_gradients", "tuned_weights", "tuned_dense")
-    assert {name for name, rule in rules().items() if rule.function.__module__.endswith(modules)} == expected
+def test_every_op_that_a_rewrite_inserts_is_expected_somewhere():
+    expected = {name for names in EXPECTED.values() for name in names.split()}
+    assert {name for name in rules() if name.startswith(("cpu.", "affine."))} == expected
 
 
 def test_a_pattern_refuses_what_it_does_not_list():
     def matches(**args):
-        return Pattern("conv2d", "strides", groups=[1, 2]).matches(Op("conv2d", args, (), Origin("conv2d")))
+        return Match("conv2d", "strides", groups=[1, 2])(Op(find_rule("conv2d"), args, (), Origin("conv2d")))
 
     assert matches(x=x, strides=(3, 3), groups=2, dilations=find_rule("conv2d").params["dilations"].default)
     assert not any([matches(groups=3), matches(dilations=(2, 2)), matches(groups=x)])

@@ -3,7 +3,7 @@
 import numpy as np
 from table import Row
 
-from rows._bucket_dispatchers import each
+from rows._families import each
 
 LOGITS = np.log(np.float32([[0.1, 0.3, 0.6]])).repeat(2000, 0)
 

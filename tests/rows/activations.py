@@ -1,6 +1,6 @@
 from table import Row, floats, raw
 
-from rows._bucket_dispatchers import INF, array, each, jointly
+from rows._families import INF, array, each, jointly
 from rows._together import together
 
 KINKS = array([-7, -3, -1, -0.5, -0.2, 0, 0.5, 1, 3, 6, 25])

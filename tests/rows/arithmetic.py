@@ -1,6 +1,6 @@
 from table import Row, floats, ints, raw
 
-from rows._bucket_dispatchers import NAN, array, each, jointly
+from rows._families import NAN, array, each, jointly
 from rows._together import together
 
 SIGNED = array([7, -7, 7, -7, 2**53 + 1], "int64"), array([2, 2, -2, -2, 1], "int64")

@@ -1,6 +1,6 @@
 from table import Row, bools, floats, ints, raw
 
-from rows._bucket_dispatchers import INF, NAN, array, each
+from rows._families import INF, NAN, array, each
 
 ODD = array([1, NAN, INF, -INF, 0, 0, 1]), array([1, NAN, INF, INF, 1e-10, 1e-20, 1.000001])
 SHIFTS = array([-8, -8, 100, -1, 5], "int8"), array([1, 9, 2, -1, 0], "int8")

@@ -1,6 +1,6 @@
 from table import Row, floats, ints
 
-from rows._bucket_dispatchers import array, each
+from rows._families import array, each
 
 EVERYTHING = {"return_inverse": True, "return_counts": True}
 COLUMNS = array([[2, 2, 1, 2], [0, 0, 5, -1]], "int64")

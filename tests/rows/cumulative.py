@@ -1,6 +1,6 @@
 from table import Row, floats, ints, raw
 
-from rows._bucket_dispatchers import NAN, array, each, jointly, with_indices
+from rows._families import NAN, array, each, jointly, with_indices
 
 
 def from_the_end(p, x):

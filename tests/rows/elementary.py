@@ -1,6 +1,6 @@
 from table import Row, floats, ints
 
-from rows._bucket_dispatchers import array, each, jointly
+from rows._families import array, each, jointly
 
 HALVES = array([-2.5, -0.5, 0, 0.49999997, 0.5, 1.5, 2.7])
 COMPLEX = array([0.5 + 0.25j, -0.3 + 0.6j], "complex64")

@@ -1,7 +1,7 @@
 import numpy as np
 from table import Row, bools, floats, ints, raw
 
-from rows._bucket_dispatchers import INF, NAN, array, each, jointly
+from rows._families import INF, NAN, array, each, jointly
 from rows._together import together
 
 TIED = array([[1, 3, 3], [2, 2, 2]])

@@ -1,6 +1,6 @@
 from table import Row, floats, ints
 
-from rows._bucket_dispatchers import INF, NAN, array, each, with_indices
+from rows._families import INF, NAN, array, each, with_indices
 from rows._gpu_only import gpu_only
 
 

@@ -1,6 +1,6 @@
 from table import Row, floats
 
-from rows._bucket_dispatchers import NAN, array, each, jointly
+from rows._families import NAN, array, each, jointly
 from rows._together import together
 
 COMPLEX = array([1 + 2j, -3 + 0.5j, 0], "complex64")

@@ -11,6 +11,7 @@ from replay import Replay, assert_same
 import jaxexec
 from jaxexec._core import context
 from jaxexec._core.evaluate import evaluate
+from jaxexec._core.gradients import find_rule
 from jaxexec._core.ir import Op, Origin, Region, Value
 from jaxexec._passes.partition import Hosted, Traced, partition
 from jaxexec._runtime import schedule
@@ -48,7 +49,7 @@ def chain(*calls):
     values, ops = {"x": Value("x")}, []
     for result, rule, args in calls:
         given = {name: values[arg] if isinstance(arg, str) else arg for name, arg in args.items()}
-        ops.append(Op(rule, given, ((values.setdefault(result, Value(result)),),), Origin(rule)))
+        ops.append(Op(find_rule(rule), given, ((values.setdefault(result, Value(result)),),), Origin(rule)))
     return Region((values["x"],), tuple(ops), (ops[-1].result,))
 
 

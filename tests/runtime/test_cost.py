@@ -10,8 +10,7 @@ from replay import assert_same
 from table import floats
 
 import jaxexec
-from jaxexec._backends.cpu_xla import lowering
-from jaxexec._compiler import pieces
+from jaxexec._backends.cpu_xla import pieces, tuning
 
 
 def integer(b, value):
@@ -133,7 +132,7 @@ def test_transformed_filters_stop_at_their_cap(monkeypatch):
         )
 
     uncapped = size()
-    monkeypatch.setattr(lowering, "MAX_WINOGRAD_EXTRA_BYTES", 4 * plain)
+    monkeypatch.setattr(tuning, "MAX_WINOGRAD_EXTRA_BYTES", 4 * plain)
     assert 3 * plain < size() < uncapped
 
 

@@ -56,10 +56,10 @@ def test_a_failed_background_compilation_is_reported_once(monkeypatch):
     def refuse(*_):
         raise MemoryError("no room")
 
-    def failing(family, bucket, inputs):
-        segments.append(family.segment)
-        monkeypatch.setattr(family.segment, "_compile", refuse)
-        in_background(family, bucket, inputs)
+    def failing(dispatcher, bucket, inputs):
+        segments.append(dispatcher.segment)
+        monkeypatch.setattr(dispatcher.segment, "_compile", refuse)
+        in_background(dispatcher, bucket, inputs)
 
     for rows in range(1, 7):
         model(image.repeat(rows, 0))

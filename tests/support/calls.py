@@ -7,11 +7,15 @@ import numpy as np
 from conftest import SHIPPED
 
 import jaxexec
+from jaxexec._backends import select_backend
 from jaxexec._compiler.segment import Inputs, Segment
+from jaxexec._core.gradients import find_rule
 from jaxexec._core.ir import Op, Origin, Region, Type, Value
 from jaxexec._core.values import Ragged
+from jaxexec._passes.manager import COMMON, run_passes
 
 OUTLIERS = (1e9, -1e30, 1e-30, np.inf, -np.inf, np.nan)
+select_backend("cpu")  # which registers its own ops
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ def draws(call, random):
             args = {name: make(item, drawn, number, made) for name, item in arg.args.items()}
             kind = Type(dtype=np.dtype("float32"), shape=arg.declared)
             results = tuple(tuple(Value(arg.name, kind) for _ in range(size)) for size in arg.results)
-            drawn.ops.append(Op(arg.name, args, results, Origin(arg.name)))
+            drawn.ops.append(Op(find_rule(arg.name), args, results, Origin(arg.name)))
             made[arg] = results[0][0]
         return made[arg] if isinstance(arg, Call) else arg
 
@@ -87,13 +91,14 @@ def draws(call, random):
 class Together:
     """Drawn calls as one segment, whose first params are `feeds`. With `shipped`, XLA optimizes as for users."""
 
-    def __init__(self, calls, feeds, shipped=False, rewrite=None):
+    def __init__(self, calls, feeds, shipped=False, rewritten=False):
         self.calls, self.weights = calls, {value: x for drawn in calls for value, x in drawn.weights.items()}
         ops, results = (tuple(item for one in calls for item in getattr(one, part)) for part in ("ops", "results"))
         region = Region((*feeds, *self.weights), ops, results)
         target = jaxexec.Executor(jaxexec.CPUPlace(), compiler_options=SHIPPED if shipped else {})._target
         with target.active():
-            region = rewrite(region, frozenset(self.weights), "cpu") if rewrite else region
+            passes = [*COMMON, *target.backend.passes()] if rewritten else []
+            region = run_passes(region, frozenset(self.weights), passes)
         self.segment = Segment(region, frozenset(), {}, target)
 
     def inputs(self, arrays):
