@@ -1,0 +1,29 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  check:
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # .ci/run has pip clone this checkout
+      - uses: actions/setup-python@v5
+        with:
+          # The last one becomes `python3`. .ci/run also tries the newest JAX, under 3.12.
+          python-version: |
+            3.12
+            3.11
+      - run: bash .ci/run
