@@ -16,8 +16,9 @@ import numpy as np
 from jaxexec.translators.nn.activations import hardswish
 
 from jaxexec._backends.cpu_xla.ops.convolution import conv2d
-from jaxexec._compiler.options import KEEP_BARRIERS, accepted
+from jaxexec._compiler.options import accepted
 
+KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}  # as the CPU backend does
 LAYERS = [(3, 6, 80, 240, 5), (3, 12, 80, 128, 3), (1, 160, 160, 48, 3), (1, 40, 40, 192, 5), (1, 14, 14, 576, 3)]
 
 
