@@ -47,15 +47,24 @@ def _covered(path):
 
 
 @functools.cache
-def kinds_of_test():
-    """By rule."""
-    found = defaultdict(set)
+def rows_by_rule():
+    """The family, name and format of each recorded row that uses the rule."""
+    found = defaultdict(list)
     for family in table.families():
         for form in table.FORMATS:
             records = table.load(table.path_of(family, form))
             for name, row in table.rows_of(family).items():
                 for rule in _bound_rules(records[name].program) if name in records and form in row.formats else ():
-                    found[rule].add(UNFUSED if row.oracle else RECORDED)
+                    found[rule].append((family, name, form))
+    return dict(found)
+
+
+@functools.cache
+def kinds_of_test():
+    """By rule."""
+    found = defaultdict(set)
+    for rule, used in rows_by_rule().items():
+        found[rule] = {UNFUSED if table.rows_of(family)[name].oracle else RECORDED for family, name, _ in used}
     for path in table.HERE.glob("*/test_*.py"):
         for name in _covered(path):
             found[name].add(DISTRIBUTION if rules()[name].random else OTHER)
@@ -93,14 +102,16 @@ def _entry(name, gradients):
 
 @functools.cache
 def _sources():
-    return {path.stem: path.read_text(encoding="utf-8") for path in sorted(ROOT.glob("translators/*.py"))}
+    paths = sorted(ROOT.glob("translators/[!_]*/[!_]*.py"))
+    return {f"{path.parent.name}/{path.stem}": path.read_text(encoding="utf-8") for path in paths}
 
 
 def _family(name):
-    """The file that declares the rule. A rule that a helper makes has the helper's file as its module."""
-    module = rules()[name].function.__module__.rpartition(".")[2]
+    """The family and file that declare the rule. One that a helper makes has the helper's module."""
+    module = "/".join(rules()[name].function.__module__.split(".")[-2:])
     spellings = (f'("{name}"', f'"{name}"')
-    return next((stem for text in spellings for stem in (module, *_sources()) if text in _sources()[stem]), module)
+    files = sorted(_sources(), key=lambda file: file != module)
+    return next((file for text in spellings for file in files if text in _sources()[file]), module)
 
 
 def supported():
@@ -113,7 +124,7 @@ def supported():
         lacks_grad = not (found or name in through_rows or "_grad" in name)
         families[_family(name)][lacks_grad].append(_entry(name, found))
     yield f"{len(gradients)} rules, and {len(op_rules()) - len(gradients)} more for their grad ops.\n"
-    yield "| File in `translators/` | With a grad op | Without |\n| --- | --- | --- |"
+    yield "| Family and file in `translators/` | With a grad op | Without |\n| --- | --- | --- |"
     for family, columns in sorted(families.items()):
         yield f"| {family} | {' | '.join(', '.join(column) for column in columns)} |"
     plain = sorted({kind for (_, kind), row in rows().items() if row.rule not in rules() and not _GRAD.search(kind)})

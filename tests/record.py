@@ -8,6 +8,7 @@ import tempfile
 import traceback
 from pathlib import Path
 
+import digests
 import numpy as np
 import table  # before Paddle 2.6, whose own zlib would otherwise replace Python's
 from table import Record, Sequences
@@ -118,15 +119,18 @@ def main(family, *names):
     rows = {name: row for name, row in table.rows_of(family).items() if FORMAT in row.formats}
     path, failed = table.path_of(family, FORMAT), 0
     records = {name: found for name, found in table.load(path).items() if name in rows}
+    stored = digests.load(family, FORMAT)
     for name in [name for name in rows if name in names or not names]:
         try:
             records[name] = record(rows[name])
+            stored[name] = digests.of(rows[name])
         except Exception:
             failed += 1
             records.pop(name, None)
             print(f"{FORMAT} {family}/{name}: {' '.join(traceback.format_exc(limit=0).split())[-400:]}")
     if records:
         table.save(path, records)
+        digests.save(family, FORMAT, {name: stored[name] for name in records if name in stored})
     print(f"{FORMAT} {family}: {len(records)} of {len(rows)} rows recorded")
     return 1 if failed else 0
 

@@ -5,12 +5,15 @@ import re
 from pathlib import Path
 
 import pytest
+from programs import Builder
+from table import floats
 
 import jaxexec
 
 HOOKS = {"register_input_hook": "hook ops", "register_output_hook": "hook ops"}
 CACHE = {"cache_info": "", "clear_cache": "", "close": ""}
 PLACE = {"": "index", "device": None, "memory_stats": ""}
+ERRORS = ["FeedError", "FileError", "KindError", "OpError", "PlaceError", "ProgramError", "UnsupportedOpError"]
 # Each name's parameters in order; for a class, its constructor's under "" and its members'. None is not a function.
 SURFACE = {
     "CPUPlace": PLACE,
@@ -27,6 +30,9 @@ SURFACE = {
         **HOOKS,
         **CACHE,
     },
+    **dict.fromkeys(ERRORS),
+    "Plan": None,
+    "Tensor": None,
     "Model": {
         "export": "shapes platforms",
         "plan": "feed",
@@ -50,7 +56,8 @@ SURFACE = {
     "load_inference_model": "path_prefix executor model_filename params_filename",
     "load_persistables": "executor dirname main_program filename",
     "places": "",
-    "rule": "name static outputs shape_only light elementwise host opaque effect random lod",
+    "rule": "name static outputs shape_only light elementwise host opaque effect random lod "
+    "grad padding layout autocast integers exact_rank merging identity statistics collective",
     "save_checkpoint": "params path protocol",
     "save_inference_model": "path_prefix feed_vars fetch_vars executor program clip_extra",
     "save_persistables": "executor dirname main_program filename",
@@ -77,3 +84,20 @@ def test_each_has_its_parameters_a_docstring_and_a_place_in_the_manual(name):
         assert inspect.getdoc(item) and re.search(rf"[`.]{member or name}\b", MANUAL), member
         if parameters is not None:
             assert [word for word in inspect.signature(item).parameters if word != "self"] == parameters.split()
+
+
+def test_the_version():
+    assert re.fullmatch(r"\d+\.\d+\.\d+", jaxexec.__version__)
+
+
+def test_the_exported_classes_are_those_that_a_run_gives_and_raises():
+    b = Builder()
+    out = b.op("relu", {"X": b.input("x", (2,))})
+    unknown = b.op("no_such_op", {"X": out})
+    assert isinstance(b.model(out).plan({"x": floats(2)}), jaxexec.Plan)
+    assert isinstance(jaxexec.Scope().var("x").get_tensor(), jaxexec.Tensor)
+    assert all(issubclass(getattr(jaxexec, name), jaxexec.Error) for name in ERRORS)
+    with pytest.raises(jaxexec.FeedError):
+        b.runner(out)()
+    with pytest.raises(jaxexec.UnsupportedOpError):
+        b.runner(unknown)(x=floats(2))

@@ -1,5 +1,6 @@
 """Rules that a user registers, as docs/adding-an-op.md shows."""
 
+import functools
 import re
 from collections.abc import Sequence
 from unittest import mock
@@ -92,3 +93,49 @@ def test_a_rule_replaces_the_built_in_one(form, mode):
 
     assert_as_recorded(Replay("shapes", "reshape_an_activation", form, mode))
     assert called == {"leaky_relu", "reshape"}
+
+
+def test_a_users_convolution_runs_where_the_built_in_one_would_be_rewritten(mode):
+    builtin = registry.builtin("conv2d").function
+
+    @rule("conv2d")
+    @functools.wraps(builtin)
+    def doubled(*args, **attrs):
+        return 2 * builtin(*args, **attrs)
+
+    b, x = Builder(), table.floats(2, 3, 5, 5)
+    out = b.op("elementwise_add", {"X": b.conv(b.input("x", (-1, 3, 5, 5)), 4), "Y": (bias := b.weight(4, 1, 1))})
+    (got,) = b.runner(out, mode=mode)(x=x)
+    filter = next(iter(b.weights.values()))
+    assert_same(got, 2 * np.asarray(builtin(x, filter, paddings=(1, 1))) + b.weights[bias.name])
+
+
+def test_ops_that_passes_insert_never_call_a_users_rule():
+    called = []
+
+    @rule("transpose")
+    def transpose(x: Array, *, perm: Sequence[int]) -> Array:
+        called.append(list(perm))
+        return x.transpose(perm)
+
+    b, x = Builder(), table.floats(2, 3, 5, 5)
+    out = b.op("transpose2", {"X": b.conv(b.input("x", (-1, 3, 5, 5)), 4)}, (-1, 4, -1, -1), axis=[0, 1, 3, 2])
+    (got,) = b.runner(out)(x=x)
+    assert called == [[0, 1, 3, 2]]
+    assert_same(got, b.runner(out, mode="eager")(x=x)[0])
+
+
+Sizes = Sequence[int]
+
+
+@pytest.mark.parametrize("annotation", [Sizes, "Sizes", "Sizes | None", "'Sizes'", "Sequence['int']", "list[int]"])
+def test_an_annotation_may_be_a_quoted_alias(annotation, mode):
+    def reshape(x: "Array", shape) -> "Array":
+        assert [type(size) for size in shape] == [int, int]
+        return x.reshape(shape)
+
+    reshape.__annotations__["shape"] = annotation
+    rule("reshape")(reshape)
+    b, x = Builder(), table.floats(2, 3)
+    out = b.op("reshape2", {"X": b.input("x", (2, 3)), "Shape": b.input("shape", (2,), "int32")}, (3, 2))
+    assert_same(b.runner(out, mode=mode)(x=x, shape=np.int32([3, 2]))[0], x.reshape(3, 2))

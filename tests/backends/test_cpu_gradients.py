@@ -7,8 +7,6 @@ import pytest
 from programs import Builder
 from table import floats
 
-COVERS = ["cpu.conv2d_grad", "cpu.max_pool2d_grad"]
-
 
 def assert_jit_matches_eager(op_type, x, weight_shapes, out="Out", **attrs):
     """Run an op and its grad op. The op's result also serves as its gradient."""

@@ -120,3 +120,9 @@ def test_exec_serves_a_script_and_its_workers(tmp_path):
     arguments = ["exec", tmp_path / "script.py", demo.folder(), "--help"]
     done = subprocess.run([sys.executable, "-m", "jaxexec", *arguments], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (3, "['image'] ['image'] ['--help']\n"), done.stderr
+
+
+def test_inspect_says_why_a_rewrite_did_or_did_not_fire(command):
+    status, text = command("inspect DEMO --why")
+    assert status == 0 and "Plan for" in text and "conv_by_dots_or_taps fired on 3 ops" in text
+    assert re.search(r"conv_by_winograd declined .*: it has too few channels", text)

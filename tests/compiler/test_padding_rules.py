@@ -1,14 +1,26 @@
-"""Each padding rule gives the exact result or refuses, for every attribute of its ops and whatever the margins hold."""
+"""Each padding rule gives the exact result or refuses, for every attribute of its ops and whatever the margins hold.
 
+The ops that can be padded are read from their declarations. One without a call in `CASES` is checked on the operands
+that it gets in its recorded rows.
+"""
+
+import functools
+from unittest import mock
+
+import jax
 import numpy as np
+import ops_page
 import pytest
-from calls import OUTLIERS, Call, Together, draws, w, with_outlier
+from calls import OUTLIERS, Call, Drawn, Together, draws, w, with_outlier
+from replay import Replay
+from table import floats
 
 from jaxexec._compiler.padding.bucket import Bucket, extents_of
-from jaxexec._core.ir import Value
+from jaxexec._core import evaluate
+from jaxexec._core.ir import Op, Origin, Value
 from jaxexec._core.padding.shapes import Unpaddable
-from jaxexec._core.registry import rules
-from jaxexec._core.values import Ragged, dense
+from jaxexec._core.registry import BUILTIN, Rule
+from jaxexec._core.values import Array, Ragged, dense
 
 # The letters are the sizes that are padded. An input with LoD has r rows, in n sequences that are at most l long.
 BOUNDS = {"n": 4, "h": 12, "w": 14, "r": 16, "l": 8}
@@ -133,6 +145,9 @@ CASES = {
     "layers": [
         Call("add", x=text, y=[row, w(4), text], axis=[0, -1, -2]),
         Call("add", x=image, y=row, axis=[0, -3]),
+        Call("increment", x=text, value=2.0),
+        Call("cpu.barrier", x=text),
+        Call("rounding.round", x=text),
         Call("add_n", inputs=(text, text)),
         Call("lerp", x=text, y=w(4), weight=[w(), text]),
         Call("where", condition=Call("greater_than", x=ids, y=np.array([1], I64)), x=text, y=w(4)),
@@ -284,17 +299,15 @@ def is_served(drawn, arrays, sizes):
 
 def with_nan_margins(bucket, arrays):
     for x, padded in zip(arrays, bucket.pad(arrays)):
-        data = np.full_like(dense(padded), np.nan if dense(x).dtype == F32 else 3)
+        data = np.full_like(dense(padded), np.nan if dense(x).dtype.kind in "fc" else 3)
         data[tuple(map(slice, dense(x).shape))] = dense(x)
         yield padded.with_data(data) if isinstance(x, Ragged) else data
 
 
-def test_every_rule_and_every_attribute_of_its_op_has_a_case():
+def test_every_attribute_of_an_op_with_drawn_calls_is_drawn():
     ops = [op for calls in CASES.values() for call in calls for one in draws(call, np.random) for op in one.ops]
     given = {(op.name, name) for op in ops for name in op.args}
-    assert (
-        not {(op, name) for op in {op for op, _ in given} if rules()[op].padding for name in rules()[op].params} - given
-    )
+    assert not {(op.name, name) for op in ops if op.rule.padding for name in op.rule.params} - given
 
 
 @pytest.mark.parametrize("family", CASES)
@@ -335,3 +348,90 @@ def test_a_padded_mean_of_equal_values_is_that_value():
         given = with_nan_margins(bucket, [np.full_like(arrays[0], value), *others])
         for mean in padded.run(given, bucket, crops.formulas.evaluate(list(sizes.values()))):
             np.testing.assert_array_equal(mean, value)
+
+
+def drawn_ops():
+    return {call.name for calls in CASES.values() for call in calls}
+
+
+@functools.cache
+def calls_in(family, name, form):
+    """Each call of a rule in an eager run of the row, with its arguments and results."""
+    found, call = [], evaluate.call
+
+    def copied(x):
+        return np.array(x) if isinstance(x, jax.Array) else x
+
+    def spy(rule, args, *options):
+        results = call(rule, args, *options)
+        if rule.padding or rule.elementwise:
+            found.append((rule, *jax.tree.map(copied, (args, results))))
+        return results
+
+    with mock.patch.object(evaluate, "call", spy):
+        Replay(family, name, form, "eager").run(return_numpy=False)
+    return found
+
+
+def ways_to_pad(extents):
+    """Axes of one size are padded together: all of them, or else those of one size, or one axis, or the sequences."""
+    places = [(size, (number, axis)) for number, sizes in enumerate(extents) for axis, size in enumerate(sizes)]
+    places = [(size, place) for size, place in places if size > 1]
+    by_size = {size: tuple(place for own, place in places if own == size) for size, _ in places}
+    but_one = [{size: group for size, group in by_size.items() if size != kept} for kept in by_size]
+    singly = [{size: group} for size, group in [*by_size.items(), *((size, (place,)) for size, place in places)]]
+    return [way for way in (by_size, *but_one, *singly) if way]
+
+
+def padded_is_exact(rule, args, results):
+    """Whether the call gives the same first result on padded operands. None if it refuses every way to pad them."""
+    feeds = {}
+
+    def lifted(arg, static):
+        if isinstance(arg, list):
+            return tuple(lifted(item, static) for item in arg)
+        if static or not isinstance(arg, np.ndarray | Ragged):
+            return arg
+        feeds[value := Value("operand")] = arg
+        return value
+
+    want = results[0] if isinstance(results[0], list) else [results[0]]
+    given = {name: lifted(arg, rule.params[name].static) for name, arg in args.items()}
+    op = Op(rule, given, (tuple(Value("result") for _ in want),), Origin(rule.name))
+    alone, arrays, verdicts = Together([Drawn([op])], feeds), list(feeds.values()), []
+    extents = tuple(map(extents_of, arrays))
+    for way in ways_to_pad(extents):
+        bucket = Bucket.around(extents, tuple(way.values()), [size + 3 for size in way], rowwise=False)
+        try:
+            crops = alone.segment.executable(alone.inputs(bucket.abstract(arrays)), bucket).crops
+        except Unpaddable:
+            continue
+        if sizes := crops.formulas.evaluate(list(way)):
+            verdicts.append(not alone.differences(alone.run(with_nan_margins(bucket, arrays), bucket, sizes), want))
+            if not rule.padding:  # an elementwise op treats all axes alike
+                break
+    return all(verdicts) if verdicts else None
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, rule in BUILTIN.items() if (rule.padding or rule.elementwise) and name not in drawn_ops()]
+)
+def test_an_op_without_drawn_calls_is_exact_when_its_recorded_operands_are_padded(name):
+    served = False
+    for row in ops_page.rows_by_rule().get(name, ()):
+        for rule, args, results in calls_in(*row):
+            if rule.name == name and (verdict := padded_is_exact(rule, args, results)) is not None:
+                assert verdict, f"padding changes its result in the row {row}"
+                served = True
+                if not rule.padding:
+                    return
+    assert served, "it declares padding, but no row in tests/rows gives it operands that it pads, and CASES has no call"
+
+
+def test_the_check_on_recorded_operands_tells_a_false_declaration():
+    def centered(x: Array) -> Array:
+        return x - x.mean()
+
+    x = floats(2, 3)
+    assert padded_is_exact(Rule("centered", centered, elementwise=True), {"x": x}, (centered(x),)) is False
+    assert padded_is_exact(Rule("centered", centered), {"x": x}, (centered(x),)) is None

@@ -1,5 +1,6 @@
 """Each row of `rows/` gives, in jit and in eager mode, what real Paddle gave."""
 
+import digests
 import pytest
 import table
 from replay import Replay, assert_same, records
@@ -23,3 +24,28 @@ def test_row(family, name, row, form):
             assert_same(got, want, row.tolerance, f"{mode}: {fetch}")
         for variable, want in replay.record.final.items():
             assert_same(replay.read(variable), want, row.tolerance, f"{mode}: {variable}")
+
+
+@pytest.mark.parametrize("family", table.families())
+def test_no_row_has_changed_since_it_was_recorded(family, form):
+    stored = digests.load(family, form)
+    rows = {name: row for name, row in table.rows_of(family).items() if form in row.formats}
+    changed = [name for name, row in rows.items() if stored.get(name) != digests.of(row)]
+    assert not changed, f"with Paddle, run: python tests/record.py {family} {' '.join(changed)}"
+
+
+def test_a_digest_follows_what_is_recorded():
+    def scaled(factor):
+        return lambda p, x: x * factor
+
+    x = table.floats(2, 3)
+    same = [table.Row(scaled(2), x), table.Row(scaled(2), x.copy(), tolerance=0.1)]
+    others = [
+        table.Row(scaled(3), x),
+        table.Row(scaled(2), x + 1),
+        table.Row(scaled(2), x, grad=True),
+        table.Row(lambda p, x: x + 2, x),
+        table.Row(lambda p, x: x - 2, x),
+    ]
+    assert len(set(map(digests.of, same))) == 1
+    assert len(set(map(digests.of, same + others))) == 1 + len(others)

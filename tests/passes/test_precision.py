@@ -1,0 +1,39 @@
+"""`precision=` rounds the operands of each op that declares `autocast`."""
+
+import numpy as np
+import pytest
+from programs import Builder
+from table import floats
+
+import jaxexec
+from jaxexec._core.evaluate import evaluate
+from jaxexec._core.ir import Op, Origin, Region, Type, Value
+from jaxexec._core.registry import builtin
+from jaxexec._passes.precision import HALVES, lower_precision
+
+
+@pytest.mark.parametrize("precision", HALVES)
+@pytest.mark.parametrize(("name", "operands"), [("fc", "input w bias"), ("linear_v2", "x weight bias")])
+def test_a_dense_layer_runs_in_half_precision(name, operands, precision):
+    arrays = x, weight, bias = floats(3, 4), floats(4, 5), floats(5)
+    *params, out = (Value(word, Type(dtype=x.dtype)) for word in [*operands.split(), "out"])
+    op = Op(builtin(name), {param.name: param for param in params}, ((out,),), Origin(name))
+    region = lower_precision(Region(tuple(params), (op,), (out,)), precision)
+    with jaxexec.Executor()._target.active():
+        got = np.asarray(evaluate(region, dict(zip(params, arrays)))[0])
+    assert_rounded(got, x @ weight + bias, precision)
+
+
+@pytest.mark.parametrize("precision", HALVES)
+def test_the_option_reaches_fc(precision, mode):
+    b, x = Builder(), floats(3, 4)
+    weight, bias = b.weight(4, 5), b.weight(5)
+    out = b.op("fc", {"Input": b.input("x", (-1, 4)), "W": weight, "Bias": bias}, (-1, 5), in_num_col_dims=1)
+    (got,) = b.runner(out, mode=mode, precision=precision)(x=x)
+    assert_rounded(got, x @ b.weights[weight.name] + b.weights[bias.name], precision)
+
+
+def assert_rounded(got, want, precision):
+    """The error is far above that of float32, and within that of the half type."""
+    bound = {"bfloat16": 2e-2, "float16": 3e-3}[precision]
+    assert got.dtype == np.float32 and 1e-5 < abs(got - want).max() / abs(want).max() < bound
