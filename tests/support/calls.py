@@ -123,7 +123,7 @@ def _agree(got, want, summary):
     got, want = np.asarray(got), np.asarray(want)
     if (got.shape, got.dtype) != (want.shape, want.dtype):
         return False
-    if want.dtype.kind != "f":
+    if want.dtype.kind not in "fc":
         return np.array_equal(got, want)
     ordinary = abs(want[abs(want) < 1e3]).max(initial=1)
     return np.allclose(summary(got), summary(want), rtol=1e-3, atol=1e-4 * ordinary, equal_nan=True)
