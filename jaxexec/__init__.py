@@ -1,5 +1,6 @@
 """Run PaddlePaddle programs on JAX and XLA, without Paddle."""
 
+from jaxexec import inference, testing
 from jaxexec._api.comparison import compare
 from jaxexec._api.executor import Executor
 from jaxexec._api.loading import load_inference_model, load_persistables
