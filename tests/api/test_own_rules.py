@@ -52,13 +52,10 @@ def test_the_page_runs_and_shows_the_true_error(capsys):
 
 
 @pytest.mark.parametrize("last", [-2, -1], ids=["declared", "written"])
-def test_the_gradients_on_the_page(last, mode):
-    exec(BLOCKS[0] + BLOCKS[1] + BLOCKS[last], {"__name__": "page"})
-    build, values = Builder(), np.float32([-4, 0, 1])
-    x, seed = build.input("x", [3]), build.input("seed", [3])
-    out = build.op("soft_clip", {"X": x}, bound=2.0)
-    grad = build.op("soft_clip_grad", {"X": x, "Out": out, "Out@GRAD": seed}, out="X@GRAD", bound=2.0)
-    assert_same(build.runner(grad.name, mode=mode)(x=values, seed=values)[0], values / np.cosh(values / 2) ** 2)
+def test_the_gradients_on_the_page(last):
+    """The page checks its first gradient. The same check must hold for the other two."""
+    check = next(block for block in BLOCKS if "x_grad" in block)
+    exec(BLOCKS[0] + BLOCKS[1] + BLOCKS[last] + check, {"__name__": "page"})
 
 
 def test_a_new_rule_brings_its_gradient(form, mode):
