@@ -18,8 +18,11 @@ DType: TypeAlias = Annotated[Any, "DType"]
 Scalar: TypeAlias = Annotated[Any, "Scalar"]
 # A sub-block as a function. It takes its params and the state, and returns its results and the state.
 Body: TypeAlias = Callable[..., list[Any]]
+# The default of an operand that is always given, but comes after one that is optional.
+GIVEN: Any = None
 
 __all__ = [
+    "GIVEN",
     "AlongAxis",
     "Array",
     "Body",

@@ -16,7 +16,7 @@ Shapes = Mapping[str, str | Sequence[int | str]]
 
 
 def tuned_for(platforms: Sequence[str]) -> str:
-    """The platform whose passes suit them all: what is tuned for a CPU would slow an accelerator down."""
+    """The platform whose passes suit them all: what is rewritten for a CPU would slow an accelerator down."""
     if not platforms or not set(platforms) <= set(PLATFORMS):
         raise PlaceError(f"platforms must be some of {PLATFORMS}, not {list(platforms)}")
     return "tpu" if "tpu" in platforms else "cpu" if set(platforms) == {"cpu"} else "cuda"

@@ -1,8 +1,8 @@
 """Choosing the buckets from which one segment serves a stream of shapes.
 
-A shape that no bucket covers gets a generous one at once. After that it is a matter of rent: each call credits every
-tighter bucket with the time that it would have saved, and one whose credit reaches the cost of a compilation is
-compiled in the background.
+When no compiled bucket fits an input, a larger one is compiled and the call waits. Padding wastes time, so each call
+estimates how much each smaller bucket would have saved. Once a bucket's total saving exceeds the time of one
+compilation, it is compiled in the background.
 """
 
 from __future__ import annotations

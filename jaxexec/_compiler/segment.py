@@ -156,7 +156,7 @@ class Segment:
             padding = Padding(sizes)
             dynamic = bucket.enter(dynamic, padding) if bucket else dynamic
             env = dict(zip([*self.static, *self.dynamic, *self.donated], [*static, *dynamic, *donated]))
-            with context.entering(self.target.frame(key=key, tracing=True, messages=trace.messages)) as traced:
+            with context.entering(self.target.rule_context(key=key, tracing=True, messages=trace.messages)) as traced:
                 for op in self.region.ops:
                     try:
                         with jax.named_scope(op.origin.type):

@@ -87,7 +87,7 @@ class Target:
             else jax.device_put(value, across)
         )
 
-    def frame(self, **fields: Any) -> RuleContext:
+    def rule_context(self, **fields: Any) -> RuleContext:
         return RuleContext(self.place.platform, mesh=self.mesh, **fields)
 
     @contextmanager

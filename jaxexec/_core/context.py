@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxexec._core.ir import Origin
 from jaxexec._core.values import Array, is_traced, namespace
@@ -26,15 +27,15 @@ class RuleContext:
     """The state of one evaluation of a region, traced or on the host."""
 
     platform: str = "cpu"
-    key: Array = None  # two uint32s, new for each run and each trip of a loop
+    key: Array | None = None  # two uint32s, new for each run and each trip of a loop
     tracing: bool = False
     conditional: bool = False  # tracing a region that may not run
     probing: bool = False  # tracing only to learn the shapes of the results
     checking: bool = True
     mesh: Any = None  # the devices, if there are several
     waits: bool = False  # the caller reads the results at once, so nothing is gained by returning early
-    failure: Array = None  # while tracing: 0, or the number of the first check that failed, counting from 1
-    messages: list[str] = field(default_factory=list)  # of the checks; nested frames share the list
+    failure: Array | None = None  # while tracing: 0, or the number of the first check that failed, counting from 1
+    messages: list[str] = field(default_factory=list)  # of the checks; nested contexts share the list
     origin: Origin = field(default_factory=lambda: Origin(""))  # of the op that is running
 
 
@@ -55,11 +56,11 @@ def entering(context: RuleContext) -> Iterator[RuleContext]:
 
 
 def nested(**changes: Any) -> Any:
-    """Enter a copy of the current frame."""
+    """Enter a copy of the current context."""
     return entering(replace(current(), **changes))
 
 
-def check(ok: Array, message: str) -> None:
+def check(ok: ArrayLike, message: str) -> None:
     """Raise an error with `message` unless all of `ok` holds. In compiled code, the run raises when it has finished.
 
     Call it from the rule itself, not from inside a `lax.scan` or the like.
@@ -77,7 +78,7 @@ def check(ok: Array, message: str) -> None:
     context.failure = namespace(ok, earlier).where(ok | (earlier != 0), earlier, np.int32(len(context.messages)))
 
 
-def random_key(seed: int = 0) -> Array:
+def random_key(seed: int = 0) -> jax.Array:
     """A JAX key of the running op's own. As in Paddle, a `seed` other than 0 gives the same draws on every run."""
     if seed:
         return jax.random.wrap_key_data(jnp.array([(seed >> 32) % 2**32, seed % 2**32], np.uint32), impl="threefry2x32")
@@ -86,11 +87,11 @@ def random_key(seed: int = 0) -> Array:
         raise OpError(
             "it draws random numbers and has no key: register it with random=True, or pass key= to to_jax's function"
         )
-    key = jax.random.wrap_key_data(context.key, impl="threefry2x32")
+    key = jax.random.wrap_key_data(jnp.asarray(context.key), impl="threefry2x32")
     return jax.random.fold_in(key, np.uint32((context.origin.block * 1_000_003 + context.origin.index) % 2**32))
 
 
-def key_for_trip(key: Array, trip: Array) -> Array:
+def key_for_trip(key: Array | None, trip: ArrayLike) -> Array | None:
     """The key of one trip of a loop. It is plain arithmetic, so that the host and XLA agree."""
     if key is None:
         return None

@@ -29,6 +29,11 @@ def namespace(*arrays: Any) -> Any:
     return jnp if any(is_jax(array) for array in arrays) else np
 
 
+def absolute(x: Array) -> Array:
+    """`abs(x)`. A type checker cannot follow the built-in through a union."""
+    return x.__abs__()
+
+
 def ready(array: Any) -> Any:
     """Wait for an array, and raise if computing it failed. NumPy aborts the process on one that was never allocated."""
     return array.block_until_ready() if hasattr(array, "block_until_ready") else array

@@ -49,7 +49,7 @@ class Binder:
         except (LookupError, TypeError, ValueError) as error:
             problem = Problem(f"its operands or attributes are malformed ({type(error).__name__}: {error})")
         reads = {slot: tuple(Ref(name) for name in names if name) for slot, names in op.inputs.items()}
-        # With no outputs it is never pruned: there is no telling what an in-place op or a sub-block overwrites.
+        # With no outputs it is never removed: there is no telling what an in-place op or a sub-block overwrites.
         kept = [Statement(op.type, {}, [], op.origin, problem)] if op.blocks or op.type.endswith("_") else []
         return [*kept, Statement(op.type, reads, list(op.outputs.values()), op.origin, problem)]
 

@@ -20,7 +20,7 @@ from jaxexec.errors import ProgramError
 class Graph:
     """A block as a function of the variables that it reads before writing them."""
 
-    region: Region  # its params are named after those variables; its results are the fetches, then the `written`
+    region: Region  # its params are named after those variables; its results are the fetches, then the mutated ones
     mutated_variables: tuple[str, ...]  # the variables that outlive the run
 
 

@@ -113,7 +113,10 @@ def rows() -> Mapping[tuple[str, str], Row]:
     return _ROWS
 
 
-def _add(form: str, types: str, rule: str, renames: Mapping[str, str], **fields: Any) -> None:
+def _add(
+    form: str, types: str, rule: str, renames: Mapping[str, str], ignore: str, neutral: Any, fixed: Any, **fields: Any
+) -> None:
+    fields |= {"ignore": frozenset(ignore.split()), "neutral": neutral or {}, "fixed": fixed or {}}
     for kind in types.split():
         if (form, kind) in _ROWS:
             raise ValueError(f"the {form} op {kind!r} has two rows")
@@ -144,8 +147,7 @@ def desc(
     adapt: handles whatever a table cannot say.
     renames: `parameter="Slot OtherSlot attribute"`. The first that is present wins, and the rest are dropped.
     """
-    words = {"outputs": tuple(outputs.split()), "ignore": frozenset(ignore.split())}
-    _add("desc", types, rule, renames, neutral=neutral or {}, fixed=fixed or {}, adapt=adapt, **words)
+    _add("desc", types, rule, renames, ignore, neutral, fixed, adapt=adapt, outputs=tuple(outputs.split()))
 
 
 def pir(
@@ -168,9 +170,5 @@ def pir(
         first result overwrites the first operand.
     The rest are as in `desc`.
     """
-    words = {
-        "operands": tuple(operands.split()),
-        "inplace": tuple(inplace.split()),
-        "ignore": frozenset(ignore.split()),
-    }
-    _add("pir", types, rule, renames, neutral=neutral or {}, fixed=fixed or {}, adapt=adapt, **words)
+    words = {"operands": tuple(operands.split()), "inplace": tuple(inplace.split())}
+    _add("pir", types, rule, renames, ignore, neutral, fixed, adapt=adapt, **words)

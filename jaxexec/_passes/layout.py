@@ -1,6 +1,6 @@
 """Running image ops channels-last, which is how XLA's CPU kernels are fast.
 
-Each value in NCHW gets a twin in NHWC. The original is defined again as a transpose of its twin, and is pruned unless
+Each value in NCHW gets a copy in NHWC. The original is defined again as a transpose of that copy, and is removed unless
 an op that knows nothing of layouts reads it.
 """
 
@@ -112,7 +112,7 @@ class _Layout(Builder):
         if not any(map(self.has_nhwc_value, items)) or not all(self.lines_up(item, axis) for item in items):
             return False
         args = {name: self.nhwc_value(arg, op, axis) for name, arg in tensors.items()}
-        # The gradient of an operand of lower rank comes back with the axes that its twin gained.
+        # The gradient of an operand of lower rank comes back with the axes that its NHWC copy gained.
         operands = [op.args.get(name.removesuffix("_grad")) if forward else None for name in rule.outputs]
         images = {n: self.added_axes(operand, axis) for n, operand in enumerate(operands)}
         return self.place(op, args, images)

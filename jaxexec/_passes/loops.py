@@ -14,7 +14,7 @@ from jaxexec._passes.indices import Indices, whole_number
 
 
 def loops(region: Region) -> Region:
-    """Leaves carries that nothing reads, for `prune` to remove."""
+    """The result may have carries that nothing reads, which dead code elimination removes."""
     changes: dict[Value, Any] = {}
     ops: list[Op] = []
     for op in region.ops:
@@ -80,10 +80,7 @@ def _guarded(loop: Op, invariants: list[Op]) -> Op:
     body = loop.args["body"]
     given, kept, after = (tuple(replace(param) for param in body.params) for _ in range(3))
     inner = replace(loop.with_args(cond=np.array(True), state=given), results=(after,))
-    branches = {
-        "then": Region(given, (*invariants, *_prepared(inner)), after),
-        "otherwise": Region(kept, (), kept),
-    }
+    branches = {"then": Region(given, (*invariants, *_prepared(inner)), after), "otherwise": Region(kept, (), kept)}
     return Op(
         builtin("if"), {"cond": loop.args["cond"], "state": loop.args["state"], **branches}, loop.results, loop.origin
     )

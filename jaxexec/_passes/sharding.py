@@ -1,4 +1,4 @@
-"""Spreading a program over several places."""
+"""Sharding a program over several places."""
 
 from __future__ import annotations
 

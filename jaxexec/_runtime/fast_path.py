@@ -72,7 +72,7 @@ class FastPaths(dict[Any, FastPath | None]):
 
 
 def find_fast_path(prepared: PreparedProgram, feed: Mapping[str, Any], scope: Scope) -> FastPath | None:
-    """For a feed that has just been run, with its names in the order in which the shortcut will get the arrays."""
+    """For a feed that has just been run, with its names in the order in which the fast path will get the arrays."""
     step = prepared.schedule.steps[0] if len(prepared.schedule.steps) == 1 else None
     if (
         not isinstance(step, SegmentStep)

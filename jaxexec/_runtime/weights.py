@@ -1,4 +1,4 @@
-"""Weights on the device, in the forms that compiled code reads. Jobs that read the same form share one copy."""
+"""Weights on the device, in the forms that compiled code reads. Programs that read the same form share one copy."""
 
 from __future__ import annotations
 
@@ -23,18 +23,18 @@ from jaxexec._runtime.tensor import Revision
 
 @dataclass(eq=False)
 class _Form:
-    """What one computation makes of some variables. It is replaced in place, so that no idle job keeps an old one."""
+    """What one computation makes of some variables. It is replaced in place, so that no idle program keeps old ones."""
 
     variables: list[Variable]
     sources: list[Any] | None = None  # their values when it was made
     value: Any = None
 
 
-_FORMS: weakref.WeakValueDictionary[Hashable, _Form] = weakref.WeakValueDictionary()  # each lives while a job reads it
+_FORMS: weakref.WeakValueDictionary[Hashable, _Form] = weakref.WeakValueDictionary()  # each lives while it has a reader
 
 
 class Weights:
-    """The results of a job's prelude, which is a region of the weights."""
+    """The results of a program's prelude, which is a region of the weights."""
 
     def __init__(self, prelude: Region, target: Target) -> None:
         self.prelude, self.target = prelude, target
@@ -65,7 +65,7 @@ class Weights:
             form = forms[result] = _FORMS.setdefault(key, _Form(used))
             if form.sources is None or not all(map(operator.is_, sources, form.sources)):
                 stale[result] = sources
-        with self.target.active(), context.entering(self.target.frame()):
+        with self.target.active(), context.entering(self.target.rule_context()):
             for result, value in _computed(eliminate_dead_code(replace(self.prelude, results=tuple(stale))), values):
                 forms[result].value = jax.tree.map(lambda leaf: self.target.put(leaf, only_read=True), value)
                 forms[result].sources = stale[result]

@@ -1,10 +1,13 @@
-"""The axes that an op reduces."""
+"""The axes that an op reduces or merges."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from typing import Any
+
+import jax
+import jax.numpy as jnp
 
 from jaxexec.rules import Array, OpError
 
@@ -28,3 +31,8 @@ def count_of(x: Array, axes: Axes) -> Any:
 def with_axes(reduced: Array, x: Array, axes: Axes) -> Array:
     """A result, or its gradient, in a shape that broadcasts against the operand."""
     return reduced.reshape([1 if at in axes else size for at, size in enumerate(x.shape)])
+
+
+def collapse(x: Array, start: int, stop: int | None = None) -> jax.Array:
+    """Merge the axes from `start` to before `stop` into one."""
+    return jax.lax.collapse(jnp.asarray(x), start, stop)

@@ -14,10 +14,11 @@ from jaxexec._core.padding.context import PaddingContext
 from jaxexec._core.padding.shapes import SymbolicDim, Unpaddable
 from jaxexec._core.registry import builtin
 from jaxexec._core.values import Array, Ragged, dense
+from jaxexec.rules import Scalar
 
 
-def with_margins(ctx: PaddingContext, name: str, axes: Iterable[int], fill: Any) -> Any:
-    """The operand with `fill` in the margins of those axes, and its LoD."""
+def with_fill(ctx: PaddingContext, name: str, axes: Iterable[int], fill: Any) -> Any:
+    """The operand with `fill` in the padded regions of those axes, and its LoD."""
     whole, data = ctx.padding.plain(ctx[name]), ctx.padding.masked(ctx[name], axes, fill)
     return whole.with_data(data) if isinstance(whole, Ragged) else data
 
@@ -34,7 +35,7 @@ def pointwise(ctx: PaddingContext) -> Any:
     return ctx.result(ctx.dims())
 
 
-def divided(total: Array, count: Array) -> Array:
+def divided(total: Array, count: Scalar) -> Array:
     """A true division, as in the plain mean. XLA would turn `/` into a product with the reciprocal."""
     return call(builtin("divide"), {"x": total, "y": count})[0]
 
@@ -50,7 +51,7 @@ def true_mean(ctx: PaddingContext, axes: Collection[int], keepdim: bool) -> Arra
 
 
 def per_image(ctx: PaddingContext) -> Any:
-    """Ops that treat each image of a batch alone, but would read its margins."""
+    """Ops that treat each image of a batch alone, but would read its padded regions."""
     ctx.only("x")
     ctx.fixed(ctx.dims()[1:])
     result = ctx.run()[0]
@@ -79,5 +80,5 @@ def look_up(ctx: PaddingContext) -> Any:
     ctx.only("x")
     dims = ctx.dims()
     ctx.fixed(dims[-1:] if ctx["column"] else [])
-    found = ctx.run(x=with_margins(ctx, "x", range(len(dims)), 0))[0]
+    found = ctx.run(x=with_fill(ctx, "x", range(len(dims)), 0))[0]
     return ctx.padding.padded(found, [*dims[: dense(found).ndim - 1], dense(found).shape[-1]])

@@ -17,7 +17,7 @@ from jaxexec.rules import Array, Body, NeedsHost, OpError, Scalar, check, dense,
 from .tapes import zeros_unless
 
 
-def _truth(cond: Array) -> Array:
+def _truth(cond: Array) -> Scalar:
     cond = dense(cond)
     if cond.size != 1:
         raise OpError(f"its condition must have one element, not {cond.size}")
@@ -47,13 +47,14 @@ def _speculative(failure: Array, **changes: Any) -> Iterator[context.RuleContext
 
 
 @contextmanager
-def _threading_checks() -> Iterator[list[Array]]:
+def _threading_checks() -> Iterator[list[Scalar]]:
     """Gives the number of the failed check, in a list where the rule puts it back after XLA's control flow."""
     outer = context.current()
-    count, holder = len(outer.messages), [np.int32(0) if outer.failure is None else outer.failure]
-    yield holder
+    count = len(outer.messages)
+    failure: list[Scalar] = [np.int32(0) if outer.failure is None else outer.failure]
+    yield failure
     if len(outer.messages) > count:
-        outer.failure = holder[0]
+        outer.failure = failure[0]
 
 
 @rule("if")
@@ -63,7 +64,7 @@ def if_(cond: Scalar, state: Sequence[Any], *, then: Body, otherwise: Body) -> l
         return list((then if taken else otherwise)(*state))
 
     def trace(body: Body, failure: Array) -> tuple[Any, Any]:
-        def run() -> tuple[list[Any], Array]:
+        def run() -> tuple[list[Any], Scalar]:
             with _speculative(failure) as inner:
                 results = body(*state)
             for result in results:
@@ -108,7 +109,7 @@ def while_(cond: Scalar, state: Sequence[Any], trips: Any = None, *, body: Body)
     if not is_traced(_truth(cond)) and not _truth(cond):
         return state
 
-    def run(state: list[Any], trip: Array, failure: Array) -> tuple[Array, list[Any], Array, Array]:
+    def run(state: list[Any], trip: Scalar, failure: Scalar) -> tuple[jax.Array, list[Any], Scalar, Scalar]:
         with _speculative(failure, key=context.key_for_trip(key, trip)) as inner:
             again, *after = body(*state)
         for old, new in zip(state, after):
@@ -209,10 +210,12 @@ def recurrent(
         for trip in range(length)[:: -1 if reverse else 1]:
             with context.nested(key=context.key_for_trip(key, trip)):
                 steps[trip], carried = split(body(*(x[trip] for x in inputs), *carried))
-        outputs = [jnp.stack([dense(row) for row in rows]) for rows in zip(*(steps[trip] for trip in range(length)))]
+        outputs: list[Array] = [
+            jnp.stack([dense(row) for row in rows]) for rows in zip(*(steps[trip] for trip in range(length)))
+        ]
         return outputs, carried[:count], carried[count:]
 
-    def run(carry: tuple[list[Any], Array], step: tuple[list[Array], Array]) -> tuple[Any, list[Array]]:
+    def run(carry: tuple[list[Any], Scalar], step: tuple[list[Array], jax.Array]) -> tuple[Any, list[Array]]:
         with _speculative(carry[1], key=context.key_for_trip(key, step[1])) as inner:
             rows, after = split(body(*step[0], *carry[0]))
         if any(_layout(new) != _layout(old) for old, new in zip(carry[0], after)):

@@ -61,7 +61,7 @@ def zeros_unless(grad: Any, like: Any) -> Any:
 
 
 @rule("accumulate", light=True)
-def accumulate(total: Array | Ragged = None, grad: Array | Ragged = None) -> Any:
+def accumulate(total: Array | Ragged | None = None, grad: Array | Ragged | None = None) -> Any:
     """The sum of two gradients, of which either may be absent."""
     if total is None or grad is None:
         return grad if total is None else total

@@ -100,7 +100,7 @@ def array_to_tensor(x: TensorArray, *, axis: int = 0, use_stack: bool = False) -
 def tensor_to_array(x: TensorArray, out_grad: Array, *, axis: int = 0, use_stack: bool = False) -> TensorArray:
     """The gradient of `array_to_tensor`."""
     if use_stack:
-        return TensorArray(tuple(np.asarray(row) for row in np.moveaxis(out_grad, axis, 0)))
+        return TensorArray(tuple(np.asarray(row) for row in np.moveaxis(np.asarray(out_grad), axis, 0)))
     return TensorArray(tuple(np.split(out_grad, np.cumsum([dense(item).shape[axis] for item in x.items])[:-1], axis)))
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
 
+from jaxexec._core.values import absolute
 from jaxexec.rules import Array, OpError, Ragged, rule
 
 from .suppression import overlap
@@ -27,7 +28,7 @@ def _judge(found: Array, truth: Array, hard: Array, threshold: float) -> Iterato
             seen.add(best)
 
 
-def _average_precision(marks: Array, positives: int, ap_type: str) -> float:
+def _average_precision(marks: np.ndarray, positives: int, ap_type: str) -> float:
     """`marks` has a score and a 1 or a 0 for each detection."""
     hits = marks[np.argsort(-marks[:, 0], kind="stable"), 1].cumsum()
     precision, recall = hits / np.arange(1, len(hits) + 1), (hits / hits.dtype.type(positives)).astype(np.float64)
@@ -47,7 +48,7 @@ def _groups(state: Ragged) -> list[Array]:
     return [state.data[start:end] for start, end in pairwise(state.offsets[0])]
 
 
-def _joined(classes: list[Array]) -> Ragged:
+def _joined(classes: Sequence[Array]) -> Ragged:
     return Ragged.of(np.concatenate(classes), [np.cumsum([0, *map(len, classes)])])
 
 
@@ -78,9 +79,13 @@ def detection_map(
     if has_state is not None and has_state.any() and pos_count is not None:
         if not isinstance(true_pos, Ragged):
             raise OpError("its state of true positives has no LoD. Give it the AccumTruePos of the batch before.")
-        counts, marks, resumed = pos_count.astype(np.int32).ravel(), (_groups(true_pos) + marks)[:class_num], True
+        counts, marks, resumed = (
+            np.array(pos_count, np.int32).ravel(),
+            [*map(np.asarray, _groups(true_pos)), *marks][:class_num],
+            True,
+        )
     for found, truth in zip(_groups(detect_res), _groups(label), strict=True):
-        hard = (abs(truth[:, 1]) >= 1e-6) & (truth.shape[1] == 6 and not evaluate_difficult)
+        hard = (absolute(truth[:, 1]) >= 1e-6) & (truth.shape[1] == 6 and not evaluate_difficult)
         for number in range(class_num):
             own = truth[:, 0] == number
             counts[number] += (own & ~hard).sum()

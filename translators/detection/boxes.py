@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, OpError, Ragged, dense, namespace, rule
+from jaxexec.rules import GIVEN, Array, OpError, Ragged, Scalar, dense, namespace, rule
 
 
 def image_offsets(boxes: Array | Ragged, counts: Array | None = None) -> Array:
@@ -24,7 +24,7 @@ def image_offsets(boxes: Array | Ragged, counts: Array | None = None) -> Array:
     return boxes.offsets[-1]
 
 
-def group_of_rows(offsets: Array, rows: int) -> Array:
+def group_of_rows(offsets: Array, rows: Scalar) -> Array:
     """The group that each row is in. Rows past the last offset count to the last group."""
     xp = namespace(offsets)
     return (xp.arange(rows, dtype=np.int32)[:, None] >= offsets[1:-1]).sum(1, dtype=np.int32)
@@ -80,7 +80,7 @@ def _encode(priors: Array, targets: Array, pixel: int) -> Array:
 def box_coder(
     prior_box: Array | Ragged,
     prior_box_var: Array | None = None,
-    target_box: Array | Ragged = None,
+    target_box: Array | Ragged = GIVEN,
     *,
     code_type: str = "encode_center_size",
     box_normalized: bool = True,

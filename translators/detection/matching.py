@@ -87,7 +87,7 @@ def similarity_focus(x: Array, *, axis: int, indexes: Sequence[int]) -> Array:
     if x.ndim != 4 or axis not in (1, 2, 3):
         raise OpError(f"it needs 4 axes and an axis of 1, 2 or 3, but has {x.ndim} axes and axis {axis}")
     out = np.zeros_like(x)
-    for planes, marks in zip(np.moveaxis(x, axis, 1), np.moveaxis(out, axis, 1)):
+    for planes, marks in zip(np.moveaxis(np.asarray(x), axis, 1), np.moveaxis(out, axis, 1)):
         for index in indexes:
             rows, columns = _greedy_pairs(planes[index])
             marks[:, rows, columns] = 1

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from jaxexec.rules import Array, Ragged, dense, rule
+from jaxexec.rules import Array, Ragged, dense, namespace, rule
 
 from .boxes import clip_to_image, decode, group_of_rows, image_offsets, sizes_of
 from .suppression import COUNTED, overlap, proper_area, suppress
@@ -28,7 +29,7 @@ def _large_enough(boxes: Array, image: Array, min_size: float, pixel: int, scale
     sizes = sizes_of(boxes, pixel)
     measured = sizes_of(boxes, 0) / image[2] + 1 if scaled else sizes
     inside = boxes[:, :2] + sizes / 2 <= image[1::-1] if pixel else True
-    return ((measured >= max(min_size, 1)) & inside).all(1)
+    return namespace(measured).all((measured >= max(min_size, 1)) & inside, 1)
 
 
 @rule("generate_proposals", outputs=("rpn_rois", "rpn_roi_probs", "rpn_rois_num"), host=COUNTED, lod=False)
@@ -110,7 +111,7 @@ def collect_fpn_proposals(
     *,
     post_nms_topn: int,
 ) -> tuple[Ragged, Array]:
-    counts = multi_level_rois_num or [None] * len(multi_level_rois)
+    counts: Sequence[Any] = multi_level_rois_num or [None] * len(multi_level_rois)
     offsets = [image_offsets(*level) for level in zip(multi_level_rois, counts, strict=True)]
     images = np.concatenate([group_of_rows(level, level[-1]) for level in offsets])
     rois = np.concatenate([dense(boxes)[: level[-1]] for boxes, level in zip(multi_level_rois, offsets)])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -54,8 +54,8 @@ def _neighbours(places: Array, size: int) -> list[tuple[Array, Array]]:
 
 
 def _over_samples(
-    regions: _Regions, shape: tuple[int, ...], pooled: tuple[int, int], visit: Callable[..., Array], total: Array
-) -> Array:
+    regions: _Regions, shape: tuple[int, ...], pooled: Sequence[int], visit: Callable[..., Array], total: Array
+) -> jax.Array:
     """Fold `visit(total, boxes, corners)` over the samples of all boxes, a few at a time, each in all of a box's bins.
 
     Boxes differ in their number of samples, and one list of them all spends nothing on the difference. `corners` has
@@ -96,9 +96,9 @@ def _pixels(x: Array) -> Array:
 
 
 def _sample(x: Array, regions: _Regions, pooled: tuple[int, int]) -> Array:
-    pixels = _pixels(x).astype(regions.bins.dtype)
+    pixels = jnp.asarray(_pixels(x), regions.bins.dtype)
 
-    def visit(total: Array, boxes: Array, corners: list[tuple[Array, Array]]) -> Array:
+    def visit(total: jax.Array, boxes: Array, corners: list[tuple[Array, Array]]) -> Array:
         samples = sum(pixels.at[at].get(mode="clip") * weight[..., None] for at, weight in corners)
         return total.at[boxes].add(samples, indices_are_sorted=True, mode="promise_in_bounds")
 
@@ -110,7 +110,7 @@ def _spread(x: Array, regions: _Regions, out_grad: Array) -> Array:
     """The transpose of `_sample`."""
     grads = out_grad.transpose(0, 2, 3, 1).astype(regions.bins.dtype)
 
-    def visit(total: Array, boxes: Array, corners: list[tuple[Array, Array]]) -> Array:
+    def visit(total: jax.Array, boxes: Array, corners: list[tuple[Array, Array]]) -> Array:
         at, weights = (jnp.stack(parts) for parts in zip(*corners))
         return total.at[at].add(grads[boxes] * weights[..., None])
 
@@ -146,7 +146,7 @@ def roi_align(
     bounds = (0.5, -jnp.inf) if aligned else (0.0, 1.0)
     regions = _regions(dense(boxes), _images(x, boxes, boxes_num), pooled, spatial_scale, sampling_ratio, *bounds)
     # An aligned box without area has no samples, and Paddle's mean of none is NaN.
-    return jnp.where(regions.grids.all(1)[:, None, None, None], _align(x, regions, pooled), jnp.nan)
+    return jnp.where(jnp.all(regions.grids, 1)[:, None, None, None], _align(x, regions, pooled), jnp.nan)
 
 
 @rule("roi_align_grad", shape_only=("x",), lod=False)
@@ -154,7 +154,7 @@ def roi_align_grad(
     x: Array,
     boxes: Array | Ragged,
     boxes_num: Array | None = None,
-    out_grad: Array = None,
+    out_grad: Array | None = None,
     *,
     pooled_height: int = 1,
     pooled_width: int = 1,
@@ -201,7 +201,7 @@ def roi_pool(
     def step(trip: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
         row, column = top + trip // widest, left + trip % widest
         at = row * width + column
-        values = lax.stop_gradient(pixels).at[origins + at].get(mode="clip")
+        values = lax.stop_gradient(jnp.asarray(pixels)).at[origins + at].get(mode="clip")
         better = ((row < bottom) & (column < right))[..., None] & (values > found[0])
         return jnp.where(better, values, found[0]), jnp.where(better, at[..., None], found[1])
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxexec._core.values import absolute
 from jaxexec.rules import Array, OpError, Ragged, dense, rule
 
 from .boxes import area_of, image_offsets, iou, shared_sides
@@ -50,7 +51,7 @@ def _polygon_overlap(first: Array, second: Array) -> Array:
     left = np.maximum(np.minimum(a[0], a[2]), np.minimum(b[0], b[2]))
     right = np.minimum(np.maximum(a[0], a[2]), np.maximum(b[0], b[2]))
     start, end = (height(a, x) - height(b, x) for x in (left, right))
-    total = abs(start) + abs(end)
+    total = absolute(start) + absolute(end)
     gap = np.where(start * end < 0, (start**2 + end**2) / total, total) / 2 * np.maximum(right - left, 0)
     shared = abs((gap * np.sign(a[2] - a[0]) * np.sign(b[2] - b[0])).sum((-1, -2))) / 2
     own, other = (abs((x0 * y1 - x1 * y0).sum((-1, -2))) / 2 for x0, y0, x1, y1 in (a, b))
@@ -80,7 +81,7 @@ def suppress(
     kept: list[int] = []
     for start in range(0, len(boxes), BLOCK):
         block = np.arange(start, min(start + BLOCK, len(boxes)))
-        worst = overlaps(np.array(kept, np.intp), block).max(0, initial=-np.inf)
+        worst = np.asarray(overlaps(np.array(kept, np.intp), block)).max(0, initial=-np.inf)
         alive = worst <= thresholds[labels[block]]
         block, worst = block[alive], worst[alive]
         within = overlaps(block, block)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxexec.rules import Array, rule
+from jaxexec.rules import GIVEN, Array, rule
 
 from .anchors import cell_numbers
 from .boxes import iou
@@ -135,7 +136,7 @@ def yolo_loss(
     """True boxes are center and size, as fractions of the image. One without size is padding."""
     batch, grid, every = x.shape[0], x.shape[2], range(len(anchors) // 2)
     own, side = _anchor_sizes(anchors, anchor_mask, x), grid * downsample_ratio
-    real = (gt_box[..., 2:] >= 1e-6).all(-1)
+    real: Any = (gt_box[..., 2:] >= 1e-6).all(-1)
 
     # A true box goes to the anchor that is most like it in shape, if that is one of this map's.
     shapes = _corners(0.0, _anchor_sizes(anchors, every, x) / side)
@@ -163,9 +164,9 @@ def yolo_loss_grad(
     gt_box: Array,
     gt_label: Array,
     gt_score: Array | None = None,
-    objectness_mask: Array = None,
-    gt_match_mask: Array = None,
-    loss_grad: Array = None,
+    objectness_mask: Array = GIVEN,
+    gt_match_mask: Array = GIVEN,
+    loss_grad: Array = GIVEN,
     *,
     anchors: Sequence[int],
     anchor_mask: Sequence[int],

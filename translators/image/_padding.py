@@ -85,7 +85,7 @@ def mean_pool(ctx: PaddingContext) -> Any:
             raise Unpaddable("one of its windows may lie outside the image")
         shape = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
         real = ctx.padding.masked(Padded(jnp.ones(shape, x.dtype), tuple(dims)), axes, 0)
-        totals, counts = _window_sums(ctx, x), _window_sums(ctx, real)  # the margin must not count either
+        totals, counts = _window_sums(ctx, x), _window_sums(ctx, real)  # the padding must not count either
         return _slid(ctx, divided(totals, counts).astype(x.dtype), window)
     if not ctx["exclusive"] and (is_same or (len(paddings) == 4 and paddings[::2] != paddings[1::2])):
         ctx.fixed(dims[1:])  # uneven padding changes the divisor of the last windows

@@ -14,6 +14,8 @@ from jaxexec.rules import Array, ChannelsLast, OpError, Pads, Vjp, rule
 from .._shared.padding import per_image
 from . import _padding
 
+_TRANSPOSED = "strides paddings output_padding groups dilations data_format"
+
 
 def spatial_axes(rank: int, data_format: str) -> tuple[int, ...]:
     """The axes that are neither the batch nor the channels. Paddle names layouts loosely: "NHWC" may have five axes."""
@@ -96,7 +98,9 @@ def conv(
     sizes = [x.shape[axis] for axis in spatial_axes(x.ndim, data_format)]
     padding = explicit_padding(sizes, filter.shape[2:], strides, dilations, paddings, padding_algorithm)
     numbers = _dimension_numbers(x.ndim, data_format)
-    return lax.conv_general_dilated(x, filter.astype(x.dtype), strides, padding, None, dilations, numbers, groups)
+    return lax.conv_general_dilated(
+        jnp.asarray(x), jnp.asarray(filter, x.dtype), strides, padding, None, dilations, numbers, groups
+    )
 
 
 @rule("conv_bias", grad=Vjp(), autocast=("x", "filter", "bias"))
@@ -122,12 +126,8 @@ def conv_bias(
     "conv2d_transpose",
     grad=Vjp(),
     padding=[
-        Pads(
-            _padding.transposed_convolution,
-            "strides paddings output_padding groups dilations data_format",
-            padding_algorithm=["EXPLICIT", "VALID"],
-        ),
-        Pads(per_image, f"{WINDOW} output_size output_padding dilations groups data_format"),
+        Pads(_padding.transposed_convolution, _TRANSPOSED, padding_algorithm=["EXPLICIT", "VALID"]),
+        Pads(per_image, f"{_TRANSPOSED} padding_algorithm output_size"),
     ],
     layout=ChannelsLast(f"{WINDOW} dilations groups output_size output_padding", preferred=True),
     exact_rank=True,
@@ -161,4 +161,6 @@ def conv_transpose(
     kernel = filter.astype(x.dtype).reshape(groups, -1, *filter.shape[1:]).swapaxes(1, 2)
     kernel = jnp.flip(kernel.reshape(-1, *kernel.shape[2:]), range(2, x.ndim))
     numbers = _dimension_numbers(x.ndim, data_format)
-    return lax.conv_general_dilated(x, kernel, [1] * len(sizes), padding, strides, dilations, numbers, groups)
+    return lax.conv_general_dilated(
+        jnp.asarray(x), kernel, [1] * len(sizes), padding, strides, dilations, numbers, groups
+    )

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxexec._core.traits import RESIZING
-from jaxexec.rules import Array, ChannelsLast, OpError, Pads, Vjp, namespace, rule
+from jaxexec.rules import Array, ChannelsLast, OpError, Pads, Scalar, Vjp, namespace, rule
 
 from .._shared.padding import per_image
 from . import _padding
@@ -24,7 +24,7 @@ def _scaled(size: int, factor: float, in_double: bool) -> int:
     return int(size * factor if in_double else np.float32(size) * np.float32(factor))
 
 
-def _ratio(size: int, count: int, factor: float, align_corners: bool) -> Array:
+def _ratio(size: int, count: int, factor: float, align_corners: bool) -> Scalar:
     """The distance between neighbouring results, in source positions. Its float32 rounding decides between them."""
     xp = index_namespace(size, count)
     if align_corners:

@@ -13,14 +13,18 @@ import numpy as np
 from jax import core, lax
 
 from jaxexec._core.traits import WINDOW
-from jaxexec.rules import Array, ChannelsLast, OpError, Pads, Vjp, rule
+from jaxexec.rules import Array, ChannelsLast, OpError, Pads, Scalar, Vjp, rule
 
+from .._shared.axes import collapse
 from .._shared.padding import per_image
 from .._shared.rounding import average, quotient
 from . import _padding
 from .convolution import declared_padding, spatial_axes
 
 LOWEST = float(np.finfo(np.float32).min)
+_WINDOW = f"{WINDOW} data_format ceil_mode exclusive"
+_EVERY_POOL = f"{WINDOW} kernel_size ceil_mode exclusive pooling_type global_pooling adaptive"
+_PER_IMAGE = Pads(per_image, f"{_EVERY_POOL} data_format")
 
 
 def index_namespace(*sizes: Any) -> Any:
@@ -105,7 +109,7 @@ def at_least_lowest(x: Array) -> Array:
 def _sliding_pool(x: Array, windows: Sequence[Slide], maximum: bool, exclusive: bool) -> Array:
     if maximum:
         return at_least_lowest(_reduce_windows(x, windows, True))
-    counts: Array = 1
+    counts: Scalar = 1
     for slide in windows:
         starts, ends = slide.bounds(padded=not exclusive)
         counts = counts * along(ends - starts, slide.axis, x.ndim)
@@ -169,35 +173,18 @@ def _adaptive_mean(x: Array, axes: Sequence[int], counts: Sequence[int]) -> Arra
     return x
 
 
-@rule(
-    "pool3d",
-    grad=Vjp("x out out_grad"),
-    padding=Pads(
-        per_image, f"{WINDOW} data_format kernel_size ceil_mode exclusive pooling_type global_pooling adaptive"
-    ),
-)
+@rule("pool3d", grad=Vjp("x out out_grad"), padding=_PER_IMAGE)
 @rule(
     "pool2d",
     grad=Vjp("x out out_grad kernel_size"),
     padding=[
-        Pads(_padding.max_pool, f"{WINDOW} data_format kernel_size ceil_mode exclusive"),
+        Pads(_padding.max_pool, f"{_WINDOW} kernel_size"),
         Pads(_padding.mean_pool, f"{WINDOW} data_format kernel_size exclusive", pooling_type=["avg"]),
-        Pads(
-            _padding.global_pool,
-            f"{WINDOW} data_format ceil_mode exclusive pooling_type",
-            adaptive=[True],
-            kernel_size=[(1, 1)],
-        ),
-        Pads(
-            _padding.global_pool,
-            f"{WINDOW} data_format ceil_mode exclusive pooling_type kernel_size",
-            global_pooling=[True],
-        ),
-        Pads(per_image, f"{WINDOW} data_format kernel_size ceil_mode exclusive pooling_type global_pooling adaptive"),
+        Pads(_padding.global_pool, f"{_WINDOW} pooling_type", adaptive=[True], kernel_size=[(1, 1)]),
+        Pads(_padding.global_pool, f"{_WINDOW} pooling_type kernel_size", global_pooling=[True]),
+        _PER_IMAGE,
     ],
-    layout=ChannelsLast(
-        f"{WINDOW} kernel_size ceil_mode exclusive pooling_type global_pooling adaptive", preferred=True
-    ),
+    layout=ChannelsLast(_EVERY_POOL, preferred=True),
     exact_rank=True,
 )
 def pool(
@@ -225,7 +212,7 @@ def pool(
         windows = [Slide(axis, x.shape[axis], count, stride, 0, count) for axis, count, stride in axis_windows]
         return _sliding_pool(x, windows, True, True)
     if global_pooling:
-        return jnp.expand_dims(at_least_lowest(_first_max(lax.collapse(x, axes[0], axes[-1] + 1), axes[0])), axes)
+        return jnp.expand_dims(at_least_lowest(_first_max(collapse(x, axes[0], axes[-1] + 1), axes[0])), axes)
     windows = slides(x, axes, kernel_size, strides, paddings, padding_algorithm, ceil_mode)
     return _sliding_pool(x, windows, maximum, exclusive)
 
@@ -257,5 +244,5 @@ def spp(x: Array, *, pyramid_height: int, pooling_type: str = "max") -> Array:
         for axis in (2, 3):
             size, width = x.shape[axis], (x.shape[axis] + bins - 1) // bins
             windows.append(Slide(axis, size, width, width, (width * bins - size + 1) // 2, bins))
-        levels.append(lax.collapse(_sliding_pool(x, windows, pooling_type == "max", True), 1))
+        levels.append(collapse(_sliding_pool(x, windows, pooling_type == "max", True), 1))
     return jnp.concatenate(levels, 1)

@@ -10,22 +10,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec.rules import Array, OpError, Vjp, rule
+from jaxexec.rules import Array, OpError, Scalar, Vjp, rule
 
+from .._shared.axes import collapse
 from .pooling import along, widen
 
 
 def _read(images: Array, points: Sequence[Array]) -> Array:
     """The channels-last `images` at whole coordinates, an array [batch, points] for each axis. Outside they are 0."""
+    place: Scalar
+    inside: Scalar
     place, inside = 0, True
     for size, point in zip(images.shape[1:-1], points, strict=True):
         place = place * size + point.clip(0, size - 1).astype(np.int32)
         inside = inside & (point >= 0) & (point <= size - 1)
-    taken = jnp.take_along_axis(lax.collapse(images, 1, -1), jnp.expand_dims(place, -1), 1, mode="clip")
+    taken = jnp.take_along_axis(collapse(images, 1, -1), jnp.expand_dims(place, -1), 1, mode="clip")
     return jnp.where(jnp.expand_dims(inside, -1), taken, 0)
 
 
-def _read_between(images: Array, points: Sequence[Array]) -> Array:
+def _read_between(images: Array, points: Sequence[Array]) -> Scalar:
     """Like `_read`, interpolating linearly."""
     lows = [jnp.floor(point) for point in points]
     sides = [[(low, low + 1 - point), (low + 1, point - low)] for low, point in zip(lows, points)]
@@ -67,7 +70,7 @@ def grid_sample(
         raise OpError(f"there is no mode {mode!r} with padding_mode {padding_mode!r}")
     if grid.shape[0] != x.shape[0] or grid.shape[-1] != x.ndim - 2:
         raise OpError(f"a grid of shape {list(grid.shape)} does not suit an input of shape {list(x.shape)}")
-    images, flat = jnp.moveaxis(x, 1, -1), lax.collapse(widen(grid), 1, -1)
+    images, flat = jnp.moveaxis(x, 1, -1), collapse(widen(grid), 1, -1)
     # The grid lists x first, which is the last axis.
     points = [_to_pixels(flat[..., -1 - n], size, padding_mode, align_corners) for n, size in enumerate(x.shape[2:])]
     if mode == "bilinear":
@@ -110,17 +113,17 @@ def deformable_conv(
     images = jnp.moveaxis(x.reshape(fields, channels // deformable_groups, *sizes), 1, -1)
     shifts = widen(offset).reshape(fields, *window, 2, *counts).transpose(3, 0, 4, 5, 1, 2)
     points = []
-    weight: Array = 1
+    weight: Scalar = 1
     for axis, size in enumerate(sizes):
         if counts[axis] != (size + 2 * paddings[axis] - dilations[axis] * (window[axis] - 1) - 1) // strides[axis] + 1:
             raise OpError(f"its offsets are of size {list(counts)}, which is not the size of its result")
         starts = jnp.arange(counts[axis], dtype=shifts.dtype) * strides[axis] - paddings[axis]
         reach = jnp.arange(window[axis], dtype=shifts.dtype) * dilations[axis]
-        point = lax.collapse(along(starts, 1 + axis, 5) + along(reach, 3 + axis, 5) + shifts[axis], 1)
+        point = collapse(along(starts, 1 + axis, 5) + along(reach, 3 + axis, 5) + shifts[axis], 1)
         points.append(point)
         weight = weight * (point > -1)  # changes no value, but a point on the padding's edge has no slope in Paddle
     if mask is not None:
-        weight = weight * lax.collapse(mask.reshape(fields, *window, *counts).transpose(0, 3, 4, 1, 2), 1)
+        weight = weight * collapse(mask.reshape(fields, *window, *counts).transpose(0, 3, 4, 1, 2), 1)
     columns = (_read_between(images, points) * jnp.expand_dims(weight, -1)).astype(x.dtype)
     pixels, taps = math.prod(counts), math.prod(window)
     columns = jnp.moveaxis(columns.reshape(batch, deformable_groups, pixels, taps, images.shape[-1]), 1, 3)

@@ -9,10 +9,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxexec.rules import Array, check, namespace, random_key, rule
+from jaxexec.rules import Array, Scalar, check, namespace, random_key, rule
 
+from .._shared.axes import collapse
 from .pooling import LOWEST, Spans, adaptive_counts, at_least_lowest, slides
 
 _NOWHERE = np.iinfo(np.int32).max
@@ -21,7 +21,7 @@ _NOWHERE = np.iinfo(np.int32).max
 def _locate_maxima(x: Array, spans: Sequence[Spans]) -> tuple[Array, Array]:
     """Each window's maximum, and the place of its first occurrence in the flattened image, or -1."""
     found = x.astype(jnp.promote_types(x.dtype, np.float32)) > LOWEST  # never a NaN
-    places = jnp.where(found, jnp.arange(math.prod(x.shape[2:]), dtype=np.int32).reshape(x.shape[2:]), _NOWHERE)
+    places: Array = jnp.where(found, jnp.arange(math.prod(x.shape[2:]), dtype=np.int32).reshape(x.shape[2:]), _NOWHERE)
     x = jnp.where(found, x, -np.inf)
     for axis, span in enumerate(spans, 2):
         (values, inside), (places, _) = span.take(x, axis), span.take(places, axis)
@@ -33,7 +33,7 @@ def _locate_maxima(x: Array, spans: Sequence[Spans]) -> tuple[Array, Array]:
 def _planes(x: Array, places: Array) -> tuple[Array, Array, Array]:
     """The index of `places` in each flattened image of `x`."""
     samples, channels = (jnp.arange(size, dtype=np.int32) for size in x.shape[:2])
-    return samples[:, None, None], channels[:, None], lax.collapse(places, 2)
+    return samples[:, None, None], channels[:, None], collapse(places, 2)
 
 
 @rule("max_pool3d_with_index", outputs=("out", "mask"))
@@ -54,7 +54,7 @@ def max_pool_with_index(
     return _locate_maxima(x, [Spans(*slide.bounds(), slide.width) for slide in windows])
 
 
-def _fractional_spans(size: int, count: int, width: int, u: Array) -> Spans:
+def _fractional_spans(size: int, count: int, width: int, u: Scalar) -> Spans:
     """Graham's pseudo-random windows, in float32 as Paddle rounds them. Without a width they are disjoint."""
     xp = namespace(u)
     alpha = np.float32(size - width) / np.float32(max(count - (width > 0), 1))
@@ -83,7 +83,7 @@ def fractional_max_pool(
 @rule("max_pool_with_index_grad", shape_only=("x",))
 def max_pool_with_index_grad(x: Array, mask: Array, out_grad: Array) -> Array:
     flat = jnp.zeros((*x.shape[:2], math.prod(x.shape[2:])), out_grad.dtype)
-    flat = flat.at[_planes(x, mask)].add(lax.collapse(out_grad, 2), mode="drop", wrap_negative_indices=False)
+    flat = flat.at[_planes(x, mask)].add(collapse(out_grad, 2), mode="drop", wrap_negative_indices=False)
     return flat.reshape(x.shape)
 
 
@@ -103,7 +103,7 @@ def unpool(
         sizes = [(size - 1) * stride - 2 * padding + width for size, width, stride, padding in axes]
     check((indices >= 0) & (indices < math.prod(sizes)), f"an index is out of range for an output of size {sizes}")
     # Where an index repeats, the last value wins. A scatter of the values themselves would not promise that.
-    flat = lax.collapse(x, 2)
+    flat = collapse(x, 2)
     sources = jnp.full((*x.shape[:2], math.prod(sizes)), -1, np.int32)
     sources = sources.at[_planes(x, indices)].max(jnp.arange(flat.shape[2], dtype=np.int32))
     out = jnp.where(sources < 0, 0, jnp.take_along_axis(flat, sources, 2, mode="clip"))
@@ -112,4 +112,4 @@ def unpool(
 
 @rule("unpool_grad")
 def unpool_grad(indices: Array, out_grad: Array) -> Array:
-    return lax.collapse(out_grad, 2)[_planes(indices, indices)].reshape(indices.shape)
+    return collapse(out_grad, 2)[_planes(indices, indices)].reshape(indices.shape)

@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxexec.rules import PaddingContext, Unpaddable, dense
 
-from .._shared.padding import with_margins
+from .._shared.padding import with_fill
 
 
 def matmul(ctx: PaddingContext) -> Any:
@@ -15,12 +15,8 @@ def matmul(ctx: PaddingContext) -> Any:
         raise Unpaddable("it multiplies by a vector")
     inner_x, inner_y = len(x) - 1 - ctx["transpose_x"], len(y) - 2 + ctx["transpose_y"]
     ctx.same(x[inner_x], y[inner_y])
-    dims = [
-        *ctx.broadcast([x[:-2], y[:-2]]),
-        x[-1 if ctx["transpose_x"] else -2],
-        y[-2 if ctx["transpose_y"] else -1],
-    ]
-    return ctx.result(dims, x=with_margins(ctx, "x", [inner_x], 0), y=with_margins(ctx, "y", [inner_y], 0))
+    dims = [*ctx.broadcast([x[:-2], y[:-2]]), x[-1 if ctx["transpose_x"] else -2], y[-2 if ctx["transpose_y"] else -1]]
+    return ctx.result(dims, x=with_fill(ctx, "x", [inner_x], 0), y=with_fill(ctx, "y", [inner_y], 0))
 
 
 def dense_layer(ctx: PaddingContext) -> Any:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import lax
 
-from jaxexec.rules import Array, DType, OpError, Scalar, Vjp, check, rule
+from jaxexec._core.values import absolute
+from jaxexec.rules import GIVEN, Array, DType, OpError, Scalar, Vjp, check, rule
 
 from .solvers import adjoint, row_order, triangular_solve
 
@@ -26,7 +27,7 @@ def _skew(x: Array) -> Array:
 
 @rule("cholesky")
 def cholesky(x: Array, *, upper: bool = False) -> Array:
-    lower = lax.linalg.cholesky(adjoint(x) if upper else x, symmetrize_input=False)
+    lower = lax.linalg.cholesky(jnp.asarray(adjoint(x) if upper else x), symmetrize_input=False)
     check(~jnp.isnan(lower) | jnp.isnan(x).any(), "its matrix is not positive definite")
     return adjoint(lower) if upper else lower
 
@@ -125,14 +126,14 @@ def svdvals(x: Array) -> Array:
 
 @rule("eigh", outputs=("eigenvalues", "eigenvectors"))
 def eigh(x: Array, *, uplo: str = "L") -> tuple[Array, Array]:
-    vectors, values = lax.linalg.eigh(x, lower=uplo == "L", symmetrize_input=False)
+    vectors, values = lax.linalg.eigh(jnp.asarray(x), lower=uplo == "L", symmetrize_input=False)
     return values, vectors
 
 
 @rule("eigh_grad")
 def eigh_grad(
-    eigenvalues: Array | None = None,
-    eigenvectors: Array = None,
+    eigenvalues: Array = GIVEN,
+    eigenvectors: Array = GIVEN,
     eigenvalues_grad: Array | None = None,
     eigenvectors_grad: Array | None = None,
 ) -> Array:
@@ -184,7 +185,7 @@ def matrix_rank(
     dtype: DType = jnp.int32,
 ) -> Array:
     """How many singular values pass both tolerances. With `rtol_if_no_tol`, a `tol` of 0 asks for the default."""
-    values = abs(eigh(x)[0]) if hermitian else svdvals(x)
+    values = absolute(eigh(x)[0]) if hermitian else svdvals(x)
     tol = jnp.asarray(0 if use_default_tol else tol, values.dtype)
     if rtol is None:
         default = jnp.finfo(values.dtype).eps * max(x.shape[-2:])

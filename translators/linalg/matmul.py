@@ -102,7 +102,7 @@ def scaled_matmul(
     else:
         # A transposed vector is a column on the left and a row on the right.
         a, b = (x[None, :] if x.ndim == 1 else x), (y[:, None] if y.ndim == 1 else y)
-        out = matmul(a, b, transpose_x=transpose_x, transpose_y=transpose_y)
+        out = jnp.asarray(matmul(a, b, transpose_x=transpose_x, transpose_y=transpose_y))
         unit = [axis for axis, z in ((-2, x), (-1, y)) if z.ndim == 1 and out.shape[axis] == 1]
         out = out.squeeze(unit)
     return out if alpha == 1 else (out * alpha).astype(out.dtype)

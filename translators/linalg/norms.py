@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 
+from jaxexec._core.values import absolute
 from jaxexec.rules import Array, Vjp, rule
 
 from .._shared.axes import Axes, axes_of, with_axes
@@ -16,7 +17,7 @@ from .._shared.rounding import quotient
 
 
 def _norm(x: Array, order: float, axes: Axes, keepdim: bool = False) -> Array:
-    size = abs(widen(x))
+    size = absolute(widen(x))
     if order == 0:
         norm = (x != 0).sum(axes, size.dtype, keepdims=keepdim)
     elif order == math.inf:
@@ -38,11 +39,11 @@ def _norm_grad(x: Array, out: Array, out_grad: Array, order: float, axes: Axes, 
     if order == 0:
         return jnp.zeros_like(x)
     if math.isinf(order):
-        slope = jnp.where(abs(wide) == norm, jnp.sign(wide), 0)  # each of equal extremes gets the whole gradient
+        slope = jnp.where(absolute(wide) == norm, jnp.sign(wide), 0)  # each of equal extremes gets the whole gradient
     elif order == 2:
-        slope = wide / (norm + epsilon)
+        slope = jnp.divide(wide, norm + epsilon)
     else:
-        slope = jnp.sign(wide) * abs(wide) ** (order - 1) / (norm ** (order - 1) + epsilon)
+        slope = jnp.sign(wide) * absolute(wide) ** (order - 1) / (norm ** (order - 1) + epsilon)
     return (grad * slope).astype(x.dtype)
 
 
@@ -95,7 +96,7 @@ def dist_grad(x: Array, y: Array, out: Array, out_grad: Array, *, p: float = 2.0
 
 @rule("l1_norm")
 def l1_norm(x: Array) -> Array:
-    return abs(x).sum()
+    return absolute(x).sum()
 
 
 @rule("l1_norm_grad")

@@ -50,7 +50,7 @@ def _truncated(x: Array) -> Array:
 def _truncating_sum(terms: Array) -> Array:
     """Over the first axis, term by term."""
     zeros = jnp.zeros(terms.shape[1:], terms.dtype)
-    return lax.scan(lambda total, term: (_truncated(total + term), None), zeros, terms)[0]
+    return lax.scan(lambda total, term: (jnp.asarray(_truncated(total + term)), None), zeros, terms)[0]
 
 
 @rule("kron_grad", outputs=("x_grad", "y_grad"))

@@ -8,6 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
+from jaxexec._core.values import absolute
 from jaxexec.rules import Array, Scalar, Vjp, check, rule
 
 from .matmul import sum_to
@@ -83,7 +84,7 @@ def lu_solve(b: Array, lu: Array, pivots: Array, *, trans: str = "N") -> Array:
 @rule("solve", grad=Vjp("x y out out_grad"))
 def solve(x: Array, y: Array) -> Array:
     lu, _, order = lax.linalg.lu(x)
-    check(abs(jnp.linalg.diagonal(lu)) > 0, "its matrix is singular, so it has no inverse")
+    check(absolute(jnp.linalg.diagonal(lu)) > 0, "its matrix is singular, so it has no inverse")
     if y.ndim == 1 or y.shape == x.shape[:-1]:
         return _substitute(lu, order, y[..., None])[..., 0]
     return _substitute(lu, order, y)
@@ -121,7 +122,7 @@ def _log_det_grad(x: Array, grad: Array) -> Array:
 @rule("det_grad")
 def det_grad(x: Array, out: Array, out_grad: Array, *, tiny_is_singular: bool = False) -> Array:
     tiny = {16: 1e-3, 32: 1e-5, 64: 1e-12}[jnp.finfo(x.dtype).bits]
-    singular = abs(out) < tiny if tiny_is_singular else out == 0
+    singular = absolute(out) < tiny if tiny_is_singular else out == 0
     # One singular matrix zeroes the gradient of the whole batch.
     return jnp.where(singular.any(), 0, _log_det_grad(x, (out_grad * jnp.conj(out)).reshape(x.shape[:-2])))
 

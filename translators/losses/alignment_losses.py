@@ -6,12 +6,13 @@ As in Paddle, the forward op also gives the gradient of its losses, which the gr
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxexec.rules import Array, OpError, Ragged, check, dense, rule
+from jaxexec.rules import GIVEN, Array, OpError, Ragged, check, dense, rule
 
 from ..sequence.sequence_layout import Layout, select
 
@@ -50,7 +51,7 @@ def _ctc(logits: Array, label: Array, lengths: Array, label_lengths: Array, blan
     running = _below(lengths, logits.shape[0]).T[..., None]
     emissions = jnp.take_along_axis(jax.nn.log_softmax(jnp.where(running, logits, 0)), states[None], -1)
 
-    def step(alpha: Array, frame: tuple[Array, Array]) -> tuple[Array, None]:
+    def step(alpha: jax.Array, frame: tuple[Array, Array]) -> tuple[jax.Array, None]:
         emission, runs = frame
         ways = jnp.stack([alpha, _shifted(alpha, 1, _NEVER), jnp.where(may_skip, _shifted(alpha, 2, _NEVER), _NEVER)])
         return jnp.where(runs, jnp.maximum(jax.nn.logsumexp(ways, 0) + emission, _NEVER), alpha), None
@@ -96,19 +97,20 @@ def warpctc(
 def warpctc_grad(
     logits: Array | Ragged,
     logits_length: Array | None = None,
-    warpctcgrad: Array = None,
-    loss_grad: Array = None,
+    warpctcgrad: Array = GIVEN,
+    loss_grad: Array = GIVEN,
     *,
     blank: int = 0,
     norm_by_times: bool = False,
 ) -> Array | Ragged:
-    lengths = jnp.diff(logits.offsets[-1]) if logits_length is None else logits_length
+    packed: Any = logits  # it has LoD unless `logits_length` is given
+    lengths = jnp.diff(packed.offsets[-1]) if logits_length is None else logits_length
     factor = loss_grad.reshape(-1, 1)
     grad = warpctcgrad * (factor / lengths.reshape(-1, 1).astype(factor.dtype) if norm_by_times else factor)
     if logits_length is not None:
         return grad
-    layout = Layout.of(logits)
-    return logits.with_data(select(layout.real, grad[layout.position, layout.owner]).reshape(logits.data.shape))
+    layout = Layout.of(packed)
+    return packed.with_data(select(layout.real, grad[layout.position, layout.owner]).reshape(packed.data.shape))
 
 
 def _transducer(x: Array, label: Array, lengths: Array, label_lengths: Array, blank: int, boost: float) -> Array:
@@ -123,7 +125,7 @@ def _transducer(x: Array, label: Array, lengths: Array, label_lengths: Array, bl
     def join(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
         return first[0] + second[0], jnp.logaddexp(first[1] + second[0], second[1])
 
-    def step(arrived: Array, frame: tuple[Array, Array]) -> tuple[Array, Array]:
+    def step(arrived: jax.Array, frame: tuple[Array, Array]) -> tuple[jax.Array, Array]:
         wait, emit = frame
         left = lax.associative_scan(join, (_shifted(emit, 1, 0), arrived), axis=1)[1] + wait
         return left, left

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxexec.rules import Array, SelectedRows, Vjp, check, rule
+from jaxexec.rules import GIVEN, Array, SelectedRows, Vjp, check, rule
 
 from .._shared.rounding import rounded
 
@@ -209,8 +209,8 @@ def hsigmoid_loss_grad(
     path: Array | None = None,
     code: Array | None = None,
     bias: Array | None = None,
-    pre_out: Array = None,
-    out_grad: Array = None,
+    pre_out: Array = GIVEN,
+    out_grad: Array = GIVEN,
     *,
     num_classes: int = 2,
     is_sparse: bool = False,
@@ -218,7 +218,7 @@ def hsigmoid_loss_grad(
     nodes, turns, exists = _tree_paths(label, path, code, num_classes)
     grad = jnp.where(exists, (-jnp.expm1(-pre_out) - turns) * out_grad, 0)
     rows = grad[..., None] * x[:, None]
-    w_grad: Array
+    w_grad: Array | SelectedRows
     if is_sparse:
         w_grad = SelectedRows(jnp.where(exists, nodes, w.shape[0]).reshape(-1), rows.reshape(-1, w.shape[1]), len(w))
     else:

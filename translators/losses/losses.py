@@ -5,7 +5,8 @@ from __future__ import annotations
 import jax
 import jax.numpy as jnp
 
-from jaxexec.rules import Array, Vjp, check, rule
+from jaxexec._core.values import absolute
+from jaxexec.rules import GIVEN, Array, Vjp, check, rule
 
 
 @rule("bce_loss")
@@ -21,7 +22,7 @@ def bce_loss_grad(x: Array, label: Array, out_grad: Array) -> Array:
 
 def _over_counted(values: Array, label: Array, ignore_index: int, normalize: bool) -> Array:
     values = jnp.where(jnp.trunc(label) == ignore_index, 0, values)
-    return values / (abs(label - ignore_index) > 1e-6).sum().astype(values.dtype) if normalize else values
+    return values / (absolute(label - ignore_index) > 1e-6).sum().astype(values.dtype) if normalize else values
 
 
 @rule("sigmoid_cross_entropy_with_logits")
@@ -37,7 +38,7 @@ def sigmoid_cross_entropy_with_logits(
     """The loss has a hinge and a smooth rest. Without `weigh_hinge`, `pos_weight` scales only the rest."""
     loss = jax.nn.softplus(x) - x * label
     if pos_weight is not None:
-        loss += (pos_weight - 1) * jax.nn.softplus(-x if weigh_hinge else -abs(x))
+        loss += (pos_weight - 1) * jax.nn.softplus(-x if weigh_hinge else -absolute(x))
     return _over_counted(loss, label, ignore_index, normalize)
 
 
@@ -46,7 +47,7 @@ def sigmoid_cross_entropy_with_logits_grad(
     x: Array,
     label: Array,
     pos_weight: Array | None = None,
-    out_grad: Array = None,
+    out_grad: Array = GIVEN,
     *,
     normalize: bool = False,
     ignore_index: int = -100,
@@ -86,7 +87,9 @@ def identity_loss(x: Array, *, reduction: int = 1) -> Array:
 @rule("huber_loss", outputs=("out", "residual"))
 def huber_loss(x: Array, y: Array, *, delta: float) -> tuple[Array, Array]:
     residual = y - x
-    return jnp.where(abs(residual) <= delta, residual * residual / 2, delta * (abs(residual) - delta / 2)), residual
+    return jnp.where(
+        absolute(residual) <= delta, residual * residual / 2, delta * (absolute(residual) - delta / 2)
+    ), residual
 
 
 @rule("huber_loss_grad", outputs=("x_grad", "y_grad"))

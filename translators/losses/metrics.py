@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, check, rule
+from jaxexec.rules import Array, Scalar, check, rule
 
 from .._shared.dtypes import as_type
 from .._shared.rounding import quotient
@@ -21,7 +21,7 @@ def accuracy(indices: Array, label: Array) -> tuple[Array, Array, Array]:
     return quotient(correct.astype(jnp.float32), jnp.maximum(total, 1).astype(jnp.float32)), correct, total
 
 
-def _tally(stat: Array, batch: Array, slide_steps: int, real: Array) -> tuple[Array, Array]:
+def _tally(stat: Array, batch: Array, slide_steps: int, real: Scalar) -> tuple[Array, Array]:
     """The new state, and the histogram that it stands for.
 
     A sliding state is a histogram for each of the last steps, their sum, and the number of steps so far.
@@ -33,7 +33,7 @@ def _tally(stat: Array, batch: Array, slide_steps: int, real: Array) -> tuple[Ar
     history, steps = stat[:-1].reshape(slide_steps + 1, -1), stat[-1:]
     oldest = steps[0] % slide_steps
     total = history[-1] - history[oldest] + batch * real
-    return jnp.concatenate([history.at[oldest].set(batch).at[-1].set(total).reshape(-1), steps + 1]), total
+    return jnp.concatenate([jnp.asarray(history).at[oldest].set(batch).at[-1].set(total).reshape(-1), steps + 1]), total
 
 
 @rule("auc", outputs=("auc", "stat_pos_out", "stat_neg_out"), lod=False)

@@ -41,6 +41,7 @@ def ctc_align(
     if merge_repeated:
         kept &= tokens != layout.shifted(tokens, -1, -1)
     if input_length is None:
+        assert isinstance(input, Ragged)
         out = keep_rows(input, kept)
         return (out if kept.any() else out.with_data(np.full((1, 1), -1, tokens.dtype)),)  # Paddle's mark for nothing
     shape = dense(input).shape
@@ -90,7 +91,7 @@ def _chunks(layout: Layout, labels: Array, scheme: str, types: int, excluded: tu
 
     opens = (kind != layout.shifted(kind, -1, -1)) | among(tag, opening) | layout.shifted(among(tag, closing), -1)
     ends = layout.real & layout.shifted(opens, 1, True) & ~among(kind, [types, *excluded])  # `types` is the outside
-    return ends, lax.cummax(select(opens, layout.rows)), kind
+    return ends, lax.cummax(jnp.asarray(select(opens, layout.rows))), kind
 
 
 @rule(

@@ -12,19 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxexec._core.padding.shapes import combine
-from jaxexec.rules import (
-    Array,
-    Formula,
-    Ragged,
-    Scalar,
-    SelectedRows,
-    TensorArray,
-    Vjp,
-    check,
-    dense,
-    namespace,
-    rule,
-)
+from jaxexec.rules import Array, Formula, Ragged, Scalar, SelectedRows, TensorArray, Vjp, check, dense, namespace, rule
 
 from .._shared.broadcasting import align, binary, binary_gradient, chain, sum_to, sum_to_both
 from .._shared.dtypes import conj, is_integral, number, through_jax, widen

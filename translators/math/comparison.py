@@ -7,7 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, Inequality, Scalar, SelectedRows, check, namespace, rule
+from jaxexec._core.values import absolute
+from jaxexec.rules import Array, Inequality, Scalar, SelectedRows, check, dense, namespace, rule
 
 from .._shared.broadcasting import align, binary, sum_to_both
 from .._shared.dtypes import as_type, is_integral, number
@@ -25,7 +26,7 @@ def equal(x: Array, y: Array, *, axis: int = -1, tolerance: float = 1e-15) -> Ar
     if x.dtype not in (np.float32, np.float64):
         return x == y
     # Paddle takes floats that differ by less than a fixed amount to be equal.
-    return (x == y) | (abs(x - y) < tolerance)
+    return (x == y) | (absolute(x - y) < tolerance)
 
 
 @rule("not_equal", elementwise=True)
@@ -34,7 +35,7 @@ def not_equal(x: Array, y: Array, *, axis: int = -1, tolerance: float = 1e-15) -
 
 
 @rule("equal_all", light=True)
-def equal_all(x: Array, y: Array, *, tolerance: float = 1e-15) -> Array:
+def equal_all(x: Array, y: Array, *, tolerance: float = 1e-15) -> Array | np.bool_:
     return equal(x, y, tolerance=tolerance).all() if x.shape == y.shape else np.False_
 
 
@@ -42,14 +43,16 @@ def equal_all(x: Array, y: Array, *, tolerance: float = 1e-15) -> Array:
 def isclose(x: Array, y: Array, rtol: Scalar = 1e-5, atol: Scalar = 1e-8, *, equal_nan: bool = False) -> Array:
     xp = namespace(x, y)
     x, y = (as_type(z, np.float64) if is_integral(z) else z for z in (x, y))
-    size = abs(y)
-    near = abs(x - y) <= number(atol, size.dtype) + number(rtol, size.dtype) * size
+    size = absolute(y)
+    near = absolute(x - y) <= number(atol, size.dtype) + number(rtol, size.dtype) * size
     # As in Paddle, an infinite y makes the tolerance infinite, so that any number is near it.
     return (x == y) | near | (xp.isnan(x) & xp.isnan(y) & equal_nan)
 
 
 @rule("allclose", light=True)
-def allclose(x: Array, y: Array, rtol: Scalar = 1e-5, atol: Scalar = 1e-8, *, equal_nan: bool = False) -> Array:
+def allclose(
+    x: Array, y: Array, rtol: Scalar = 1e-5, atol: Scalar = 1e-8, *, equal_nan: bool = False
+) -> Array | np.bool_:
     return isclose(x, y, rtol, atol, equal_nan=equal_nan).all()
 
 
@@ -96,7 +99,7 @@ def _bound(value: Scalar, dtype: Any) -> Array:
 @rule("clip", elementwise=True)
 def clip(x: Array | SelectedRows, min: Scalar, max: Scalar) -> Array | SelectedRows:
     if isinstance(x, SelectedRows):
-        return on_values(merge_rows(x), lambda values: clip(values, min, max))
+        return on_values(merge_rows(x), lambda values: dense(clip(values, min, max)))
     xp = namespace(x, min, max)
     low, high = _bound(min, x.dtype), _bound(max, x.dtype)
     check(low <= high, "its max is less than its min")

@@ -13,12 +13,12 @@ from jaxexec.rules import Array, DType, PaddingContext, Pads, Vjp, namespace, ru
 
 from .._shared.axes import axes_of
 from .._shared.dtypes import as_type, widen
-from .._shared.padding import with_margins
+from .._shared.padding import with_fill
 from ..tensor.sorting import RESULTS, to_sources
 
 
 def _scan(
-    running: Callable[[Array, int], Array], start: float, x: Array, axis: int, exclusive: bool, reverse: bool
+    running: Callable[[Any, int], Array], start: float, x: Array, axis: int, exclusive: bool, reverse: bool
 ) -> Array:
     """Apply `running` along the axis. An exclusive scan begins with `start` and leaves out the last element."""
     xp = namespace(x)
@@ -34,7 +34,7 @@ def _scan(
 
 def _padded_cumsum(ctx: PaddingContext) -> Any:
     dims = ctx.dims()
-    return ctx.result(dims, x=with_margins(ctx, "x", [ctx.axis("axis", len(dims))], 0))
+    return ctx.result(dims, x=with_fill(ctx, "x", [ctx.axis("axis", len(dims))], 0))
 
 
 @rule("cumsum", light=True, padding=Pads(_padded_cumsum, "axis exclusive reverse"))
@@ -64,7 +64,7 @@ def logcumsumexp(
     return _scan(jax.lax.cumlogsumexp, float(jnp.finfo(x.dtype).min), x, axis, exclusive, reverse)
 
 
-def _running_extreme(name: str, running: Callable[[Array, int], Array]) -> None:
+def _running_extreme(name: str, running: Callable[[Any, int], Array]) -> None:
     @rule(name, outputs=RESULTS)
     def forward(x: Array, *, axis: int = -1, dtype: DType = None) -> tuple[Array, Array]:
         line = jnp.atleast_1d(x)

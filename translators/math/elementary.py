@@ -83,7 +83,7 @@ slope_at_input("square", lambda xp, x: 2 * x)
 
 @rule("abs", elementwise=True)
 def absolute(x: Array) -> Array:
-    return abs(x)
+    return absolute(x)
 
 
 @rule("sign", elementwise=True)

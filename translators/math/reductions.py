@@ -25,9 +25,11 @@ def _spread(grad: Array, x: Array, axes: Axes) -> Array:
     return namespace(grad).broadcast_to(with_axes(grad, x, axes).astype(x.dtype), x.shape)
 
 
-def _reduction(name: str, compute: Callable[[Array, Axes, bool], Array], **traits: Any) -> None:
+def _reduction(name: str, compute: Callable[[Array, tuple[int, ...], bool], Array | np.generic], **traits: Any) -> None:
     @rule(name, light=True, **traits)
-    def reduce(x: Array, axis: Sequence[int] = (), *, keepdim: bool = False, reduce_all: bool = False) -> Array:
+    def reduce(
+        x: Array, axis: Sequence[int] = (), *, keepdim: bool = False, reduce_all: bool = False
+    ) -> Array | np.generic:
         return compute(x, axes_of(x, axis, reduce_all), keepdim)
 
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxexec._core.values import absolute
 from jaxexec.rules import Array, Vjp, namespace, rule
 
 from .._shared.broadcasting import chain, slope_at_input, slope_at_output, unary
@@ -48,10 +49,10 @@ def gammaincc(x: Array, y: Array) -> Array:
 
 
 def _i1(x: Array) -> Array:
-    return jnp.exp(abs(x)) * lax.bessel_i1e(x)
+    return jnp.exp(absolute(x)) * lax.bessel_i1e(x)
 
 
-_special("i0", lambda x: jnp.exp(abs(x)) * lax.bessel_i0e(x))
+_special("i0", lambda x: jnp.exp(absolute(x)) * lax.bessel_i0e(x))
 slope_at_input("i0", lambda xp, x: through_jax(_i1, x))
 _special("i0e", lax.bessel_i0e)
 

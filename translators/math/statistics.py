@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, DType, Vjp, rule
+from jaxexec.rules import GIVEN, Array, DType, Vjp, rule
 
 from .._shared.axes import Axes, axes_of, count_of
 from .._shared.dtypes import as_type, widen
@@ -66,15 +66,15 @@ def _median(name: str, skip_nan: bool) -> None:
         out = jnp.where(low == high, low, ((widen(low) + high) / 2).astype(x.dtype))
         if skip_nan:
             places = jnp.where(count == 0, -1, (lines[..., None, :] == middle[..., None]).argmax(-1))
-        places = as_type(places if mode == "avg" else places[..., 0], np.int64)
+        places = jnp.asarray(as_type(places if mode == "avg" else places[..., 0], np.int64))
         return (jnp.expand_dims(out, axes), jnp.expand_dims(places, axes)) if keepdim else (out, places)
 
     @rule(f"{name}_grad")
     def backward(
         x: Array,
         out: Array | None = None,
-        medians: Array = None,
-        out_grad: Array = None,
+        medians: Array = GIVEN,
+        out_grad: Array = GIVEN,
         *,
         axis: Sequence[int] = (),
         keepdim: bool = True,

@@ -1,5 +1,7 @@
 """How each op of this family in a ProgramDesc or PIR file becomes a call of its rule."""
 
+from typing import Any
+
 from jaxexec._formats.epilogues import unfuse
 from jaxexec._formats.releases import before
 from jaxexec._formats.source import Ref
@@ -105,27 +107,12 @@ desc(
     momentum="MomentumTensor momentum",
     adapt=_batch_norm,
 )
-pir(
-    "batch_norm sync_batch_norm",
-    "batch_norm",
-    inplace="- mean variance",
-    data_format="data_format data_layout",
-    adapt=_batch_norm,
-)
-pir(
-    "batch_norm_grad",
-    operands="x scale bias mean variance saved_mean saved_variance reserve_space out_grad",
-    data_format="data_format data_layout",
-    adapt=_batch_norm,
-)
+_BATCH_NORM: dict[str, Any] = {"data_format": "data_format data_layout", "adapt": _batch_norm}
+_SAVED = "saved_mean saved_variance reserve_space out_grad"
+pir("batch_norm sync_batch_norm", "batch_norm", inplace="- mean variance", **_BATCH_NORM)
+pir("batch_norm_grad", operands=f"x scale bias mean variance {_SAVED}", **_BATCH_NORM)
 desc("layer_norm", outputs="Y Mean Variance")
-pir(
-    "sync_batch_norm_grad",
-    "batch_norm_grad",
-    operands="x scale bias saved_mean saved_variance reserve_space out_grad",
-    data_format="data_format data_layout",
-    adapt=_batch_norm,
-)
+pir("sync_batch_norm_grad", "batch_norm_grad", operands=f"x scale bias {_SAVED}", **_BATCH_NORM)
 
 
 def _bias_like_scale(call: Call) -> None:

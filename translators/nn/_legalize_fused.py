@@ -1,4 +1,4 @@
-"""Rows for `translators/attention.py` and `translators/fused_layers.py`.
+"""Rows for `attention.py` and `fused_layers.py`.
 
 Paddle's kernels hand many intermediate values to their grad ops. The rules compute those again, so the rows drop them.
 """
@@ -22,37 +22,18 @@ def _with_grads(slots: str) -> str:
 
 
 _NO_SOFTMAX = {"return_softmax": False}
+_SEQUENCES, _LONGEST = "cu_seqlens_q cu_seqlens_k", "max_seqlen_q max_seqlen_k"
 _UNUSED = "softmax softmax_lse rng_name max_seqlen_q max_seqlen_k MaxSeqlenQTensor MaxSeqlenKTensor"
 desc("flash_attn flash_attn_unpadded", ignore=_UNUSED, neutral=_NO_SOFTMAX)
 pir("flash_attn flash_attn_qkvpacked flashmask_attention", ignore=_UNUSED, neutral=_NO_SOFTMAX, adapt=_results(0, 3))
 pir("flash_attn_grad flash_attn_qkvpacked_grad flashmask_attention_grad", ignore=_UNUSED)
-pir(
-    "flash_attn_varlen_qkvpacked",
-    operands="qkv cu_seqlens_q cu_seqlens_k fixed_seed_offset attn_mask max_seqlen_q max_seqlen_k",
-    ignore=_UNUSED,
-    neutral=_NO_SOFTMAX,
-    adapt=_results(0, 3),
-)
-pir(
-    "flash_attn_varlen_qkvpacked_grad",
-    operands="qkv cu_seqlens_q cu_seqlens_k out softmax_lse seed_offset attn_mask out_grad max_seqlen_q max_seqlen_k",
-    ignore=f"out {_UNUSED}",
-)
-pir(
-    "flash_attn_unpadded",
-    operands="q k v cu_seqlens_q cu_seqlens_k fixed_seed_offset attn_mask max_seqlen_q max_seqlen_k",
-    ignore=_UNUSED,
-    neutral=_NO_SOFTMAX,
-    adapt=_results(0, 3),
-)
-pir(
-    "flash_attn_unpadded_grad",
-    operands="q k v cu_seqlens_q cu_seqlens_k out softmax_lse seed_offset attn_mask out_grad max_seqlen_q max_seqlen_k",
-    ignore=f"out {_UNUSED}",
-)
+for _op, _inputs in ("flash_attn_varlen_qkvpacked", "qkv"), ("flash_attn_unpadded", "q k v"):
+    _operands = f"{_inputs} {_SEQUENCES} fixed_seed_offset attn_mask {_LONGEST}"
+    pir(_op, operands=_operands, ignore=_UNUSED, neutral=_NO_SOFTMAX, adapt=_results(0, 3))
+    _operands = f"{_inputs} {_SEQUENCES} out softmax_lse seed_offset attn_mask out_grad {_LONGEST}"
+    pir(f"{_op}_grad", operands=_operands, ignore=f"out {_UNUSED}")
 
 _FROM_START = {"from_start": True}
-_SEQUENCES = "cu_seqlens_q cu_seqlens_k"
 desc(
     "memory_efficient_attention",
     "flash_attn",

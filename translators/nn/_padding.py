@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxexec.rules import PaddingContext
 
-from .._shared.padding import pointwise, with_margins
+from .._shared.padding import pointwise, with_fill
 
 
 def per_channel(ctx: PaddingContext) -> Any:
@@ -20,7 +20,7 @@ def per_channel(ctx: PaddingContext) -> Any:
 
 def softmax(ctx: PaddingContext) -> Any:
     dims = ctx.dims()
-    return ctx.result(dims, x=with_margins(ctx, "x", [ctx.axis("axis", len(dims))], -np.inf))
+    return ctx.result(dims, x=with_fill(ctx, "x", [ctx.axis("axis", len(dims))], -np.inf))
 
 
 def layer_norm(ctx: PaddingContext) -> Any:

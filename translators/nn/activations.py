@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxexec._core.values import absolute
 from jaxexec.rules import Array, OpError, Pads, Vjp, namespace, random_key, rule
 
 from .._shared.broadcasting import chain, slope_at_input, slope_at_output, unary
@@ -138,18 +139,18 @@ def hardswish_grad(
 
 @rule("hardshrink", elementwise=True, grad=Vjp())
 def hardshrink(x: Array, *, threshold: float = 0.5, keep_threshold: bool = True) -> Array:
-    return namespace(x).where(abs(x) < threshold if keep_threshold else abs(x) <= threshold, 0, x)
+    return namespace(x).where(absolute(x) < threshold if keep_threshold else absolute(x) <= threshold, 0, x)
 
 
 @rule("softshrink", elementwise=True, grad=Vjp())
 def softshrink(x: Array, *, threshold: float = 0.5) -> Array:
     xp = namespace(x)
-    return xp.where(abs(x) <= threshold, 0, xp.where(x > 0, x - threshold, x + threshold))
+    return xp.where(absolute(x) <= threshold, 0, xp.where(x > 0, x - threshold, x + threshold))
 
 
 unary("tanh_shrink", lambda xp, x: x - xp.tanh(x))
 slope_at_input("tanh_shrink", lambda xp, x: xp.tanh(x) ** 2)
-unary("softsign", lambda xp, x: x / (1 + abs(x)), grad=Vjp())
+unary("softsign", lambda xp, x: x / (1 + absolute(x)), grad=Vjp())
 unary("sigmoid", lambda xp, x: logistic(x))
 slope_at_output("sigmoid", lambda xp, out: out * (1 - out))
 unary("logsigmoid", lambda xp, x: xp.log(logistic(x)) if x.dtype.kind == "c" else -_log1p_exp(-x))
@@ -231,7 +232,7 @@ def soft_relu(x: Array, *, threshold: float = 40.0) -> Array:
 
 @rule("soft_relu_grad", elementwise=True)
 def soft_relu_grad(out: Array, out_grad: Array, *, threshold: float = 40.0) -> Array:
-    return _passed(abs(out) < threshold, chain(-namespace(out).expm1(-out), out_grad))
+    return _passed(absolute(out) < threshold, chain(-namespace(out).expm1(-out), out_grad))
 
 
 @rule("mish", elementwise=True, grad=Vjp())

@@ -11,7 +11,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxexec.rules import Array, OpError, Vjp, check, platform, random_key, rule
+from jaxexec._core.declaration import F
+from jaxexec.rules import GIVEN, Array, OpError, Vjp, check, platform, random_key, rule
 
 from .dropout import UPSCALE, dropout_grad
 
@@ -35,7 +36,7 @@ def attend(
     # JAX's attention takes its softmax in float32, and gives a query that sees nothing the mean of the values.
     if platform() == "cuda" and drop is None and q.dtype != jnp.float64 and k.shape == v.shape:
         out = jax.nn.dot_product_attention(q, k, v, bias, seen, scale=scale)
-        return out if seen is None else jnp.where(seen.any(-1)[..., None, None], out, 0)
+        return out if seen is None else jnp.where(jnp.any(seen, -1)[..., None, None], out, 0)
     k, v = (z if z.shape[2] == q.shape[2] else jnp.repeat(z, q.shape[2] // z.shape[2], 2) for z in (k, v))
     scores = jnp.einsum("bqhd,bkhd->bhqk", q * scale, k, preferred_element_type=jnp.promote_types(q.dtype, jnp.float32))
     weights = _softmax(scores if bias is None else scores + bias, seen).astype(v.dtype)
@@ -46,12 +47,17 @@ def _drops(args: Mapping[str, Any]) -> bool:
     return not args.get("is_test", False) and args.get("dropout", 0) != 0
 
 
+def _flash(name: str, grad_operands: str, wrt: str) -> Callable[[F], F]:
+    """Declare a flash attention op. Its second result is the seed from which its gradient repeats the dropout."""
+    return rule(name, outputs=("out", "seed_offset"), random=_drops, grad=Vjp(grad_operands, wrt))
+
+
 def _seeded_dropout(rate: float, seed: Array | None) -> tuple[Callable[[Array], Array] | None, Array]:
     """A function that drops weights, if any are to be dropped, and the two words that decide which."""
     if not rate:
         return None, jnp.zeros(2, int)
     words = jax.random.key_data(random_key()) if seed is None else seed.astype(jnp.uint32)
-    key = jax.random.wrap_key_data(words, impl="threefry2x32")
+    key = jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
     keep = jnp.float32(1 - rate)
     return lambda x: dropout_grad(jax.random.bernoulli(key, keep, x.shape), x, rate, mode=UPSCALE), words.astype(int)
 
@@ -71,12 +77,7 @@ def _earlier_in_sequences(query_offsets: Array, key_offsets: Array, queries: int
     return _earlier(queries, keys)
 
 
-@rule(
-    "flash_attn",
-    outputs=("out", "seed_offset"),
-    random=_drops,
-    grad=Vjp("q k v out softmax_lse seed_offset attn_mask out_grad", wrt="q k v attn_mask"),
-)
+@_flash("flash_attn", "q k v out softmax_lse seed_offset attn_mask out_grad", wrt="q k v attn_mask")
 def flash_attn(
     q: Array,
     k: Array,
@@ -97,12 +98,7 @@ def flash_attn(
     return attend(q, k, v, bias=attn_mask, seen=seen, scale=None if scale < 0 else scale, drop=drop), words
 
 
-@rule(
-    "flash_attn_unpadded",
-    outputs=("out", "seed_offset"),
-    random=_drops,
-    grad=Vjp("q k v cu_seqlens_q cu_seqlens_k seed_offset out_grad", wrt="q k v"),
-)
+@_flash("flash_attn_unpadded", "q k v cu_seqlens_q cu_seqlens_k seed_offset out_grad", wrt="q k v")
 def flash_attn_unpadded(
     q: Array,
     k: Array,
@@ -134,12 +130,7 @@ def _unpacked(qkv: Array) -> tuple[Array, Array, Array]:
     return qkv[..., :-2, :, :].reshape(*qkv.shape[:-3], -1, qkv.shape[-1]), qkv[..., -2, :, :], qkv[..., -1, :, :]
 
 
-@rule(
-    "flash_attn_qkvpacked",
-    outputs=("out", "seed_offset"),
-    random=_drops,
-    grad=Vjp("qkv out softmax_lse seed_offset attn_mask out_grad", wrt="qkv"),
-)
+@_flash("flash_attn_qkvpacked", "qkv out softmax_lse seed_offset attn_mask out_grad", wrt="qkv")
 def flash_attn_qkvpacked(
     qkv: Array,
     fixed_seed_offset: Array | None = None,
@@ -156,12 +147,7 @@ def flash_attn_qkvpacked(
     )
 
 
-@rule(
-    "flash_attn_varlen_qkvpacked",
-    outputs=("out", "seed_offset"),
-    random=_drops,
-    grad=Vjp("qkv cu_seqlens_q cu_seqlens_k seed_offset out_grad", wrt="qkv"),
-)
+@_flash("flash_attn_varlen_qkvpacked", "qkv cu_seqlens_q cu_seqlens_k seed_offset out_grad", wrt="qkv")
 def flash_attn_varlen_qkvpacked(
     qkv: Array,
     cu_seqlens_q: Array,
@@ -190,12 +176,7 @@ def flash_attn_varlen_qkvpacked(
     return attend(q, k, v, seen=seen, scale=scale, drop=drop).reshape(-1, *q.shape[2:]), words
 
 
-@rule(
-    "flashmask_attention",
-    outputs=("out", "seed_offset"),
-    random=_drops,
-    grad=Vjp("q k v startend_row_indices out softmax_lse seed_offset out_grad", wrt="q k v"),
-)
+@_flash("flashmask_attention", "q k v startend_row_indices out softmax_lse seed_offset out_grad", wrt="q k v")
 def flashmask_attention(
     q: Array,
     k: Array,
@@ -267,7 +248,7 @@ def fused_rotary_position_embedding(
     use_neox_rotary_style: bool = True,
     time_major: bool = False,
     rotary_emb_base: float = 10000.0,
-) -> tuple[Array, ...]:
+) -> tuple[Array | None, ...]:
     """What Paddle calls the NeoX style pairs neighbours."""
     width, dtype = q.shape[-1], jnp.promote_types(q.dtype, jnp.float32)
     if position_ids is None:
@@ -291,15 +272,15 @@ def fused_rotary_position_embedding_grad(
     sin: Array | None = None,
     cos: Array | None = None,
     position_ids: Array | None = None,
-    out_q_grad: Array = None,
+    out_q_grad: Array = GIVEN,
     out_k_grad: Array | None = None,
     out_v_grad: Array | None = None,
     *,
     use_neox_rotary_style: bool = True,
     time_major: bool = False,
     rotary_emb_base: float = 10000.0,
-) -> tuple[Array, ...]:
-    def rotate(q: Array, k: Array, v: Array) -> tuple[Array, ...]:
+) -> tuple[Array | None, ...]:
+    def rotate(q: Array, k: Array, v: Array) -> tuple[Array | None, ...]:
         style = {"use_neox_rotary_style": use_neox_rotary_style, "time_major": time_major}
         return fused_rotary_position_embedding(
             q, k, v, sin, cos, position_ids, **style, rotary_emb_base=rotary_emb_base

@@ -10,14 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, Pads, Scalar, namespace, random_key, rule
+from jaxexec.rules import GIVEN, Array, Pads, Scalar, namespace, random_key, rule
 
 from .._shared.padding import pointwise
 
 UPSCALE = "upscale_in_train"
 
 
-def _is_training(args: Mapping[str, Any]) -> bool:
+def is_training(args: Mapping[str, Any]) -> bool:
     return not args.get("is_test", False)
 
 
@@ -53,13 +53,13 @@ def _masked(x: Array, mask: Array, p: Scalar, mode: str) -> Array:
 @rule(
     "dropout",
     outputs=("out", "mask"),
-    random=_is_training,
+    random=is_training,
     lod="x",
     padding=Pads(pointwise, "seed_tensor p mode seed fix_seed axis", is_test=[True]),
 )
 def dropout(
     x: Array,
-    seed_tensor: Array = None,
+    seed_tensor: Array | None = None,
     p: Scalar = 0.5,
     *,
     is_test: bool = False,
@@ -83,8 +83,8 @@ def dropout(
 
 @rule("dropout_grad", lod="out_grad")
 def dropout_grad(
-    mask: Array = None,
-    out_grad: Array = None,
+    mask: Array = GIVEN,
+    out_grad: Array = GIVEN,
     p: Scalar = 0.5,
     *,
     is_test: bool = False,

@@ -6,25 +6,20 @@ A rule with dropout has the masks that it returns as optional last operands too,
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxexec.rules import Array, OpError, Vjp, check, random_key, rule
+from jaxexec.rules import Array, OpError, Scalar, Vjp, check, random_key, rule
 
 from ..linalg.matmul import activate, fc, matmul, matmul_grad
 from .attention import attend
-from .dropout import dropout_grad
+from .dropout import dropout_grad, is_training
 from .normalization import layer_norm
 
 _DOWNGRADE = "downgrade_in_infer"
-
-
-def _is_training(args: Mapping[str, Any]) -> bool:
-    return not args.get("is_test", False)
 
 
 @dataclass
@@ -53,7 +48,7 @@ def _plus(x: Array, bias: Array | None) -> Array:
     return x if bias is None else x + bias
 
 
-def _normalized(x: Array, scale: Array | None, bias: Array | None, epsilon: float) -> Array:
+def _normalized(x: Scalar, scale: Array | None, bias: Array | None, epsilon: float) -> Array:
     return layer_norm(x, scale, bias, epsilon=epsilon, begin_norm_axis=x.ndim - 1)[0]
 
 
@@ -165,7 +160,7 @@ def fused_bias_residual_layernorm(
 @rule(
     "fused_bias_dropout_residual_layer_norm",
     outputs=("y", "dropout_mask_out"),
-    random=_is_training,
+    random=is_training,
     grad=Vjp("x residual bias ln_scale ln_bias dropout_mask_out y_grad", wrt="x residual bias ln_scale ln_bias"),
 )
 def fused_bias_dropout_residual_layer_norm(
@@ -182,7 +177,7 @@ def fused_bias_dropout_residual_layer_norm(
     dropout_seed: int = 0,
     dropout_implementation: str = _DOWNGRADE,
     ln_epsilon: float = 1e-5,
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array | None]:
     drop = _Dropout(dropout_mask_out, dropout_rate, dropout_implementation, is_test, dropout_seed * dropout_fix_seed)
     return _normalized(residual + drop(_plus(x, bias)), ln_scale, ln_bias, ln_epsilon), drop.mask
 
@@ -190,7 +185,7 @@ def fused_bias_dropout_residual_layer_norm(
 @rule(
     "fused_feedforward",
     outputs=("out", "dropout1_mask", "dropout2_mask"),
-    random=_is_training,
+    random=is_training,
     grad=Vjp(wrt="x linear1_weight linear1_bias linear2_weight linear2_bias ln1_scale ln1_bias ln2_scale ln2_bias"),
 )
 def fused_feedforward(
@@ -220,7 +215,7 @@ def fused_feedforward(
     dropout1_seed: int = 0,
     dropout2_seed: int = 0,
     add_residual: bool = True,
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array | None, ...]:
     inner = _Dropout(dropout1_mask, dropout1_rate, dropout1_implementation, is_test, dropout1_seed * dropout1_fix_seed)
     outer = _Dropout(
         dropout2_mask, dropout2_rate, dropout2_implementation, is_test, dropout2_seed * dropout2_fix_seed, 1
@@ -234,7 +229,7 @@ def fused_feedforward(
 @rule(
     "fused_attention",
     outputs=("y", "cache_kv_out", "attn_dropout_mask_out", "dropout_mask_out"),
-    random=_is_training,
+    random=is_training,
     grad=Vjp(wrt="qkv_bias out_linear_bias ln_scale ln_bias ln2_scale ln2_bias x qkv_weight out_linear_weight"),
 )
 def fused_attention(
@@ -267,7 +262,7 @@ def fused_attention(
     dropout_seed: int = 0,
     dropout_implementation: str = _DOWNGRADE,
     add_residual: bool = True,
-) -> tuple[Array, Array, Array, Array]:
+) -> tuple[Array | None, ...]:
     """The weight of the projections is [3, head, width, input], or with `transpose_qkv_wb` [input, all outputs]."""
     seed = attn_dropout_seed * attn_dropout_fix_seed
     inner = _Dropout(attn_dropout_mask_out, attn_dropout_rate, attn_dropout_implementation, is_test, seed)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec.rules import Array, OpError, Vjp, check, rule
+from jaxexec.rules import GIVEN, Array, OpError, Vjp, check, rule
 
 from .._shared.dtypes import is_integral
 from .._shared.rounding import quotient
@@ -78,7 +78,7 @@ def send_u_recv_grad(
     src_index: Array,
     dst_index: Array,
     out: Array | None = None,
-    out_grad: Array = None,
+    out_grad: Array = GIVEN,
     *,
     reduce_op: str = "SUM",
 ) -> Array:
@@ -107,7 +107,7 @@ def send_ue_recv_grad(
     src_index: Array,
     dst_index: Array,
     out: Array | None = None,
-    out_grad: Array = None,
+    out_grad: Array = GIVEN,
     *,
     message_op: str = "ADD",
     reduce_op: str = "SUM",

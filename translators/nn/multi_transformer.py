@@ -46,7 +46,10 @@ def _prompt(
         raise OpError(f"a prompt of {length} tokens does not fit caches of {cache.shape[3]}. Make them longer.")
     kept = True if real is None else real[..., None, None]
     return out, _written(
-        *(old.at[:, :length].set(jnp.where(kept, new, old[:, :length])) for old, new in zip(_read(cache), (k, v)))
+        *(
+            jnp.asarray(old).at[:, :length].set(jnp.where(kept, new, old[:, :length]))
+            for old, new in zip(_read(cache), (k, v))
+        )
     )
 
 
@@ -54,7 +57,9 @@ def _step(q: Array, k: Array, v: Array, cache: Array, mask: Array | None, steps:
     """Attention and the new cache for one token of each row, at the positions `steps`. No mask hides a token itself."""
     room = cache.shape[3]
     ahead = jnp.arange(room) - steps[:, None]
-    keys, values = (old.at[jnp.arange(len(steps)), steps].set(new[:, 0]) for old, new in zip(_read(cache), (k, v)))
+    keys, values = (
+        jnp.asarray(old).at[jnp.arange(len(steps)), steps].set(new[:, 0]) for old, new in zip(_read(cache), (k, v))
+    )
     if mask is not None:
         mask = jnp.pad(mask[..., :room], [(0, 0)] * 3 + [(0, max(room - mask.shape[3], 0))])
         mask = jnp.where(ahead[:, None, None] < 0, mask, 0)

@@ -11,6 +11,7 @@ from jax import lax
 
 from jaxexec.rules import Array, ChannelsLast, OpError, Pads, Scalar, Vjp, rule
 
+from .._shared.axes import collapse
 from .._shared.padding import per_image
 from .._shared.rounding import average
 from ..image.convolution import channel_axis
@@ -187,7 +188,7 @@ def lrn(
 def _top_singular(weight: Array, u: Array, v: Array, dim: int, power_iters: int, eps: float) -> tuple[Array, Array]:
     """An estimate of the largest singular value, and its vectors' outer product in the weight's shape."""
     moved = jnp.moveaxis(weight, dim, 0)
-    matrix = lax.collapse(moved, 1)
+    matrix = collapse(moved, 1)
 
     def unit(vector: Array) -> Array:
         return vector / (jnp.linalg.norm(vector) + eps)

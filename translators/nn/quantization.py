@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxexec._core.values import absolute
 from jaxexec.rules import Array, OpError, rule
 
 from .._shared.dtypes import widen
@@ -35,7 +36,7 @@ def _along(scale: Array, x: Array, axis: int = -1) -> Array:
 
 def _abs_max(x: Array, axis: int = -1) -> Array:
     others = tuple(other for other in range(x.ndim) if other != axis)
-    return abs(x).max(others, initial=0).reshape(-1)
+    return absolute(x).max(others, initial=0).reshape(-1)
 
 
 def _quantize(x: Array, scale: Array, highest: int, round_type: int) -> Array:
@@ -105,7 +106,7 @@ def _register(prefix: str, quantizer: Quantizer) -> None:
         bit_length: int = 8,
         is_test: bool = False,
         round_type: int = 1,
-    ) -> tuple[Array, ...]:
+    ) -> tuple[Array | None, ...]:
         state = (in_scale, in_state, in_accum) if is_test else _moving_average(x, in_accum, in_state, moving_rate)
         return quantizer(x, _along(state[0], x), _highest(bit_length), round_type), *state
 
@@ -125,7 +126,7 @@ def fake_quantize_range_abs_max(
     bit_length: int = 8,
     is_test: bool = False,
     round_type: int = 1,
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Array, Array | None]:
     """The scale is the largest of the last steps. `window` holds theirs, as it was before this one."""
     scale = in_scale
     if not is_test:
@@ -133,9 +134,9 @@ def fake_quantize_range_abs_max(
             raise OpError("it is in training mode and has no step counter. Export the model in evaluation mode.")
         window = jnp.zeros(window_size, x.dtype) if window is None else window
         step, current = iter.reshape(()), _abs_max(x)
-        leaving, window = window[step % window_size], window.at[step % window_size].set(current[0])
+        leaving, window = window[step % window_size], jnp.asarray(window).at[step % window_size].set(current[0])
         rest = _abs_max(jnp.where(jnp.arange(window_size) < step, window, 0))
-        scale = jnp.where(scale < current, current, jnp.where(abs(leaving - scale) < 1e-6, rest, scale))
+        scale = jnp.where(scale < current, current, jnp.where(absolute(leaving - scale) < 1e-6, rest, scale))
     return _quantize(x, _along(scale, x), _highest(bit_length), round_type), scale, window
 
 
@@ -147,7 +148,7 @@ def moving_average_abs_max_scale(
     *,
     moving_rate: float = 0.9,
     is_test: bool = False,
-) -> tuple[Array, ...]:
+) -> tuple[Array | None, ...]:
     return x, *((None, in_state, in_accum) if is_test else _moving_average(x, in_accum, in_state, moving_rate))
 
 
@@ -165,7 +166,7 @@ def quantize_linear(
     is_test: bool = True,
     only_observer: bool = False,
     moving_rate: float = 0.9,
-) -> tuple[Array, ...]:
+) -> tuple[Array | None, ...]:
     if not is_test and quant_axis < 0:
         scale, in_state, in_accum = _moving_average(x, in_accum, in_state, moving_rate)
     elif not is_test:
@@ -185,7 +186,7 @@ def dequantize_linear(
     bit_length: int = 8,
     qmax: int | None = None,
     only_observer: bool = False,
-) -> tuple[Array, ...]:
+) -> tuple[Array | None, ...]:
     y = x if only_observer else _dequantize(x, _along(scale, x, quant_axis), qmax or _highest(bit_length))
     return y, in_state, in_accum, scale
 

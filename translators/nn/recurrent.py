@@ -16,8 +16,9 @@ import numpy as np
 from jax import lax
 from jax.nn import relu, sigmoid
 
-from jaxexec.rules import Array, OpError, TensorArray, Vjp, random_key, rule
+from jaxexec.rules import Array, OpError, Scalar, TensorArray, Vjp, random_key, rule
 
+from .._shared.axes import collapse
 from .._shared.barriers import materialize
 
 State = tuple[Array, ...]  # the hidden state, then an LSTM's cell state
@@ -52,9 +53,9 @@ class _Sweep:
     mode: str
     reverse: bool
     weights: Sequence[Array]  # the input's matrix, the state's, and their biases
-    live: Array  # [time, batch, 1]: the steps that are not padding. None if all are
+    live: Array | None  # [time, batch, 1]: the steps that are not padding. None if all are
 
-    def _step(self, gates: Gates, state: State, live: Array) -> tuple[State, Array]:
+    def _step(self, gates: Gates, state: State, live: Array | None) -> tuple[State, Array]:
         new = _CELLS[self.mode](gates, state)
         if live is None:
             return new, new[0]
@@ -65,7 +66,7 @@ class _Sweep:
         input_matrix, state_matrix, input_bias, state_bias = self.weights
         apart, transposed = self.mode == "GRU", state_matrix.T
 
-        def advance(state: State, inputs: tuple[Array, Array]) -> tuple[State, Any]:
+        def advance(state: State, inputs: tuple[Array, Array | None]) -> tuple[State, Any]:
             given, live = inputs
             kept = state[0] @ transposed
             gates = materialize((given, kept + state_bias) if apart else (given + kept,))
@@ -88,9 +89,9 @@ class _Sweep:
 
         state_grad, grads = lax.scan(retreat, state_grad, (history, self.live, out_grad), reverse=not self.reverse)
         sides = [(grads[0], x), (grads[-1], history[1][0])]
-        matrices = [lax.collapse(grad, 0, 2).T @ lax.collapse(source, 0, 2) for grad, source in sides]
+        matrices = [collapse(grad, 0, 2).T @ collapse(source, 0, 2) for grad, source in sides]
         ones = materialize(jnp.ones((1, x.shape[0] * x.shape[1]), x.dtype))  # a product is faster than a sum of rows
-        biases = [(ones @ lax.collapse(grad, 0, 2))[0] for grad, _ in sides]
+        biases = [(ones @ collapse(grad, 0, 2))[0] for grad, _ in sides]
         return grads[0] @ input_matrix, state_grad, [*matrices, *biases]
 
 
@@ -156,17 +157,17 @@ def rnn_grad(
     reserve: TensorArray,
     sequence_length: Array | None = None,
     out_grad: Array | None = None,
-    state_grad: Sequence[Array] | None = None,
+    state_grad: Sequence[Array | None] | None = None,
     *,
     is_bidirec: bool = False,
     num_layers: int = 1,
     mode: str = "RNN_TANH",
 ) -> tuple[Array, list[Array], list[Array]]:
     layers = _layers(x, weight_list, sequence_length, is_bidirec, num_layers, mode)
-    given = zip(pre_state, state_grad or [None] * len(pre_state), strict=True)
+    given = zip(pre_state, state_grad or [None for _ in pre_state], strict=True)
     last = [jnp.zeros_like(part) if grad is None else grad for part, grad in given]
     width = pre_state[0].shape[-1] * (1 + is_bidirec)
-    grad = jnp.zeros((*x.shape[:2], width), x.dtype) if out_grad is None else out_grad
+    grad: Scalar = jnp.zeros((*x.shape[:2], width), x.dtype) if out_grad is None else out_grad
     states, weights = {}, {}
     for layer, (source, factors, histories) in zip(layers[::-1], reserve.items[::-1], strict=True):
         shares, grad = jnp.split(grad, len(layer), -1), 0

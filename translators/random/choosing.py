@@ -48,8 +48,8 @@ def sampling_id(x: Array, *, min: float = 0.0, max: float = 1.0, seed: int = 0) 
 def top_p_sampling(
     x: Array,
     ps: Array,
-    threshold: Array = None,
-    topp_seed: Array = None,
+    threshold: Array | None = None,
+    topp_seed: Array | None = None,
     *,
     seed: int = -1,
     k: int = 0,
@@ -90,7 +90,7 @@ def class_center_sample(
 
 
 @rule("shuffle_batch", outputs=("out", "shuffle_idx", "seed_out"), random=True, lod="x")
-def shuffle_batch(x: Array, seed: Array = None, *, startup_seed: int = 0) -> tuple[Array, Array, Array]:
+def shuffle_batch(x: Array, seed: Array | None = None, *, startup_seed: int = 0) -> tuple[Array, Array, Array]:
     """Row `i` moves to `shuffle_idx[i]`. The seed that comes out is the next step's."""
     given = np.uint32(startup_seed % 2**32) if seed is None else seed.reshape(()).astype(np.uint32)
     key, later = random.split(random.fold_in(random_key(1), given))

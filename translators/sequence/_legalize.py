@@ -48,7 +48,7 @@ _SAVED = {
 
 
 def _save(call: Call, targets: Sequence[Names]) -> None:
-    """The gradients here do not read the saved outputs, so separate statements give them, which are mostly pruned."""
+    """The gradients here do not read the saved outputs, so separate statements give them, which are mostly removed."""
     origin, slots = call.op.origin, _SAVED[call.rule]
     names = [f"{call.temporary()}.{slot}" for slot in slots]
     call.before.append(Statement(f"{call.rule}_gates", dict(call.args), [(name,) for name in names], origin))

@@ -6,6 +6,7 @@ import bisect
 import itertools
 from collections.abc import Iterator
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -49,8 +50,8 @@ def beam_search(
         sources = offsets[sources]
     count, width = len(scores.data), int(np.prod(scores.data.shape[1:]))
     before, ended = pre_scores.reshape(count, 1), pre_ids.reshape(count, 1) == end_id
-    totals = scores.data.reshape(count, width)
-    totals = np.where(ended, before, totals if is_accumulated else before + np.log(totals)).ravel()
+    given = scores.data.reshape(count, width)
+    totals = np.where(ended, before, given if is_accumulated else before + np.log(given)).ravel()
     words = np.where(ended, end_id, np.arange(width) if ids is None else ids.reshape(count, width)).ravel()
     offered = ~ended | (np.arange(width) == 0)  # a prefix that has ended offers only itself
     chosen: list[int] = []
@@ -71,7 +72,7 @@ def _hypotheses(steps: list[Ragged], source: int, end_id: int) -> Iterator[list[
     for row in alive[last]:
         path = []
         for number in range(last, -1, -1):
-            if number == last or steps[number].data.flat[row] != end_id:  # the end is kept once
+            if number == last or steps[number].data.ravel()[row] != end_id:  # the end is kept once
                 path.append((number, row))
             row = bisect.bisect_right(steps[number].offsets[1], row) - 1
         yield path[::-1]
@@ -85,7 +86,7 @@ def beam_search_decode(ids: TensorArray, scores: TensorArray, *, beam_size: int,
     if not words or not nested or len(words) != len(totals):
         raise OpError("its arrays must have a tensor with two LoD levels for each step")
     sources = [
-        sorted(_hypotheses(words, source, end_id), key=lambda path: -dense(totals[path[-1][0]]).flat[path[-1][1]])
+        sorted(_hypotheses(words, source, end_id), key=lambda path: -dense(totals[path[-1][0]]).ravel()[path[-1][1]])
         for source in range(len(words[0].offsets[0]) - 1)
     ]
     check(np.array([len(paths) <= beam_size for paths in sources]), "a source has more hypotheses than beam_size")
@@ -93,7 +94,7 @@ def beam_search_decode(ids: TensorArray, scores: TensorArray, *, beam_size: int,
     levels = [offsets_of([len(item) for item in items]) for items in (sources, paths)]
 
     def along(steps: list[Array]) -> Ragged:
-        values = [dense(steps[number]).flat[row] for path in paths for number, row in path]
+        values = [dense(steps[number]).ravel()[row] for path in paths for number, row in path]
         return Ragged.of(np.array(values, dense(steps[0]).dtype), levels)
 
     return along(words), along(totals)
@@ -103,7 +104,7 @@ def beam_search_decode(ids: TensorArray, scores: TensorArray, *, beam_size: int,
 def gather_tree(ids: Array, parents: Array) -> Array:
     """Follow each beam of the last step back through `parents`. Both are [time, batch, beam]."""
 
-    def back(beams: Array, step: Array) -> tuple[Array, Array]:
+    def back(beams: jax.Array, step: Array) -> tuple[jax.Array, jax.Array]:
         return jnp.take_along_axis(step, beams, 1, mode="clip"), beams
 
     last = jnp.broadcast_to(jnp.arange(ids.shape[2], dtype=parents.dtype), ids.shape[1:])

@@ -44,7 +44,9 @@ def crf_decoding(
     path, _ = _best_path(layout, *lax.stop_gradient((rows, transition[0], transition[1], transition[2:])))
     if label is not None:
         path = (layout.real & (path == label.reshape(path.shape))).astype(path.dtype)
-    return emission.with_data(path[:, None]) if length is None else path.reshape(dense(emission).shape[:2])
+    if isinstance(emission, Ragged) and length is None:
+        return emission.with_data(path[:, None])
+    return path.reshape(dense(emission).shape[:2])
 
 
 @rule("viterbi_decode", outputs=("scores", "path"), lod=False)

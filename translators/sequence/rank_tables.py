@@ -55,7 +55,7 @@ def lod_tensor_to_array(x: Ragged | Array, rank_table: RankTable) -> TensorArray
 
 
 @rule("array_to_lod_tensor", host=LENGTHS, lod=False)
-def array_to_lod_tensor(x: TensorArray, rank_table: RankTable) -> Ragged:
+def array_to_lod_tensor(x: TensorArray, rank_table: RankTable) -> Array | Ragged:
     steps = _steps(rank_table)
     parts = x.items[: len(steps)]
     sizes = [len(part.offsets[0]) - 1 if isinstance(part, Ragged) else len(part) for part in parts if part is not None]
@@ -104,5 +104,6 @@ def merge_lod_tensor(
 ) -> Ragged | Array:
     """A branch that no item took may never have been written. `x` gives the LoD levels above `level`."""
     chosen = np.flatnonzero(mask), np.flatnonzero(mask == 0)
-    parts = [pick(part, np.arange(len(items))) for part, items in zip((in_true, in_false), chosen) if len(items)]
+    branches: tuple[Any, Any] = in_true, in_false  # only one that got no rows may be None
+    parts = [pick(part, np.arange(len(items))) for part, items in zip(branches, chosen) if len(items)]
     return _under(levels_of(x)[:level], pick(join(parts), np.argsort(np.concatenate(chosen))))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec.rules import Array, OpError, Pads, Ragged, Vjp, check, dense, is_traced, namespace, rule
+from jaxexec.rules import GIVEN, Array, OpError, Pads, Ragged, Vjp, check, dense, is_traced, namespace, rule
 
 from .._shared.rounding import quotient
 from . import _padding
@@ -92,7 +92,7 @@ def sequence_softmax(x: Ragged) -> Ragged:
 def sequence_conv(
     x: Ragged,
     padding_data: Array | None = None,
-    filter: Array = None,
+    filter: Array = GIVEN,
     *,
     context_length: int,
     padding_trainable: bool = False,
@@ -148,7 +148,7 @@ def sequence_scatter(x: Array, ids: Ragged, updates: Array) -> Array:
     columns = select(layout.real, ids.data.ravel())
     check((columns >= 0) & (columns < flat.shape[1]), "an index is out of range")
     check(layout.lengths[x.shape[0] :] == 0, "it has more sequences than `x` has rows")
-    return flat.at[layout.owner, columns].add(updates.ravel(), mode="drop").reshape(x.shape)
+    return jnp.asarray(flat).at[layout.owner, columns].add(updates.ravel(), mode="drop").reshape(x.shape)
 
 
 @rule("sequence_scatter_grad", outputs=("x_grad", "updates_grad"), lod=False)

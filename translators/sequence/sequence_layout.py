@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, OpError, Ragged, check, dense, is_traced, namespace
+from jaxexec.rules import Array, OpError, Ragged, Scalar, check, dense, is_traced, namespace
 
 _FEW = 64  # sequences; up to here, comparing each row with every offset beats a binary search
 
 
-def select(keep: Array, x: Array, otherwise: Any = 0) -> Array:
+def select(keep: Scalar, x: Scalar, otherwise: Any = 0) -> Array:
     """`where`, with a mask on the leading axes."""
     otherwise = namespace(otherwise).asarray(otherwise).astype(x.dtype)
     return namespace(keep, x, otherwise).where(keep.reshape(*keep.shape, *[1] * (x.ndim - keep.ndim)), x, otherwise)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, OpError, Pads, Ragged, Vjp, rule
+from jaxexec.rules import GIVEN, Array, OpError, Pads, Ragged, Vjp, rule
 
 from . import _padding
 from .sequence_layout import Layout
@@ -59,7 +59,7 @@ def _register_gru(name: str, outputs: tuple[str, ...], inner: bool, **traits: An
     def gru(
         input: Ragged,
         h0: Array | None = None,
-        weight: Array = None,
+        weight: Array = GIVEN,
         bias: Array | None = None,
         *,
         activation: str = "tanh",
@@ -91,7 +91,7 @@ _register_gru("gru_gates", ("gate", "reset_hidden_prev", "hidden"), inner=True)
 def _lstm_step(activations: Any, inner: bool, weights: Any, state: Any, x: Array) -> Any:
     (gate, squash_cell, squash), (weight, peepholes), (hidden, cell) = activations, weights, state
 
-    def opening(total: Array, cell: Array, number: int) -> Array:
+    def opening(total: Array, cell: Array, number: int) -> Any:
         return gate(total if peepholes is None else total + cell * peepholes[number])
 
     candidate, enter, forget, leave = jnp.split(x + hidden @ weight, 4, axis=1)
@@ -108,8 +108,8 @@ def _register_lstm(name: str, outputs: tuple[str, str], inner: bool, **traits: A
         input: Ragged,
         h0: Array | None = None,
         c0: Array | None = None,
-        weight: Array = None,
-        bias: Array = None,
+        weight: Array = GIVEN,
+        bias: Array = GIVEN,
         *,
         use_peepholes: bool = True,
         is_reverse: bool = False,

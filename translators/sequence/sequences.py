@@ -6,19 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxexec.rules import (
-    Array,
-    DType,
-    NeedsHost,
-    OpError,
-    Ragged,
-    Vjp,
-    check,
-    dense,
-    is_traced,
-    namespace,
-    rule,
-)
+from jaxexec.rules import Array, DType, NeedsHost, OpError, Ragged, Vjp, check, dense, is_traced, namespace, rule
 
 from .sequence_layout import Layout, merged, select, take
 
@@ -32,7 +20,7 @@ def offsets_of(lengths: Sequence[int] | Array) -> Array:
 def ranges(starts: Array, lengths: Array) -> Array:
     """The numbers from each start on, as many as its length says, one run after another."""
     offsets = offsets_of(lengths)
-    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(int(offsets[-1]))
 
 
 def levels_of(x: Ragged | Array) -> tuple[Array, ...]:
@@ -165,7 +153,7 @@ def im2sequence(
     xp, count = namespace(x), x.shape[0]
     before, after, kernel = np.array(paddings[:2]), np.array(paddings[2:]), np.array(kernels)
     # Paddle does not look at `y` in a batch of one.
-    sizes = np.tile(x.shape[2:], (count, 1)) if y is None or count == 1 else -(-y.astype(int) // out_stride)
+    sizes = np.tile(x.shape[2:], (count, 1)) if y is None or count == 1 else -(-np.asarray(y, int) // out_stride)
     grids = (sizes.reshape(count, 2) + before + after - kernel) // strides + 1
     check(grids > 0, "an image is smaller than the kernel")
     grid = grids.max(0, initial=1)

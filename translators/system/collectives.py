@@ -75,7 +75,7 @@ def all_to_all(x: Array) -> Array:
 
 
 @rule("barrier", effect=True, collective=True)
-def barrier(x: Array = None) -> Array:
+def barrier(x: Array | None = None) -> Array:
     """Every run on ranks ends in an exchange, and within a run the order of data is all that can be seen."""
     return np.zeros(1, np.int32) if x is None else x
 
@@ -98,7 +98,7 @@ def on_ranks(feeds: Sequence[Any], stored: Sequence[Any], *, body: Body, fetches
         if feed.ndim and feed.shape[0] % ranks:
             raise OpError(f"a batch of {feed.shape[0]} does not divide among {ranks} ranks")
 
-    def rank(parts: Sequence[Array], stored: Sequence[Any], key: Array) -> tuple[list[Any], list[Any], Array]:
+    def rank(parts: Sequence[Array], stored: Sequence[Any], key: Array | None) -> tuple[list[Any], list[Any], Array]:
         with context.nested(key=context.key_for_trip(key, lax.axis_index(AXIS))) as inner:
             results = jax.tree.map(jnp.asarray, body(*parts, *stored))
         if not all(map(is_traced, results[:fetches])):

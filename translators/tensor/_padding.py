@@ -83,11 +83,6 @@ def transpose(ctx: PaddingContext) -> Any:
     return ctx.result([ctx.dims()[axis] for axis in ctx.integers("perm")])
 
 
-def same_shape(ctx: PaddingContext) -> Any:
-    ctx.only("x")
-    return ctx.result(ctx.dims())
-
-
 def full(ctx: PaddingContext) -> Any:
     ctx.only()
     dims = _sizes(ctx, "shape")
@@ -145,7 +140,7 @@ def concat(ctx: PaddingContext) -> Any:
     start = lengths[0]
     ctx.padding.couple(dims[axis])
     for part, length in zip(ctx.padding.plain(ctx["xs"][1:]), lengths[1:]):
-        if isinstance(start, SymbolicDim):  # it goes over the margin of what came before
+        if isinstance(start, SymbolicDim):  # it goes over the padded region of what came before
             joined = lax.dynamic_update_slice_in_dim(joined, dense(part), ctx.padding.read(start), axis)
         start = start + length
     return ctx.padding.padded(joined, dims)

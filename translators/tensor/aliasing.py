@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxexec.rules import Array, DType, OpError, Pads, Rearranges, namespace, rule, tracing
 
-from . import _padding
+from .._shared.padding import pointwise
 
 _CPU_ALIGNMENT = 4096  # bytes; Paddle's smallest allocation
 
@@ -19,7 +19,7 @@ _CPU_ALIGNMENT = 4096  # bytes; Paddle's smallest allocation
     "assign",
     light=True,
     opaque=True,
-    padding=Pads(_padding.same_shape),
+    padding=Pads(pointwise),
     integers=Rearranges(in_order=True),
     identity="x",
 )

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxexec._core.values import absolute
 from jaxexec.rules import Array, DType, Rearranges, namespace, platform, rule
 
 
@@ -19,7 +20,7 @@ def converted(x: Array, dtype: DType) -> Array:
     if jnp.issubdtype(source, jnp.floating) and target.kind in "iu" and namespace(x) is jnp:
         # XLA would saturate. A CPU gives the least integer for what does not fit, and narrower types wrap around.
         whole = np.iinfo(jax.dtypes.canonicalize_dtype(np.int64 if target.itemsize == 8 else np.int32))
-        x = jnp.where(abs(x) < -float(whole.min), x.astype(whole.dtype), whole.min)
+        x = jnp.where(absolute(x) < -float(whole.min), x.astype(whole.dtype), whole.min)
     if target.name.startswith("float8") and source != target:
         return _to_float8(x.astype(np.float32), target)
     return x.astype(target)
@@ -29,7 +30,7 @@ def _to_float8(x: Array, dtype: DType) -> Array:
     """Paddle saturates from one step past the largest value, and rounds whatever is less, even to NaN or infinity."""
     xp, info = namespace(x), jnp.finfo(dtype)
     largest, step = float(info.max), float(info.eps) * 2.0 ** (info.maxexp - 1)
-    beyond = abs(x) >= largest + step
+    beyond = absolute(x) >= largest + step
     if dtype == jnp.float8_e4m3fn:
         beyond |= xp.isnan(x)
     narrow = xp.where(beyond, xp.copysign(np.float32(largest), x), x).astype(dtype)
@@ -43,7 +44,7 @@ def _chopped(x: Array, dtype: DType) -> Array:
     fixed = x if xp is np else jax.lax.stop_gradient(x)
     kept = (fixed.view(np.int32) & np.int32(-1 << (23 - info.nmant))).view(np.float32)
     if dtype == np.float16:
-        kept = xp.where(abs(fixed) < 2.0**-14, xp.trunc(fixed * 2.0**24) * 2.0**-24, kept)
+        kept = xp.where(absolute(fixed) < 2.0**-14, xp.trunc(fixed * 2.0**24) * 2.0**-24, kept)
     return x - xp.where(xp.isfinite(fixed), fixed - kept, 0)
 
 

@@ -23,7 +23,7 @@ def nonzero(condition: Array) -> Array:
 
 def _items(x: Array, axis: Sequence[int]) -> Array:
     """A row for each thing that is compared: an element, or a slice along the axis."""
-    items = np.moveaxis(x, axis[0], 0) if axis else x.ravel()
+    items = np.moveaxis(np.asarray(x), axis[0], 0) if axis else x.ravel()
     return items.reshape(len(items), math.prod(items.shape[1:]))
 
 

@@ -9,8 +9,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, DType, OpError, Pads, Ragged, Scalar, dense, namespace, rule, tracing
+from jaxexec.rules import GIVEN, Array, DType, OpError, Pads, Ragged, Scalar, dense, namespace, rule, tracing
 
+from .._shared.padding import pointwise
 from . import _padding
 from .casting import converted
 
@@ -53,7 +54,7 @@ def full_int_array(*, value: Sequence[int], dtype: DType) -> Array:
     return np.array(value, dtype)
 
 
-@rule("full_like", light=True, shape_only=("x",), padding=Pads(_padding.same_shape, "dtype"))
+@rule("full_like", light=True, shape_only=("x",), padding=Pads(pointwise, "dtype"))
 def full_like(x: Array, value: Scalar, *, dtype: DType = None) -> Array:
     return filled(x.shape, value, dtype or x.dtype)
 
@@ -98,7 +99,7 @@ def assign_value(x: Any = None, *, shape: Sequence[int], dtype: DType = None, va
 
 @rule("arange", light=True, shape_only=("like",), lod=False, padding=Pads(_padding.arange, "start end step like dtype"))
 def arange(
-    start: float, end: float, step: float, like: Array = None, *, dtype: DType = None, inclusive: bool = False
+    start: float, end: float, step: float, like: Array = GIVEN, *, dtype: DType = None, inclusive: bool = False
 ) -> Array:
     """With no `dtype`, the result has that of `like`."""
     dtype = dtype or (np.int64 if like.dtype == object else like.dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -30,7 +31,7 @@ def in_range(index: Array, size: int, wraps: bool = False) -> Array:
     return xp.clip(index, 0, size - 1)
 
 
-def on_axis(index: Array, axis: int) -> tuple[Array, ...]:
+def on_axis(index: Array, axis: int) -> tuple[Any, ...]:
     """The key that takes `index` on one axis and all of the others."""
     return (*[slice(None)] * axis, index)
 

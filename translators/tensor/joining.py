@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -42,8 +43,9 @@ def concat(xs: Sequence[Array | Ragged], axis: int = 0) -> Array | Ragged:
         parts = [part for part in parts if 0 not in part.shape]
     axis = axis_of(axis, parts[0].ndim)
     out = namespace(*parts).concatenate(parts, axis)
-    if axis == 0 and all(isinstance(x, Ragged) for x in xs):
-        return Ragged.of(out, [_joined_offsets(level) for level in zip(*(x.offsets for x in xs), strict=True)])
+    lods = [x.offsets for x in xs if isinstance(x, Ragged)]
+    if axis == 0 and len(lods) == len(xs):
+        return Ragged.of(out, [_joined_offsets(level) for level in zip(*lods, strict=True)])
     return xs[0].with_data(out) if axis and isinstance(xs[0], Ragged) else out
 
 
@@ -61,7 +63,7 @@ def concat_grad(
     axis = axis_of(axis, out_grad.ndim)
     parts = [dense(x) for x in xs]
     pieces = _cut(out_grad, [0 if 0 in part.shape else part.shape[axis] for part in parts], axis)
-    grads = [piece.reshape(part.shape) for piece, part in zip(pieces, parts)]
+    grads: list[Any] = [piece.reshape(part.shape) for piece, part in zip(pieces, parts)]
     grads = [x.with_data(grad) if isinstance(x, Ragged) else grad for x, grad in zip(xs, grads)]
     bare = [marked and 0 in part.shape for part, marked in itertools.zip_longest(parts, unallocated)]
     return [np.zeros(0, np.float64) if is_bare else grad for grad, is_bare in zip(grads, bare)]
@@ -82,13 +84,13 @@ def _cut(x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
     return [x[(slice(None),) * axis + (slice(start, end),)] for start, end in edges]
 
 
-@rule(
-    "split",
-    light=True,
-    padding=Pads(_padding.split, "sections axis"),
-    layout=AlongAxis("sections"),
-    integers=Rearranges("axis sections"),
-)
+def _splits(by: str) -> dict[str, Any]:
+    """The traits of an op that cuts along its `axis` where the argument `by` says."""
+    free = f"axis {by}"
+    return {"padding": Pads(_padding.split, free), "layout": AlongAxis(by), "integers": Rearranges(free)}
+
+
+@rule("split", light=True, **_splits("sections"))
 def split(x: Array, sections: Sequence[int], axis: int = 0) -> list[Array]:
     axis = axis_of(axis, x.ndim)
     rest = x.shape[axis] - sum(size for size in sections if size != -1)
@@ -98,20 +100,14 @@ def split(x: Array, sections: Sequence[int], axis: int = 0) -> list[Array]:
     return _cut(x, sizes, axis)
 
 
-@rule(
-    "split_with_num",
-    light=True,
-    padding=Pads(_padding.split, "num axis"),
-    layout=AlongAxis("num"),
-    integers=Rearranges("axis num"),
-)
+@rule("split_with_num", light=True, **_splits("num"))
 def split_with_num(x: Array, axis: int = 0, *, num: int) -> list[Array]:
     return split(x, [x.shape[axis_of(axis, x.ndim)] // num] * num, axis)
 
 
 @rule("unstack", light=True, lod=False, padding=Pads(_padding.split, "axis"), integers=Rearranges("axis"))
 def unstack(x: Array, *, axis: int = 0) -> list[Array]:
-    before = (slice(None),) * axis_of(axis, x.ndim)
+    before: tuple[Any, ...] = (slice(None),) * axis_of(axis, x.ndim)
     return [x[(*before, index)] for index in range(x.shape[axis])]
 
 

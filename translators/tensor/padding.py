@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import lax
 
-from jaxexec.rules import Array, OpError, Pads, Scalar, Vjp, rule
+from jaxexec.rules import GIVEN, Array, OpError, Pads, Scalar, Vjp, rule
 
 from .._shared.padding import per_image
 from .creation import scalar_of
@@ -42,7 +42,9 @@ def pad(x: Array, pad_value: Scalar = 0, *, paddings: Sequence[int]) -> Array:
 
 
 @rule("pad_grad", shape_only=("x",))
-def pad_grad(x: Array = None, out_grad: Array = None, pad_value: Scalar = 0, *, paddings: Sequence[int]) -> Array:
+def pad_grad(
+    x: Array | None = None, out_grad: Array = GIVEN, pad_value: Scalar = 0, *, paddings: Sequence[int]
+) -> Array:
     return pad(out_grad, paddings=[-width for width in paddings])
 
 

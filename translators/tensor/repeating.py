@@ -25,7 +25,7 @@ def expand(x: Array, shape: Sequence[int]) -> Array:
 
 
 @rule("expand_as", light=True, shape_only=("y",), lod="x", grad=Vjp("x out_grad"))
-def expand_as(x: Array, y: Array = None, *, target_shape: Sequence[int] = ()) -> Array:
+def expand_as(x: Array, y: Array | None = None, *, target_shape: Sequence[int] = ()) -> Array:
     return expand(x, target_shape if y is None else y.shape)
 
 

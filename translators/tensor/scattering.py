@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, NeedsHost, OpError, Vjp, is_traced, namespace, rule
+from jaxexec.rules import GIVEN, Array, NeedsHost, OpError, Vjp, is_traced, namespace, rule
 
 from .._shared.rounding import quotient
 from .indexing import along_axis, coordinates, flat_index, in_range, on_axis, taken
@@ -96,7 +96,7 @@ def _put_key(indices: Sequence[Array], x: Array) -> Key:
     return tuple(in_range(index, x.shape[axis], wraps=True) for axis, index in enumerate(found))
 
 
-def _whole_mask(indices: Sequence[Array], x: Array, value: Array) -> Array:
+def _whole_mask(indices: Sequence[Array], x: Array, value: Array) -> Array | None:
     """The one mask, broadcastable to `x`, if the same value goes wherever it is true. Else None."""
     mask = indices[0]
     if len(indices) > 1 or mask.dtype != bool or mask.shape != x.shape[: mask.ndim]:
@@ -170,9 +170,9 @@ def put_along_axis(
 def put_along_axis_grad(
     x: Array,
     indices: Array,
-    values: Array = None,
-    out: Array = None,
-    out_grad: Array = None,
+    values: Array | None = None,
+    out: Array = GIVEN,
+    out_grad: Array = GIVEN,
     *,
     axis: int,
     reduce: str = "assign",

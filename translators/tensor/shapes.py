@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,11 @@ from jaxexec._core.ir import type_of, values_in
 from jaxexec.rules import Array, DType, OpError, Pads, Rearranges, Scalar, SelectedRows, Vjp, is_traced, namespace, rule
 
 from . import _padding
+
+
+def _reshapes(padded: Callable[[Any], Any], free: str) -> dict[str, Any]:
+    """The traits of an op that changes only the shape, as the arguments `free` say."""
+    return {"light": True, "padding": Pads(padded, free), "integers": Rearranges(free, in_order=True)}
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -48,9 +53,7 @@ def is_empty(x: Array) -> Array:
 
 @rule(
     "reshape",
-    light=True,
-    padding=Pads(_padding.reshape, "shape zero_is_size"),
-    integers=Rearranges("shape zero_is_size", in_order=True),
+    **_reshapes(_padding.reshape, "shape zero_is_size"),
     exact_rank=lambda args: isinstance(args["shape"], tuple) or None,
 )
 def reshape(x: Array, shape: Sequence[int], *, zero_is_size: bool = True) -> Array:
@@ -73,20 +76,14 @@ def _squeezes_known_axes(args: Mapping[str, Any]) -> bool | None:
     return False if -1 in named else None
 
 
-@rule(
-    "squeeze",
-    light=True,
-    padding=Pads(_padding.squeeze, "axis"),
-    integers=Rearranges("axis", in_order=True),
-    exact_rank=_squeezes_known_axes,
-)
+@rule("squeeze", **_reshapes(_padding.squeeze, "axis"), exact_rank=_squeezes_known_axes)
 def squeeze(x: Array, axis: Sequence[int] = ()) -> Array:
     # An axis that is named but is not of size 1 stays.
     named = {axis_of(one, x.ndim) for one in axis} or range(x.ndim)
     return x.reshape([size for one, size in enumerate(x.shape) if size != 1 or one not in named])
 
 
-@rule("unsqueeze", light=True, padding=Pads(_padding.unsqueeze, "axis"), integers=Rearranges("axis", in_order=True))
+@rule("unsqueeze", **_reshapes(_padding.unsqueeze, "axis"))
 def unsqueeze(x: Array, axis: Sequence[int] = ()) -> Array:
     sizes = list(x.shape)
     for one in axis:  # each counts in the shape that the earlier ones have made
@@ -94,12 +91,7 @@ def unsqueeze(x: Array, axis: Sequence[int] = ()) -> Array:
     return x.reshape(sizes)
 
 
-@rule(
-    "flatten",
-    light=True,
-    padding=Pads(_padding.flatten, "start_axis stop_axis"),
-    integers=Rearranges("start_axis stop_axis", in_order=True),
-)
+@rule("flatten", **_reshapes(_padding.flatten, "start_axis stop_axis"))
 def flatten(x: Array, *, start_axis: int = 1, stop_axis: int = 1) -> Array:
     start = axis_of(start_axis, x.ndim)
     stop = (axis_of(stop_axis, x.ndim) if stop_axis < 0 else stop_axis) + 1

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from jaxexec.rules import Array, OpError, Pads, Rearranges, TensorArray, Vjp, namespace, rule
+from jaxexec.rules import Array, OpError, Pads, Rearranges, TensorArray, Vjp, dense, namespace, rule
 
 from . import _padding
 from .casting import converted
@@ -110,7 +110,7 @@ def slice_grad(
         given = dict(zip(places, out_grad.items if isinstance(out_grad, TensorArray) else [out_grad]))
         zeros = [None if item is None else filled(item.shape, 0, item.dtype) for item in x.items]
         return TensorArray(tuple(zero if given.get(n) is None else given[n] for n, zero in enumerate(zeros)))
-    return _write(filled(x.shape, 0, x.dtype), _window(x.shape, axes, starts, ends, (), decrease_axis), out_grad)
+    return _write(filled(x.shape, 0, x.dtype), _window(x.shape, axes, starts, ends, (), decrease_axis), dense(out_grad))
 
 
 @rule("strided_slice", light=True, grad=Vjp(), integers=Rearranges("starts ends strides axes decrease_axis lowest_end"))
@@ -128,7 +128,7 @@ def strided_slice(
 
 
 @rule("crop", light=True, shape_only=("y",), lod="x")
-def crop(x: Array, shape: Sequence[int] = (), offsets: Sequence[int] = (), y: Array = None) -> Array:
+def crop(x: Array, shape: Sequence[int] = (), offsets: Sequence[int] = (), y: Array | None = None) -> Array:
     """A size of -1 reaches to the end. `y` gives its shape in place of `shape`."""
     offsets = offsets or [0] * x.ndim
     sizes = zip(shape if y is None else y.shape, offsets, x.shape, strict=True)

@@ -38,7 +38,7 @@ def to_sources(grad: Array, indices: Array, x: Array, axis: int) -> Array:
     axis %= x.ndim
     if indices.ndim < x.ndim:
         indices = jnp.expand_dims(indices, axis)
-    places = list(jnp.indices(indices.shape, np.int32, sparse=True))
+    places: list[Array] = list(jnp.indices(indices.shape, np.int32, sparse=True))
     places[axis] = indices
     return jnp.zeros(x.shape, grad.dtype).at[tuple(places)].add(grad.reshape(indices.shape))
 

@@ -44,8 +44,7 @@ pir("adam adamw adam_dense_param_sparse_grad", "adam", inplace=_ADAM_STATE, igno
 pir("merged_adam", inplace=_ADAM_STATE, adapt=_knows_amsgrad)
 pir("ftrl_sr", "ftrl")
 pir(
-    "average_accumulates",
-    inplace="in_sum_1 in_sum_2 in_sum_3 in_num_accumulates in_old_num_accumulates in_num_updates",
+    "average_accumulates", inplace="in_sum_1 in_sum_2 in_sum_3 in_num_accumulates in_old_num_accumulates in_num_updates"
 )
 
 pir("clip_by_norm_sr", "clip_by_norm")

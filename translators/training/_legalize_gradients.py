@@ -1,4 +1,4 @@
-"""Rows for `translators/higher_gradients.py`, and for the second-order ops that a first-order rule serves."""
+"""Rows for `higher_gradients.py`, and for the second-order ops that a first-order rule serves."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -104,15 +104,7 @@ pir("instance_norm_double_grad", adapt=_bias_like_scale)
 desc("relu_grad_grad", "relu_grad", outputs=_DDOUT, out_grad=_DDX)
 desc("leaky_relu_grad_grad", "leaky_relu_grad", outputs=_DDOUT, out_grad=_DDX, negative_slope="alpha")
 desc("abs_double_grad", "abs_grad", outputs=_DDOUT, out_grad=_DDX)
-desc(
-    "clip_double_grad",
-    "clip_grad",
-    outputs=_DDOUT,
-    out_grad=_DDX,
-    min="Min min",
-    max="Max max",
-    adapt=open_interval,
-)
+desc("clip_double_grad", "clip_grad", outputs=_DDOUT, out_grad=_DDX, min="Min min", max="Max max", adapt=open_interval)
 for _name in ("relu", "leaky_relu", "abs"):
     pir(f"{_name}_double_grad", f"{_name}_grad")
 pir("clip_double_grad", "clip_grad", adapt=open_interval)

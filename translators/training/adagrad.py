@@ -10,6 +10,8 @@ from jaxexec.rules import Array, SelectedRows, rule
 
 from .updating import found_by_bisection, numbers, update
 
+_UNIT_RATE: Any = 1.0
+
 
 @rule("adagrad", outputs=("param_out", "moment_out", "master_param_out"))
 def adagrad(
@@ -46,7 +48,7 @@ def adadelta(
     grad: Array,
     avg_squared_grad: Array,
     avg_squared_update: Array,
-    learning_rate: Array = 1.0,
+    learning_rate: Array = _UNIT_RATE,
     master_param: Array | None = None,
     *,
     rho: float = 0.95,

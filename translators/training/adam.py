@@ -8,7 +8,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxexec.rules import Array, Scalar, SelectedRows, rule
+from jaxexec.rules import GIVEN, Array, Scalar, SelectedRows, rule
 
 from .._shared.dtypes import widen
 from .optimizers import norm
@@ -34,8 +34,8 @@ def adam(
     moment1: Array,
     moment2: Array,
     moment2_max: Array | None = None,
-    beta1_pow: Array = None,
-    beta2_pow: Array = None,
+    beta1_pow: Array = GIVEN,
+    beta2_pow: Array = GIVEN,
     master_param: Array | None = None,
     skip_update: Array | None = None,
     beta1: Scalar = 0.9,

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from jaxexec._core.gradients import derive, pull_back
 from jaxexec._core.registry import BUILTIN, builtin, register
-from jaxexec.rules import Array, Scalar, Vjp, rule
+from jaxexec.rules import GIVEN, Array, Scalar, Vjp, rule
 
 from .._shared.broadcasting import align, sum_to
 from .._shared.dtypes import widen
@@ -65,7 +65,7 @@ def _through(name: str, wrt: str, **args: Any) -> tuple[Any, ...]:
 
 def _periodic(name: str) -> None:
     @rule(f"{name}_double_grad", outputs=_UNARY)
-    def second(x: Array, out_grad: Array = None, x_grad_grad: Array = None) -> tuple[Any, ...]:
+    def second(x: Array, out_grad: Array | None = None, x_grad_grad: Array | None = None) -> tuple[Any, ...]:
         out_grad = jnp.zeros_like(x) if out_grad is None else out_grad
         return _through(name, "x out_grad", x=x, out_grad=out_grad, x_grad_grad=x_grad_grad)
 
@@ -77,13 +77,19 @@ _periodic("cos")
 
 
 @rule("pow_double_grad", outputs=_UNARY)
-def pow_double_grad(x: Array, out_grad: Array, x_grad_grad: Array = None, *, y: Scalar) -> tuple[Any, ...]:
+def pow_double_grad(x: Array, out_grad: Array, x_grad_grad: Array | None = None, *, y: Scalar) -> tuple[Any, ...]:
     return _through("pow", "x out_grad", x=x, out_grad=out_grad, x_grad_grad=x_grad_grad, y=y)
 
 
 @rule("multiply_double_grad", outputs=_BINARY)
 def multiply_double_grad(
-    x: Array, y: Array, out_grad: Array, x_grad_grad: Array = None, y_grad_grad: Array = None, *, axis: int = -1
+    x: Array,
+    y: Array,
+    out_grad: Array,
+    x_grad_grad: Array | None = None,
+    y_grad_grad: Array | None = None,
+    *,
+    axis: int = -1,
 ) -> tuple[Any, ...]:
     arriving = {"x_grad_grad": x_grad_grad, "y_grad_grad": y_grad_grad}
     return _through("multiply", "x y out_grad", x=x, y=y, out_grad=out_grad, axis=axis, **arriving)
@@ -94,8 +100,8 @@ def matmul_double_grad(
     x: Array,
     y: Array,
     out_grad: Array,
-    x_grad_grad: Array = None,
-    y_grad_grad: Array = None,
+    x_grad_grad: Array | None = None,
+    y_grad_grad: Array | None = None,
     *,
     transpose_x: bool = False,
     transpose_y: bool = False,
@@ -122,7 +128,7 @@ def _spread(grad: Array | None, whole: Array, axis: int) -> Array:
 def _additive(name: str, sign: int) -> None:
     @rule(f"{name}_double_grad", shape_only=("y", "out_grad"))
     def second(
-        y: Array, out_grad: Array, x_grad_grad: Array = None, y_grad_grad: Array = None, *, axis: int = -1
+        y: Array, out_grad: Array, x_grad_grad: Array | None = None, y_grad_grad: Array | None = None, *, axis: int = -1
     ) -> Array:
         return _spread(x_grad_grad, out_grad, axis) + sign * _spread(y_grad_grad, out_grad, axis)
 
@@ -133,7 +139,7 @@ _additive("subtract", -1)
 
 @rule("add_triple_grad", outputs=("ddx_grad", "ddy_grad"), shape_only=("ddx", "ddy"))
 def add_triple_grad(
-    ddx: Array = None, ddy: Array = None, ddout_grad: Array = None, *, axis: int = -1
+    ddx: Array | None = None, ddy: Array | None = None, ddout_grad: Array | None = None, *, axis: int = -1
 ) -> tuple[Any, ...]:
     return tuple(None if term is None else sum_to(ddout_grad, term, axis) for term in (ddx, ddy))
 
@@ -142,10 +148,10 @@ def add_triple_grad(
 def divide_double_grad(
     y: Array,
     out: Array,
-    out_grad: Array = None,
-    x_grad: Array = None,
-    x_grad_grad: Array = None,
-    y_grad_grad: Array = None,
+    out_grad: Array | None = None,
+    x_grad: Array = GIVEN,
+    x_grad_grad: Array | None = None,
+    y_grad_grad: Array | None = None,
     *,
     axis: int = -1,
 ) -> tuple[Array, Array, Array]:
@@ -175,13 +181,13 @@ def rsqrt_double_grad(out: Array, x_grad: Array, x_grad_grad: Array) -> tuple[Ar
 @rule("batch_norm_double_grad", outputs=("dx", "dscale", "ddout"))
 def batch_norm_double_grad(
     x: Array,
-    scale: Array = None,
-    mean: Array = None,
-    variance: Array = None,
-    out_grad: Array = None,
-    x_grad_grad: Array = None,
-    scale_grad_grad: Array = None,
-    bias_grad_grad: Array = None,
+    scale: Array | None = None,
+    mean: Array = GIVEN,
+    variance: Array = GIVEN,
+    out_grad: Array = GIVEN,
+    x_grad_grad: Array | None = None,
+    scale_grad_grad: Array | None = None,
+    bias_grad_grad: Array | None = None,
     *,
     epsilon: float = 1e-5,
     data_format: str = "NCHW",

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxexec.rules import Array, SelectedRows, platform, rule
+from jaxexec.rules import GIVEN, Array, SelectedRows, platform, rule
 
 from .._shared.dtypes import widen
 from .updating import Formula, add_rows, for_each, found_by_bisection, numbers, update
@@ -62,8 +62,8 @@ def momentum(
     multi_precision: bool = False,
     rescale_grad: float = 1.0,
 ) -> tuple[Any, ...]:
-    is_sparse = isinstance(grad, SelectedRows)
-    grad, rescale = (found_by_bisection(grad), rescale_grad) if is_sparse else (grad, _dense_rescale(rescale_grad))
+    rescale = rescale_grad if isinstance(grad, SelectedRows) else _dense_rescale(rescale_grad)
+    grad = found_by_bisection(grad) if isinstance(grad, SelectedRows) else grad
     (rate,) = numbers(param, learning_rate)
     formula = _momentum_formula(rate, mu, use_nesterov, regularization_method, regularization_coeff, rescale)
     return update(formula, param, grad, velocity, master=master_param, multi_precision=multi_precision)
@@ -189,8 +189,8 @@ def rprop(
     prev: Array,
     learning_rate: Array,
     master_param: Array | None = None,
-    learning_rate_range: Array = None,
-    etas: Array = None,
+    learning_rate_range: Array = GIVEN,
+    etas: Array = GIVEN,
     *,
     multi_precision: bool = False,
 ) -> tuple[Any, ...]:

@@ -54,7 +54,7 @@ def _formula_results(formula: Formula, olds: list[Any], grad: Array | SelectedRo
 
 def add_rows(total: Array, term: SelectedRows) -> Array:
     values = term.values.astype(total.dtype).reshape(term.rows.shape + total.shape[1:])
-    return total.at[term.rows].add(values, mode="drop")
+    return jnp.asarray(total).at[term.rows].add(values, mode="drop")
 
 
 def merge_repeated(x: SelectedRows) -> SelectedRows:

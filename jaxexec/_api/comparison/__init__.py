@@ -49,7 +49,7 @@ def compare(
         raise Error(f"expected a Model or a Program, got {model!r:.60}. See jaxexec.load.")
     fetches = outputs if fetch_list is None else names_of(fetch_list)
     graph = to_graph(program._source, list(feed), fetches)
-    names = [*fetches, *graph.written]
+    names = [*fetches, *graph.mutated_variables]
     if not names:
         raise Error("the program has no outputs of its own. Name the variables to compare in fetch_list.")
     if tolerance is None and executor._target.precision != "float32":

@@ -69,8 +69,8 @@ class Bucket:
         shaped = list(inputs)
         for number in {number for group in self.groups for number, _ in group}:
             value, extents = inputs[number], self.extents[number]
-            data = jax.ShapeDtypeStruct(extents[: dense(value).ndim], dense(value).dtype)
-            offsets = tuple(jax.ShapeDtypeStruct((count + 1,), np.int32) for count in extents[data.ndim : -1])
+            data: Any = jax.ShapeDtypeStruct(extents[: dense(value).ndim], dense(value).dtype)
+            offsets: Any = tuple(jax.ShapeDtypeStruct((count + 1,), np.int32) for count in extents[data.ndim : -1])
             shaped[number] = Ragged(data, offsets, extents[-1]) if isinstance(value, Ragged) else data
         return shaped
 

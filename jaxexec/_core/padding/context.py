@@ -47,7 +47,7 @@ class Padding:
     counts: list[tuple[Array, Dim]] = field(default_factory=list)  # each level of LoD offsets, and its real sequences
     coupled: set[int] = field(default_factory=set)  # input sizes along which a result's rows are not independent
 
-    def read(self, size: Dim) -> Array:
+    def read(self, size: Dim) -> Any:
         """A size's true value, inside the computation."""
         if not isinstance(size, SymbolicDim):
             return np.int32(size)
@@ -85,7 +85,7 @@ class Padding:
         return Padded(value, tuple(dims)) if sizes or isinstance(value, Ragged) else value
 
     def masked(self, value: Any, axes: Iterable[int], fill: Any) -> Array:
-        """The tensor with `fill` in the margins of those axes."""
+        """The tensor with `fill` in the padded regions of those axes."""
         data, dims = dense(self.plain(value)), dims_of(value)
         real = [
             lax.broadcasted_iota(np.int32, data.shape, a) < self.read(dims[a])

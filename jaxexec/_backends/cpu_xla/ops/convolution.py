@@ -13,12 +13,13 @@ from jaxexec._backends.cpu_xla import tuning
 from jaxexec._backends.cpu_xla.ops import padding as _padding
 from jaxexec._core.traits import WINDOW
 from jaxexec.rules import Array, Pads, rule
+from jaxexec.translators._shared.axes import collapse
 from jaxexec.translators._shared.barriers import materialize
 from jaxexec.translators.image.convolution import explicit_padding
 from jaxexec.translators.image.pooling import at_least_lowest
 
 
-def _taps(x: Array, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> list[Array]:
+def taps_of(x: Array, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> list[Array]:
     """For each place in the window, what it sees of the padded input from every output pixel."""
     reach = [size - (k - 1) * d for size, k, d in zip(x.shape[1:3], window, dilations)]
     if any(isinstance(size, int) and size < 1 for size in reach):  # no window fits
@@ -78,24 +79,26 @@ def conv2d(
     padded, window = jnp.pad(x, [(0, 0), *padding, (0, 0)]), filter.shape[:2]
     taps = window[0] * window[1]
     if taps == 1 and groups == 1:
-        (x,) = _taps(padded, window, strides, dilations)
+        (x,) = taps_of(padded, window, strides, dilations)
         return (x.reshape(-1, inputs) @ filter[0, 0]).reshape(*x.shape[:3], outputs)
     if inputs == 1 and outputs == groups and taps <= tuning.MAX_DEPTHWISE_TAPS:
         padded = materialize(padded)
-        return _sum_of_products(list(zip(_taps(padded, window, strides, dilations), filter.reshape(taps, outputs))))
+        return _sum_of_products(list(zip(taps_of(padded, window, strides, dilations), filter.reshape(taps, outputs))))
     if groups == 1 and inputs * taps <= tuning.MAX_STEM_PRODUCTS:
         planes = materialize(padded.transpose(3, 0, 1, 2))
-        seen = [_taps(plane[..., None], window, strides, dilations) for plane in planes]
+        seen = [taps_of(plane[..., None], window, strides, dilations) for plane in planes]
         weights = filter.reshape(taps, inputs, outputs)
         pairs = [(seen[c][t], weights[t, c]) for c in range(inputs) for t in range(taps)]
         return materialize(_sum_of_products(pairs))
     pixels = math.prod(x.shape[:3]) // math.prod(strides)  # symbolic in an export
     is_small = isinstance(pixels, int) and pixels <= tuning.MAX_UNFOLDED_PIXELS
     if is_small and groups == 1 and taps <= 9 and inputs >= tuning.MIN_UNFOLDED_CHANNELS:
-        patches = jnp.concatenate(_taps(materialize(padded), window, strides, dilations), 3)
-        return (lax.collapse(patches, 0, 3) @ lax.collapse(filter, 0, 3)).reshape(*patches.shape[:3], outputs)
+        patches = jnp.concatenate(taps_of(materialize(padded), window, strides, dilations), 3)
+        return (collapse(patches, 0, 3) @ collapse(filter, 0, 3)).reshape(*patches.shape[:3], outputs)
     numbers = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, filter, strides, padding, None, dilations, numbers, groups)
+    return lax.conv_general_dilated(
+        jnp.asarray(x), jnp.asarray(filter), strides, padding, None, dilations, numbers, groups
+    )
 
 
 @rule("cpu.depth_to_space", padding=Pads(_padding.enlarge, "block"), merging="never")
@@ -118,7 +121,7 @@ def _add_shifted(taps: Sequence[Array], axis: int, factor: int) -> Array:
     )
     phase = jnp.arange(factor).reshape(-1, *[1] * (taps[0].ndim - axis - 1))
     total = jnp.where(phase == 0, before[0], before[1]) + here[0] + jnp.where(phase == factor - 1, after[0], after[1])
-    return lax.collapse(total, axis, axis + 2)
+    return collapse(total, axis, axis + 2)
 
 
 @rule("cpu.add_taps", padding=Pads(_padding.enlarge, "block"), merging="never")
@@ -158,7 +161,7 @@ def max_pool2d(
 ) -> Array:
     padding = explicit_padding(x.shape[1:3], kernel_size, strides, (1, 1), paddings, padding_algorithm)
     padded = materialize(jnp.pad(x, [(0, 0), *padding, (0, 0)], constant_values=-jnp.inf))
-    return at_least_lowest(functools.reduce(jnp.maximum, _taps(padded, kernel_size, strides, (1, 1))))
+    return at_least_lowest(functools.reduce(jnp.maximum, taps_of(padded, kernel_size, strides, (1, 1))))
 
 
 @rule("cpu.barrier", elementwise=True, merging="never")

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec._backends.cpu_xla.ops.convolution import _taps, conv2d
+from jaxexec._backends.cpu_xla.ops.convolution import conv2d, taps_of
 from jaxexec.rules import Array, rule
+from jaxexec.translators._shared.axes import collapse
 from jaxexec.translators._shared.barriers import materialize
 from jaxexec.translators.image.convolution import explicit_padding
 
@@ -34,19 +35,19 @@ def conv2d_grad(
     padding = explicit_padding(x.shape[1:3], window, strides, dilations, paddings, padding_algorithm)
 
     def patches(x: Array) -> Array:
-        return jnp.stack(_taps(jnp.pad(x, [(0, 0), *padding, (0, 0)]), window, strides, dilations), 3)
+        return jnp.stack(taps_of(jnp.pad(x, [(0, 0), *padding, (0, 0)]), window, strides, dilations), 3)
 
     if groups == 1:
         seen, back = jax.vjp(patches, x)
         (x_grad,) = back((out_grad @ filter.transpose(0, 2, 3, 1).reshape(outputs, -1)).reshape(seen.shape))
-        rows = lax.collapse(out_grad, 0, 3)
+        rows = collapse(out_grad, 0, 3)
         if seen.shape[3] == 1:
-            return x_grad, (rows.T @ lax.collapse(seen, 0, 4)).reshape(filter.shape)
+            return x_grad, (rows.T @ collapse(seen, 0, 4)).reshape(filter.shape)
         planes = jnp.pad(x, [(0, 0), *padding, (0, 0)]).transpose(3, 0, 1, 2)
         # Flat, or XLA would keep the channels last in memory.
         planes = materialize(planes.ravel()).reshape(planes.shape)
-        columns = jnp.stack([tap for plane in planes for tap in _taps(plane[..., None], window, strides, dilations)])
-        return x_grad, (lax.collapse(columns, 1) @ rows).T.reshape(filter.shape)
+        columns = jnp.stack([tap for plane in planes for tap in taps_of(plane[..., None], window, strides, dilations)])
+        return x_grad, (collapse(columns, 1) @ rows).T.reshape(filter.shape)
 
     # The input's gradient is the convolution of the result's, spread out by the strides, with the mirrored filter.
     margins = [(0, 0, 0)] * 4
@@ -56,7 +57,7 @@ def conv2d_grad(
     spread_grad = lax.pad(out_grad, jnp.zeros((), out_grad.dtype), margins)
     x_grad = conv2d(spread_grad, filter[:, :, ::-1, ::-1].transpose(2, 3, 1, 0), dilations=dilations, groups=groups)
     padded = materialize(jnp.pad(x, [(0, 0), *padding, (0, 0)]))
-    sums = [(tap * out_grad).sum((0, 1, 2)) for tap in _taps(padded, window, strides, dilations)]
+    sums = [(tap * out_grad).sum((0, 1, 2)) for tap in taps_of(padded, window, strides, dilations)]
     return x_grad, jnp.stack(sums, 1).reshape(filter.shape)
 
 
@@ -77,7 +78,7 @@ def max_pool2d_grad(
     padding = explicit_padding(x.shape[1:3], kernel_size, strides, (1, 1), paddings, padding_algorithm)
     padded = jnp.pad(x, [(0, 0), *padding, (0, 0)], constant_values=-jnp.inf)
     winner = jnp.full(out.shape, -1, np.int32)
-    for number, tap in reversed(list(enumerate(_taps(padded, kernel_size, strides, (1, 1))))):
+    for number, tap in reversed(list(enumerate(taps_of(padded, kernel_size, strides, (1, 1))))):
         winner = jnp.where(tap == out, number, winner)
     winner, out_grad = materialize((winner, out_grad))
     # Cut into blocks of the strides, a window covers a block and parts of the next ones.
@@ -90,6 +91,6 @@ def max_pool2d_grad(
         room = [(0, 0), (i, reach[0] - 1 - i), (j, reach[1] - 1 - j), (0, 0)]
         won, grad = (jnp.pad(side, room)[:, :, None, :, None] for side in (winner, out_grad))
         parts.append(jnp.where(won == numbers[i, :, j, :, None][:, None], grad, 0))
-    total = lax.collapse(lax.collapse(sum(parts[1:], parts[0]), 3, 5), 1, 3)
+    total = collapse(collapse(sum(parts[1:], parts[0]), 3, 5), 1, 3)
     crop = [(-before, size + before - has, 0) for (before, _), size, has in zip(padding, x.shape[1:], total.shape[1:])]
     return lax.pad(total, jnp.zeros((), total.dtype), [(0, 0, 0), *crop, (0, 0, 0)])

@@ -98,5 +98,5 @@ def _by_tiles(x: Array, filter: Array, tile: int, margins: Sequence[int], height
     x = _mixed(_INPUT[tile], [x[:, :, :, j // tile :][:, :, :, :across, j % tile] for j in range(side)], 0)
     y = jnp.einsum("ptc,pco->pto", x.reshape(side * side, batch * down * across, channels), filter)
     y = materialize(_mixed(_OUTPUT[tile], list(y.reshape(side, side, batch, down, across, filter.shape[2])), 4))
-    y = _mixed(_OUTPUT[tile], list(y), 2)
+    y = jnp.asarray(_mixed(_OUTPUT[tile], list(y), 2))
     return y.reshape(batch, down * tile, across * tile, filter.shape[2])[:, :height, :width]
