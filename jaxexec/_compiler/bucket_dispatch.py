@@ -90,7 +90,7 @@ class BucketDispatcher:
         return True
 
     def run(self, bucket: Bucket, inputs: Inputs, key: Any) -> list[Any] | None:
-        """None if the bucket does not serve the inputs after all, or if a check fails, which padding may cause."""
+        """Return None if the bucket does not fit the inputs after all, or if a check fails, as padding may cause."""
         extents, executable = tuple(map(extents_of, inputs.dynamic)), self.executable(bucket, inputs)
         sizes = executable.crops and executable.crops.formulas.evaluate(sizes_in(extents, bucket.groups))
         if not sizes:

@@ -19,7 +19,7 @@ MAX_WASTE = 4  # how many times larger than the largest recent input a new bucke
 SMALL = 4096
 MAX_CANDIDATES = 256
 MIN_PAGE_PIXELS = 256  # pixels along each side
-MIN_ROWS, MIN_SEQUENCES, MIN_LENGTH = 256, 16, 64  # of a first bucket for sentences
+MIN_ROWS, MIN_SEQUENCES, MIN_LENGTH = 256, 16, 64  # the smallest sizes of the first bucket for sentences
 
 
 class Buckets:
@@ -39,7 +39,7 @@ class Buckets:
         return Bucket(extents, (self.batch,), rowwise=True) if self.batch else None
 
     def page(self, extents: Extents, declared: Sequence[Sequence[int]]) -> Bucket | None:
-        """For a large image whose height and width are free, a bucket of just its size, which smaller ones can use."""
+        """A large image of free height and width gets a bucket of exactly its size, which smaller images can use."""
         free = [(n, axis) for n, shape in enumerate(declared) for axis, size in enumerate(shape) if axis and size < 0]
         if len(free) != 2 or free[0][0] != free[1][0] or len(extents[free[0][0]]) != 4:
             return None

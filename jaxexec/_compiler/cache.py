@@ -34,7 +34,7 @@ class ExecutableCache:
         self._background: set[Future[Any]] = set()
         self._reported: set[str] = set()
         self._compiles = 0
-        self.arrivals = 0  # of entries, whether compiled or loaded
+        self.arrivals = 0  # counts the entries that were compiled or loaded
 
     def peek(self, key: Hashable, touch: bool = True) -> Any:
         with self._lock:

@@ -17,7 +17,7 @@ from jaxexec._core.padding.context import MAX_SIZE_STEPS
 class Outcome(NamedTuple):
     results: list[Any]
     failure: Any  # None, or on the device the number of the check that failed, or 0
-    messages: list[str]  # of the checks
+    messages: list[str]  # the message of each check
 
 
 @dataclass(frozen=True, eq=False)

@@ -59,7 +59,7 @@ class Target:
 
     @cached_property
     def sharding(self) -> Any:
-        """Of a value that every device holds whole."""
+        """The sharding of a value that every device holds whole."""
         return NamedSharding(self.mesh, PartitionSpec()) if self.mesh else make_single_device_sharding(self.device)
 
     @cached_property

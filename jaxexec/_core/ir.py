@@ -56,7 +56,7 @@ class Problem:
     """Why an op cannot run. It is reported only if a run needs the op."""
 
     reason: str = ""  # empty when there is no rule at all
-    signature: str = ""  # of the rule that a user would write
+    signature: str = ""  # the signature of the rule that a user would write
 
 
 @dataclass(frozen=True, eq=False)

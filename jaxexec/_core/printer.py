@@ -11,7 +11,7 @@ import numpy as np
 from jaxexec._core.ir import Region, Value
 from jaxexec._core.text import escaped
 
-MAX_SHOWN_ELEMENTS = 8  # of a constant
+MAX_SHOWN_ELEMENTS = 8  # the most elements of a constant that are printed
 
 
 def to_text(region: Region) -> str:

@@ -25,7 +25,7 @@ GRACE = 0.5  # and then for their threads to free their arrays
 
 class _Gate:
     def __init__(self) -> None:
-        self._depths = Counter[int]()  # of the calls that each thread is in
+        self._depths = Counter[int]()  # how many nested calls each thread is in
         self.closer: int | None = None  # the thread that is ending the process
 
     def __enter__(self) -> None:

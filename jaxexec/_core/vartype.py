@@ -54,7 +54,11 @@ class VarType(enum.IntEnum):
 BFLOAT16 = np.dtype(jnp.bfloat16)
 FLOAT8_E4M3, FLOAT8_E5M2 = np.dtype(jnp.float8_e4m3fn), np.dtype(jnp.float8_e5m2)
 # The floats that NumPy itself lacks, and the integers whose bits stand for them in Paddle's NumPy arrays.
-SPELLINGS = {BFLOAT16: np.dtype("uint16"), FLOAT8_E4M3: np.dtype("int8"), FLOAT8_E5M2: np.dtype("int8")}
+SPELLINGS: dict[np.dtype, np.dtype] = {
+    BFLOAT16: np.dtype("uint16"),
+    FLOAT8_E4M3: np.dtype("int8"),
+    FLOAT8_E5M2: np.dtype("int8"),
+}
 DTYPES: dict[int, np.dtype[Any]] = {
     VarType.BOOL: np.dtype("bool"),
     VarType.INT8: np.dtype("int8"),

@@ -13,7 +13,7 @@ from jaxexec._passes.indices import Indices, whole_number
 from jaxexec._passes.loops import loops
 from jaxexec._passes.partition import value_operands
 
-SUFFIX = ".at_offsets"  # of the rules in translators/tensor/dynamic_slices.py
+SUFFIX = ".at_offsets"  # ends the names of the rules in translators/tensor/dynamic_slices.py
 
 
 def make_slices_dynamic(region: Region) -> Region:

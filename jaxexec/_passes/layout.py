@@ -35,7 +35,7 @@ class _Layout(Builder):
     def __init__(self, region: Region, guessed: Collection[Value]) -> None:
         super().__init__(region)
         self.guessed = guessed_ranks(region, guessed)
-        self.nhwc_values: dict[Value, Value] = {}  # of values that were computed channels-last
+        self.nhwc_values: dict[Value, Value] = {}  # the NHWC copy of each value that has one
         self.transposed: dict[tuple[Value, int], Value] = {}
 
     def inner(self, region: Region) -> Region:

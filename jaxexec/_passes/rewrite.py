@@ -119,7 +119,7 @@ def either_way(op: Op | None) -> list[tuple[Any, Any]]:
 
 @contextmanager
 def recording() -> Iterator[list[Attempt]]:
-    """Gives a list that gathers every attempt made meanwhile."""
+    """Yield a list that collects every attempted rewrite until the block ends."""
     attempts: list[Attempt] = []
     token = _ATTEMPTS.set(attempts)
     try:
@@ -143,7 +143,7 @@ def apply_rewrites(rewrites: Sequence[Rewrite], region: Region, weights: Collect
 
 
 def _attempt(candidate: Rewrite, builder: RewriteBuilder, op: Op) -> str:
-    """Leaves the replacement in `builder.ops`, or gives the reason to decline."""
+    """Put the replacement in `builder.ops`, or return the reason why the rewrite declines."""
     try:
         if not any(match(op) for match in candidate.patterns):
             refused = min((match.refused(op.rule.params, op.args) for match in candidate.patterns), key=len)

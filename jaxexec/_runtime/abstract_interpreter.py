@@ -25,8 +25,8 @@ class StepEstimate:
     step: HostStep | SegmentStep
     to_device: list[str]
     to_host: list[str]
-    inner: list[list[StepEstimate]] = field(default_factory=list)  # of a host step, for each of its regions
-    trace: Callable[[], Trace] | None = None  # of a segment whose inputs' shapes are known ahead
+    inner: list[list[StepEstimate]] = field(default_factory=list)  # a host step has a list for each of its regions
+    trace: Callable[[], Trace] | None = None  # a segment has one if its input shapes are known ahead
     build: Callable[[], Executable] | None = None
     calls: int = 1  # how many run at once
     held: int = 0  # bytes of the values that pass between steps and are alive during it

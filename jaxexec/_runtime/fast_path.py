@@ -29,12 +29,12 @@ class FastPath:
     executable: Executable
     split_call: SplitBatchCall | None  # if it is for the parts of a batch
     arguments: list[Any]  # the weights, and None where a feed goes
-    places: list[tuple[int, int]]  # of each feed, in the arguments and among the model's inputs
-    order: list[int]  # of the fetches among the results
+    places: list[tuple[int, int]]  # each feed's position in the arguments and in the model's inputs
+    order: list[int]  # the position of each fetch among the results
     wide: bool  # whether an argument has 64 bits
 
     def __call__(self, feeds: Sequence[Any]) -> list[Any] | None:
-        """None if the call or a check fails, which the long way round reports."""
+        """Return None if the call or a check fails. The ordinary path then reports the error."""
         arguments = self.arguments.copy()
         for place, number in self.places:
             arguments[place] = feeds[number]
@@ -72,7 +72,7 @@ class FastPaths(dict[Any, FastPath | None]):
 
 
 def find_fast_path(prepared: PreparedProgram, feed: Mapping[str, Any], scope: Scope) -> FastPath | None:
-    """For a feed that has just been run, with its names in the order in which the fast path will get the arrays."""
+    """The feed must just have been run, and its names must be in the order in which the arrays will be passed."""
     step = prepared.schedule.steps[0] if len(prepared.schedule.steps) == 1 else None
     if (
         not isinstance(step, SegmentStep)

@@ -31,8 +31,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Preparation:
-    region: Region  # of `fed`, `state` and the prelude's results; it gives the fetches, then the `written`
-    prelude: Region  # of the weights, which a program has only if it writes no variable
+    region: Region  # takes `fed`, `state` and the prelude's results; gives the fetches, then the mutated variables
+    prelude: Region  # takes the weights; only a program that writes no variable has weights
     fed: list[Value]
     state: list[Value]
     mutated_variables: tuple[str, ...]

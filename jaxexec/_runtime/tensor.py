@@ -29,11 +29,11 @@ class Revision:
 class Tensor:
     """A dense tensor with optional LoD, like Paddle's `LoDTensor`. `numpy.array(tensor)` gives a copy of its values."""
 
-    _lock: Any = nullcontext()  # of the scope that it is in, where a step may be taking over its buffer
+    _lock: Any = nullcontext()  # the lock of its scope, since a step may be taking over its buffer
 
     def __init__(self, value: Any = None, checks: Checks | None = None) -> None:
         self._value = value
-        self._checks = checks  # of the run that is computing it
+        self._checks = checks  # the checks of the run that is computing this tensor
 
     @property
     def value(self) -> Any:

@@ -43,7 +43,7 @@ def _at_inference(x: Array, p: Scalar, mode: str) -> Array:
     return x if mode == UPSCALE else x * _keep_rate(p).astype(x.dtype)
 
 
-def _masked(x: Array, mask: Array, p: Scalar, mode: str) -> Array:
+def _masked(x: Array, mask: Any, p: Scalar, mode: str) -> Array:
     keep = _keep_rate(p)
     if mode == UPSCALE:
         x = x / namespace(keep).where(keep == 0, 1, keep).astype(x.dtype)
@@ -83,7 +83,7 @@ def dropout(
 
 @rule("dropout_grad", lod="out_grad")
 def dropout_grad(
-    mask: Array = GIVEN,
+    mask: Array | None = None,
     out_grad: Array = GIVEN,
     p: Scalar = 0.5,
     *,

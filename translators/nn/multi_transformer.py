@@ -45,12 +45,8 @@ def _prompt(
     if length > cache.shape[3]:
         raise OpError(f"a prompt of {length} tokens does not fit caches of {cache.shape[3]}. Make them longer.")
     kept = True if real is None else real[..., None, None]
-    return out, _written(
-        *(
-            jnp.asarray(old).at[:, :length].set(jnp.where(kept, new, old[:, :length]))
-            for old, new in zip(_read(cache), (k, v))
-        )
-    )
+    pairs = zip(map(jnp.asarray, _read(cache)), (k, v))
+    return out, _written(*(old.at[:, :length].set(jnp.where(kept, new, old[:, :length])) for old, new in pairs))
 
 
 def _step(q: Array, k: Array, v: Array, cache: Array, mask: Array | None, steps: Array) -> tuple[Array, Array]:
@@ -135,7 +131,10 @@ def fused_multi_transformer(
         z = linear(z, weight.reshape(len(weight), -1), qkv_bias)
         q, k, v = jnp.unstack(jnp.reshape(z, (*x.shape[:2], *weight.shape[1:])), axis=2)
         cache = None if cache is None else jnp.asarray(cache)
-        z, cache = _prompt(q, k, v, cache, src_mask, real) if steps is None else _step(q, k, v, cache, src_mask, steps)
+        if steps is None or cache is None:  # `_steps` has made sure that decoding has caches
+            z, cache = _prompt(q, k, v, cache, src_mask, real)
+        else:
+            z, cache = _step(q, k, v, cache, src_mask, steps)
         caches += [] if cache is None else [cache]
         x = x + linear(z.reshape(*x.shape[:2], -1), out_linear_weights[n], out_bias)
         x = x if pre_layer_norm else norm(x, ln_scales[n], shift)

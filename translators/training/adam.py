@@ -62,9 +62,9 @@ def adam(
         floor = jnp.where(touched, floor, eps).reshape((-1,) + (1,) * (param.ndim - 1))
     decays_apart = with_decay and lazy_mode and isinstance(grad, SelectedRows)  # every row decays, even in lazy mode
     if decays_apart:
-        param, master_param = (
-            None if x is None else unless(skip_update, widen(x) * (1 - rate * coeff), x) for x in (param, master_param)
-        )
+        param = unless(skip_update, widen(param) * (1 - rate * coeff), param)
+        if master_param is not None:
+            master_param = unless(skip_update, widen(master_param) * (1 - rate * coeff), master_param)
 
     def formula(p: Array, g: Array, first: Array, second: Array, largest: Array | None) -> tuple[Any, ...]:
         first, second = _moments(g, first, second, b1, b2)

@@ -139,7 +139,7 @@ _additive("subtract", -1)
 
 @rule("add_triple_grad", outputs=("ddx_grad", "ddy_grad"), shape_only=("ddx", "ddy"))
 def add_triple_grad(
-    ddx: Array | None = None, ddy: Array | None = None, ddout_grad: Array | None = None, *, axis: int = -1
+    ddx: Array | None = None, ddy: Array | None = None, ddout_grad: Array = GIVEN, *, axis: int = -1
 ) -> tuple[Any, ...]:
     return tuple(None if term is None else sum_to(ddout_grad, term, axis) for term in (ddx, ddy))
 

@@ -89,7 +89,7 @@ class Paddle:
             if isinstance(dense(value), Structured):
                 raise Error(f"{name!r} holds a {kind_of(value).name}, and only tensors can be handed to Paddle")
             data = np.asarray(dense(value))
-            arrays.append(np.asarray(data).view(SPELLINGS[data.dtype]) if data.dtype in SPELLINGS else data)
+            arrays.append(data.view(SPELLINGS[data.dtype]) if data.dtype in SPELLINGS else data)
             return [f"arr_{len(arrays) - 1}", Tensor(value).lod()]
 
         types = {name: Type(found.type.kind, found.type.dtype) for name, found in trial.declared.items()}
