@@ -85,8 +85,8 @@ def found_by_bisection(grad: SelectedRows) -> SelectedRows:
     return replace(grad, rows=jnp.where((low <= places) & (places <= high), grad.rows, grad.height))
 
 
-def unless(skip: Array | None, new: Array | None, old: Array | None) -> Array | None:
-    """The new value in the old one's type, or the old value on a step that is skipped."""
+def unless(skip: Array | None, new: Array | None, old: Array | None) -> Any:
+    """The new value in the old one's type, or the old value on a step that is skipped. None if `old` is None."""
     if new is None or old is None:
         return old
     new = new.astype(old.dtype)
