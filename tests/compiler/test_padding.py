@@ -8,6 +8,7 @@ from replay import assert_same
 from table import floats, ints
 
 import jaxexec
+from jaxexec._backends.cpu_xla import tuning
 from jaxexec._compiler import bucket_dispatch, buckets, dispatch
 
 
@@ -107,6 +108,7 @@ def test_the_first_large_image_of_a_costly_network_serves_smaller_ones(monkeypat
     b, out = image_network(["excite", "strided", "top_down"])
     eager = b.runner(out, mode="eager")
     monkeypatch.setattr(bucket_dispatch, "EXACT_OPS", 2)
+    monkeypatch.setattr(tuning, "MIN_SLOW_OPS", 1)
     monkeypatch.setattr(buckets, "MIN_PAGE_PIXELS", 16)
     run = b.runner(out)
     for sides in [(24, 20), (17, 20), (24, 9)]:
