@@ -1,7 +1,5 @@
 """Assertions for a user's own tests."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

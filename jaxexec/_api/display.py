@@ -1,7 +1,5 @@
 """How a notebook shows a program, a model and a plan."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import Counter

@@ -1,7 +1,5 @@
 """`Executor`, with the calls of `paddle.static.Executor`."""
 
-from __future__ import annotations
-
 import os
 import threading
 import weakref

@@ -1,7 +1,5 @@
 """A model, weights and all, as a `jax.export.Exported`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A program as a pure JAX function of its weights and inputs, which is what `Model.to_jax` returns."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace

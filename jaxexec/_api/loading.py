@@ -1,7 +1,5 @@
 """`paddle.static`'s calls that read a model into a scope."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Pieces of HTML for notebooks. Text is escaped here, and colours are tints that suit light and dark themes alike."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """`load` and `Model`: a saved model as a function."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 

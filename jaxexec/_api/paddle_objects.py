@@ -1,7 +1,5 @@
 """Taking Paddle's own programs, variables and places. Paddle is never imported here: the user has done that."""
 
-from __future__ import annotations
-
 import re
 import sys
 import warnings

@@ -1,7 +1,5 @@
 """Holding the parameters that a user gives, as a dict or a checkpoint, to what a program declares."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

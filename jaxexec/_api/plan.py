@@ -1,7 +1,5 @@
 """`Plan`: how an executor would run a program, found without running it."""
 
-from __future__ import annotations
-
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """`paddle.static`'s calls that write a scope's variables and a program, and `Model.save`."""
 
-from __future__ import annotations
-
 import io
 import os
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """All that is particular to a kind of device. Each backend is a module or a folder behind one interface."""
 
-from __future__ import annotations
-
 from jaxexec._backends.interface import Backend
 from jaxexec._core.registry import rules
 

@@ -1,7 +1,5 @@
 """GPUs and TPUs. XLA chooses their layouts and calls their vendors' convolutions, so there is little to add."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

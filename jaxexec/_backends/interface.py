@@ -1,7 +1,5 @@
 """What the compiler asks of a backend."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field

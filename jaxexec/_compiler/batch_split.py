@@ -1,7 +1,5 @@
 """Running a batch in parts. XLA's own threads get about 1.4 times out of a second core; two separate calls get more."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 

@@ -1,7 +1,5 @@
 """The calls of one segment that differ only in their sizes, and the padded executables that serve them."""
 
-from __future__ import annotations
-
 import functools
 import logging
 import threading

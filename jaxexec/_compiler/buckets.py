@@ -5,8 +5,6 @@ estimates how much each smaller bucket would have saved. Once a bucket's total s
 compilation, it is compiled in the background.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import defaultdict, deque

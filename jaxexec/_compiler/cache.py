@@ -1,7 +1,5 @@
 """The executables that one executor holds in memory."""
 
-from __future__ import annotations
-
 import threading
 import warnings
 from collections import OrderedDict

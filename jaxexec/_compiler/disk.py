@@ -1,7 +1,5 @@
 """Executables kept on disk, so that another process neither traces nor compiles them. The folder is disposable."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib

@@ -1,7 +1,5 @@
 """Calling a segment: choosing between an executable for the exact shapes, a padded one, and a batch in parts."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from collections.abc import Callable, Hashable, Mapping

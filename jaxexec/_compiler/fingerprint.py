@@ -1,7 +1,5 @@
 """A digest of what a region computes, whatever its values are called."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 from dataclasses import replace

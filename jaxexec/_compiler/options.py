@@ -1,7 +1,5 @@
 """Finding out which options this release of XLA takes."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """A traceable run of ops, and its executables."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Hashable, Mapping

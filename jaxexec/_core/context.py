@@ -1,7 +1,5 @@
 """What a rule may ask of the run around it: to check its input, to draw random numbers, to know the platform."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar

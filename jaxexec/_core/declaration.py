@@ -1,7 +1,5 @@
 """`@rule`: the one declaration of an op."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 

@@ -1,7 +1,5 @@
 """Calling an op's rule on values. Tracing, folding and the host interpreter all go through `apply`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any

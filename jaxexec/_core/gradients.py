@@ -1,7 +1,5 @@
 """Grad rules that are derived from forward rules with `jax.vjp`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """The devices that a program can run on. Naming a place starts no backend; asking for its device does."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import dataclass
 from functools import cache

@@ -1,7 +1,5 @@
 """The IR as text, for people."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """Putting off Ctrl-C, and every other signal that has a Python handler, until some work is whole."""
 
-from __future__ import annotations
-
 import _signal  # `signal` wraps each result in an enum, which would cost more than a small training step
 import signal
 import threading

@@ -1,7 +1,5 @@
 """What a rule's signature says about its parameters."""
 
-from __future__ import annotations
-
 import collections.abc
 import inspect
 import sys

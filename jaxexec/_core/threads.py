@@ -4,8 +4,6 @@ Python stops a daemon thread at exit by unwinding its stack, which aborts the pr
 XLA does so `with in_xla`. At exit such calls are waited for, and a daemon thread that starts another ends quietly.
 """
 
-from __future__ import annotations
-
 import atexit
 import os
 import threading

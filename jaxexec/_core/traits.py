@@ -1,7 +1,5 @@
 """What an op declares beside its rule. Passes ask these traits, so that they need no lists of names."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any

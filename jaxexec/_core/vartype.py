@@ -1,7 +1,5 @@
 """Paddle's ids for element types and kinds of variable."""
 
-from __future__ import annotations
-
 import enum
 from typing import Any
 

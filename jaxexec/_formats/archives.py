@@ -1,7 +1,5 @@
 """Zip and tar archives as folders. Nothing is unpacked: members are read where they lie."""
 
-from __future__ import annotations
-
 import bz2
 import gzip
 import lzma

@@ -1,7 +1,5 @@
 """Binding each op of a file to a rule, by the op's row or by the default conventions."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from jaxexec._core.gradients import find_rule

@@ -1,7 +1,5 @@
 """Cutting a program down to what some outputs need of some inputs, as a file that Paddle loads."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Parsing a ProgramDesc: `.pdmodel` and `__model__`."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Finding the program and its weights, in each of the layouts in which people keep a model."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager

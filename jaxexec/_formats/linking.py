@@ -1,7 +1,5 @@
 """Binding the ops whose meaning depends on other ops: on a grad op, a reader's maker, or a buffer that they share."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Which folders the ops of a running program may read and write. A program chooses its paths, so by default none."""
 
-from __future__ import annotations
-
 import os
 from contextvars import ContextVar
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Parsing PIR, the JSON that Paddle 3 writes. Values become variables, named `%10` after their ids."""
 
-from __future__ import annotations
-
 import json
 import re
 from dataclasses import replace

@@ -3,8 +3,6 @@
 Paddle's own serializer aborts on, or erases, the stack ops of the gradient of a loop or a branch.
 """
 
-from __future__ import annotations
-
 import json
 import tempfile
 from collections.abc import Iterator, Sequence

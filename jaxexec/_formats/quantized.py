@@ -1,7 +1,5 @@
 """Weights that are stored as integer levels. They are scaled back, left to a dequantizing op, or refused."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterator

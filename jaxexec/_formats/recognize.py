@@ -1,7 +1,5 @@
 """Telling what a file is from its first bytes, above all when it is not what it should be."""
 
-from __future__ import annotations
-
 import re
 
 HEAD = 4096  # bytes that are enough to tell

@@ -1,7 +1,5 @@
 """Checkpoints in the safetensors format, as `paddle.save(..., safetensors=True)` and PaddleNLP write them."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from jaxexec._core.vartype import BFLOAT16, FLOAT8_E4M3, FLOAT8_E5M2

@@ -1,7 +1,5 @@
 """Reading a saved inference model: its program, in either format, and its weights."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from dataclasses import dataclass

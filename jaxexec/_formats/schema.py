@@ -3,8 +3,6 @@
 Enums are declared as integers, which they are on the wire. Fields that are not listed survive as unknown fields.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory

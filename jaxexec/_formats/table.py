@@ -1,7 +1,5 @@
 """The vocabulary of each family's `_legalize.py`, whose rows say how each op of a file becomes a call of a rule."""
 
-from __future__ import annotations
-
 import importlib
 import threading
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """Paddle's binary format for a variable: a dense tensor with its LoD, SelectedRows, or a Vocab."""
 
-from __future__ import annotations
-
 import math
 import struct
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Reading weights. Their files hold no names, so each is checked against its declared shape and dtype."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Any

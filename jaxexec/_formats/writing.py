@@ -4,8 +4,6 @@ One file is written aside and renamed. Several must change together, for any rea
 link through `current`, a link in a hidden folder that a single rename turns from the old files to the new ones.
 """
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys

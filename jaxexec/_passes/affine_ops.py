@@ -3,8 +3,6 @@
 An `affine` has two rows of float64: each channel's factor, and its bias.
 """
 
-from __future__ import annotations
-
 from jaxexec.rules import Array, namespace, rule
 
 

@@ -1,7 +1,5 @@
 """Building the ops that replace those of a region."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace

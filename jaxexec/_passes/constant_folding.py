@@ -1,7 +1,5 @@
 """Evaluating small constant ops once, and writing their results into the ops that read them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

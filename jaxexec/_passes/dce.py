@@ -1,7 +1,5 @@
 """Removing what no result needs, and reporting what is needed but cannot run."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any

@@ -4,8 +4,6 @@ This is how `paddle.nn.RNN` and a Python list in a `for` loop are written. The l
 afterwards the array may be stacked.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace

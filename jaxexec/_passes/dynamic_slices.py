@@ -1,7 +1,5 @@
 """Slices of a fixed size at a run-time offset, which then need neither the host nor a compilation for each offset."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from jaxexec._core.ir import Op, Region, Value

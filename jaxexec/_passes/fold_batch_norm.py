@@ -1,7 +1,5 @@
 """Folding the batch norms, scales and biases after a convolution into its filter and one bias."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Moving the work that depends only on weights out of the program, so that it is done once."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from jaxexec._core.ir import Region, Value

@@ -1,7 +1,5 @@
 """Putting calls of hooks around ops. It runs before every other pass, so hooks see what the program wrote."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence

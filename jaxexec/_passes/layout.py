@@ -4,8 +4,6 @@ Each value in NCHW gets a copy in NHWC. The original is defined again as a trans
 an op that knows nothing of layouts reads it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Preparing loops for XLA: fewer carries, no work that every trip repeats, and a trip count where there is one."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Running passes in order, and dumping the IR after each."""
 
-from __future__ import annotations
-
 import itertools
 import logging
 import os

@@ -1,7 +1,5 @@
 """Cutting a region into the largest traceable segments and the host steps between them."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Opt-in half precision: products run on rounded operands, and everything else stays in float32."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Finding the values whose declared rank is only Paddle's guess."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from jaxexec._core.ir import Op, Region, Value

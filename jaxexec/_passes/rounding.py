@@ -1,7 +1,5 @@
 """Keeping XLA from merging the arithmetic of one op with the next one's. `_shared/rounding.py` says how."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 import jax.numpy as jnp

@@ -1,7 +1,5 @@
 """Sharding a program over several places."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import replace
 

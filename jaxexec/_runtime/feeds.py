@@ -1,7 +1,5 @@
 """Holding what a user feeds to what the program declares."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

@@ -1,7 +1,5 @@
 """Handing fetched values to the user."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

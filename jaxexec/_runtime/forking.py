@@ -1,7 +1,5 @@
 """XLA's threads do not survive a fork, so a child would wait for them for ever. This refuses the call instead."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from pathlib import Path

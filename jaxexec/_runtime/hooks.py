@@ -1,7 +1,5 @@
 """The hooks that are registered with an executor."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import Any
 

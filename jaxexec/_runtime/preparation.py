@@ -1,7 +1,5 @@
 """From a program and what a run asks of it to the IR that is scheduled."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from jaxexec._compiler.target import Target

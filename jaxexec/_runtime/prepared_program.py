@@ -1,7 +1,5 @@
 """A program, prepared for one choice of feeds and fetches. It moves values between user, scope and schedule."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

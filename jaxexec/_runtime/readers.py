@@ -1,7 +1,5 @@
 """The queues that `read` ops take their batches from, and the threads that fill them."""
 
-from __future__ import annotations
-
 import queue
 import threading
 import weakref

@@ -1,7 +1,5 @@
 """The stream of keys from which random ops draw."""
 
-from __future__ import annotations
-
 import itertools
 import secrets
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The tensor that users put into a scope, feed with LoD, and get from a run with `return_numpy=False`."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from contextlib import nullcontext

@@ -4,8 +4,6 @@ A run reads the variables at one moment and replaces them at one moment. In betw
 other threads can read. Only a donating call destroys the old values, and nothing may come between it and the commit.
 """
 
-from __future__ import annotations
-
 import threading
 import weakref
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """What `Variable.get_selected_rows` and `get_lod_tensor_array` return: views that read and write the variable."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Weights on the device, in the forms that compiled code reads. Programs that read the same form share one copy."""
 
-from __future__ import annotations
-
 import operator
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping

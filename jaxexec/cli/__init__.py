@@ -4,8 +4,6 @@ Each module here whose name has no leading underscore is a command. Its docstrin
 its arguments, and `run(args)` does the work and may return an exit status.
 """
 
-from __future__ import annotations
-
 import argparse
 import importlib
 import importlib.metadata

@@ -1,7 +1,5 @@
 """Writing a .npz whose members stay inside the folder in which it is unpacked, whatever the arrays are called."""
 
-from __future__ import annotations
-
 import itertools
 import re
 import zipfile

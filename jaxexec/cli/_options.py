@@ -1,7 +1,5 @@
 """The arguments that commands share: the model, where it runs, and its inputs."""
 
-from __future__ import annotations
-
 import argparse
 import zipfile
 from typing import Any

@@ -1,7 +1,5 @@
 """Where a model's time goes, by Paddle op: `jax.profiler`'s events, joined to the metadata of the compiled code."""
 
-from __future__ import annotations
-
 import re
 import tempfile
 from collections import Counter, defaultdict

@@ -1,7 +1,5 @@
 """Time a model: its first call, which compiles, and the calls after it."""
 
-from __future__ import annotations
-
 import argparse
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Show or clear the compiled code that is kept on disk."""
 
-from __future__ import annotations
-
 import argparse
 
 from jaxexec._compiler import disk

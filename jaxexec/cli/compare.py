@@ -3,8 +3,6 @@
 The exit status is 1 if they do. An input that is not given is random.
 """
 
-from __future__ import annotations
-
 import argparse
 
 from jaxexec._api.comparison import compare

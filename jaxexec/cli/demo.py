@@ -1,7 +1,5 @@
 """Run the embedded model, which tells shapes apart, and print its predictions and timings."""
 
-from __future__ import annotations
-
 import argparse
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Run an unchanged Python script, with `import paddle` served by jaxexec."""
 
-from __future__ import annotations
-
 import argparse
 import atexit
 import os

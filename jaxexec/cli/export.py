@@ -3,8 +3,6 @@
 Run the file with jax.export.deserialize(bytearray(data)).call(*inputs). A name that ends in .mlir gets text instead.
 """
 
-from __future__ import annotations
-
 import argparse
 import importlib.util
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Describe a model: its inputs, outputs, weights and ops, and every op that has no rule."""
 
-from __future__ import annotations
-
 import argparse
 import math
 from collections import Counter

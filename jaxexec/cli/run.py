@@ -1,7 +1,5 @@
 """Run a model once, and print or save its outputs."""
 
-from __future__ import annotations
-
 import argparse
 from typing import Any
 

@@ -3,8 +3,6 @@
 Its input `image` is float32 [batch, 1, height, width], light on dark, from 0 to 1. It returns each class's probability.
 """
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The interface of `paddle.inference`, served by jaxexec. After `install()`, `import paddle` gives it too."""
 
-from __future__ import annotations
-
 import sys
 
 from jaxexec.inference import stand_in

@@ -1,7 +1,5 @@
 """Paddle Inference's enums, with its numbers."""
 
-from __future__ import annotations
-
 import enum
 from typing import Any
 

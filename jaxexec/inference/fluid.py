@@ -1,7 +1,5 @@
 """The predictor of Paddle 1's `fluid.core`, which takes and returns `PaddleTensor`s. LAC uses it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The `paddle` package that `install()` provides: a few working names, and placeholders for the rest."""
 
-from __future__ import annotations
-
 import importlib.util
 import os
 import sys

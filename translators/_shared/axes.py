@@ -1,7 +1,5 @@
 """The axes that an op reduces or merges."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

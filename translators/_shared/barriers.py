@@ -1,7 +1,5 @@
 """Telling XLA where not to fuse."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

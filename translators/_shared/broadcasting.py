@@ -1,7 +1,5 @@
 """How the rules of elementwise ops, and of their gradients, are made from a formula."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

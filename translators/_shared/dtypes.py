@@ -1,7 +1,5 @@
 """The types and the library that a rule computes in."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Padding rules that several families use, and their helpers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterable
 from typing import Any

@@ -6,8 +6,6 @@ follows it. Each changes the last bit, and programs rely on that bit: `1 - p + 1
 caller's own `jax.jit`, and it fuses with its neighbours, so it costs no pass over memory.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Branches and loops: XLA's own while tracing, Python's on the host."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any

@@ -1,7 +1,5 @@
 """What branches and loops keep for their gradients, and the sums of gradients that may be absent."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Tensor arrays: lists on the host, whose tensors stay where they are. A write gives a new list."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Anchor boxes: the same few boxes, repeated at each cell of a feature map."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

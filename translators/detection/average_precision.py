@@ -1,7 +1,5 @@
 """The mean average precision of a detector, on the host."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 

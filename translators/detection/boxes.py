@@ -3,8 +3,6 @@
 `pixel` is 1 where coordinates number pixels, so that a box includes its last one, and 0 where they are continuous.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

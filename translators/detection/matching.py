@@ -1,7 +1,5 @@
 """Greedy matching of rows to columns, and the choice of the examples that a detector trains on."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import pairwise
 

@@ -1,7 +1,5 @@
 """Region proposals, and their way through the levels of a feature pyramid. All run on the host."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """Pooling a feature map over regions of interest into a fixed grid of bins."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """YOLO's head: decoding its boxes, and its loss. For each anchor it predicts x, y, w, h, objectness and the classes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Padding rules of convolutions, pools and resizing."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Convolutions and transposed convolutions, in two and three dimensions."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Resizing images and volumes, one axis at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import jax.numpy as jnp

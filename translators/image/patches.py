@@ -1,7 +1,5 @@
 """Moving the patches of an image into channels and back, and channels among themselves."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Reading an image between its pixels: at the points of a grid, or at a convolution's displaced taps."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Max pooling that also says where each maximum was, and unpooling, which puts values back there."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any

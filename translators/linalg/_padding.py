@@ -1,7 +1,5 @@
 """Padding rules of products and triangles."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from jaxexec.rules import PaddingContext, Unpaddable, dense

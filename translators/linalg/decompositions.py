@@ -1,7 +1,5 @@
 """Matrix decompositions, and the ranks that are read from them."""
 
-from __future__ import annotations
-
 import jax.numpy as jnp
 from jax import lax
 

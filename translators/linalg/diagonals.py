@@ -1,7 +1,5 @@
 """Diagonals and triangles of matrices."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from jaxexec.rules import Array, Pads, Vjp, namespace, rule

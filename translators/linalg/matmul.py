@@ -1,7 +1,5 @@
 """Matrix multiplication, and the fully connected layers that are built on it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial

@@ -1,7 +1,5 @@
 """Norms of vectors, and scaling by them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Products of tensors other than the plain matrix product."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import jax.numpy as jnp

@@ -1,7 +1,5 @@
 """Linear systems, inverses and determinants."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -3,8 +3,6 @@
 As in Paddle, the forward op also gives the gradient of its losses, which the grad op only scales.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

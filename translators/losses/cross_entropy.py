@@ -1,7 +1,5 @@
 """Losses over classes: cross entropy and its relatives."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 from jax import lax

@@ -1,7 +1,5 @@
 """Losses that compare each prediction with a target of its own."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 

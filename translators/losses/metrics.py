@@ -1,7 +1,5 @@
 """Measures of a classifier or a ranker. Most carry their counts from one batch to the next."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import numpy as np

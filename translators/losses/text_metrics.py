@@ -1,7 +1,5 @@
 """Reading a CTC path, and judging predicted text or tags against the truth."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Any

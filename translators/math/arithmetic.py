@@ -1,7 +1,5 @@
 """Elementwise arithmetic on two tensors, or on a tensor and a number."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce

@@ -1,7 +1,5 @@
 """Operations on the bits of integers and booleans."""
 
-from __future__ import annotations
-
 from jaxexec.rules import Array, namespace, rule
 
 from .._shared.broadcasting import binary

@@ -1,7 +1,5 @@
 """Comparisons, logic on their results, and the choices that are made with them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax.numpy as jnp

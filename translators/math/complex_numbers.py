@@ -1,7 +1,5 @@
 """Building complex numbers and taking them apart."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -1,7 +1,5 @@
 """Elementary functions of one tensor: powers, logarithms, trigonometry, signs and rounding."""
 
-from __future__ import annotations
-
 import math
 
 import jax

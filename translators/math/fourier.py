@@ -1,7 +1,5 @@
 """Fourier transforms, and cutting a signal into frames and back."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import jax.numpy as jnp

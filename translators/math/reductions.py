@@ -1,7 +1,5 @@
 """Sums, means, products and extremes over some axes of a tensor."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

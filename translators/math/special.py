@@ -1,7 +1,5 @@
 """Special functions: the error, gamma and Bessel families, and the logit."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Variances, medians, and sums that pass over NaN."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import jax.numpy as jnp

@@ -1,7 +1,5 @@
 """Activation functions. Where one has a kink, its gradient there is the one that Paddle chooses."""
 
-from __future__ import annotations
-
 import math
 
 import jax

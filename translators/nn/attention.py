@@ -3,8 +3,6 @@
 A rule with dropout also takes its `seed_offset` result as an operand, by which its grad op draws the same mask.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

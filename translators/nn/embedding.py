@@ -1,7 +1,5 @@
 """Looking up rows of a table. With `column`, the ids have a last axis of size 1 that the result lacks."""
 
-from __future__ import annotations
-
 import jax.numpy as jnp
 import numpy as np
 

@@ -1,7 +1,5 @@
 """Writing positions and click statistics into embeddings."""
 
-from __future__ import annotations
-
 import jax.numpy as jnp
 import numpy as np
 

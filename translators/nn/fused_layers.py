@@ -3,8 +3,6 @@
 A rule with dropout has the masks that it returns as optional last operands too, which is how its grad op reuses them.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

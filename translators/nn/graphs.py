@@ -1,7 +1,5 @@
 """Passing messages along the edges of a graph, and pooling runs of rows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import jax

@@ -4,8 +4,6 @@ A cache is [2, batch, head, position, width]. Its keys lie in memory as [batch, 
 elements take 16 bytes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import jax.numpy as jnp

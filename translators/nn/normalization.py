@@ -1,7 +1,5 @@
 """Normalization by the statistics of a batch, a sample, a group of channels or a neighbourhood."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

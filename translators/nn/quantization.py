@@ -1,7 +1,5 @@
 """Simulated quantization: levels are kept in floats. A scale is the magnitude that the highest level stands for."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 

@@ -4,8 +4,6 @@ Only the product with the hidden state stays inside a scan. The input's projecti
 matrix product over all steps.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

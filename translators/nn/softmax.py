@@ -1,7 +1,5 @@
 """Softmax and its relatives."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import numpy as np

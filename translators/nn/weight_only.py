@@ -4,8 +4,6 @@ A matrix [inputs, outputs] is stored as int8 [outputs * bits / 8, inputs]. That 
 the elements, which depends on `arch`, the GPU's compute capability.
 """
 
-from __future__ import annotations
-
 import jax.numpy as jnp
 import numpy as np
 

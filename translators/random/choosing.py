@@ -1,7 +1,5 @@
 """Ops that choose among classes, tokens or rows at random."""
 
-from __future__ import annotations
-
 import math
 
 import jax

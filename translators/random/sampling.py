@@ -1,7 +1,5 @@
 """Ops that draw from a distribution. The streams are JAX's, not Paddle's."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

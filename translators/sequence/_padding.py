@@ -1,7 +1,5 @@
 """Padding rules of the sequence ops. They go by the LoD offsets, so they never read rows past the last sequence."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from jaxexec._core.padding.context import PaddingContext

@@ -1,7 +1,5 @@
 """Beam search: one step of it, and tracing the beams back."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 from collections.abc import Iterator

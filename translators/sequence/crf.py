@@ -1,7 +1,5 @@
 """Linear-chain conditional random fields: their cost, and the best path through one."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

@@ -3,8 +3,6 @@
 At each step a DynamicRNN sees the sequences that are still running, longest first.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

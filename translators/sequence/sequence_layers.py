@@ -1,7 +1,5 @@
 """Layers over a tensor with LoD that give a row for each row, or a row for each sequence. All can be traced."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import jax

@@ -1,7 +1,5 @@
 """Running a recurrence along all the sequences of a tensor at once, each in a lane of a batch."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The GRU and LSTM that run over a tensor with LoD. Their input is already projected to the gates."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

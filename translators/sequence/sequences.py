@@ -1,7 +1,5 @@
 """Making, padding and rearranging sequences. An op whose shape depends on their lengths runs on the host."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

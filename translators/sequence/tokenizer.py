@@ -1,7 +1,5 @@
 """BERT's tokenizer as an op, from strings to ids."""
 
-from __future__ import annotations
-
 import functools
 import unicodedata
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Communication between ranks, as XLA collectives. On one place there is one rank, and nothing to exchange."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

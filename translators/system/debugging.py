@@ -1,7 +1,5 @@
 """Ops with which a program checks and shows its own values."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The host step through which a hook sees values, and may replace them. `passes/hooking.py` puts it in."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

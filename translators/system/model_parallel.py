@@ -1,7 +1,5 @@
 """Layers of which each rank holds a part: of a table's rows, or of a tensor's last axis."""
 
-from __future__ import annotations
-
 import jax.numpy as jnp
 from jax import lax
 

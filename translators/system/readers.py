@@ -1,7 +1,5 @@
 """Ops that take from the world around the program."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

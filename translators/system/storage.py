@@ -1,7 +1,5 @@
 """Ops that save variables to files and load them, inside the folders that the executor allows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Padding rules of the ops that make, reshape, join and cut tensors."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Ops that pass a value on. Values never change once written, so none of them needs a copy."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Changes of element type."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import numpy as np

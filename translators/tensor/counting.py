@@ -1,7 +1,5 @@
 """Finding and counting values. The size of most results depends on the data, so those rules run on the host."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Ops that make a tensor from nothing, or from another's shape."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The slicing rules with their bounds moved by run-time `offsets`. The pass `dynamic_slices` makes these ops."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

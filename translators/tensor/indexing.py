@@ -1,7 +1,5 @@
 """Reading elements by tensors of indices. With `wraps`, a negative index counts from the end; else it is an error."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Ops that add a border to a tensor. A negative width cuts instead."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import jax.numpy as jnp

@@ -1,7 +1,5 @@
 """Ops that repeat a tensor's elements: broadcasts, tiles and grids."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Writing elements by tensors of indices or by a mask. `wraps` is as in `indexing.py`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reading a tensor's shape, and giving its elements another shape or order."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Reading and writing windows of a tensor."""
 
-from __future__ import annotations
-
 import builtins
 from collections.abc import Sequence
 from typing import Any

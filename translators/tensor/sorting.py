@@ -1,7 +1,5 @@
 """Sorting and searching. In sorting, NaN counts as the largest number, and of equal values the first comes first."""
 
-from __future__ import annotations
-
 import math
 
 import jax

@@ -1,7 +1,5 @@
 """Adagrad, and the other optimizers that divide by a root of the squared gradients so far."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax.numpy as jnp

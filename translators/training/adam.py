@@ -1,7 +1,5 @@
 """Adam, and the optimizers that vary it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Any

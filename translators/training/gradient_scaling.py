@@ -1,7 +1,5 @@
 """What happens to gradients before the optimizer: clipping by norm, loss scaling, and merging sparse rows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -4,8 +4,6 @@
 that only masks or moves its `out_grad` needs no rule here: its row binds it to the rule that does the same.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

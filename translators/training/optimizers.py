@@ -1,7 +1,5 @@
 """Gradient descent, plain and with momentum. The adaptive optimizers are in `adam.py` and `adagrad.py`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

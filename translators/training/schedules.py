@@ -1,7 +1,5 @@
 """Learning rate schedules that are one op."""
 
-from __future__ import annotations
-
 import jax.numpy as jnp
 
 from jaxexec.rules import Array, OpError, rule

@@ -1,7 +1,5 @@
 """What all optimizers do around their formula: master weights, sparse gradients, skipped steps and merged forms."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any

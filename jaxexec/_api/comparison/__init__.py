@@ -1,7 +1,5 @@
 """`compare`: jit against eager mode, or against real Paddle."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

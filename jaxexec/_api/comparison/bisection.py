@@ -4,8 +4,6 @@ Hooks would hide a fault in a pass, since ops are not merged across a hook. Each
 one op and fetches only that op's results, so that all before it is optimized as in a whole run.
 """
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Sequence

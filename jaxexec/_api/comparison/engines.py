@@ -1,7 +1,5 @@
 """The sides of a comparison. Each run starts from the same state and draws the same random numbers."""
 
-from __future__ import annotations
-
 import json
 import os
 import secrets

@@ -1,7 +1,5 @@
 """Run a program with real Paddle, as `engines.Paddle` has asked in a folder. It needs Paddle, and not jaxexec."""
 
-from __future__ import annotations
-
 import json
 import sys
 import timeit

@@ -1,7 +1,5 @@
 """How two sets of results differ."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The backend's passes in order, and XLA's options for each segment."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Having XLA write to memory the values that it would otherwise compute again for each reader."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import replace
 

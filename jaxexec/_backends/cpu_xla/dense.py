@@ -1,7 +1,5 @@
 """Giving large dense layers their weights in both layouts, so that each shape can use the faster one."""
 
-from __future__ import annotations
-
 import math
 
 from jaxexec._backends.cpu_xla import tuning

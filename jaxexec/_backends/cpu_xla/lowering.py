@@ -1,7 +1,5 @@
 """Replacing channels-last image ops by the forms in `ops/`."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -4,8 +4,6 @@ On the CPU, XLA orders the kernels of a function by comparing their buffers, whi
 under a second for 1,000 kernels, and twenty for 5,000. It orders each function that is called on its own.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any
 

@@ -4,8 +4,6 @@ What is linear in such a branch can be computed from the few channels, so that t
 here are for a region that is channels-last.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

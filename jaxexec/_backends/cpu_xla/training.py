@@ -1,7 +1,5 @@
 """Replacing channels-last ops of a training step by the forms in `ops/`."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

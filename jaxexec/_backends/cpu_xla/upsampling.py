@@ -5,8 +5,6 @@ once at the low resolution, and only added up at the high one. Feature pyramids 
 one to a lateral branch.
 """
 
-from __future__ import annotations
-
 import itertools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Shape arithmetic in a padded trace: ops on small integer tensors that hold symbolic sizes."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Applying one op in a padded trace."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

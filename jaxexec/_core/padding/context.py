@@ -1,7 +1,5 @@
 """Padded values, and what a padding rule works with."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any

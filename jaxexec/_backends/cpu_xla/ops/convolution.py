@@ -1,7 +1,5 @@
 """Channels-last convolutions in the forms that XLA runs fastest on a CPU."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """A dense layer in the form that XLA runs fastest on a CPU."""
 
-from __future__ import annotations
-
 import math
 
 import jax.numpy as jnp

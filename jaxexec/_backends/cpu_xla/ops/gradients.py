@@ -1,7 +1,5 @@
 """Channels-last gradients in the forms that XLA runs fastest on a CPU. `passes/training.py` puts them in."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import jax

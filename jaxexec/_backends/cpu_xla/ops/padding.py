@@ -1,7 +1,5 @@
 """Padding rules of this backend's ops."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from jaxexec.rules import PaddingContext

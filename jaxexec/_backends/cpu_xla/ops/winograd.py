@@ -1,7 +1,5 @@
 """3x3 convolutions by Winograd's minimal filtering: a quarter of the products for tiles of 4, 4/9 for tiles of 2."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import jax.numpy as jnp
