@@ -81,7 +81,7 @@ slope_at_input("square", lambda xp, x: 2 * x)
 
 @rule("abs", elementwise=True)
 def absolute(x: Array) -> Array:
-    return absolute(x)
+    return namespace(x).abs(x)
 
 
 @rule("sign", elementwise=True)
