@@ -17,6 +17,10 @@ def to_text(region: Region) -> str:
     return "\n".join(map(escaped, _Printer().lines("program", region, "")))
 
 
+def _label(value: Value) -> str:
+    return "%" + value.name.removeprefix("%")  # PIR's unnamed values have the sign already
+
+
 class _Printer:
     def __init__(self) -> None:
         self.names: dict[Value, str] = {}
@@ -34,14 +38,14 @@ class _Printer:
         yield f"{indent}  return {', '.join(map(self.show, region.results))}"
 
     def define(self, value: Value) -> str:
-        earlier = self.writes[value.name]
-        self.writes[value.name] += 1
-        self.names[value] = f"%{value.name}" + f"#{earlier}" * bool(earlier)
+        earlier = self.writes[label := _label(value)]
+        self.writes[label] += 1
+        self.names[value] = label + f"#{earlier}" * bool(earlier)
         return self.names[value] + f": {value.type}" * (value.type.dtype is not None)
 
     def show(self, arg: Any) -> str:
         if isinstance(arg, Value):
-            return self.names.get(arg, f"%{arg.name}<undefined>")
+            return self.names.get(arg, f"{_label(arg)}<undefined>")
         if isinstance(arg, tuple):
             return f"[{', '.join(map(self.show, arg))}]"
         if isinstance(arg, np.ndarray):

@@ -34,6 +34,14 @@ def test_the_printer_shows_types_constants_rewritten_variables_and_regions():
     ]
 
 
+def test_the_printer_gives_a_pir_value_one_percent_sign_and_keeps_names_apart():
+    numbered, named = Value("%19"), Value("19")
+    assert to_text(Region((numbered, named), (), (named, Value("%20")))).splitlines() == [
+        "program(%19, %19#1):",
+        "  return %19#1, %20<undefined>",
+    ]
+
+
 def test_the_ir_is_dumped_after_each_pass(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXEXEC_DUMP_IR", str(tmp_path / "ir"))
     convolution()(floats(1, 3, 4, 4))
