@@ -9,6 +9,7 @@ from programs import Builder
 from table import floats
 
 import jaxexec
+from jaxexec import rules
 
 HOOKS = {"register_input_hook": "hook ops", "register_output_hook": "hook ops"}
 CACHE = {"cache_info": "", "clear_cache": "", "close": ""}
@@ -65,7 +66,13 @@ SURFACE = {
     "seed": "seed",
     "testing": None,
 }
-MANUAL = (Path(__file__).parents[2] / "docs" / "api.md").read_text("utf8")
+RULES = (
+    "GIVEN AlongAxis Array Body ChannelsLast DType Formula Inequality NeedsHost OpError PaddingContext Pads Ragged "
+    "Rearranges Scalar SelectedRows TensorArray Unpaddable Vjp check dense gradient is_traced namespace platform "
+    "random_key rule tracing"
+)
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = (DOCS / "api.md").read_text("utf8")
 
 
 def test_the_names():
@@ -84,6 +91,13 @@ def test_each_has_its_parameters_a_docstring_and_a_place_in_the_manual(name):
         assert inspect.getdoc(item) and re.search(rf"[`.]{member or name}\b", MANUAL), member
         if parameters is not None:
             assert [word for word in inspect.signature(item).parameters if word != "self"] == parameters.split()
+
+
+def test_the_names_that_a_rule_imports():
+    assert sorted(rules.__all__) == sorted(RULES.split())
+    guide = (DOCS / "adding-an-op.md").read_text("utf8")
+    code = " ".join(re.findall(r"```.*?```|`[^`\n]+`", guide, re.DOTALL))
+    assert not [name for name in rules.__all__ if not (hasattr(rules, name) and re.search(rf"\b{name}\b", code))]
 
 
 def test_the_version():

@@ -20,6 +20,7 @@ from jaxexec._core import evaluate
 from jaxexec._core.ir import Op, Origin, Value
 from jaxexec._core.padding.shapes import Unpaddable
 from jaxexec._core.registry import BUILTIN, Rule
+from jaxexec._core.traits import Pads
 from jaxexec._core.values import Array, Ragged, dense
 
 # The letters are the sizes that are padded. An input with LoD has r rows, in n sequences that are at most l long.
@@ -384,7 +385,17 @@ def ways_to_pad(extents):
 
 
 def padded_is_exact(rule, args, results):
-    """Whether the call gives the same first result on padded operands. None if it refuses every way to pad them."""
+    """Whether the call gives the same results on padded operands. None if it refuses every way to pad them.
+
+    Many padding rules give only the first results, and refuse if another is read.
+    """
+    for count in range(len(results), 0, -1):
+        if results[count - 1] is not None and (verdict := gives_when_padded(rule, args, results[:count])) is not None:
+            return verdict
+    return None
+
+
+def gives_when_padded(rule, args, results):
     feeds = {}
 
     def lifted(arg, static):
@@ -395,9 +406,10 @@ def padded_is_exact(rule, args, results):
         feeds[value := Value("operand")] = arg
         return value
 
-    want = results[0] if isinstance(results[0], list) else [results[0]]
+    groups = [item if isinstance(item, list) else [] if item is None else [item] for item in results]
+    want = [item for group in groups for item in group]
     given = {name: lifted(arg, rule.params[name].static) for name, arg in args.items()}
-    op = Op(rule, given, (tuple(Value("result") for _ in want),), Origin(rule.name))
+    op = Op(rule, given, tuple(tuple(Value("result") for _ in group) for group in groups), Origin(rule.name))
     alone, arrays, verdicts = Together([Drawn([op])], feeds), list(feeds.values()), []
     extents = tuple(map(extents_of, arrays))
     for way in ways_to_pad(extents):
@@ -435,3 +447,15 @@ def test_the_check_on_recorded_operands_tells_a_false_declaration():
     x = floats(2, 3)
     assert padded_is_exact(Rule("centered", centered, elementwise=True), {"x": x}, (centered(x),)) is False
     assert padded_is_exact(Rule("centered", centered), {"x": x}, (centered(x),)) is None
+
+
+@pytest.mark.parametrize(("fills", "verdict"), [((0, -np.inf), True), ((1, -np.inf), False), ((0, 9), False)])
+def test_the_check_on_recorded_operands_tells_a_wrong_fill_in_any_result(fills, verdict):
+    def sum_and_max(x: Array) -> tuple[Array, Array]:
+        return x.sum(), x.max()
+
+    def padded(ctx):
+        return tuple(ctx.run(x=ctx.padding.masked(ctx["x"], [0, 1], fill))[at] for at, fill in enumerate(fills))
+
+    x, rule = floats(2, 3), Rule("sum_and_max", sum_and_max, outputs=("sum", "max"), padding=(Pads(padded),))
+    assert padded_is_exact(rule, {"x": x}, sum_and_max(x)) is verdict
