@@ -1,5 +1,7 @@
 """Compiled code is found again by another executor, and never wrongly."""
 
+import os
+
 import pytest
 from programs import Builder
 from replay import assert_same
@@ -66,7 +68,10 @@ def test_a_folder_that_cannot_be_written_is_no_error(folder):
 
 
 def test_the_least_recently_used_entry_goes_first():
-    compilations(2.0), compilations(3.0), compilations(2.0)
+    compilations(2.0), compilations(3.0)
+    for path, status in disk.files():  # a file system's clock may not tick between a write and the next use
+        os.utime(path, (status.st_atime, status.st_mtime - 60))
+    compilations(2.0)
     disk.shrink(max(status.st_size for _, status in disk.files()))
     assert [compilations(2.0), compilations(3.0)] == [0, 1]
 
