@@ -1,0 +1,142 @@
+// Running a plan: sample by sample, stage by stage, and in a chain strip by strip.
+#include "execute.h"
+
+#include <chrono>
+#include <cstring>
+
+namespace jaxexec {
+namespace {
+
+// One run of a schedule.
+struct Frame {
+  const Program& program;
+  const Schedule& schedule;
+  const Isa& isa;
+  float* const* buffers;
+  Timing* timings;
+  Index sample;
+  float* arena;
+
+  // The instruction with the addresses of its views. Those that pass along a chain have none yet.
+  Instruction bind(size_t number) const {
+    Instruction op = schedule.instructions[number];
+    for (View& view : op.views) {
+      if (!program.is_temporary(view.buffer)) {
+        view.data = buffers[view.buffer] + view.offset + (view.rank > 1 ? sample * view.strides[0] : 0);
+      } else if (schedule.places[view.buffer] >= 0) {
+        view.data = arena + schedule.places[view.buffer] + view.offset;
+      }
+    }
+    return op;
+  }
+
+  void launch(size_t number, const Instruction& op, const Crew& crew) const {
+    if (!timings) return isa.kernels[int(op.kernel)](op, crew);
+    const auto start = std::chrono::steady_clock::now();
+    isa.kernels[int(op.kernel)](op, crew);
+    timings[number].nanoseconds += std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count() * crew.size();
+    timings[number].kernel = op.kernel;
+  }
+};
+
+// One thread's progress through a chain.
+class ChainRunner {
+ public:
+  ChainRunner(const Frame& frame, const Stage& stage, Worker& worker) : frame_(frame), stage_(stage), crew_(worker) {
+    Index floats = 0;
+    for (size_t link = 0; link < stage.windows.size(); ++link) {
+      windows_.push_back({floats, 0, 0});
+      floats += round_up(stage.windows[link] * result_of(link).strides[1], kLineFloats);
+    }
+    memory_ = worker.windows.get(floats);
+  }
+
+  // Runs the chain's instruction `position` on some of its rows, after those before it have made what it reads.
+  void run(size_t position, Rows rows) {
+    Instruction op = frame_.bind(stage_.begin + position);
+    const Rows wanted = rows_read(op, rows);
+    const Index first = std::clamp<Index>(wanted.begin, 0, op.in().dims[1]);
+    const Rows inside{first, std::clamp(wanted.end, first, op.in().dims[1])};
+    op.y.padding += op.kernel == Kernel::fold ? rows.begin - first * op.y.stride : first - rows.begin * op.y.stride;
+    for (View& view : op.views) {
+      if (view.rank == 1) continue;
+      const Rows own = &view == &op.in() ? inside : rows;
+      if (view.data) {
+        view.narrow(1, own.begin < own.end ? own.begin : 0, own.begin < own.end ? own.end : 0);
+        continue;
+      }
+      const size_t link = &view == &op.out() ? position : position - 1;
+      const Index pitch = result_of(link).strides[1], begin = own.begin * view.strides[1];
+      view.dims[1] = own.end - own.begin;
+      view.data = memory_ + windows_[link].place;
+      if (!view.dims[1]) continue;
+      if (link != position) provide(link, {begin / pitch, ceil_div(own.end * view.strides[1], pitch)});
+      view.data += begin - windows_[link].begin * pitch + view.offset;
+    }
+    frame_.launch(stage_.begin + position, op, crew_);
+  }
+
+ private:
+  struct Window {
+    Index place;
+    Index begin, end;  // the rows that it holds
+  };
+
+  const View& result_of(size_t position) const { return frame_.schedule.instructions[stage_.begin + position].out(); }
+
+  // Makes the window of instruction `position` hold those rows. Rows that it has already are kept.
+  void provide(size_t position, Rows rows) {
+    Window& window = windows_[position];
+    const View& result = result_of(position);
+    if (rows.begin < window.begin || rows.begin >= window.end) window.begin = window.end = rows.begin;
+    if (rows.end <= window.end) return;
+    const Index grain = row_grain(frame_.schedule.instructions[stage_.begin + position]), pitch = result.strides[1];
+    const Index end = std::min(window.end + round_up(rows.end - window.end, grain), result.dims[1]);
+    if (end - window.begin > stage_.windows[position]) {
+      float* const data = memory_ + window.place;
+      std::memmove(data, data + (rows.begin - window.begin) * pitch, (window.end - rows.begin) * pitch * sizeof(float));
+      window.begin = rows.begin;
+    }
+    run(position, {window.end, end});
+    window.end = end;
+  }
+
+  const Frame& frame_;
+  const Stage& stage_;
+  const Crew crew_;
+  std::vector<Window> windows_;
+  float* memory_;
+};
+
+void run_chain(const Frame& frame, const Stage& stage, const Crew& crew, int seats) {
+  const Index height = frame.schedule.instructions[stage.end - 1].out().dims[1];
+  std::vector<std::unique_ptr<ChainRunner>> runners(seats);
+  crew.for_each(ceil_div(height, stage.strip), [&](Index strip, Worker& worker) {
+    auto& runner = runners[worker.seat];
+    if (!runner) runner = std::make_unique<ChainRunner>(frame, stage, worker);
+    runner->run(stage.windows.size(), {strip * stage.strip, std::min((strip + 1) * stage.strip, height)});
+  });
+}
+
+}  // namespace
+
+void execute(const Plan& plan, const Isa& isa, Team& team, float* const* buffers, Timing* timings) {
+  const auto run = [&](const Schedule& schedule, Index sample, const Crew& crew) {
+    const Frame frame{plan.program, schedule, isa, buffers, timings, sample, crew.worker().arena.get(schedule.arena)};
+    for (const Stage& stage : schedule.stages) {
+      if (stage.windows.empty()) {
+        frame.launch(stage.begin, frame.bind(stage.begin), crew);
+      } else {
+        run_chain(frame, stage, crew, plan.threads);
+      }
+    }
+  };
+  const Crew everyone(team, plan.threads);
+  if (plan.threads > 1) team.summon_helpers();
+  // Threads take whole samples as long as there is one for each, and work together on the rest.
+  const Index whole = plan.alone ? plan.samples - plan.samples % plan.threads : 0;
+  everyone.for_each(whole, [&](Index sample, Worker& worker) { run(*plan.alone, sample, Crew(worker)); });
+  for (Index sample = whole; sample < plan.samples; ++sample) run(plan.together, sample, everyone);
+}
+
+}  // namespace jaxexec

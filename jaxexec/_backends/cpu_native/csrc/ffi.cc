@@ -1,0 +1,88 @@
+// The handler that XLA calls. Its first argument holds the run-time sizes, and the rest are the program's buffers.
+#include <new>
+
+#include "library.h"
+#include "xla/ffi/api/c_api.h"
+
+namespace jaxexec {
+namespace {
+
+// The version of the oldest JAX that is supported, whichever header this is built with. Later ones accept it.
+constexpr int kApiMajor = 0, kApiMinor = 3;
+
+XLA_FFI_Error* error(const XLA_FFI_Api* api, XLA_FFI_Error_Code code, const std::string& message) {
+  XLA_FFI_Error_Create_Args args{XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr, message.c_str(), code};
+  return api->XLA_FFI_Error_Create(&args);
+}
+
+bool succeeded(const XLA_FFI_Api* api, XLA_FFI_Error* failure) {
+  if (!failure) return true;
+  XLA_FFI_Error_Destroy_Args args{XLA_FFI_Error_Destroy_Args_STRUCT_SIZE, nullptr, failure};
+  api->XLA_FFI_Error_Destroy(&args);
+  return false;
+}
+
+Buffer buffer_of(const void* given) {
+  const auto& buffer = *static_cast<const XLA_FFI_Buffer*>(given);
+  require(buffer.dtype == XLA_FFI_DataType_F32 || buffer.dtype == XLA_FFI_DataType_S32, "a buffer has the wrong type");
+  Index size = 1;
+  for (int64_t axis = 0; axis < buffer.rank; ++axis) size *= buffer.dims[axis];
+  return {static_cast<float*>(buffer.data), size};
+}
+
+template <class T>
+const T& attribute(const XLA_FFI_Attrs& attributes, std::string_view name, XLA_FFI_AttrType type) {
+  for (int64_t number = 0; number < attributes.size; ++number) {
+    const XLA_FFI_ByteSpan& own = *attributes.names[number];
+    if (name == std::string_view(own.ptr, own.len) && attributes.types[number] == type) {
+      return *static_cast<const T*>(attributes.attrs[number]);
+    }
+  }
+  throw InvalidProgram("the call lacks an attribute");
+}
+
+Call call_of(const XLA_FFI_CallFrame& frame) {
+  Call call;
+  const auto& program = attribute<XLA_FFI_Array>(frame.attrs, "program", XLA_FFI_AttrType_ARRAY);
+  const auto& labels = attribute<XLA_FFI_ByteSpan>(frame.attrs, "labels", XLA_FFI_AttrType_STRING);
+  require(program.dtype == XLA_FFI_DataType_S64 && frame.args.size >= 1, "the call lacks its program or its sizes");
+  call.program = {static_cast<const int64_t*>(program.data), program.size};
+  call.labels = {labels.ptr, labels.len};
+  const Buffer sizes = buffer_of(frame.args.args[0]);
+  call.sizes = {reinterpret_cast<const int32_t*>(sizes.data), size_t(sizes.size)};
+  call.buffers.reserve(frame.args.size + frame.rets.size);
+  for (int64_t number = 1; number < frame.args.size; ++number) call.buffers.push_back(buffer_of(frame.args.args[number]));
+  call.arguments = int(call.buffers.size());
+  for (int64_t number = 0; number < frame.rets.size; ++number) call.buffers.push_back(buffer_of(frame.rets.rets[number]));
+
+  int64_t threads = 1;
+  XLA_FFI_ThreadPool_NumThreads_Args asked{XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE, nullptr, frame.ctx, &threads};
+  call.threads = succeeded(frame.api, frame.api->XLA_FFI_ThreadPool_NumThreads(&asked)) ? int(threads) : 1;
+  call.threads = std::clamp(call.threads, 1, usable_cores());
+  call.summon = [&frame](void (*function)(void*), void* argument) {
+    XLA_FFI_ThreadPool_Schedule_Args args{XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE, nullptr, frame.ctx, function, argument};
+    return succeeded(frame.api, frame.api->XLA_FFI_ThreadPool_Schedule(&args));
+  };
+  return call;
+}
+
+}  // namespace
+
+JAXEXEC_EXPORT XLA_FFI_Error* jaxexec_handler(XLA_FFI_CallFrame* frame) {
+  if (frame->extension_start && frame->extension_start->type == XLA_FFI_Extension_Metadata) {
+    XLA_FFI_Metadata& metadata = *reinterpret_cast<XLA_FFI_Metadata_Extension*>(frame->extension_start)->metadata;
+    metadata.api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, kApiMajor, kApiMinor};
+    metadata.traits = 0;
+    return nullptr;
+  }
+  try {
+    run(call_of(*frame));
+    return nullptr;
+  } catch (const InvalidProgram& reason) {
+    return error(frame->api, XLA_FFI_Error_Code_INVALID_ARGUMENT, std::string("invalid native program: ") + reason.what());
+  } catch (const std::bad_alloc&) {
+    return error(frame->api, XLA_FFI_Error_Code_RESOURCE_EXHAUSTED, "Out of memory in a native kernel");
+  }
+}
+
+}  // namespace jaxexec

@@ -1,0 +1,6 @@
+#if defined(__x86_64__)
+#define JAXEXEC_ISA avx2
+#define JAXEXEC_AVX2
+#define JAXEXEC_TARGET "avx2,fma"
+#include "kernels/all.h"
+#endif

@@ -1,0 +1,201 @@
+// Convolutions and dense layers, as products of pixels with weights that are packed as [group][panel][depth][column].
+// The depth runs over the window's rows, its columns, and a group's channels.
+#pragma once
+
+#include "gemm.h"
+
+namespace jaxexec::JAXEXEC_ISA {
+
+constexpr Index kRowMultiple = 24;  // every height of tile divides it
+
+// Of a view's pixels in order, `run` at a time lie `pitch` apart.
+struct Spacing {
+  Index run = 1, pitch = 0;
+
+  explicit Spacing(const View& view) {
+    for (int axis = 2; axis >= 0; --axis) {
+      if (view.dims[axis] == 1) continue;
+      if (run == 1) pitch = view.strides[axis];
+      if (view.strides[axis] != pitch * run) break;
+      run *= view.dims[axis];
+    }
+  }
+};
+
+struct Pixel {
+  Index n, y, x;
+
+  Pixel(const View& view, Index number)
+      : n(number / (view.dims[1] * view.dims[2])), y(number / view.dims[2] % view.dims[1]), x(number % view.dims[2]) {}
+
+  // Moves on by at most the rest of the row.
+  void advance(const View& view, Index count) {
+    if ((x += count) < view.dims[2]) return;
+    x = 0;
+    if (++y == view.dims[1]) y = 0, ++n;
+  }
+};
+
+// The outputs among [begin, end) for which a tap of the window lies inside an axis of that size.
+JAXEXEC_INLINE std::pair<Index, Index> outputs_inside(const Window& window, Index tap, Index size, Index begin, Index end) {
+  const Index first = window.start(0) + tap * window.dilation;
+  const auto reaching = [&](Index position) {
+    const Index distance = std::max<Index>(position - first, 0);
+    return window.stride == 1 ? distance : window.stride == 2 ? (distance + 1) / 2 : ceil_div(distance, window.stride);
+  };
+  const Index low = std::clamp(reaching(0), begin, end);
+  return {low, std::clamp(reaching(size), low, end)};
+}
+
+class Convolution {
+ public:
+  Convolution(const Instruction& op, const Crew& crew)
+      : op_(op),
+        out_(op.out()),
+        in_(op.in()),
+        inputs_(in_.dims[3] / op.groups),
+        outputs_(out_.dims[3] / op.groups),
+        depth_(op.y.size * op.x.size * inputs_),
+        panels_(ceil_div(outputs_, op.panel)),
+        run_(Spacing(out_).run) {
+    for (size_t number = 3; number < op.views.size(); ++number) run_ = std::min(run_, Spacing(op.views[number]).run);
+    const auto is_point = [](const Window& w) { return w.size == 1 && w.stride == 1 && w.padding == 0; };
+    reads_in_place_ = is_point(op.y) && is_point(op.x) && in_.dims[1] == out_.dims[1] && in_.dims[2] == out_.dims[2] &&
+                      Spacing(in_).run >= std::min(run_, 2 * kRowMultiple);
+    if (reads_in_place_) run_ = std::min(run_, Spacing(in_).run);
+    choose_blocks(crew);
+  }
+
+  void run(const Crew& crew) const {
+    const Index blocks = pixels() / run_ * blocks_per_run_;
+    const double cycles = work_of(op_) / (2 * kLanes) + double(op_.views[2].count()) / 4;
+    const Index count = op_.groups * blocks * slices_;
+    crew.for_ranges(count, cycles / count, [&](Index begin, Index end, Worker& worker) {
+      for (Index task = begin; task < end; ++task) {
+        const Index block = shares_weights_ ? task / slices_ % blocks : task % blocks;
+        const Index slice = shares_weights_ ? task % slices_ : task / blocks % slices_;
+        const Index start = block % blocks_per_run_ * block_rows_;
+        run_block(task / (blocks * slices_), block / blocks_per_run_ * run_ + start, std::min(block_rows_, run_ - start),
+                  panels_ * slice / slices_, panels_ * (slice + 1) / slices_, worker);
+      }
+    });
+  }
+
+ private:
+  Index pixels() const { return out_.count() / out_.dims[3]; }
+
+  // A task multiplies a block of pixels by a slice of the panels, a part of the depth at a time.
+  void choose_blocks(const Crew& crew) {
+    const Index cache = cache_floats(), columns = panels_ * op_.panel;
+    // A part of a panel is read once for each tile, so it must stay in the cache beside the pixels and the sums.
+    block_depth_ = ceil_div(depth_, ceil_div(depth_, cache / 16 / op_.panel));
+    // Threads divide whichever operand is the larger, and each reads all of the other.
+    shares_weights_ = pixels() * (in_.dims[3] + out_.dims[3]) > depth_ * columns * op_.groups;
+    const bool keeps_weights = depth_ * columns <= cache / 4;
+    Index rows = keeps_weights ? cache / 16 / (block_depth_ + columns) : cache / 4 / block_depth_;
+    const Index tasks = ceil_div(crew.size() == 1 ? 1 : (keeps_weights ? 4 : 2) * crew.size(), op_.groups);
+    if (shares_weights_ || panels_ < crew.size()) rows = std::min(rows, ceil_div(pixels(), tasks));
+    blocks_per_run_ = ceil_div(run_, round_up(std::max<Index>(rows, 1), kRowMultiple));
+    block_rows_ = round_up(ceil_div(run_, blocks_per_run_), tile_rows(op_.panel / kLanes));
+    blocks_per_run_ = ceil_div(run_, block_rows_);
+    const Index blocks = pixels() / run_ * blocks_per_run_;
+    slices_ = blocks >= crew.size() && shares_weights_ ? 1 : ceil_div(tasks, blocks);
+    if (block_depth_ < depth_) slices_ = std::max(slices_, ceil_div(block_rows_ * columns, cache / 4));
+    slices_ = std::min(slices_, panels_);
+  }
+
+  void run_block(Index group, Index first, Index rows, Index begin, Index end, Worker& worker) const {
+    const Pixel pixel(out_, first);
+    const auto locate = [&](const View& view) {
+      return Source{view.at(pixel.n, pixel.y, pixel.x), Spacing(view).pitch, view.strides[3]};
+    };
+    const Epilogue epilogue(op_, locate);
+    float* const result = out_.at(pixel.n, pixel.y, pixel.x);
+    const Index pitch = Spacing(out_).pitch;
+    const auto weights = [&](Index panel, Index k) {
+      return op_.views[2].data + ((group * panels_ + panel) * depth_ + k) * op_.panel;
+    };
+    for (Index k = 0; k < depth_; k += block_depth_) {
+      Product product;
+      product.depth = std::min(block_depth_, depth_ - k);
+      product.b_pitch = op_.panel;
+      product.accumulates = k > 0;
+      const bool is_last = k + product.depth == depth_;
+      product.epilogue = is_last ? &epilogue : nullptr;
+      if (reads_in_place_) {
+        product.a = locate(in_);
+        product.a.data += (group * inputs_ + k) * in_.strides[3];
+      } else if (in_.is_contiguous(3) && inputs_ * op_.x.size >= kLanes / 2) {
+        product.a = gather_pixels(pixel, rows, group, k, product.depth, worker.scratch);
+      } else {
+        product.a = gather_planes(pixel, rows, group, k, product.depth, worker.scratch);
+      }
+      for (Index panel = begin; panel < end; ++panel) {
+        product.column = group * outputs_ + panel * op_.panel;
+        product.c = {result + product.column, pitch, rows, std::min(op_.panel, outputs_ - panel * op_.panel)};
+        product.b = weights(panel, k);
+        product.next = panel + 1 < end ? weights(panel + 1, k) : !is_last ? weights(begin, k + block_depth_) : weights(end, 0);
+        multiply(product);
+      }
+    }
+  }
+
+  // Copies what the pixels' windows see, for `depth` positions from `k` on. Each pixel becomes a row.
+  Source gather_pixels(Pixel pixel, Index rows, Index group, Index k, Index depth, Memory& memory) const {
+    const Index pitch = round_up(depth, kLineFloats) | kLineFloats;  // an odd number of lines spreads over the cache's sets
+    float* const patches = memory.get(rows * pitch);
+    const Window &wy = op_.y, &wx = op_.x;
+    for (Index row = 0, count; row < rows; row += count, pixel.advance(out_, count)) {
+      count = std::min(rows - row, out_.dims[2] - pixel.x);
+      for (Index tap = k / inputs_; tap * inputs_ < k + depth; ++tap) {
+        const Index low = std::max(k, tap * inputs_), width = std::min(k + depth, (tap + 1) * inputs_) - low;
+        const Index y = wy.start(pixel.y) + tap / wx.size * wy.dilation, column = tap % wx.size;
+        auto [begin, end] = outputs_inside(wx, column, in_.dims[2], pixel.x, pixel.x + count);
+        if (y < 0 || y >= in_.dims[1]) end = begin;
+        const auto patch = [&](Index x) { return patches + (row + x - pixel.x) * pitch + low - k; };
+        for (Index x = pixel.x; x < begin; ++x) fill_floats(patch(x), 0, width);
+        for (Index x = end; x < pixel.x + count; ++x) fill_floats(patch(x), 0, width);
+        if (begin == end) continue;
+        const float* seen = in_.at(pixel.n, y, wx.start(begin) + column * wx.dilation) + (group - tap) * inputs_ + low;
+        copy({patch(begin), pitch, end - begin, width}, {seen, wx.stride * in_.strides[2], 1});
+      }
+    }
+    return {patches, pitch, 1};
+  }
+
+  // The same, transposed, for an input with few channels or one that is not channels-last.
+  Source gather_planes(Pixel pixel, Index rows, Index group, Index k, Index depth, Memory& memory) const {
+    const Index pitch = round_up(rows, kLineFloats) | kLineFloats;
+    float* const patches = memory.get(depth * pitch);
+    const Window &wy = op_.y, &wx = op_.x;
+    for (Index row = 0, count; row < rows; row += count, pixel.advance(out_, count)) {
+      count = std::min(rows - row, out_.dims[2] - pixel.x);
+      for (Index tap = k / inputs_; tap * inputs_ < k + depth; ++tap) {
+        const Index y = wy.start(pixel.y) + tap / wx.size * wy.dilation, column = tap % wx.size;
+        auto [begin, end] = outputs_inside(wx, column, in_.dims[2], pixel.x, pixel.x + count);
+        if (y < 0 || y >= in_.dims[1]) end = begin;
+        for (Index at = std::max(k, tap * inputs_); at < std::min(k + depth, (tap + 1) * inputs_); ++at) {
+          float* const line = patches + (at - k) * pitch + row;
+          fill_floats(line, 0, begin - pixel.x);
+          fill_floats(line + end - pixel.x, 0, pixel.x + count - end);
+          if (begin == end) continue;
+          const float* seen = in_.at(pixel.n, y, wx.start(begin) + column * wx.dilation);
+          copy_strided(line + begin - pixel.x, seen + ((group - tap) * inputs_ + at) * in_.strides[3],
+                       wx.stride * in_.strides[2], end - begin);
+        }
+      }
+    }
+    return {patches, 1, pitch};
+  }
+
+  const Instruction& op_;
+  const View &out_, &in_;
+  const Index inputs_, outputs_, depth_, panels_;  // of one group
+  Index run_;                                      // pixels that are evenly spaced in every view
+  bool reads_in_place_, shares_weights_;
+  Index block_depth_, block_rows_, blocks_per_run_, slices_;
+};
+
+inline void conv(const Instruction& op, const Crew& crew) { Convolution(op, crew).run(crew); }
+
+}  // namespace jaxexec::JAXEXEC_ISA

@@ -1,0 +1,120 @@
+// Depthwise convolutions of channels-last images. The weights are [row][column][channel].
+#pragma once
+
+#include "epilogue.h"
+
+namespace jaxexec::JAXEXEC_ISA {
+
+// One row of the result.
+struct DepthwiseRow {
+  Block out;            // pixels by channels
+  const float* in;      // the first row of the input that lies under the window
+  const float* weights;  // for that row
+  Index taps;           // the rows under the window
+  Index in_row, in_pitch, in_width;
+  Window x;
+};
+
+// A tile of neighbouring pixels, for one vector of channels. Each input is loaded once and used by all the windows that
+// cover it. Only a tile at an edge checks its columns and masks its channels. With a kWidth of 0, the window is any.
+template <int kPixels, int kWidth, int kStride, bool kAtEdge>
+JAXEXEC_INLINE void depthwise_tile(const DepthwiseRow& row, const Epilogue& epilogue, Index pixel, Index channel) {
+  const Index channels = row.out.columns, left = row.x.start(pixel), pitch = row.in_pitch;
+  const int lanes = kAtEdge ? lanes_in(channels) : kLanes;
+  Vec sums[kPixels][1] = {};
+  for (Index tap = 0; tap < row.taps; ++tap) {
+    const float* weights = row.weights + tap * row.x.size * channels + channel;
+    const Index line = tap * row.in_row + channel + left * pitch;
+    const auto input = [&](Index column) JAXEXEC_LAMBDA {
+      const bool is_inside = !kAtEdge || size_t(left + column) < size_t(row.in_width);
+      return is_inside ? load(row.in + (line + column * pitch), lanes) : Vec{};
+    };
+    if constexpr (kWidth == 0) {
+      for (Index column = 0; column < row.x.size; ++column) {
+        const Vec weight = load(weights + column * channels, lanes);
+        JAXEXEC_UNROLL for (int i = 0; i < kPixels; ++i) {
+          sums[i][0] = fma(input(i * row.x.stride + column * row.x.dilation), weight, sums[i][0]);
+        }
+      }
+    } else {
+      Vec own[kWidth];
+      JAXEXEC_UNROLL for (int i = 0; i < kWidth; ++i) own[i] = load(weights + i * channels, lanes);
+      JAXEXEC_UNROLL for (int column = 0; column < (kPixels - 1) * kStride + kWidth; ++column) {
+        const Vec x = input(column);
+        JAXEXEC_UNROLL for (int i = 0; i < kWidth; ++i) {
+          const int at = column - i;
+          if (at >= 0 && at % kStride == 0 && at / kStride < kPixels) {
+            sums[at / kStride][0] = fma(x, own[i], sums[at / kStride][0]);
+          }
+        }
+      }
+    }
+  }
+  epilogue.begin(sums, pixel, channel, lanes);
+  float* const out = row.out.data + pixel * row.out.pitch + channel;
+  const Index out_pitch = row.out.pitch;
+  JAXEXEC_UNROLL for (int i = 0; i < kPixels; ++i) store(out + i * out_pitch, sums[i][0], lanes);
+}
+
+// The last tile and the last vector move back to fit, and compute a few results a second time.
+template <int kPixels, int kWidth, int kStride>
+JAXEXEC_NOINLINE void depthwise_row(const DepthwiseRow& given, const Epilogue& epilogue) {
+  const DepthwiseRow row = given;
+  const Index width = row.out.rows, channels = row.out.columns, last_channel = std::max<Index>(channels - kLanes, 0);
+  for (Index next = 0; next < width; next += kPixels) {
+    const Index pixel = std::min(next, width - kPixels);
+    const bool is_inside = row.x.start(pixel) >= 0 && row.x.start(pixel + kPixels - 1) + row.x.reach() <= row.in_width;
+    for (Index channel = 0; channel < channels; channel += kLanes) {
+      if (is_inside && channels >= kLanes) {
+        depthwise_tile<kPixels, kWidth, kStride, false>(row, epilogue, pixel, std::min(channel, last_channel));
+      } else {
+        depthwise_tile<kPixels, kWidth, kStride, true>(row, epilogue, pixel, std::min(channel, last_channel));
+      }
+    }
+  }
+}
+
+using DepthwiseFunction = void (*)(const DepthwiseRow&, const Epilogue&);
+
+template <int kPixels>
+inline DepthwiseFunction depthwise_function(const Window& x) {
+  if (x.dilation == 1 && x.stride == 1) {
+    if (x.size == 3) return depthwise_row<kPixels, 3, 1>;
+    if (x.size == 5) return depthwise_row<kPixels, 5, 1>;
+    if (x.size == 7) return depthwise_row<kPixels, 7, 1>;
+  } else if (x.dilation == 1 && x.stride == 2) {
+    if (x.size == 3) return depthwise_row<kPixels, 3, 2>;
+    if (x.size == 5) return depthwise_row<kPixels, 5, 2>;
+  }
+  return depthwise_row<kPixels, 0, 0>;
+}
+
+inline void depthwise(const Instruction& op, const Crew& crew) {
+  const View &out = op.out(), &in = op.in();
+  const Index width = out.dims[2], channels = out.dims[3];
+  // Eight sums hide the latency of two FMA units. Seven nearly do, and are taken where fewer pixels are then repeated.
+  const DepthwiseFunction function = width < 7                                ? depthwise_row<1, 0, 0>
+                                     : round_up(width, 7) < round_up(width, 8) ? depthwise_function<7>(op.x)
+                                                                              : depthwise_function<8>(op.x);
+  const double cycles = double(width) * ceil_div(channels, kLanes) * (op.y.size * op.x.size + 4);
+  crew.for_ranges(out.dims[0] * out.dims[1], cycles, [&](Index begin, Index end, Worker&) {
+    for (Index number = begin; number < end; ++number) {
+      const Index n = number / out.dims[1], y = number % out.dims[1], top = op.y.start(y);
+      const Index first = ceil_div(std::max<Index>(-top, 0), op.y.dilation);
+      const Index taps = std::min(op.y.size, ceil_div(std::max<Index>(in.dims[1] - top, 0), op.y.dilation)) - first;
+      const DepthwiseRow row{{out.at(n, y, 0), out.strides[2], width, channels},
+                             taps > 0 ? in.at(n, top + first * op.y.dilation, 0) : nullptr,
+                             op.views[2].data + (taps > 0 ? first * op.x.size * channels : 0),
+                             taps,
+                             in.strides[1] * op.y.dilation,
+                             in.strides[2],
+                             in.dims[2],
+                             op.x};
+      const Epilogue epilogue(op, n, y, 0);
+      function(row, epilogue);
+      epilogue.finish(row.out);
+    }
+  });
+}
+
+}  // namespace jaxexec::JAXEXEC_ISA

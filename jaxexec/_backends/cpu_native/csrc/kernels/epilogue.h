@@ -1,0 +1,195 @@
+// An instruction's elementwise steps, applied to a block of its result while that is in registers or in the cache.
+#pragma once
+
+#include "blocks.h"
+#include "functions.h"
+
+namespace jaxexec::JAXEXEC_ISA {
+
+template <class Function>
+JAXEXEC_INLINE void transform(const Block block, const Source from, const Function& function) {
+  for (Index row = 0; row < block.rows; ++row) {
+    const float* in = from.data + row * from.pitch;
+    float* out = block.data + row * block.pitch;
+    for_vectors(block.columns, [&](Index i, int lanes) JAXEXEC_LAMBDA { store(out + i, function(load(in + i, lanes)), lanes); });
+  }
+}
+
+// The operand's step is 0 or 1.
+JAXEXEC_INLINE Vec operand_at(const Source& operand, Index row, Index column, int lanes) {
+  const float* data = operand.data + row * operand.pitch;
+  return operand.step ? load(data + column, lanes) : splat(*data);
+}
+
+template <class Function>
+JAXEXEC_INLINE void combine(const Block block, const Source from, const Source other, const Function& function) {
+  for (Index row = 0; row < block.rows; ++row) {
+    const float* in = from.data + row * from.pitch;
+    float* out = block.data + row * block.pitch;
+    for_vectors(block.columns, [&](Index i, int lanes) JAXEXEC_LAMBDA {
+      store(out + i, function(load(in + i, lanes), operand_at(other, row, i, lanes)), lanes);
+    });
+  }
+}
+
+// The steps, with their operands lined up with the first element of a block.
+class Epilogue {
+ public:
+  // `locate` gives the Source for a view.
+  template <class Locate>
+  JAXEXEC_INLINE Epilogue(const Instruction& op, const Locate& locate) : count_(int(op.steps.size())) {
+    for (int i = 0; i < count_; ++i) {
+      const Step& step = op.steps[i];
+      Bound& bound = steps_[i];
+      bound.kind = step.kind;
+      bound.numbers = step.numbers;
+      bound.first = step.operand ? locate(op.views[step.operand]) : Source{step.numbers, 0, 0};
+      bound.second = step.kind == StepKind::affine ? locate(op.views[step.operand + 1]) : bound.first;
+      if (cheap_ == i && is_cheap(bound)) ++cheap_;
+    }
+  }
+
+  // For a view of four axes, and the block whose first row is at [a, b, c] and whose rows run along axis 2.
+  Epilogue(const Instruction& op, Index a, Index b, Index c)
+      : Epilogue(op, [&](const View& view) { return Source{view.at(a, b, c), view.strides[2], view.strides[3]}; }) {}
+
+  // The leading steps that are a few instructions each, on a tile at that place in the block. Its last vector has
+  // `lanes` lanes. Call `finish` on the block once it is stored.
+  template <int kRows, int kVectors>
+  JAXEXEC_INLINE void begin(Vec (&tile)[kRows][kVectors], Index row, Index column, int lanes) const {
+    const auto operand = [&](const Source& source, Index r, int v) JAXEXEC_LAMBDA {
+      return operand_at(source, r, column + v * kLanes, v + 1 < kVectors ? kLanes : lanes);
+    };
+    for (const Bound* step = steps_; step != steps_ + cheap_; ++step) {
+      if (step->kind == StepKind::affine) {
+        JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
+          const Vec factor = operand(step->first, 0, v), shift = operand(step->second, 0, v);
+          JAXEXEC_UNROLL for (auto& line : tile) line[v] = fma(line[v], factor, shift);
+        }
+      } else if (step->kind == StepKind::clamp) {
+        const float low = step->numbers[0], high = step->numbers[1];
+        JAXEXEC_UNROLL for (auto& line : tile) {
+          JAXEXEC_UNROLL for (Vec& x : line) x = clamp(x, low, high);
+        }
+      } else if (step->kind == StepKind::hardswish) {
+        const Vec a = splat(step->numbers[0]), b = splat(step->numbers[1]), c = splat(step->numbers[2]);
+        JAXEXEC_UNROLL for (auto& line : tile) {
+          JAXEXEC_UNROLL for (Vec& x : line) x = hardswish(x, a, b, c);
+        }
+      } else if (step->kind == StepKind::multiply) {
+        JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
+          const Vec factor = operand(step->first, 0, v);
+          JAXEXEC_UNROLL for (auto& line : tile) line[v] *= factor;
+        }
+      } else if (step->first.pitch == 0) {
+        JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
+          const Vec term = operand(step->first, 0, v);
+          JAXEXEC_UNROLL for (auto& line : tile) line[v] += term;
+        }
+      } else {
+        JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
+          const Source terms{step->first.data, step->first.pitch, 1};
+          JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) tile[r][v] += operand(terms, row + r, v);
+        }
+      }
+    }
+  }
+
+  // The steps that `begin` leaves. The block starts at that column.
+  void finish(const Block& block, Index column = 0) const {
+    if (cheap_ < count_) apply_from(cheap_, block, {block.data, block.pitch, 1}, column);
+  }
+
+  // All the steps, in place.
+  void apply(const Block& block, Index column = 0) const {
+    if (count_) apply_from(0, block, {block.data, block.pitch, 1}, column);
+  }
+
+  // All the steps, on a copy of `from`.
+  void apply(const Block& block, const Source& from) const {
+    if (count_ && from.step == 1 && block.columns >= kLanes / 2) return apply_from(0, block, from, 0);
+    copy(block, from);
+    apply(block);
+  }
+
+ private:
+  struct Bound {
+    StepKind kind;
+    const float* numbers;
+    Source first, second;
+  };
+
+  static bool is_cheap(const Bound& step) {
+    const bool is_per_column = step.first.pitch == 0 && step.second.pitch == 0;
+    if (step.kind == StepKind::affine || step.kind == StepKind::multiply) return is_per_column;
+    if (step.kind == StepKind::add) return is_per_column || step.first.step == 1;
+    return step.kind == StepKind::clamp || step.kind == StepKind::hardswish;
+  }
+
+  JAXEXEC_NOINLINE void apply_from(int first, const Block& block, Source from, Index column) const {
+    for (int i = first; i < count_; ++i, from = {block.data, block.pitch, 1}) {
+      Bound step = steps_[i];
+      step.first.data += column * step.first.step;
+      step.second.data += column * step.second.step;
+      const auto is_one_run = [&](const Source& source) { return source.pitch == source.step * block.columns; };
+      const bool merges = block.pitch == block.columns && is_one_run(from) && is_one_run(step.first) && is_one_run(step.second);
+      apply_step(step, merges ? Block{block.data, 0, 1, block.rows * block.columns} : block, from);
+    }
+  }
+
+  static void apply_step(const Bound& step, const Block block, const Source from) {
+    const float a = step.numbers[0], b = step.numbers[1], c = step.numbers[2];
+#define JAXEXEC_UNARY(name, result) \
+  case StepKind::name:              \
+    return transform(block, from, [&](Vec x) JAXEXEC_LAMBDA { return result; })
+#define JAXEXEC_BINARY(name, result) \
+  case StepKind::name:               \
+    return combine(block, from, step.first, [&](Vec x, Vec y) JAXEXEC_LAMBDA { return result; })
+    switch (step.kind) {
+      JAXEXEC_BINARY(add, x + y);
+      JAXEXEC_BINARY(subtract, x - y);
+      JAXEXEC_BINARY(subtract_from, y - x);
+      JAXEXEC_BINARY(multiply, x * y);
+      JAXEXEC_BINARY(divide, x / y);
+      JAXEXEC_BINARY(divide_into, y / x);
+      JAXEXEC_BINARY(maximum, maximum(x, y));
+      JAXEXEC_BINARY(minimum, minimum(x, y));
+      JAXEXEC_BINARY(leaky, x > 0 ? x : x * y);
+      JAXEXEC_UNARY(clamp, clamp(x, a, b));
+      JAXEXEC_UNARY(hardswish, hardswish(x, splat(a), splat(b), splat(c)));
+      JAXEXEC_UNARY(exp, exp(x));
+      JAXEXEC_UNARY(sigmoid, sigmoid(x));
+      JAXEXEC_UNARY(tanh, tanh(x));
+      JAXEXEC_UNARY(swish, swish(x, a));
+      JAXEXEC_UNARY(mish, mish(x));
+      JAXEXEC_UNARY(gelu, gelu(x));
+      JAXEXEC_UNARY(gelu_tanh, gelu_tanh(x));
+      JAXEXEC_UNARY(sqrt, sqrt(x));
+      JAXEXEC_UNARY(abs, abs(x));
+      JAXEXEC_UNARY(square, x * x);
+      JAXEXEC_UNARY(round_even, round_even(x));
+      JAXEXEC_UNARY(round_away, round_away(x));
+      case StepKind::affine:
+        return apply_affine(block, from, step.first, step.second);
+      case StepKind::count:
+        return;
+    }
+#undef JAXEXEC_UNARY
+#undef JAXEXEC_BINARY
+  }
+
+  static void apply_affine(const Block block, const Source from, const Source factor, const Source shift) {
+    for (Index row = 0; row < block.rows; ++row) {
+      for_vectors(block.columns, [&](Index i, int lanes) JAXEXEC_LAMBDA {
+        const Vec x = load(from.data + row * from.pitch + i, lanes);
+        store(block.data + row * block.pitch + i,
+              fma(x, operand_at(factor, row, i, lanes), operand_at(shift, row, i, lanes)), lanes);
+      });
+    }
+  }
+
+  int count_, cheap_ = 0;
+  Bound steps_[kMaxSteps];
+};
+
+}  // namespace jaxexec::JAXEXEC_ISA

@@ -1,0 +1,92 @@
+// Elementary functions of vectors, each within a few units in the last place. The polynomials are minimax fits.
+#pragma once
+
+#include "simd.h"
+
+namespace jaxexec::JAXEXEC_ISA {
+
+template <size_t kCount>
+JAXEXEC_INLINE Vec polynomial(Vec x, const float (&highest_first)[kCount]) {
+  Vec total = splat(highest_first[0]);
+  JAXEXEC_UNROLL for (size_t i = 1; i < kCount; ++i) total = fma(total, x, splat(highest_first[i]));
+  return total;
+}
+
+JAXEXEC_INLINE Vec clamp(Vec x, float low, float high) { return at_most(at_least(x, splat(low)), splat(high)); }
+JAXEXEC_INLINE Vec abs(Vec x) { return Vec(Bits(x) & INT32_MAX); }
+JAXEXEC_INLINE Vec with_sign_of(Vec sign, Vec magnitude) { return Vec(Bits(magnitude) | (Bits(sign) & INT32_MIN)); }
+
+// Adding 2^23 leaves no bits for a fraction, and larger numbers have none.
+JAXEXEC_INLINE Vec round_even(Vec x) {
+  const Vec size = abs(x);
+  return size < 0x1p23f ? with_sign_of(x, (size + 0x1p23f) - 0x1p23f) : x;
+}
+
+JAXEXEC_INLINE Vec round_away(Vec x) {
+  const Vec size = abs(x), even = round_even(size);
+  return with_sign_of(x, size - even == 0.5f ? even + 1.0f : even);
+}
+
+// e^x as (1 + fraction) * 2^exponent.
+struct Exponential {
+  static constexpr float kRounder = 0x1.8p23f;  // a sum with it has the nearest integer in its lowest bits
+
+  Vec fraction, rounded;
+
+  JAXEXEC_INLINE explicit Exponential(Vec x) {
+    static constexpr float kSeries[] = {0.00139464485f, 0.00836658198f, 0.0416662805f, 0.166665435f, 0.5f};
+    rounded = fma(x, splat(1.44269504f), splat(kRounder));
+    const Vec exponent = rounded - kRounder;
+    // The logarithm of 2 is split in two, so that the first product is exact.
+    const Vec rest = fma(exponent, splat(2.12194440e-4f), fma(exponent, splat(-0.693359375f), x));
+    fraction = fma(rest * rest, polynomial(rest, kSeries), rest);
+  }
+
+  // x * 2^exponent. The power is applied in two halves, since it may not fit in a float.
+  JAXEXEC_INLINE Vec scale(Vec x) const {
+#if defined(JAXEXEC_AVX512)
+    return _mm512_maskz_scalef_ps(0xffff, x, rounded - kRounder);
+#else
+    const Bits biased = (Bits(rounded) + 254) & 511, half = biased >> 1;
+    return x * Vec(half << 23) * Vec((biased - half) << 23);
+#endif
+  }
+};
+
+JAXEXEC_INLINE Vec exp(Vec x) {
+  const Exponential e(clamp(x, -104, 89));
+  return e.scale(e.fraction + 1.0f);
+}
+
+JAXEXEC_INLINE Vec sigmoid(Vec x) { return 1.0f / (1.0f + exp(-x)); }
+JAXEXEC_INLINE Vec swish(Vec x, float beta) { return x / (1.0f + exp(x * -beta)); }
+
+// By e^2x - 1, which does not cancel near 0.
+JAXEXEC_INLINE Vec tanh(Vec x) {
+  const Exponential e(clamp(x + x, -20, 20));
+  const Vec power = e.scale(splat(1)), less_one = fma(power, e.fraction, power - 1.0f);
+  return less_one / (less_one + 2.0f);
+}
+
+// x * tanh(log(1 + e^x)), in which the logarithm cancels.
+JAXEXEC_INLINE Vec mish(Vec x) {
+  const Vec e = exp(at_most(x, splat(20))), n = e * (e + 2.0f);
+  return x * (n / (n + 2.0f));
+}
+
+// The polynomial is log(erfc(t / sqrt(2))) / t.
+JAXEXEC_INLINE Vec gelu(Vec x) {
+  static constexpr float kTail[] = {-1.31313413e-06f, 2.04664502e-05f, -0.000101089405f, -0.000152062246f,
+                                    0.00495763635f,   -0.0364216343f,  -0.318290353f,    -0.797886014f};
+  const Vec t = at_most(abs(x), splat(6));
+  const Exponential e(t * polynomial(t, kTail));
+  return 0.5f * x * (1.0f + with_sign_of(x, 1.0f - e.scale(e.fraction + 1.0f)));
+}
+
+JAXEXEC_INLINE Vec gelu_tanh(Vec x) { return 0.5f * x * (1.0f + tanh(0.797884561f * fma(0.044715f * x * x, x, x))); }
+
+JAXEXEC_INLINE Vec hardswish(Vec x, Vec offset, Vec threshold, Vec inverse_scale) {
+  return at_most(at_least(x + offset, Vec{}), threshold) * x * inverse_scale;
+}
+
+}  // namespace jaxexec::JAXEXEC_ISA

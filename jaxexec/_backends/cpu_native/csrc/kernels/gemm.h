@@ -1,0 +1,97 @@
+// The product of some rows with one panel of columns. Every dense kernel is built on it.
+#pragma once
+
+#include "epilogue.h"
+
+namespace jaxexec::JAXEXEC_ISA {
+
+// A tile of sums takes three quarters of the registers. The rest hold a row of the panel and one broadcast element.
+constexpr int kMaxVectors = kRegisters / 8;
+constexpr Index kMaxPanel = kMaxVectors * kLanes;
+
+// A narrow tile gets 8 rows, which keep two FMA units of latency 4 busy. More would not leave registers for addresses.
+constexpr int tile_rows(Index vectors) { return vectors == kMaxVectors ? 6 : 8; }
+
+struct Product {
+  Block c;
+  Source a;
+  const float* b;  // `depth` rows, each of whole vectors
+  Index b_pitch, depth;
+  bool accumulates = false;
+  const Epilogue* epilogue = nullptr;
+  Index column = 0;             // of the panel, in the epilogue's block
+  const float* next = nullptr;  // the `b` of the next product, which is fetched meanwhile
+};
+
+struct Prefetcher {
+  uintptr_t address, step;
+};
+
+template <int kRows, int kVectors>
+JAXEXEC_INLINE void multiply_tile(const Product& p, Index row, Prefetcher& ahead) {
+  const int lanes = int(p.c.columns) - (kVectors - 1) * kLanes;
+  Vec sums[kRows][kVectors];
+  const float* a[kRows];
+  JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
+    a[r] = p.a.data + (row + r) * p.a.pitch;
+    JAXEXEC_UNROLL for (Vec& sum : sums[r]) sum = Vec{};
+  }
+  const Index a_step = p.a.step, b_pitch = p.b_pitch;
+  const float *b = p.b, *const end = b + p.depth * b_pitch;
+  Index k = 0;
+  do {
+    Vec weights[kVectors];
+    JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes);
+    JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
+      const Vec x = splat(a[r][k]);
+      JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = fma(x, weights[v], sums[r][v]);
+    }
+    __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), 0, 2);
+    ahead.address += ahead.step;
+    k += a_step;
+  } while ((b += b_pitch) != end);
+
+  float* const c = p.c.data + row * p.c.pitch;
+  const Index c_pitch = p.c.pitch;
+  if (p.accumulates) {
+    JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
+      JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] += load(c + r * c_pitch + v * kLanes, v + 1 < kVectors ? kLanes : lanes);
+      }
+    }
+  }
+  if (p.epilogue) p.epilogue->begin(sums, row, p.column, lanes);
+  JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
+    JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
+      store(c + r * c_pitch + v * kLanes, sums[r][v], v + 1 < kVectors ? kLanes : lanes);
+    }
+  }
+}
+
+// As many tiles as fit from `row` on. Returns the row after them.
+template <int kRows, int kVectors>
+JAXEXEC_NOINLINE Index multiply_tiles(const Product& p, Index row, Prefetcher& prefetcher) {
+  Prefetcher ahead = prefetcher;
+  for (; row + kRows <= p.c.rows; row += kRows) multiply_tile<kRows, kVectors>(p, row, ahead);
+  prefetcher = ahead;
+  return row;
+}
+
+template <int kVectors = kMaxVectors>
+inline void multiply(const Product& p) {
+  if constexpr (kVectors > 1) {
+    if (p.c.columns <= (kVectors - 1) * kLanes) return multiply<kVectors - 1>(p);
+  }
+  constexpr int kRows = tile_rows(kVectors);
+  // Each tile fetches its share of the next panel, and at most a line for each row of this one.
+  Prefetcher ahead{reinterpret_cast<uintptr_t>(p.next ? p.next : p.b), 0};
+  if (p.next) ahead.step = std::min(ceil_div(p.b_pitch * sizeof(float), ceil_div(p.c.rows, kRows)), Index{64});
+  Index row = 0;
+  if (p.c.rows >= kRows) row = multiply_tiles<kRows, kVectors>(p, row, ahead);
+  if (p.c.rows - row >= 4) row = multiply_tiles<4, kVectors>(p, row, ahead);
+  if (p.c.rows - row >= 2) row = multiply_tiles<2, kVectors>(p, row, ahead);
+  if (p.c.rows - row >= 1) multiply_tiles<1, kVectors>(p, row, ahead);
+  if (p.epilogue) p.epilogue->finish(p.c, p.column);
+}
+
+}  // namespace jaxexec::JAXEXEC_ISA

@@ -1,0 +1,84 @@
+// Batched products [a, b, m, k] by [a, b, k, n] whose right operand is not packed ahead, as in attention.
+#pragma once
+
+#include "gemm.h"
+
+namespace jaxexec::JAXEXEC_ISA {
+
+// The dot products of one vector with `count` others, all contiguous.
+inline void dot_products(float* out, Index out_step, const float* one, const float* many, Index pitch, Index count,
+                         Index depth) {
+  constexpr int kTogether = 4;  // so that their latencies overlap
+  for (Index first = 0; first < count; first += kTogether) {
+    Vec sums[kTogether] = {};
+    const float* rows[kTogether];
+    JAXEXEC_UNROLL for (int i = 0; i < kTogether; ++i) rows[i] = many + std::min(first + i, count - 1) * pitch;
+    for_vectors(depth, [&](Index k, int lanes) JAXEXEC_LAMBDA {
+      const Vec x = load(one + k, lanes);
+      JAXEXEC_UNROLL for (int i = 0; i < kTogether; ++i) sums[i] = fma(x, load(rows[i] + k, lanes), sums[i]);
+    });
+    JAXEXEC_UNROLL for (int i = 0; i < kTogether; ++i) out[std::min(first + i, count - 1) * out_step] = sum_of(sums[i]);
+  }
+}
+
+// Some rows and columns of one matrix of the batch. The block starts at that column of the result.
+inline void matmul_block(const Block c, Index column, const Source a, const Source b, Index depth,
+                         const Epilogue& epilogue, Memory& memory) {
+  // With one or two rows or columns, a tile would leave most of its lanes or registers unused.
+  if (a.step == 1 && b.pitch == 1 && std::min(c.rows, c.columns) <= 2) {
+    if (c.rows <= c.columns) {
+      for (Index i = 0; i < c.rows; ++i) dot_products(c.data + i * c.pitch, 1, a.data + i * a.pitch, b.data, b.step, c.columns, depth);
+    } else {
+      for (Index j = 0; j < c.columns; ++j) dot_products(c.data + j, c.pitch, b.data + j * b.step, a.data, a.pitch, c.rows, depth);
+    }
+    return epilogue.apply(c, column);
+  }
+  const Index panel = kLanes * ceil_div(ceil_div(c.columns, kLanes), ceil_div(c.columns, kMaxPanel));
+  const Index block_depth = cache_floats() / 16 / panel;
+  for (Index first = 0; first < c.columns; first += panel) {
+    const Index columns = std::min(panel, c.columns - first);
+    for (Index k = 0; k < depth; k += block_depth) {
+      Product product{{c.data + first, c.pitch, c.rows, columns},
+                      {a.data + k * a.step, a.pitch, a.step},
+                      b.data + k * b.pitch + first * b.step,
+                      b.pitch,
+                      std::min(block_depth, depth - k),
+                      k > 0,
+                      k + block_depth >= depth ? &epilogue : nullptr,
+                      column + first};
+      // A copy of the panel pays if several tiles read it, and is needed unless it has whole vectors.
+      if (b.step != 1 || b.pitch == 0 || columns % kLanes || (c.rows > 2 * tile_rows(1) && b.pitch > panel)) {
+        float* const packed = memory.get(product.depth * panel);
+        if (columns % kLanes) fill_floats(packed, 0, product.depth * panel);
+        copy({packed, panel, product.depth, columns}, {product.b, b.pitch, b.step});
+        product.b = packed;
+        product.b_pitch = panel;
+      }
+      multiply(product);
+    }
+  }
+}
+
+inline void matmul(const Instruction& op, const Crew& crew) {
+  const View &out = op.out(), &a = op.in(), &b = op.views[2];
+  const Index matrices = out.dims[0] * out.dims[1], rows = out.dims[2], columns = out.dims[3], depth = a.dims[3];
+  const double cycles = double(depth) * (rows + 4) * ceil_div(columns, kLanes) / 2;  // of one matrix
+  // With few matrices, each is cut along its longer side. Its rows are also cut so that they stay in the cache.
+  const Index cuts = ceil_div(std::min<Index>(crew.tasks_for(matrices * cycles), 2 * crew.size()), matrices);
+  const Index cached_rows = cache_floats() / 4 / std::min(depth, cache_floats() / 16 / kMaxPanel);
+  const Index height = round_up(std::min(ceil_div(rows, rows > columns ? cuts : 1), cached_rows), tile_rows(kMaxVectors));
+  const Index width = round_up(ceil_div(columns, rows > columns ? 1 : cuts), kLanes);
+  const Index down = ceil_div(rows, height), across = ceil_div(columns, width);
+  crew.for_ranges(matrices * down * across, cycles / (down * across), [&](Index begin, Index end, Worker& worker) {
+    for (Index task = begin; task < end; ++task) {
+      const Index matrix = task / (down * across), i = matrix / out.dims[1], j = matrix % out.dims[1];
+      const Index row = task / across % down * height, column = task % across * width;
+      const Block c{out.at(i, j, row) + column, out.strides[2], std::min(height, rows - row), std::min(width, columns - column)};
+      matmul_block(c, column, {a.at(i, j, row), a.strides[2], a.strides[3]},
+                   {b.at(i, j, 0) + column * b.strides[3], b.strides[2], b.strides[3]}, depth, Epilogue(op, i, j, row),
+                   worker.scratch);
+    }
+  });
+}
+
+}  // namespace jaxexec::JAXEXEC_ISA

@@ -1,0 +1,119 @@
+// GRU and LSTM layers over sequences whose inputs are already projected.
+//
+// views: the result and the input, one row for each step; the packed weights of the hidden state; the sequences' int32
+// offsets; and, if they are not zero, the first hidden states and cells. numbers[0] says whether time runs backwards.
+// A GRU's gates are update, reset and candidate, and an LSTM's are candidate, input, forget and output.
+#pragma once
+
+#include "gemm.h"
+
+namespace jaxexec::JAXEXEC_ISA {
+
+// Some sequences, longest first, which advance together so that each product has several rows.
+class Sweep {
+ public:
+  struct Sequence {
+    Index number, start, length;
+  };
+
+  Sweep(const Instruction& op, std::vector<Sequence> sequences, Memory& memory)
+      : op_(op), sequences_(std::move(sequences)), size_(op.out().dims[1]), width_(op.in().dims[1]) {
+    const Index count = sequences_.size();
+    gates_ = memory.get(count * (width_ + 2 * size_));
+    hidden_ = gates_ + count * width_;
+    other_ = hidden_ + count * size_;
+    fill_floats(hidden_, 0, 2 * count * size_);
+    for (size_t state = 4; state < op.views.size(); ++state) {
+      for (Index i = 0; i < count; ++i) {
+        copy_floats((state == 4 ? hidden_ : other_) + i * size_, op.views[state].at(sequences_[i].number, 0, 0), size_);
+      }
+    }
+  }
+
+  void run() const {
+    Index count = sequences_.size();
+    for (Index time = 0; time < sequences_[0].length; ++time) {
+      while (sequences_[count - 1].length <= time) --count;
+      for (Index i = 0; i < count; ++i) copy_floats(gates_ + i * width_, op_.in().at(row(i, time), 0, 0), width_);
+      op_.mode == Mode::lstm ? lstm_step(count) : gru_step(count);
+      for (Index i = 0; i < count; ++i) copy_floats(op_.out().at(row(i, time), 0, 0), hidden_ + i * size_, size_);
+    }
+  }
+
+ private:
+  Index row(Index i, Index time) const {
+    return sequences_[i].start + (op_.numbers[0] != 0 ? sequences_[i].length - 1 - time : time);
+  }
+
+  // Adds `states` times the weights to some columns of the gates. Returns the weights that follow.
+  const float* project(const float* states, Index count, const float* weights, Index first, Index columns) const {
+    for (Index column = 0; column < columns; column += op_.panel, weights += size_ * op_.panel) {
+      const Block sums{gates_ + first + column, width_, count, std::min(op_.panel, columns - column)};
+      multiply({sums, {states, size_, 1}, weights, op_.panel, size_, true});
+    }
+    return weights;
+  }
+
+  // Calls `function(gate, at, lanes)` for each vector of each state. `gate(n)` loads the n-th gate.
+  template <class Function>
+  JAXEXEC_INLINE void for_states(Index count, const Function& function) const {
+    for (Index i = 0; i < count; ++i) {
+      for_vectors(size_, [&](Index c, int lanes) JAXEXEC_LAMBDA {
+        const auto gate = [&](int n) JAXEXEC_LAMBDA { return load(gates_ + i * width_ + n * size_ + c, lanes); };
+        function(gate, i * size_ + c, lanes);
+      });
+    }
+  }
+
+  void gru_step(Index count) const {
+    const float* candidate_weights = project(hidden_, count, op_.views[2].data, 0, 2 * size_);
+    for_states(count, [&](auto gate, Index at, int lanes) JAXEXEC_LAMBDA {
+      store(other_ + at, sigmoid(gate(1)) * load(hidden_ + at, lanes), lanes);
+    });
+    project(other_, count, candidate_weights, 2 * size_, size_);
+    const bool keeps_by_update = op_.mode == Mode::gru_origin;
+    for_states(count, [&](auto gate, Index at, int lanes) JAXEXEC_LAMBDA {
+      const Vec update = sigmoid(gate(0)), candidate = tanh(gate(2)), old = load(hidden_ + at, lanes);
+      const Vec start = keeps_by_update ? candidate : old, end = keeps_by_update ? old : candidate;
+      store(hidden_ + at, start - update * start + update * end, lanes);
+    });
+  }
+
+  void lstm_step(Index count) const {
+    project(hidden_, count, op_.views[2].data, 0, 4 * size_);
+    for_states(count, [&](auto gate, Index at, int lanes) JAXEXEC_LAMBDA {
+      const Vec cell = sigmoid(gate(2)) * load(other_ + at, lanes) + sigmoid(gate(1)) * tanh(gate(0));
+      store(other_ + at, cell, lanes);
+      store(hidden_ + at, sigmoid(gate(3)) * tanh(cell), lanes);
+    });
+  }
+
+  const Instruction& op_;
+  const std::vector<Sequence> sequences_;
+  const Index size_, width_;  // of a state, and of all the gates
+  float *gates_, *hidden_;
+  float* other_;  // an LSTM's cells, or a GRU's hidden states after the reset gate
+};
+
+inline void recurrent(const Instruction& op, const Crew& crew) {
+  const View& out = op.out();
+  std::vector<int32_t> offsets(op.views[3].dims[0]);
+  std::memcpy(offsets.data(), op.views[3].data, offsets.size() * sizeof(int32_t));
+  require(std::is_sorted(offsets.begin(), offsets.end()) && offsets[0] == 0 && offsets.back() <= out.dims[0],
+          "the offsets of its sequences do not fit its rows");
+  for (Index row = offsets.back(); row < out.dims[0]; ++row) fill_floats(out.at(row, 0, 0), 0, out.dims[1]);
+  std::vector<Sweep::Sequence> sequences;
+  for (size_t i = 0; i + 1 < offsets.size(); ++i) {
+    if (offsets[i + 1] > offsets[i]) sequences.push_back({Index(i), offsets[i], offsets[i + 1] - offsets[i]});
+  }
+  std::stable_sort(sequences.begin(), sequences.end(), [](const auto& a, const auto& b) { return a.length > b.length; });
+  // Dealing them out in turn gives each thread about as many steps.
+  const size_t tasks = std::min<size_t>(crew.size(), sequences.size());
+  crew.for_each(tasks, [&](Index task, Worker& worker) {
+    std::vector<Sweep::Sequence> own;
+    for (size_t i = task; i < sequences.size(); i += tasks) own.push_back(sequences[i]);
+    Sweep(op, std::move(own), worker.scratch).run();
+  });
+}
+
+}  // namespace jaxexec::JAXEXEC_ISA

@@ -1,0 +1,70 @@
+// Nearest and bilinear resizing of channels-last images. The arithmetic on positions is Paddle's, in float32.
+#pragma once
+
+#include "epilogue.h"
+
+namespace jaxexec::JAXEXEC_ISA {
+
+// Where the results along one axis come from.
+class Sampler {
+ public:
+  struct Sample {
+    Index low, high;
+    float part;  // of the way from low to high
+  };
+
+  // numbers[0] and numbers[1] are the distances between results along the two axes, or 0 if the sizes give them.
+  // numbers[2] says whether the corners are aligned.
+  Sampler(const Instruction& op, int axis) : mode_(op.mode), aligns_(op.numbers[2] != 0), size_(op.in().dims[axis]) {
+    const Index count = op.out().dims[axis];
+    ratio_ = op.numbers[axis - 1];
+    if (aligns_) ratio_ = count == 1 ? 0 : float(size_ - 1) / float(count - 1);
+    if (!aligns_ && ratio_ == 0) ratio_ = float(size_) / float(count);
+  }
+
+  Sample at(Index result) const {
+    float source = mode_ == Mode::centered ? ratio_ * (result + 0.5f) - 0.5f : ratio_ * result;
+    if (mode_ == Mode::nearest && aligns_) source += 0.5f;
+    source = source > 0 ? std::min(source, 0x1p40f) : 0;
+    const Index low = Index(source);
+    return {std::min(low, size_ - 1), std::min(low + 1, size_ - 1), source - float(low)};
+  }
+
+ private:
+  Mode mode_;
+  bool aligns_;
+  Index size_;
+  float ratio_;
+};
+
+inline void resize_row(const Instruction& op, Index n, Index y) {
+  const View out = op.out(), in = op.in();
+  const Sampler across(op, 2);
+  const Sampler::Sample down = Sampler(op, 1).at(y);
+  const float *above = in.at(n, down.low, 0), *below = in.at(n, down.high, 0);
+  for (Index x = 0; x < out.dims[2]; ++x) {
+    const Sampler::Sample side = across.at(x);
+    const Index left = side.low * in.strides[2], right = side.high * in.strides[2];
+    float* to = out.at(n, y, x);
+    if (op.mode == Mode::nearest) {
+      copy_floats(to, above + left, out.dims[3]);
+      continue;
+    }
+    for_vectors(out.dims[3], [&](Index c, int lanes) JAXEXEC_LAMBDA {
+      const Vec top = load(above + left + c, lanes) * (1 - side.part) + load(above + right + c, lanes) * side.part;
+      const Vec bottom = load(below + left + c, lanes) * (1 - side.part) + load(below + right + c, lanes) * side.part;
+      store(to + c, top * (1 - down.part) + bottom * down.part, lanes);
+    });
+  }
+  Epilogue(op, n, y, 0).apply({out.at(n, y, 0), out.strides[2], out.dims[2], out.dims[3]});
+}
+
+inline void resize(const Instruction& op, const Crew& crew) {
+  const View& out = op.out();
+  const double cycles = out.dims[2] * (8.0 + 4 * ceil_div(out.dims[3], kLanes));
+  crew.for_ranges(out.dims[0] * out.dims[1], cycles, [&](Index begin, Index end, Worker&) {
+    for (Index row = begin; row < end; ++row) resize_row(op, row / out.dims[1], row % out.dims[1]);
+  });
+}
+
+}  // namespace jaxexec::JAXEXEC_ISA

@@ -1,0 +1,247 @@
+// 3x3 convolutions by Winograd's F(4x4, 3x3), which takes 36 products for a tile of 16 pixels in place of 144.
+//
+// The weights are packed as for `conv` and transformed on the fly, so they take no more memory or bandwidth. The
+// transforms mix all the pixels under a tile, so a huge or non-finite pixel would spoil results whose windows do not
+// hold it. Such tiles are computed again by `conv`.
+#pragma once
+
+#include "conv.h"
+
+namespace jaxexec::JAXEXEC_ISA {
+
+constexpr int kTile = 4, kSide = kTile + 2, kPoints = kSide * kSide;
+
+// Of a pixel's sum of squares: the most that it may be, and how many times that of the faintest pixel in its tile.
+constexpr float kMaxEnergy = 0x1p80f, kMaxContrast = 0x1p14f;
+
+// The three transforms along one axis, for the points 0, 1, -1, 2, -2 and infinity.
+JAXEXEC_INLINE void transform_input(const Vec (&d)[kSide], Vec (&to)[kSide]) {
+  const Vec a = fma(splat(-4), d[2], d[4]), b = fma(splat(-4), d[1], d[3]), c = d[4] - d[2], e = d[3] - d[1];
+  to[0] = fma(splat(4), d[0], fma(splat(-5), d[2], d[4]));
+  to[1] = a + b;
+  to[2] = a - b;
+  to[3] = fma(splat(2), e, c);
+  to[4] = fma(splat(-2), e, c);
+  to[5] = fma(splat(4), d[1], fma(splat(-5), d[3], d[5]));
+}
+
+// The factors 1/4, -1/6, -1/6, 1/24, 1/24 and 1 are left to `transform_sums`, which runs less often.
+JAXEXEC_INLINE void transform_filter(Vec g0, Vec g1, Vec g2, Vec (&to)[kSide]) {
+  const Vec ends = g0 + g2, weighted = fma(splat(4), g2, g0);
+  to[0] = g0;
+  to[1] = ends + g1;
+  to[2] = ends - g1;
+  to[3] = fma(splat(2), g1, weighted);
+  to[4] = fma(splat(-2), g1, weighted);
+  to[5] = g2;
+}
+
+JAXEXEC_INLINE void transform_sums(const Vec (&m)[kSide], Vec (&to)[kTile]) {
+  const Vec a = (m[1] + m[2]) * (-1.0f / 6), b = (m[1] - m[2]) * (-1.0f / 6), c = m[3] + m[4], d = m[3] - m[4];
+  to[0] = fma(splat(0.25f), m[0], fma(splat(1.0f / 24), c, a));
+  to[1] = fma(splat(1.0f / 12), d, b);
+  to[2] = fma(splat(1.0f / 6), c, a);
+  to[3] = fma(splat(1.0f / 3), d, b) + m[5];
+}
+
+class Winograd {
+ public:
+  Winograd(const Instruction& op, const Crew& crew)
+      : op_(op),
+        out_(op.out()),
+        in_(op.in()),
+        inputs_(in_.dims[3]),
+        panels_(ceil_div(out_.dims[3], op.panel)),
+        down_(ceil_div(out_.dims[1], kTile)),
+        across_(ceil_div(out_.dims[2], kTile)),
+        tiles_(out_.dims[0] * down_ * across_),
+        pitch_(round_up(inputs_, kLineFloats)) {
+    // The transformed filters get a third of the cache, and the transformed tiles and their sums share the rest. If the
+    // filters do not all fit, each block of tiles transforms them again, and so must be large.
+    const Index third = cache_floats() / 3 / kPoints, rows = tile_rows(op.panel / kLanes);
+    const bool keeps_filters = panels_ == 1 && inputs_ * op.panel <= third;
+    depth_ = keeps_filters ? inputs_ : ceil_div(inputs_, ceil_div(inputs_, std::max<Index>(third / 2 / op.panel, 16)));
+    const Index most = keeps_filters ? 2 * rows : std::max(2 * third / (pitch_ + op.panel), kRowMultiple);
+    Index blocks = ceil_div(tiles_, most);
+    if (blocks * panels_ % crew.size()) blocks = round_up(blocks, crew.size());
+    block_ = std::min(round_up(ceil_div(tiles_, blocks), 2), tiles_);
+    blocks_ = ceil_div(tiles_, block_);
+  }
+
+  void run(const Crew& crew) const {
+    std::vector<Held> held(crew.size());
+    crew.for_each(blocks_ * panels_, [&](Index task, Worker& worker) {
+      run_block(task / panels_, task % panels_, held[crew.size() > 1 ? worker.seat : 0], worker);
+    });
+  }
+
+ private:
+  // What a thread has transformed for its last task.
+  struct Held {
+    Index block = -1, filters = -1;
+    std::vector<Index> uneven;  // the block's tiles that must be computed directly
+  };
+
+  struct Corner {
+    Index n, y, x;
+  };
+
+  Corner corner_of(Index tile) const {
+    return {tile / (down_ * across_), tile / across_ % down_ * kTile, tile % across_ * kTile};
+  }
+
+  void run_block(Index block, Index panel, Held& held, Worker& worker) const {
+    const Index first = block * block_, count = std::min(block_, tiles_ - first), width = op_.panel;
+    const Index column = panel * width, columns = std::min(width, out_.dims[3] - column);
+    // Each point has a matrix in each of the three. An odd number of lines apart, they spread over the cache's sets.
+    const auto spread = [](Index floats) { return round_up(floats, kLineFloats) | kLineFloats; };
+    const Index tiles_apart = spread(block_ * pitch_), filters_apart = spread(depth_ * width), sums_apart = spread(block_ * width);
+    float* const tiles = worker.transforms.get(kPoints * (tiles_apart + filters_apart + sums_apart));
+    float* const filters = tiles + kPoints * tiles_apart;
+    float* const sums = filters + kPoints * filters_apart;
+
+    if (std::exchange(held.block, block) != block) {
+      held.uneven.clear();
+      for (Index i = 0; i < count; ++i) {
+        if (!transform_tile(corner_of(first + i), tiles + i * pitch_, tiles_apart)) held.uneven.push_back(first + i);
+      }
+    }
+    for (Index k = 0; k < inputs_; k += depth_) {
+      const Index depth = std::min(depth_, inputs_ - k), part = panel * inputs_ + k;
+      if (std::exchange(held.filters, part) != part) transform_filters(panel, k, depth, filters, filters_apart);
+      for (Index point = 0; point < kPoints; ++point) {
+        Product product{{sums + point * sums_apart, width, count, round_up(columns, kLanes)},
+                        {tiles + point * tiles_apart + k, pitch_, 1},
+                        filters + point * filters_apart,
+                        width,
+                        depth,
+                        k > 0};
+        if (depth_ < inputs_ && point % 4 == 0) {  // the nine taps of the next part
+          product.next = k + depth < inputs_ ? weights(panel, point / 4, k + depth) : weights(std::min(panel + 1, panels_ - 1), point / 4, 0);
+        }
+        multiply(product);
+      }
+    }
+    for (Index i = 0; i < count; ++i) finish_tile(corner_of(first + i), sums + i * width, sums_apart, column, columns);
+    for (const Index tile : held.uneven) convolve_directly(corner_of(tile), panel, columns, worker);
+  }
+
+  const float* weights(Index panel, Index tap, Index k) const {
+    return op_.views[2].data + ((panel * 9 + tap) * inputs_ + k) * op_.panel;
+  }
+
+  // Returns whether the tile's pixels are even enough.
+  JAXEXEC_NOINLINE bool transform_tile(Corner corner, float* to, Index apart) const {
+    alignas(Vec) static const float kZeros[kLanes] = {};
+    const float* pixels[kSide][kSide];
+    Index inside[kSide][kSide];  // all ones, or 0 in the padding
+    Vec energies[kSide][kSide];
+    const Index top = op_.y.start(corner.y), left = op_.x.start(corner.x);
+    for (int i = 0; i < kSide; ++i) {
+      for (int j = 0; j < kSide; ++j) {
+        inside[i][j] = -Index(size_t(top + i) < size_t(in_.dims[1]) && size_t(left + j) < size_t(in_.dims[2]));
+        pixels[i][j] = inside[i][j] ? in_.at(corner.n, top + i, left + j) : kZeros;
+        energies[i][j] = Vec{};
+      }
+    }
+    for (Index c = 0; c < inputs_; c += kLanes) {
+      const int lanes = lanes_in(inputs_ - c);
+      Vec rows[kSide][kSide];
+      for (int i = 0; i < kSide; ++i) {
+        Vec d[kSide];
+        JAXEXEC_UNROLL for (int j = 0; j < kSide; ++j) {
+          d[j] = load(pixels[i][j] + (c & inside[i][j]), lanes);
+          energies[i][j] = fma(d[j], d[j], energies[i][j]);
+        }
+        transform_input(d, rows[i]);
+      }
+      for (int j = 0; j < kSide; ++j) {
+        Vec points[kSide];
+        transform_input({rows[0][j], rows[1][j], rows[2][j], rows[3][j], rows[4][j], rows[5][j]}, points);
+        JAXEXEC_UNROLL for (int i = 0; i < kSide; ++i) store(to + (i * kSide + j) * apart + c, points[i]);
+      }
+    }
+    float total = 0, faintest = INFINITY;
+    for (int i = 0; i < kSide; ++i) {
+      for (int j = 0; j < kSide; ++j) {
+        const float energy = sum_of(energies[i][j]);
+        total += energy;
+        faintest = inside[i][j] ? std::min(faintest, energy) : faintest;
+      }
+    }
+    return total <= kMaxEnergy && total <= kPoints * kMaxContrast * faintest;
+  }
+
+  JAXEXEC_NOINLINE void transform_filters(Index panel, Index k, Index depth, float* to, Index apart) const {
+    const float* const from = weights(panel, 0, k);
+    const Index tap = inputs_ * op_.panel, count = depth * op_.panel;
+    for (Index at = 0; at < count; at += kLanes) {
+      Vec rows[3][kSide];
+      JAXEXEC_UNROLL for (int i = 0; i < 3; ++i) {
+        const float* row = from + 3 * i * tap + at;
+        transform_filter(load(row), load(row + tap), load(row + 2 * tap), rows[i]);
+      }
+      JAXEXEC_UNROLL for (int j = 0; j < kSide; ++j) {
+        Vec points[kSide];
+        transform_filter(rows[0][j], rows[1][j], rows[2][j], points);
+        JAXEXEC_UNROLL for (int i = 0; i < kSide; ++i) store(to + (i * kSide + j) * apart + at, points[i]);
+      }
+    }
+  }
+
+  JAXEXEC_NOINLINE void finish_tile(Corner corner, const float* sums, Index apart, Index column, Index columns) const {
+    const Index height = std::min<Index>(kTile, out_.dims[1] - corner.y), width = std::min<Index>(kTile, out_.dims[2] - corner.x);
+    const Index vectors = ceil_div(columns, kLanes), pitch = out_.strides[2];
+    Vec halves[kMaxVectors][kSide][kTile];
+    for (Index v = 0; v < vectors; ++v) {
+      for (int j = 0; j < kSide; ++j) {
+        Vec m[kSide];
+        JAXEXEC_UNROLL for (int i = 0; i < kSide; ++i) m[i] = load(sums + (i * kSide + j) * apart + v * kLanes);
+        transform_sums(m, halves[v][j]);
+      }
+    }
+    for (Index i = 0; i < height; ++i) {
+      const Epilogue epilogue(op_, corner.n, corner.y + i, corner.x);
+      const Block row{out_.at(corner.n, corner.y + i, corner.x) + column, pitch, width, columns};
+      for (Index v = 0; v < vectors; ++v) {
+        const int lanes = lanes_in(columns - v * kLanes);
+        const auto& h = halves[v];
+        Vec line[kTile];
+        transform_sums({h[0][i], h[1][i], h[2][i], h[3][i], h[4][i], h[5][i]}, line);
+        Vec pixels[kTile][1] = {{line[0]}, {line[1]}, {line[2]}, {line[3]}};
+        if (width == kTile) epilogue.begin(pixels, 0, column + v * kLanes, lanes);
+        JAXEXEC_UNROLL for (int j = 0; j < kTile; ++j) {
+          if (j < width) store(row.data + j * pitch + v * kLanes, pixels[j][0], lanes);
+        }
+      }
+      width == kTile ? epilogue.finish(row, column) : epilogue.apply(row, column);
+    }
+  }
+
+  JAXEXEC_NOINLINE void convolve_directly(Corner corner, Index panel, Index columns, Worker& worker) const {
+    Instruction part = op_;
+    part.kernel = Kernel::conv;
+    part.y.padding -= corner.y;
+    part.x.padding -= corner.x;
+    part.views[2].narrow(0, panel * 9 * inputs_ * op_.panel, (panel + 1) * 9 * inputs_ * op_.panel);
+    for (View& view : part.views) {
+      if (view.rank > 1) view.narrow(0, corner.n, corner.n + 1);
+      if (view.rank == 1 || &view == &part.in()) continue;
+      view.narrow(1, corner.y, std::min(corner.y + kTile, view.dims[1]));
+      view.narrow(2, corner.x, std::min(corner.x + kTile, view.dims[2]));
+      view.narrow(3, panel * op_.panel, panel * op_.panel + columns);
+    }
+    conv(part, Crew(worker));
+  }
+
+  const Instruction& op_;
+  const View &out_, &in_;
+  const Index inputs_, panels_, down_, across_, tiles_;
+  const Index pitch_;  // of the transformed tiles
+  Index depth_;        // input channels whose filters are transformed at a time
+  Index block_, blocks_;
+};
+
+inline void winograd(const Instruction& op, const Crew& crew) { Winograd(op, crew).run(crew); }
+
+}  // namespace jaxexec::JAXEXEC_ISA
