@@ -38,6 +38,7 @@ class Executor:
     check_nan_inf: raise at the first op that writes a NaN or an infinity. It is slow.
     compiler_options: passed to XLA.
     allow_files: the folder, or folders, in which a program's `save` and `load` ops may write and read. By default none.
+    native: False turns the native CPU kernels off, so that XLA generates all the code.
     """
 
     def __init__(
@@ -49,12 +50,13 @@ class Executor:
         check_nan_inf: bool = False,
         compiler_options: Mapping[str, Any] | None = None,
         allow_files: str | os.PathLike[str] | Sequence[Location] = (),
+        native: bool = True,
     ) -> None:
         if mode not in ("jit", "eager"):
             raise Error(f'mode must be "jit" or "eager", not {mode!r}')
         if precision not in PRECISIONS:
             raise Error(f"precision must be one of {PRECISIONS}, not {precision!r}")
-        self._target = Target(_places(place), mode == "jit", precision, dict(compiler_options or {}))
+        self._target = Target(_places(place), mode == "jit", precision, dict(compiler_options or {}), native)
         folders = allow_files if isinstance(allow_files, list | tuple) else [allow_files]
         self._folders = tuple(real_path(path_of(folder)) for folder in folders)
         self._programs: dict[tuple[str, Request, int], PreparedProgram] = {}
@@ -73,6 +75,7 @@ class Executor:
             "precision": target.precision,
             "compiler_options": target.compiler_options,
             "allow_files": self._folders,
+            "native": target.native,
             "hooks": self._hooks.active,
         }
 

@@ -1,15 +1,24 @@
 """All that is particular to a kind of device. Each backend is a module or a folder behind one interface."""
 
+import os
+
 from jaxexec._backends.interface import Backend
 from jaxexec._core.registry import rules
 
 
-def select_backend(platform: str) -> Backend:
+def select_backend(platform: str, native: bool = False) -> Backend:
+    """With `native`, the CPU gets the native kernels if they load. JAX can neither transform nor export those."""
     rules()  # a backend's own ops call the built-in rules
-    if platform == "cpu":
-        from jaxexec._backends.cpu_xla.backend import CpuXla
+    if platform != "cpu":
+        from jaxexec._backends.accelerator import Accelerator
 
-        return CpuXla()
-    from jaxexec._backends.accelerator import Accelerator
+        return Accelerator()
+    from jaxexec._backends.cpu_native import library
 
-    return Accelerator()
+    if native and os.environ.get("JAXEXEC_NATIVE") != "0" and library.load():
+        from jaxexec._backends.cpu_native.backend import CpuNative
+
+        return CpuNative()
+    from jaxexec._backends.cpu_xla.backend import CpuXla
+
+    return CpuXla()

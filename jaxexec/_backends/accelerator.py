@@ -10,7 +10,7 @@ from jaxexec._passes.manager import Pass
 
 
 class Accelerator:
-    name = "accelerator"
+    name = "XLA"
 
     def passes(self) -> Sequence[Pass]:
         return [FOLD_BATCH_NORM]

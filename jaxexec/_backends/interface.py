@@ -1,12 +1,23 @@
 """What the compiler asks of a backend."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from jaxexec._core.ir import Region
+from jaxexec._core.evaluate import Env, RunRegion, evaluate, read
+from jaxexec._core.ir import Op, Region
+from jaxexec._core.padding.context import Padding
 from jaxexec._passes.manager import Pass
+
+ApplyOp = Callable[[Op, Env, RunRegion], Env]  # traces one op by its rule, and gives its results
+
+
+def trace_by_rules(region: Region, env: Env, padding: Padding | None, apply_op: ApplyOp) -> list[Any]:
+    for op in region.ops:
+        env.update(apply_op(op, env, evaluate))
+    results: list[Any] = read(region.results, env)
+    return results
 
 
 @dataclass(frozen=True)
@@ -16,6 +27,7 @@ class SegmentPolicy:
     xla_options: Mapping[str, Any] = field(default_factory=dict)  # those that this release of XLA lacks are dropped
     splits_batches: bool = False  # a batch is faster as two calls on two threads
     compiles_slowly: bool = False  # so even the first shape gets a padded executable, which later ones can share
+    trace: Callable[[Region, Env, Padding | None, ApplyOp], list[Any]] = trace_by_rules
 
 
 class Workspace(Protocol):
@@ -27,7 +39,9 @@ class Workspace(Protocol):
 
 
 class Backend(Protocol):
-    name: str
+    @property
+    def name(self) -> str:
+        """What computes, in words for a plan."""
 
     def passes(self) -> Sequence[Pass]:
         """The passes that run after the common ones."""

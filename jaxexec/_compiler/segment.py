@@ -19,7 +19,7 @@ from jaxexec._compiler.padding.bucket import Bucket, Crops, extents_of
 from jaxexec._compiler.padding.tracing import apply_padded
 from jaxexec._compiler.target import Target
 from jaxexec._core import context, registry
-from jaxexec._core.evaluate import apply
+from jaxexec._core.evaluate import Env, RunRegion, apply
 from jaxexec._core.ir import Op, Region, Value
 from jaxexec._core.padding.context import MAX_SIZE_STEPS, Padding
 from jaxexec._core.text import escaped
@@ -93,7 +93,7 @@ class Segment:
 
     def key(self, inputs: Inputs, bucket: Bucket | None = None) -> Hashable:
         given = (*map(contents, inputs.static), *map(signature, inputs.dynamic), *map(signature, inputs.donated))
-        return self._identity, given, bucket and (bucket.groups, bucket.rowwise)
+        return self._identity, self.target.backend.name, given, bucket and (bucket.groups, bucket.rowwise)
 
     def executable(self, inputs: Inputs, bucket: Bucket | None = None, trace: Trace | None = None) -> Executable:
         """From memory, from the disk, or from XLA. With a bucket, `inputs` are padded to it."""
@@ -154,22 +154,24 @@ class Segment:
             padding = Padding(sizes)
             dynamic = bucket.enter(dynamic, padding) if bucket else dynamic
             env = dict(zip([*self.static, *self.dynamic, *self.donated], [*static, *dynamic, *donated]))
+
+            def apply_op(op: Op, env: Env, run_region: RunRegion) -> Env:
+                try:
+                    with jax.named_scope(op.origin.type):
+                        return apply_padded(op, env, padding, run_region) if bucket else apply(op, env, run_region)
+                except context.NeedsHost as reason:
+                    raise Untraceable(op, str(reason)) from None
+
             with context.entering(self.target.rule_context(key=key, tracing=True, messages=trace.messages)) as traced:
-                for op in self.region.ops:
-                    try:
-                        with jax.named_scope(op.origin.type):
-                            env.update(apply_padded(op, env, padding) if bucket else apply(op, env))
-                    except context.NeedsHost as reason:
-                        raise Untraceable(op, str(reason)) from None
+                made = self.policy.trace(self.region, env, padding if bucket else None, apply_op)
             results = []
-            for position, value in enumerate(self.region.results):
-                result = padding.plain(env[value])
+            for position, (value, result) in enumerate(zip(self.region.results, padding.plain(made))):
                 if value in self.updates and traced.failure is not None:
                     result = _unless_failed(traced.failure, result, env[self.updates[value]])
                 if not any(map(is_jax, jax.tree.leaves(result))):
                     trace.known[position], result = result, None
                 results.append(result)
-            trace.crops = Crops.of([env[value] for value in self.region.results], padding, bucket) if bucket else None
+            trace.crops = Crops.of(made, padding, bucket) if bucket else None
             return results, traced.failure
 
         def abstract(leaf: Any) -> Any:

@@ -19,6 +19,7 @@ from jaxexec._core.context import RuleContext
 from jaxexec._core.evaluate import paddle_semantics
 from jaxexec._core.place import Place, places
 from jaxexec._core.values import is_jax
+from jaxexec._passes.precision import HALVES
 
 _ACTIVE: ContextVar[Target | None] = ContextVar("jaxexec_target", default=None)
 
@@ -31,6 +32,7 @@ class Target:
     jit: bool = True
     precision: str = "float32"
     compiler_options: Mapping[str, Any] = field(default_factory=dict)
+    native: bool = True
     cache: ExecutableCache = field(default_factory=ExecutableCache)
     local: Target | None = None  # set on a target that spans every process, to that of this one
 
@@ -40,7 +42,12 @@ class Target:
 
     @cached_property
     def backend(self) -> Backend:
-        return select_backend(self.place.platform)
+        is_plain = self.jit and self.precision not in HALVES and len(self.chosen) < 2
+        return select_backend(self.place.platform, self.native and is_plain)
+
+    @cached_property
+    def without_native(self) -> Target:
+        return replace(self, native=False)
 
     @cached_property
     def device(self) -> Any:

@@ -44,9 +44,14 @@ def read(arg: Any, env: Mapping[Value, Any]) -> Any:
 def evaluate(region: Region, env: Env) -> list[Any]:
     """Apply each op in turn; `env` holds the params and captures. Under a JAX trace, this is what is traced."""
     for op in region.ops:
-        with jax.named_scope(op.origin.type):
-            env.update(apply(op, env))
+        env.update(apply_named(op, env))
     return read(region.results, env)
+
+
+def apply_named(op: Op, env: Mapping[Value, Any], run_region: RunRegion = evaluate) -> Env:
+    """What is traced carries the op's type, which a profile shows."""
+    with jax.named_scope(op.origin.type):
+        return apply(op, env, run_region)
 
 
 def apply(op: Op, env: Mapping[Value, Any], run_region: RunRegion = evaluate, on_host: bool = False) -> Env:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeAlias
@@ -27,6 +28,13 @@ def is_traced(value: Any) -> bool:
 def namespace(*arrays: Any) -> Any:
     """NumPy when none of the arrays is a JAX value, else `jax.numpy`."""
     return jnp if any(is_jax(array) for array in arrays) else np
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
+    """XLA reads an array in place only if it starts at a multiple of 64 bytes."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def absolute(x: Array) -> Array:

@@ -136,7 +136,7 @@ def apply_rewrites(rewrites: Sequence[Rewrite], region: Region, weights: Collect
             if op not in replacements and op.outputs and any(op.name in match.names for match in candidate.patterns):
                 builder.replaced, builder.ops = op, []
                 if not _attempt(candidate, builder, op):
-                    replacements[builder.replaced] = builder.ops
+                    replacements.setdefault(builder.replaced, builder.ops)
         if op.regions:  # work inside a region is not hoisted, so nothing there counts as a weight
             replacements[op] = [op.map_regions(lambda inner: apply_rewrites(rewrites, inner, ()))]
     return replace(region, ops=tuple(new for op in region.ops for new in replacements.get(op, [op])))

@@ -102,11 +102,11 @@ def find_fast_path(prepared: PreparedProgram, feed: Mapping[str, Any], scope: Sc
         or any(env[param] is not feed[param.name] for param in prepared.fed)
     ):
         return None
-    if not jax.tree_util.all_leaves([*inputs.dynamic, *executable.compiled.out_info[0]]):
+    if not jax.tree_util.all_leaves([*(env[param] for param in prepared.fed), *executable.compiled.out_info[0]]):
         return None
     names = list(feed)
     places = [(place, names.index(value.name)) for place, value in enumerate(segment.dynamic) if value in prepared.fed]
     arguments = [None if value in prepared.fed else given for value, given in zip(segment.dynamic, inputs.dynamic)]
     order = [segment.region.results.index(fetch) for fetch in fetches]
-    wide = any(given.dtype.itemsize >= 8 for given in inputs.dynamic)
+    wide = any(given.dtype.itemsize >= 8 for given in jax.tree.leaves(inputs.dynamic))
     return FastPath(executable, split_call, arguments, places, order, wide)

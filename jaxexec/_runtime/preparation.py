@@ -48,6 +48,9 @@ def prepare(source: Source, request: Request, target: Target) -> Preparation:
     fed = [param for param in region.params if param.name in request.feeds]
     stored = [param for param in region.params if param.name not in request.feeds]
     weights = stored if target.jit and not graph.mutated_variables else []
+    # Native kernels read packed weights and have no gradients, so XLA's own code suits a training step better.
+    if graph.mutated_variables or communicates(region) or any(op.name.endswith("_grad") for op in region.walk()):
+        target = target.without_native
     with recording() as rewrites:
         if target.jit:
             with target.active():

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxexec._compiler.cache import ExecutableCache
 from jaxexec._compiler.target import Target
 from jaxexec._core.ir import Value
 from jaxexec._core.threads import in_xla
@@ -109,10 +110,11 @@ class Readers:
                     reader.thread.join(patience)
 
 
-_READERS: weakref.WeakKeyDictionary[Target, Readers] = weakref.WeakKeyDictionary()
+_READERS: weakref.WeakKeyDictionary[ExecutableCache, Readers] = weakref.WeakKeyDictionary()
 
 
 def readers_of(target: Target) -> Readers:
-    if target not in _READERS:
-        weakref.finalize(target, _READERS.setdefault(target, Readers()).stop, None, 0)
-    return _READERS[target]
+    """An executor's targets share one cache, and so one set of readers."""
+    if (cache := target.cache) not in _READERS:
+        weakref.finalize(cache, _READERS.setdefault(cache, Readers()).stop, None, 0)
+    return _READERS[cache]

@@ -48,7 +48,7 @@ class HostStep:
         in_xla.check()
         op = self.op
         if op.name == "read":
-            op = op.with_args(batch=readers_of(self.target.local or self.target).take(op.args["reader"], op.results[0]))
+            op = op.with_args(batch=readers_of(self.target).take(op.args["reader"], op.results[0]))
         timed = nullcontext() if op.regions else jax.profiler.TraceAnnotation(HOST_STEP_EVENT + op.origin.type)
         with self.target.active(), timed:
             if not _is_pinned(op, self.target):

@@ -30,7 +30,7 @@ _LEAST_MEMORY = {
 
 
 class CpuXla:
-    name = "cpu_xla"
+    name = "XLA's CPU code"
 
     def passes(self) -> Sequence[Pass]:
         return [

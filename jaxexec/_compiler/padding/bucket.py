@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxexec._core.padding.context import Padding, dims_of
 from jaxexec._core.padding.shapes import Dim, Formulas, SymbolicDim, Unpaddable
-from jaxexec._core.values import Ragged, Structured, dense, to_host
+from jaxexec._core.values import Ragged, Structured, aligned_zeros, dense, to_host
 
 Extents = tuple[tuple[int, ...], ...]  # for each input, the sizes that padding could change
 Address = tuple[int, int]  # an input, and one of its extents
@@ -96,7 +96,7 @@ def _pad(value: Any, extents: tuple[int, ...]) -> Any:
     if extents_of(value) == extents:
         return value
     data = np.asarray(dense(value))
-    room = _aligned_zeros(extents[: data.ndim], data.dtype)
+    room = aligned_zeros(extents[: data.ndim], data.dtype)
     room[tuple(map(slice, data.shape))] = data
     if not isinstance(value, Ragged):
         return room
@@ -106,13 +106,6 @@ def _pad(value: Any, extents: tuple[int, ...]) -> Any:
         for level, count in zip(value.offsets, counts)
     ]
     return replace(value, data=room, offsets=tuple(offsets), longest=extents[-1])
-
-
-def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
-    """XLA reads an array in place only if it starts at a multiple of 64 bytes."""
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 @dataclass(frozen=True)

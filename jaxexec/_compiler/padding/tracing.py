@@ -5,19 +5,19 @@ from typing import Any
 
 from jaxexec._compiler.padding import arithmetic
 from jaxexec._core import context
-from jaxexec._core.evaluate import Env, apply, bind_results, blaming, read
+from jaxexec._core.evaluate import Env, RunRegion, apply, bind_results, blaming, evaluate, read
 from jaxexec._core.ir import Op, Value
 from jaxexec._core.padding.context import Padding, PaddingContext, elementwise, is_padded, is_symbolic
 from jaxexec._core.padding.shapes import Unpaddable
 from jaxexec.errors import Error
 
 
-def apply_padded(op: Op, env: Mapping[Value, Any], padding: Padding) -> Env:
+def apply_padded(op: Op, env: Mapping[Value, Any], padding: Padding, run_region: RunRegion = evaluate) -> Env:
     operands = [env[value] for value in op.operands]
     try:
         if is_padded(operands) or (is_symbolic(operands) and not op.regions):
             return _by_rule(op, env, padding)
-        return apply(op, dict(zip(op.operands, padding.plain(operands))))
+        return apply(op, dict(zip(op.operands, padding.plain(operands))), run_region)
     except (Unpaddable, Error, context.NeedsHost) as reason:  # the last two may be due to the bounds alone
         raise Unpaddable(f"{op.origin}: {reason}") from reason
 

@@ -54,6 +54,7 @@ class ShapeEnv:
 
     def __init__(self) -> None:
         self.formulas = Formulas()
+        self.dims: dict[int, Dim] = {}  # the size that each step gives
         self._numbers: dict[tuple[Any, ...], int] = {}
 
     def step(self, *step: Any) -> int:
@@ -63,10 +64,17 @@ class ShapeEnv:
         return self._numbers[step]
 
     def step_of(self, size: Dim) -> int:
-        return size.step if isinstance(size, SymbolicDim) else self.step("constant", int(size))
+        if isinstance(size, SymbolicDim):
+            return size.step
+        step = self.step("constant", int(size))
+        self.dims[step] = int(size)
+        return step
 
-    def input(self, number: int, bound: int) -> SymbolicDim:
-        return SymbolicDim(self, self.step("input", number), bound, frozenset([number]))
+    def dim(self, step: int, bound: int, inputs: frozenset[int]) -> Dim:
+        return self.dims.setdefault(step, SymbolicDim(self, step, bound, inputs))
+
+    def input(self, number: int, bound: int) -> Dim:
+        return self.dim(self.step("input", number), bound, frozenset([number]))
 
     def require_equal(self, a: Dim, b: Dim) -> None:
         """Serve only the calls in which the two are equal."""
@@ -128,4 +136,4 @@ def combine(kind: str, a: Dim, b: Dim) -> Dim:
         return a
     shape_env = sizes[0].shape_env
     step = shape_env.step(kind, shape_env.step_of(a), shape_env.step_of(b))
-    return SymbolicDim(shape_env, step, bound, frozenset().union(*(size.inputs for size in sizes)))
+    return shape_env.dim(step, bound, frozenset().union(*(size.inputs for size in sizes)))

@@ -58,7 +58,7 @@ Index separate_samples(const Program& program) {
     cost += cost_of(op) / samples;
     weights += weights_of(op);
   }
-  const bool hides_weights = cost >= kMinWorkPerWeight * weights || weights < cache_floats() / 2;
+  const bool hides_weights = cost >= kMinWorkPerWeight * weights || (weights < cache_floats() / 2 && cost >= 8 * weights);
   return hides_weights && cost >= kMinWorkPerSample * program.instructions.size() ? samples : 1;
 }
 

@@ -1,5 +1,4 @@
-// Decoding a program. A word that is not negative is a number. The word ~i is the value of the i-th polynomial over the
-// run-time sizes.
+// Decoding a program. A word that is not negative is a number. The word ~i is the i-th product of run-time sizes.
 #include "program.h"
 
 #include <cstring>
@@ -21,8 +20,8 @@ class Reader {
   Index number(Index limit = kMaxNumber) {
     Index word = raw();
     if (word < 0) {
-      require(size_t(~word) < polynomials_.size(), "it names a polynomial that it does not have");
-      word = polynomials_[~word];
+      require(size_t(~word) < products_.size(), "it names a product that it does not have");
+      word = products_[~word];
     }
     require(0 <= word && word < limit, "a number is out of range");
     return word;
@@ -50,26 +49,21 @@ class Reader {
     return found;
   }
 
-  void polynomials(const std::vector<Index>& key) {
+  void products(const std::vector<Index>& key) {
     for (int left = count(); left > 0; --left) {
-      Index total = 0;
-      bool overflows = false;
-      for (int terms = count(); terms > 0; --terms) {
-        Index term = raw();
-        for (int factors = count(); factors > 0; --factors) {
-          overflows |= __builtin_mul_overflow(term, key[kDigestWords + number(key.size() - kDigestWords)], &term);
-        }
-        overflows |= __builtin_add_overflow(total, term, &total);
+      Index product = raw();
+      for (int factors = count(); factors > 0; --factors) {
+        const Index factor = key[kDigestWords + number(key.size() - kDigestWords)];
+        require(!__builtin_mul_overflow(product, factor, &product), "a size overflows");
       }
-      require(!overflows, "a size overflows");
-      polynomials_.push_back(total);
+      products_.push_back(product);
     }
   }
 
  private:
   Span<int64_t> words_;
   size_t position_ = 0;
-  std::vector<Index> polynomials_;
+  std::vector<Index> products_;
 };
 
 View read_view(Reader& reader, size_t buffers) {
@@ -120,7 +114,7 @@ std::vector<Index> key_of(Span<int64_t> words, Span<int32_t> sizes) { return Rea
 
 Program decode(Span<int64_t> words, Span<int32_t> sizes, Index lanes, Index max_panel) {
   Reader reader(words);
-  reader.polynomials(reader.key(sizes));
+  reader.products(reader.key(sizes));
   Program program;
   program.in_loop = reader.number(2);
   program.sizes.resize(reader.count());

@@ -9,6 +9,9 @@
 
 namespace jaxexec::JAXEXEC_ISA {
 
+// Paddle clips the input of a gate's sigmoid.
+JAXEXEC_INLINE Vec opening(Vec x) { return sigmoid(clamp(x, -40, 13)); }
+
 // Some sequences, longest first, which advance together so that each product has several rows.
 class Sweep {
  public:
@@ -68,12 +71,12 @@ class Sweep {
   void gru_step(Index count) const {
     const float* candidate_weights = project(hidden_, count, op_.views[2].data, 0, 2 * size_);
     for_states(count, [&](auto gate, Index at, int lanes) JAXEXEC_LAMBDA {
-      store(other_ + at, sigmoid(gate(1)) * load(hidden_ + at, lanes), lanes);
+      store(other_ + at, opening(gate(1)) * load(hidden_ + at, lanes), lanes);
     });
     project(other_, count, candidate_weights, 2 * size_, size_);
     const bool keeps_by_update = op_.mode == Mode::gru_origin;
     for_states(count, [&](auto gate, Index at, int lanes) JAXEXEC_LAMBDA {
-      const Vec update = sigmoid(gate(0)), candidate = tanh(gate(2)), old = load(hidden_ + at, lanes);
+      const Vec update = opening(gate(0)), candidate = tanh(gate(2)), old = load(hidden_ + at, lanes);
       const Vec start = keeps_by_update ? candidate : old, end = keeps_by_update ? old : candidate;
       store(hidden_ + at, start - update * start + update * end, lanes);
     });
@@ -82,9 +85,9 @@ class Sweep {
   void lstm_step(Index count) const {
     project(hidden_, count, op_.views[2].data, 0, 4 * size_);
     for_states(count, [&](auto gate, Index at, int lanes) JAXEXEC_LAMBDA {
-      const Vec cell = sigmoid(gate(2)) * load(other_ + at, lanes) + sigmoid(gate(1)) * tanh(gate(0));
+      const Vec cell = opening(gate(2)) * load(other_ + at, lanes) + opening(gate(1)) * tanh(gate(0));
       store(other_ + at, cell, lanes);
-      store(hidden_ + at, sigmoid(gate(3)) * tanh(cell), lanes);
+      store(hidden_ + at, opening(gate(3)) * tanh(cell), lanes);
     });
   }
 

@@ -39,6 +39,9 @@ class Sampler {
 
 inline void resize_row(const Instruction& op, Index n, Index y) {
   const View out = op.out(), in = op.in();
+  const Block row{out.at(n, y, 0), out.strides[2], out.dims[2], out.dims[3]};
+  const Epilogue epilogue(op, n, y, 0);
+  if (std::equal(in.dims, in.dims + 3, out.dims)) return epilogue.apply(row, {in.at(n, y, 0), in.strides[2], 1});
   const Sampler across(op, 2);
   const Sampler::Sample down = Sampler(op, 1).at(y);
   const float *above = in.at(n, down.low, 0), *below = in.at(n, down.high, 0);
@@ -56,7 +59,7 @@ inline void resize_row(const Instruction& op, Index n, Index y) {
       store(to + c, top * (1 - down.part) + bottom * down.part, lanes);
     });
   }
-  Epilogue(op, n, y, 0).apply({out.at(n, y, 0), out.strides[2], out.dims[2], out.dims[3]});
+  epilogue.apply(row);
 }
 
 inline void resize(const Instruction& op, const Crew& crew) {

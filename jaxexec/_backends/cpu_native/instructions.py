@@ -1,0 +1,47 @@
+"""One call of a kernel. `csrc/program.h` has the same records, and `csrc/validate.cc` says what each kernel takes."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from jaxexec._backends.cpu_native.sizes import Size
+from jaxexec._backends.cpu_native.views import View
+from jaxexec._core import context
+from jaxexec._core.ir import Origin
+
+MAX_RANK, MAX_STEPS = 6, 16
+
+
+class Step(NamedTuple):
+    """An elementwise operation on an instruction's result. A binary one with no operand takes the first number."""
+
+    kind: str
+    operands: tuple[View, ...] = ()
+    numbers: tuple[float, ...] = ()
+
+
+class Window(NamedTuple):
+    size: Size = 1
+    stride: Size = 1
+    dilation: Size = 1
+    padding: Size = 0  # before the first element
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Instruction:
+    """In each view of several axes, the first counts samples and the second rows. Threads divide the work by those."""
+
+    kernel: str
+    out: View
+    inputs: tuple[View, ...]
+    mode: str = "none"
+    y: Window = Window()  # noqa: RUF009 (a tuple)
+    x: Window = Window()  # noqa: RUF009
+    groups: int = 1
+    panel: int = 0
+    numbers: tuple[float, ...] = ()
+    steps: tuple[Step, ...] = ()
+    origin: Origin = field(default_factory=lambda: context.current().origin)
+
+    @property
+    def reads(self) -> list[View]:
+        return [*self.inputs, *(operand for step in self.steps for operand in step.operands)]

@@ -1,0 +1,91 @@
+"""Loading the compiled kernels, and registering them with XLA."""
+
+import ctypes
+import functools
+import json
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+
+from jaxexec.errors import Error
+
+TARGET = "jaxexec_native"  # the name of the custom call
+PATH = Path(__file__).with_name("_kernels.abi3.so")
+INSTRUCTION_SETS = ("avx512", "avx2", "neon", "portable")  # the widest first
+
+
+class Timing(NamedTuple):
+    """What one instruction did while it was profiled. `work` counts multiply-adds, or else elements."""
+
+    op: str
+    kernel: str
+    input: str
+    result: str
+    window: str
+    work: int
+    nanoseconds: int
+
+
+class Library:
+    def __init__(self, path: Path) -> None:
+        self._functions = ctypes.CDLL(str(path))
+        self._functions.jaxexec_start.restype = self._functions.jaxexec_profile.restype = ctypes.c_char_p
+        jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(self._functions.jaxexec_handler), platform="cpu")
+        self.use(os.environ.get("JAXEXEC_ISA") or INSTRUCTION_SETS[0])
+
+    def use(self, cap: str) -> None:
+        """Choose the widest instruction set that the CPU has, up to `cap`. Earlier executables are then invalid."""
+        if cap not in INSTRUCTION_SETS:
+            raise Error(f"JAXEXEC_ISA must be one of {', '.join(INSTRUCTION_SETS)}, not {cap!r}")
+        self.supported: list[str] = json.loads(self._functions.jaxexec_start(b""))["supported"].split()
+        chosen = next(name for name in INSTRUCTION_SETS[INSTRUCTION_SETS.index(cap) :] if name in self.supported)
+        found = json.loads(self._functions.jaxexec_start(chosen.encode()))
+        self.isa: str = found["isa"]
+        self.lanes: int = found["lanes"]
+        self.max_panel: int = found["max_panel"]
+        self.kernels, self.steps, self.modes = (
+            {name: code for code, name in enumerate(found[table].split())} for table in ("kernels", "steps", "modes")
+        )
+
+    @contextmanager
+    def profiling(self) -> Iterator[list[Timing]]:
+        """Yield a list that, once the block has ended, holds the totals of every instruction that ran in it."""
+        timings: list[Timing] = []
+        self._functions.jaxexec_profile(1)
+        try:
+            yield timings
+        finally:
+            for line in self._functions.jaxexec_profile(0).decode().splitlines():
+                op, kernel, given, result, window, work, nanoseconds = line.split("\t")
+                timings.append(Timing(op, kernel, given, result, window, int(work), int(nanoseconds)))
+
+    def release_memory(self) -> None:
+        self._functions.jaxexec_release_memory()
+
+
+@functools.cache
+def load() -> Library | None:
+    """The library, or None and one warning if it does not load."""
+    try:
+        return Library(PATH)
+    except OSError as error:
+        warnings.warn(
+            f"jaxexec's native CPU kernels did not load, so models run more slowly, on XLA alone: {error}. Install a "
+            "C++17 compiler, then jaxexec again with pip's --force-reinstall --no-cache-dir. JAXEXEC_NATIVE=0 hides "
+            "this warning.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+        return None
+
+
+def library() -> Library:
+    """The library, for code that runs only if it has loaded."""
+    found = load()
+    assert found
+    return found

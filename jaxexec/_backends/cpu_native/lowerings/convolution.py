@@ -1,0 +1,98 @@
+"""Convolutions and transposed convolutions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jaxexec._backends.cpu_native.instructions import Window
+from jaxexec._backends.cpu_native.library import library
+from jaxexec._backends.cpu_native.lowerings.images import channels_last, in_format, margins, window_count
+from jaxexec._backends.cpu_native.lowerings.table import lowers
+from jaxexec._backends.cpu_native.packing import Packed, Packing
+from jaxexec._backends.cpu_native.sizes import Size, fixed
+from jaxexec._backends.cpu_native.tensor import Tensor
+from jaxexec._passes.rewrite import require
+
+
+def _is_depthwise(shape: Sequence[int], groups: int) -> bool:
+    return groups == shape[0] > 1 and shape[1] == 1
+
+
+def _filter_packing(shape: tuple[int, ...], groups: int) -> Packing:
+    require(len(shape) == 4 and groups > 0 and shape[0] % groups == 0, "its filter does not fit its groups")
+    if _is_depthwise(shape, groups):
+        return replace(Packing.of(shape, (2, 3, 1, 0), 3), panel=groups)
+    return Packing.of(shape, (2, 3, 1, 0), 3, groups)
+
+
+def _patch_packing(shape: tuple[int, ...], groups: int) -> Packing:
+    require(len(shape) == 4 and groups == 1, "it is grouped")
+    return Packing.of(shape, (0, 2, 3, 1), 1)
+
+
+def _reaches(window: Sequence[int], dilations: Sequence[int]) -> list[int]:
+    require(len(dilations) == 2 and min(dilations) > 0, "its dilations are not those of an image")
+    return [dilation * (size - 1) + 1 for size, dilation in zip(window, dilations)]
+
+
+@lowers("conv2d", heavy=True, packs=("filter", lambda op, shape: _filter_packing(shape, op["groups"])))
+def conv2d(
+    x: Tensor,
+    filter: Tensor | Packed,
+    strides: list[int],
+    paddings: list[int],
+    padding_algorithm: str,
+    dilations: list[int],
+    groups: int,
+    data_format: str,
+) -> Tensor:
+    image, packing = channels_last(x, data_format), _filter_packing(tuple(map(fixed, filter.shape)), groups)
+    outputs, inputs, *window = packing.shape
+    require(image.shape[3] == inputs * groups, "its filter does not fit its input's channels")
+    reaches = _reaches(window, dilations)
+    padding = margins(image, reaches, strides, paddings, padding_algorithm)
+    counts = map(window_count, image.shape[1:3], reaches, strides, map(sum, padding))
+    rows, columns = map(Window, window, strides, dilations, (before for before, _ in padding))
+    kernel = "depthwise" if _is_depthwise(packing.shape, groups) else "conv"
+    if kernel == "depthwise" or inputs * groups >= library().lanes // 2:  # fewer are gathered from their planes
+        image = image.with_contiguous_rows()
+    shape, weights = (image.shape[0], *counts, outputs), packing.for_kernel(filter)
+    out = Tensor.computed_by(kernel, shape, image, weights, y=rows, x=columns, groups=groups, panel=packing.panel)
+    return in_format(out, data_format)
+
+
+@lowers(
+    "conv2d_transpose",
+    heavy=True,
+    packs=("filter", lambda op, shape: _patch_packing(shape, op["groups"])),
+    padding_algorithm=["EXPLICIT", "VALID"],
+)
+def conv2d_transpose(
+    x: Tensor,
+    filter: Tensor | Packed,
+    output_size: list[Size],
+    strides: list[int],
+    paddings: list[int],
+    output_padding: list[int],
+    padding_algorithm: str,
+    groups: int,
+    dilations: list[int],
+    data_format: str,
+) -> Tensor:
+    """A 1x1 convolution gives each pixel's patch of the result, and `fold` adds the patches up."""
+    image, packing = channels_last(x, data_format), _patch_packing(tuple(map(fixed, filter.shape)), groups)
+    inputs, outputs, *window = packing.shape
+    require(image.shape[3] == inputs, "its filter does not fit its input's channels")
+    require({len(output_size or ()), len(output_padding)} <= {0, 2}, "its output's size is not that of an image")
+    reaches = _reaches(window, dilations)
+    padding = margins(image, reaches, strides, paddings, padding_algorithm)
+    counts = []
+    for axis, size in enumerate(image.shape[1:3]):
+        least = size * strides[axis] + (reaches[axis] - strides[axis] - sum(padding[axis]))
+        extra = fixed(output_size[axis] - least) if output_size else output_padding[axis] if output_padding else 0
+        require(0 <= extra < strides[axis], "its output's size is out of reach")
+        counts.append(least + extra)
+    image, weights = image.with_contiguous_rows(), packing.for_kernel(filter)
+    patches = Tensor.computed_by("conv", (*image.shape[:3], *packing.blocks), image, weights, panel=packing.panel)
+    rows, columns = map(Window, window, strides, dilations, (before for before, _ in padding))
+    out = Tensor.computed_by("fold", (image.shape[0], *counts, outputs), patches, y=rows, x=columns)
+    return in_format(out, data_format)

@@ -1,0 +1,146 @@
+"""Ops that only move elements. Most make a view, and a concatenation has the kernels before it write in place."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxexec._backends.cpu_native.lowerings.table import lowers
+from jaxexec._backends.cpu_native.sizes import Size, bound, fixed, positive, same
+from jaxexec._backends.cpu_native.tensor import Tensor
+from jaxexec._core.registry import builtin
+from jaxexec._core.values import Ragged, dense
+from jaxexec._passes.rewrite import Declined, require
+
+
+def axis_of(axis: Size, rank: int) -> int:
+    require(-rank <= fixed(axis) < rank, "its axis is out of range")
+    return fixed(axis) % rank
+
+
+def _by_rule(name: str, *args: Any, **attributes: Any) -> Any:
+    try:
+        return builtin(name).function(*args, **attributes)
+    except (IndexError, TypeError, ValueError, ZeroDivisionError) as error:
+        raise Declined(f"its arguments do not fit its input: {error}") from None
+
+
+lowers("reshape", "zero_is_size")(lambda x, shape: _by_rule("reshape", x, shape))
+lowers("unsqueeze")(lambda x, axis: _by_rule("unsqueeze", x, axis))
+lowers("transpose")(lambda x, perm: _by_rule("transpose", x, perm=perm))
+lowers("flatten")(lambda x, start_axis, stop_axis: _by_rule("flatten", x, start_axis=start_axis, stop_axis=stop_axis))
+
+
+@lowers("squeeze")
+def squeeze(x: Tensor, axis: Sequence[int]) -> Any:
+    for one in axis or range(x.ndim):
+        fixed(x.shape[axis_of(one, x.ndim)])
+    return _by_rule("squeeze", x, axis)
+
+
+@lowers("pixel_shuffle")
+def pixel_shuffle(x: Tensor, upscale_factor: int, data_format: str) -> Any:
+    return _by_rule("pixel_shuffle", x, upscale_factor=upscale_factor, data_format=data_format)
+
+
+@lowers("channel_shuffle")
+def channel_shuffle(x: Tensor, groups: int, data_format: str) -> Any:
+    return _by_rule("channel_shuffle", x, groups=groups, data_format=data_format)
+
+
+@lowers("slice")
+def slice_(x: Tensor, starts: list[Size], ends: list[Size], axes: list[int], decrease_axis: list[int]) -> Any:
+    return _by_rule("slice", x, starts, ends, axes=axes, decrease_axis=decrease_axis)
+
+
+@lowers("strided_slice", "lowest_end")
+def strided_slice(
+    x: Tensor, starts: list[Size], ends: list[Size], strides: list[Size], axes: list[int], decrease_axis: list[int]
+) -> Any:
+    return _by_rule("strided_slice", x, starts, ends, list(map(fixed, strides)), axes=axes, decrease_axis=decrease_axis)
+
+
+@lowers("unstack")
+def unstack(x: Tensor, axis: int) -> Any:
+    fixed(x.shape[axis_of(axis, x.ndim)])
+    return _by_rule("unstack", x, axis=axis)
+
+
+@lowers("split")
+def split(x: Any, sections: list[Size], axis: Size) -> list[Tensor]:
+    require(isinstance(x, Tensor), "its input has LoD")
+    axis, known = axis_of(axis, x.ndim), [size for size in sections if size != -1]
+    lengths = [positive(x.shape[axis] - sum(known) if size == -1 else size) for size in sections]
+    same(x.shape[axis], sum(lengths))
+    return [x.narrowed(axis, sum(lengths[:number]), length) for number, length in enumerate(lengths)]
+
+
+@lowers("split_with_num")
+def split_with_num(x: Any, axis: Size, num: int) -> list[Tensor]:
+    require(isinstance(x, Tensor) and num > 0, "its input has LoD")
+    return split(x, [x.shape[axis_of(axis, x.ndim)] // num] * num, axis)
+
+
+@lowers("expand")
+def expand(x: Tensor, shape: list[Size]) -> Tensor:
+    own = (1,) * (len(shape) - x.ndim) + x.shape
+    require(len(own) == len(shape), "its shape has too few axes")
+    return x.broadcast_to([positive(old if new == -1 else new) for old, new in zip(own, shape)])
+
+
+@lowers("tile")
+def tile(x: Tensor, repeat_times: list[Size]) -> Tensor:
+    shape, times = [*[1] * (len(repeat_times) - x.ndim), *x.shape], [*[1] * (x.ndim - len(repeat_times)), *repeat_times]
+    spread = x.reshape([size for own in shape for size in (1, own)])
+    spread = spread.broadcast_to([positive(size) for pair in zip(times, shape) for size in pair])
+    return spread.reshape([count * own for count, own in zip(times, shape)])
+
+
+def joined(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """The result is laid out as its largest part is."""
+    require(len({part.ndim for part in parts}) == 1, "its operands differ in rank")
+    shape = list(parts[0].shape)
+    shape[axis] = positive(sum(part.shape[axis] for part in parts))
+    model = max(parts, key=lambda part: (bool(part.buffer.writers), sum(map(bool, part.strides)), bound(part.count)))
+    out = Tensor.dense(shape, model.order)
+    start: Size = 0
+    for part in parts:
+        place = out.narrowed(axis, start, part.shape[axis])
+        for own, size in zip(part.shape, place.shape):
+            same(own, size)
+        part.broadcast_to(place.shape).write_to(place)
+        start = start + part.shape[axis]
+    return out
+
+
+@lowers("concat")
+def concat(xs: list[Any], axis: Size) -> Any:
+    parts: list[Any] = list(map(dense, xs))
+    axis = axis_of(axis, parts[0].ndim)
+    require(axis or not any(isinstance(x, Ragged) for x in xs), "it joins sequences")
+    out: Any = joined(parts, axis)
+    return xs[0].with_data(out) if isinstance(xs[0], Ragged) else out
+
+
+@lowers("stack")
+def stack(xs: list[Tensor], axis: int) -> Tensor:
+    axis = axis_of(axis, xs[0].ndim + 1)
+    return joined([x.reshape(*x.shape[:axis], 1, *x.shape[axis:]) for x in xs], axis)
+
+
+@lowers("pad3d", mode=["constant"])
+def pad3d(x: Tensor, paddings: list[Size], pad_value: float, data_format: str) -> Tensor:
+    require(x.ndim == 5 and len(paddings) == 6 and min(map(fixed, paddings)) >= 0, "its paddings do not fit its input")
+    first = 1 if data_format.endswith("C") else 2
+    margins = {first + 2 - number: paddings[2 * number : 2 * number + 2] for number in range(3)}
+    shape = [positive(size + sum(margins.get(axis, ()))) for axis, size in enumerate(x.shape)]
+    inside = out = Tensor.dense(shape, x.order)
+    fill = Tensor.of(np.array(pad_value, np.float32))
+    for axis, (before, after) in margins.items():
+        for start, length in (0, before), (x.shape[axis] + before, after):
+            if length:
+                margin = inside.narrowed(axis, start, length)
+                fill.broadcast_to(margin.shape).write_to(margin)
+        inside = inside.narrowed(axis, before, x.shape[axis])
+    x.write_to(inside)
+    return out

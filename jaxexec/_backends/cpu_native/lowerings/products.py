@@ -1,0 +1,64 @@
+"""Dense layers, whose weights are packed, and products of two computed tensors."""
+
+from jaxexec._backends.cpu_native.lowerings.elementwise import combined, step
+from jaxexec._backends.cpu_native.lowerings.table import lowers
+from jaxexec._backends.cpu_native.packing import Packed, Packing
+from jaxexec._backends.cpu_native.sizes import Shape, broadcast_shape, count_of, same
+from jaxexec._backends.cpu_native.tensor import Tensor
+from jaxexec._passes.rewrite import require
+
+MIN_PACKED_COLUMNS = 3  # with fewer, dot products along the depth fill more of a vector than a panel does
+
+
+def matrix_packing(shape: tuple[int, ...], transposed: bool = False) -> Packing:
+    require(len(shape) == 2, "its weight is not a matrix")
+    require(shape[not transposed] >= MIN_PACKED_COLUMNS, "its weight is too narrow")
+    return Packing.of(shape, (1, 0) if transposed else (0, 1), 1)
+
+
+def _as_two(sizes: Shape) -> Shape:
+    return count_of(sizes[:1]), count_of(sizes[1:])
+
+
+def _dense(x: Tensor, weight: Packed) -> Tensor:
+    """A 1x1 convolution of an image whose pixels are the rows."""
+    packing, outer = weight.packing, x.shape[:-1]
+    require((x.shape[-1],) == packing.depth_shape, "its shapes do not agree")
+    pixels = (count_of(outer[:1]), count_of(outer[1:2]), count_of(outer[2:]))
+    image, weights = x.with_contiguous_rows().reshape(*pixels, -1), packing.for_kernel(weight)
+    out = Tensor.computed_by("conv", (*pixels, *packing.blocks), image, weights, panel=packing.panel)
+    return out.reshape(*outer, -1)
+
+
+@lowers("matmul", heavy=True, packs=("y", lambda op, shape: matrix_packing(shape, op["transpose_y"])))
+def matmul(x: Tensor, y: Tensor | Packed, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
+    require(x.ndim and y.ndim, "it has a 0-d operand")
+    x = x.swapaxes(-1, -2) if transpose_x and x.ndim > 1 else x
+    if isinstance(y, Packed):
+        return _dense(x, y)
+    left = x if x.ndim > 1 else x.reshape(1, -1)
+    right = y.reshape(-1, 1) if y.ndim == 1 else y.swapaxes(-1, -2) if transpose_y else y
+    batch, rows, columns = broadcast_shape(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1]
+    depth = same(left.shape[-1], right.shape[-2])
+    left = left.broadcast_to((*batch, rows, depth)).reshape(*_as_two(batch), rows, depth)
+    right = right.broadcast_to((*batch, depth, columns)).reshape(*_as_two(batch), depth, columns)
+    out = Tensor.computed_by("matmul", (*_as_two(batch), rows, columns), left, right)
+    return out.reshape(*batch, *[rows] * (x.ndim > 1), *[columns] * (y.ndim > 1))
+
+
+@lowers("mul", heavy=True, packs=("y", lambda _, shape: matrix_packing(shape)), y_num_col_dims=[1])
+def mul(x: Tensor, y: Tensor | Packed, x_num_col_dims: int) -> Tensor:
+    require(0 < x_num_col_dims < x.ndim and y.ndim == 2, "its operands are not matrices")
+    return matmul(x.reshape(*x.shape[:x_num_col_dims], -1), y)
+
+
+@lowers("fc", heavy=True, packs=("w", lambda _, shape: matrix_packing(shape)), activation_type=["", "relu"])
+def fc(input: Tensor, w: Tensor | Packed, bias: Tensor | None, in_num_col_dims: int, activation_type: str) -> Tensor:
+    out = mul(input, w, in_num_col_dims)
+    out = combined("add", out, bias.reshape(-1)) if bias else out
+    return out.then(step("clamp", 0, float("inf"))) if activation_type else out
+
+
+@lowers("linear_v2", heavy=True, packs=("weight", lambda op, shape: matrix_packing(shape, op["transpose_weight"])))
+def linear(x: Tensor, weight: Tensor | Packed, bias: Tensor, transpose_weight: bool) -> Tensor:
+    return combined("add", matmul(x, weight, transpose_y=transpose_weight), bias)

@@ -1,0 +1,42 @@
+"""The GRU and LSTM that run over a tensor with LoD."""
+
+from dataclasses import replace
+from typing import Any
+
+from jaxexec._backends.cpu_native.lowerings.elementwise import combined
+from jaxexec._backends.cpu_native.lowerings.table import lowers
+from jaxexec._backends.cpu_native.packing import Packed, Packing
+from jaxexec._backends.cpu_native.sizes import fixed
+from jaxexec._backends.cpu_native.tensor import Tensor
+from jaxexec._core.values import Ragged
+from jaxexec._passes.rewrite import require
+
+
+def _packing(shape: tuple[int, ...], *gates: int) -> Packing:
+    """The weight holds a matrix for each number of gates."""
+    require(len(shape) == 2 and shape[1] == sum(gates) * shape[0], "its weight has the wrong shape")
+    panel = Packing.of((shape[0], shape[0]), (0, 1), 1).panel
+    return replace(Packing.of(shape, (0, 1), 1), panel=panel, blocks=tuple(count * shape[0] for count in gates))
+
+
+def _sweep(input: Any, weight: Tensor | Packed, bias: Tensor | None, mode: str, is_reverse: bool, *gates: int) -> Any:
+    packing = _packing(tuple(map(fixed, weight.shape)), *gates)
+    require(isinstance(input, Ragged) and len(input.offsets) == 1, "its input does not have one level of LoD")
+    x, offsets = input.data, Tensor.of(input.offsets[0])
+    require(x.shape[1:] == packing.shape[1:], "its input has the wrong shape")
+    x = combined("add", x, bias.reshape(packing.shape[1])) if bias else x
+    operands = x.with_contiguous_rows(), packing.for_kernel(weight), offsets
+    shape = x.shape[0], packing.shape[0]
+    return input.with_data(
+        Tensor.computed_by("recurrent", shape, *operands, mode=mode, panel=packing.panel, numbers=(is_reverse,))
+    )
+
+
+@lowers("gru", heavy=True, packs=("weight", lambda _, shape: _packing(shape, 2, 1)))
+def gru(input: Any, weight: Tensor | Packed, bias: Tensor | None, is_reverse: bool, origin_mode: bool) -> Any:
+    return _sweep(input, weight, bias, "gru_origin" if origin_mode else "gru", is_reverse, 2, 1)
+
+
+@lowers("lstm", heavy=True, packs=("weight", lambda _, shape: _packing(shape, 4)), use_peepholes=[False])
+def lstm(input: Any, weight: Tensor | Packed, bias: Tensor, is_reverse: bool) -> Any:
+    return _sweep(input, weight, bias, "lstm", is_reverse, 4)

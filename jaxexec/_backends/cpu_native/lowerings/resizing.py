@@ -1,0 +1,59 @@
+"""Nearest and bilinear resizing."""
+
+import numpy as np
+
+from jaxexec._backends.cpu_native.lowerings.images import channels_last, in_format
+from jaxexec._backends.cpu_native.lowerings.table import lowers
+from jaxexec._backends.cpu_native.sizes import Size, fixed, positive
+from jaxexec._backends.cpu_native.tensor import Tensor
+from jaxexec._passes.rewrite import require
+
+_EXACT_FACTORS = (1, 2, 4, 8, 16, 32)  # their inverses are exact, so each pixel is repeated that many times
+
+
+def _scaled(size: Size, factor: float, in_double: bool) -> Size:
+    if factor == int(factor):
+        return size * int(factor)
+    return int(fixed(size) * factor if in_double else np.float32(fixed(size)) * np.float32(factor))
+
+
+@lowers("nearest_interp bilinear_interp", "out_d", heavy=True, interp_method=["nearest", "bilinear"])
+def resize(
+    x: Tensor,
+    out_size: list[Size] | None,
+    size_tensor: list[Size] | None,
+    scale_tensor: list[float] | None,
+    data_format: str,
+    out_h: int,
+    out_w: int,
+    scale: list[float],
+    interp_method: str,
+    align_corners: bool,
+    align_mode: int,
+    scale_sets_ratio: bool,
+    scale_in_double: bool,
+    single_at_start: bool,
+) -> Tensor:
+    image = channels_last(x, data_format).with_contiguous_rows()
+    samples, height, width, channels = image.shape
+    factors = [] if size_tensor else list(scale_tensor or scale)
+    factors = factors * 2 if len(factors) == 1 else factors[:2]
+    require(all(isinstance(factor, int | float) and factor > 0 for factor in factors), "its scale is not positive")
+    scaled = [_scaled(size, factor, scale_in_double) for size, factor in zip((height, width), factors)]
+    counts = [positive(count) for count in size_tensor or out_size or scaled or (out_h, out_w)]
+    require(len(counts) == 2, "its size is not that of an image")
+    ratios = [1 / factor for factor in factors] if factors and scale_sets_ratio else [0, 0]
+    if counts == [height, width]:
+        return x
+    shape = (samples, *counts, channels)
+    if interp_method == "nearest" and not align_corners and counts == scaled and set(factors) <= set(_EXACT_FACTORS):
+        down, across = map(int, factors)
+        repeated = image.reshape(samples, height, 1, width, 1, channels)
+        repeated = repeated.broadcast_to((samples, height, down, width, across, channels))
+        return in_format(repeated.laid_out().reshape(shape), data_format)
+    mode = "nearest" if interp_method == "nearest" else "bilinear" if align_corners or align_mode else "centered"
+    if mode == "centered" and single_at_start:
+        for count in counts:
+            positive(count - 1)
+    out = Tensor.computed_by("resize", shape, image, mode=mode, numbers=(*ratios, align_corners))
+    return in_format(out, data_format)

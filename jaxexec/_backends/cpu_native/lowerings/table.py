@@ -1,0 +1,43 @@
+"""`@lowers`, which declares the lowering of an op."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from jaxexec._backends.cpu_native.packing import Packing
+from jaxexec._core.ir import Op
+from jaxexec._core.traits import Accepts, Allowed
+
+F = TypeVar("F", bound=Callable[..., Any])
+Packs = tuple[str, Callable[[Op, tuple[int, ...]], Packing]]  # an operand, and how a weight of that shape is packed
+
+
+@dataclass(frozen=True)
+class Lowering:
+    function: Callable[..., Any]
+    names: tuple[str, ...]  # of the arguments that it takes
+    accepts: Accepts
+    is_heavy: bool
+    packs: Packs | None
+
+
+LOWERINGS: dict[str, Lowering] = {}
+
+
+def lowers(
+    ops: str, ignoring: str = "", *, heavy: bool = False, packs: Packs | None = None, **values: Allowed
+) -> Callable[[F], F]:
+    """The function takes some of the op's arguments by name, and gives its first result. It may decline with `require`.
+
+    Every other argument must be at its default, among `values`, or one that it is `ignoring`.
+    heavy: the kernel is worth a call of its own. Other ops are lowered only where they follow or lead to such a one.
+    """
+
+    def decorate(function: F) -> F:
+        names = tuple(inspect.signature(function).parameters)
+        accepts = Accepts(" ".join([ignoring, *(name for name in names if name not in values)]), **values)
+        LOWERINGS.update(dict.fromkeys(ops.split(), Lowering(function, names, accepts, heavy, packs)))
+        return function
+
+    return decorate

@@ -1,0 +1,80 @@
+"""The work on weights that is done once: folding batch norms into a factor and a shift, and packing."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxexec._backends.cpu_native.lowerings import lowering_of
+from jaxexec._backends.cpu_native.packing import Packing
+from jaxexec._core.ir import Op, Region, Value, type_of, values_in
+from jaxexec._core.registry import builtin
+from jaxexec._core.traits import WINDOW
+from jaxexec._passes.builder import fixed_values
+from jaxexec._passes.fold_batch_norm import NORM, TRANSPOSED, affine_after
+from jaxexec._passes.rewrite import Declined, Match, RewriteBuilder, float32_shape, require, rewrite
+from jaxexec.rules import Array, Pads, rule
+
+
+def _per_channel(ctx: Any) -> Any:
+    ctx.only("x")
+    ctx.fixed(ctx.dims()[1:2])
+    return ctx.result(ctx.dims())
+
+
+@rule("native.affine", padding=Pads(_per_channel))
+def affine(x: Array, affine: Array) -> Array:
+    """`affine` has each channel's factor, then its shift."""
+    factor, shift = affine.reshape(2, -1, *[1] * (x.ndim - 2))
+    return (x * factor + shift).astype(x.dtype)
+
+
+@rewrite(Match("conv2d", f"{WINDOW} dilations groups"), TRANSPOSED, NORM)
+def fold_affine(b: RewriteBuilder, op: Op) -> Value:
+    """The filter stays as it is, so that its packed form can stand in for the variable."""
+    if NORM(op):
+        require(type_of(op["x"]).dtype == np.float32 and (type_of(op["x"]).shape or ())[3:], "it has no float32 image")
+        x, (channels,) = op["x"], float32_shape(op, "mean", 1)
+        folded = affine_after(b, x, channels, first=op)
+    else:
+        x, channels = op.result, float32_shape(op, "filter", 4)[TRANSPOSED(op)]
+        folded = affine_after(b, x, channels)
+    return b.add("native.affine", x=x, affine=b.add("cast", x=folded, dtype=np.dtype("float32")))
+
+
+def pack_weights(region: Region, weights: Collection[Value]) -> Region:
+    """Weights that a loop or a branch reads are packed outside it."""
+    fixed, packed = fixed_values(region, weights), dict[tuple[Value, Packing], Value]()
+    ops: list[Op] = []
+
+    def with_packed(op: Op) -> Op:
+        if op.regions:
+            return op.map_regions(lambda inner: replace(inner, ops=tuple(map(with_packed, inner.ops))))
+        if not (found := _packing_for(op, fixed)):
+            return op
+        name, packing = found
+        weight = op[name]
+        if (weight, packing) not in packed:
+            result = packed[weight, packing] = Value(weight.name, weight.type)
+            ops.append(Op(builtin("native.pack"), {"weight": weight, "packing": packing}, ((result,),), op.origin))
+        return op.with_args(**{name: packed[weight, packing]})
+
+    for op in region.ops:
+        ops.append(with_packed(op))
+    return replace(region, ops=tuple(ops))
+
+
+def _packing_for(op: Op, fixed: Collection[Value]) -> tuple[str, Packing] | None:
+    lowering = lowering_of(op)
+    if not lowering or not lowering.packs or not op.has(lowering.accepts):
+        return None
+    name, choose = lowering.packs
+    # An op whose attributes are computed may become a host step, which could not read a packed weight.
+    attributes = [arg for word, arg in op.args.items() if op.rule.params[word].static]
+    if not isinstance(op[name], Value) or op[name] not in fixed or any(any(values_in(arg)) for arg in attributes):
+        return None
+    try:
+        return name, choose(op, float32_shape(op, name, len(op[name].type.shape or (0,))))
+    except Declined:
+        return None

@@ -1,0 +1,98 @@
+"""Turning the instructions that some buffers wait for into one custom call. `csrc/program.cc` reads the encoding."""
+
+import hashlib
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxexec._backends.cpu_native.instructions import Instruction
+from jaxexec._backends.cpu_native.library import TARGET, library
+from jaxexec._backends.cpu_native.sizes import Product, Size, bound
+from jaxexec._backends.cpu_native.views import Buffer, View
+from jaxexec._core.padding.context import MAX_SIZE_STEPS
+from jaxexec._core.padding.shapes import Unpaddable
+
+
+def compute(results: Mapping[Buffer, Sequence[int]], sizes: Any, in_loop: bool) -> None:
+    """Give each of the buffers an array of its shape. `sizes` is the vector of a padded executable, or None."""
+    instructions = list(_in_order(list(results)))
+    read = dict.fromkeys(view.buffer for instruction in instructions for view in instruction.reads)
+    arguments = [buffer for buffer in read if not buffer.writers]
+    buffers = dict.fromkeys([*arguments, *results, *read])
+    encoder = _Encoder({buffer: number for number, buffer in enumerate(buffers)})
+    encoder.add(in_loop, len(buffers), len(arguments), len(results), *(buffer.size for buffer in buffers))
+    encoder.add(len(instructions))
+    for instruction in instructions:
+        encoder.add_instruction(instruction)
+    call = jax.ffi.ffi_call(TARGET, [jax.ShapeDtypeStruct(shape, np.float32) for shape in results.values()])
+    arrays = call(
+        np.zeros(1, np.int32) if sizes is None else sizes,
+        *(buffer.array for buffer in arguments),
+        program=encoder.finish(),
+        labels="\n".join(str(instruction.origin) for instruction in instructions),
+    )
+    for buffer, array in zip(results, arrays):
+        buffer.array, buffer.writers = array, []
+
+
+def _in_order(results: Sequence[Buffer]) -> Iterator[Instruction]:
+    """Each instruction follows the writer of its largest operand directly, so that the two can run strip by strip."""
+    seen: set[Buffer | Instruction] = set()
+    stack: list[Buffer | Instruction] = list(reversed(results))
+    while stack:
+        item = stack.pop()
+        if isinstance(item, Buffer):
+            stack += () if item in seen else reversed(item.writers)
+        elif item in seen:
+            yield item
+        else:
+            operands = [view.buffer for view in item.reads if view.buffer.writers]
+            stack += [item, *sorted(operands, key=lambda buffer: -bound(buffer.size))]
+        seen.add(item)
+
+
+class _Encoder:
+    def __init__(self, buffers: Mapping[Buffer, int]) -> None:
+        self.buffers = buffers
+        self.words: list[int] = []
+        self.products: dict[Product, int] = {}
+
+    def add(self, *sizes: Size) -> None:
+        products = self.products
+        self.words += [~products.setdefault(n, len(products)) if isinstance(n, Product) else n for n in sizes]
+
+    def add_floats(self, numbers: Sequence[float], count: int) -> None:
+        with np.errstate(over="ignore"):
+            self.words += np.array([*numbers, *[0] * (count - len(numbers))], np.float32).view(np.uint32).tolist()
+
+    def add_view(self, view: View) -> None:
+        self.add(self.buffers[view.buffer], view.offset, view.ndim, *view.shape, *view.strides)
+
+    def add_instruction(self, instruction: Instruction) -> None:
+        codes, views = library(), [instruction.out, *instruction.reads]
+        self.add(codes.kernels[instruction.kernel], codes.modes[instruction.mode], *instruction.y, *instruction.x)
+        self.add(instruction.groups, instruction.panel)
+        self.add_floats(instruction.numbers, 4)
+        self.add(len(views))
+        for view in views:
+            self.add_view(view)
+        self.add(len(instruction.steps))
+        operand = 1 + len(instruction.inputs)
+        for step in instruction.steps:
+            self.add(codes.steps[step.kind], operand if step.operands else 0)
+            self.add_floats(step.numbers, 3)
+            operand += len(step.operands)
+
+    def finish(self) -> np.ndarray:
+        """A digest, the steps of the run-time sizes that the program reads, the products of those, and the words."""
+        steps = sorted({factor.step for product in self.products for factor in product.factors})
+        if steps and steps[-1] >= MAX_SIZE_STEPS:
+            raise Unpaddable("it computes too many different sizes")
+        head = [len(steps), *steps, len(self.products)]
+        for product in self.products:
+            head += [product.coefficient, len(product.factors), *(steps.index(f.step) for f in product.factors)]
+        body = np.array(head + self.words, np.int64)
+        return np.concatenate([struct.unpack("2q", hashlib.blake2b(body.tobytes(), digest_size=16).digest()), body])

@@ -1,0 +1,165 @@
+"""Tensors that kernels will compute, and the fusion of one instruction with the next.
+
+Nothing here changes an instruction. Fusing makes a new one that writes a new buffer, and the old one runs only if
+something still reads it. So a lowering that declines halfway has spoiled nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxexec._backends.cpu_native.instructions import MAX_RANK, MAX_STEPS, Instruction, Step
+from jaxexec._backends.cpu_native.sizes import Size, at_bound, bound, computed, count_of, fixed, positive, same
+from jaxexec._backends.cpu_native.views import Axes, Buffer, View, axis_groups, descending
+from jaxexec._passes.rewrite import require
+
+
+class Tensor(View):
+    """It has NumPy's methods for rearranging, so the rule of an op that only moves elements can run on it."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, array: Any, shape: Sequence[Size] | None = None) -> Tensor:
+        """An array that XLA or NumPy holds. If it is padded, `shape` is its real part."""
+        tensor = cls.dense(array.shape if shape is None else shape, room=array.shape)
+        tensor.buffer.array = array
+        return tensor
+
+    @classmethod
+    def computed_by(cls, kernel: str, shape: Sequence[Size], *inputs: View, **fields: Any) -> Tensor:
+        out = cls.dense([positive(size) for size in shape])
+        out.buffer.writers.append(Instruction(kernel, out, inputs, **fields))
+        return out
+
+    @property
+    def constant(self) -> float | None:
+        """Its value, if it is one number that is known while tracing."""
+        array = self.buffer.array
+        return float(array.item()) if isinstance(array, np.ndarray) and array.size == 1 else None
+
+    @property
+    def writer(self) -> Instruction | None:
+        """The instruction that computes all of this tensor and nothing else, if nothing else reads its result."""
+        buffer = self.buffer
+        if buffer.is_shared or len(buffer.writers) != 1 or self.count != buffer.size or not self.is_dense:
+            return None
+        writer: Instruction = buffer.writers[0]
+        return writer if writer.out.count == buffer.size else None
+
+    def then(self, *steps: Step) -> Tensor:
+        """The result of elementwise steps, whose operands have this tensor's shape."""
+        if not steps:
+            return self
+        writer = self.writer
+        if writer and writer.kernel != "recurrent" and len(writer.steps) + len(steps) <= MAX_STEPS:
+            seen: list[Any] = [tuple(self._as_seen_by(writer, view) for view in step.operands) for step in steps]
+            if all(view and (view.strides[-1] in (0, 1)) for views in seen for view in views):
+                steps = tuple(step._replace(operands=views) for step, views in zip(steps, seen))
+                buffer = Buffer(self.buffer.size)
+                buffer.writers.append(replace(writer, out=writer.out.on(buffer), steps=writer.steps + steps))
+                return self.on(buffer)
+        out = Tensor.dense(self.shape, self.order)
+        self._map_to(out, steps)
+        return out
+
+    def write_to(self, out: View) -> None:
+        """Have this tensor's elements put into part of a new buffer: by their own kernel if it can, or by a copy."""
+        writer = self.writer
+        if writer and (seen := self._as_seen_by(writer, out)) and seen.has_contiguous_rows:
+            out.buffer.writers.append(replace(writer, out=seen))
+        else:
+            self._map_to(out, ())
+
+    def laid_out(self, order: Axes | None = None) -> Tensor:
+        """A dense tensor with its axes in that order in memory, by default their own."""
+        out = Tensor.dense(self.shape, order)
+        if out.strides == self.strides:
+            return self
+        self.write_to(out)
+        return out
+
+    def with_contiguous_rows(self) -> Tensor:
+        return self if self.has_contiguous_rows else self.laid_out()
+
+    def _as_seen_by(self, writer: Instruction, other: View) -> View | None:
+        """A view of this tensor's shape, rearranged in the way that turns this tensor into the writer's result."""
+        order = writer.out.order
+        seen = other.permuted(self.order).viewed([writer.out.shape[axis] for axis in order])
+        return seen and seen.unpermuted(order)
+
+    def _map_to(self, out: View, steps: Sequence[Step]) -> None:
+        order = out.order
+        shape = [out.shape[axis] for axis in order]
+        if not 2 <= len(shape) <= MAX_RANK:
+            shape = [size for size in shape if size != 1]
+            shape = [1] * (2 - len(shape)) + shape
+            require(len(shape) <= MAX_RANK, "it has too many axes")
+        last = next((axis for axis in reversed(order) if out.shape[axis] != 1), None)
+
+        def arranged(view: View) -> View:
+            seen = view.permuted(order).viewed(shape)
+            assert seen
+            return seen
+
+        def readable(view: View) -> View:
+            """The kernel transposes only its input quickly."""
+            if last is None or view.strides[last] in (0, 1):
+                return view
+            own = [size if stride else 1 for size, stride in zip(view.shape, view.strides)]
+            return Tensor(view.buffer, tuple(own), view.strides, view.offset).laid_out(order).broadcast_to(view.shape)
+
+        steps = [step._replace(operands=tuple(arranged(readable(view)) for view in step.operands)) for step in steps]
+        out.buffer.writers.append(Instruction("map", arranged(out), (arranged(self),), steps=tuple(steps)))
+
+    def reshape(self, *sizes: Any) -> Tensor:
+        shape = list(sizes[0] if len(sizes) == 1 and isinstance(sizes[0], list | tuple) else sizes)
+        if -1 in shape:
+            free = shape.index(-1)
+            shape[free] = self.count // count_of(map(positive, shape[:free] + shape[free + 1 :]))
+        same(self.count, count_of(map(positive, shape)))
+        if view := self.viewed(shape):
+            return view
+        # The axes that merge are brought together. The others keep their order, so an image stays channels-last.
+        groups = {old[0]: old for old, _ in axis_groups(self.shape, shape) if old}
+        runs = [groups.get(axis, [axis]) for axis, size in enumerate(self.shape) if axis in groups or size == 1]
+        places = descending([max(bound(self.strides[axis]) for axis in run) for run in runs])
+        view = self.laid_out([axis for place in places for axis in runs[place]]).viewed(shape)
+        assert view
+        return view
+
+    def transpose(self, *axes: Any) -> Tensor:
+        order = axes[0] if len(axes) == 1 and isinstance(axes[0], list | tuple) else axes
+        require(sorted(order) == list(range(self.ndim)), "its axes are not a permutation")
+        return self.permuted(order)
+
+    def swapaxes(self, a: int, b: int) -> Tensor:
+        order = list(range(self.ndim))
+        order[a], order[b] = order[b], order[a]
+        return self.permuted(order)
+
+    def __getitem__(self, indices: tuple[Any, ...]) -> Tensor:
+        view = self
+        for axis, index in enumerate(indices):
+            span, size = index if isinstance(index, slice) else slice(index, index + 1), self.shape[axis]
+            step = fixed(span.step or 1)
+            require(step > 0, "it steps backwards")
+            start, end = _place(span.start or 0, size), size if span.stop is None else _place(span.stop, size)
+            length = end - start if start else end
+            ends = span.start or 0, span.stop or 0
+            if all(isinstance(one, int) for one in ends) and ends[1] - ends[0] == bound(length):  # a fixed width
+                length = at_bound(length)
+            view = view.narrowed(axis, start, positive((length + (step - 1)) // step), step)
+        dropped = [axis for axis, index in enumerate(indices) if not isinstance(index, slice)]
+        return view.permuted([axis for axis in range(self.ndim) if axis not in dropped])
+
+
+def _place(index: Size, size: Size) -> Size:
+    """Where an end of a slice falls on an axis."""
+    if isinstance(index, int) and index <= 0:
+        return computed("max", size + index, 0) if index else 0
+    return size if index == size else computed("min", positive(index), size)

@@ -1,0 +1,198 @@
+"""Tracing a region with native kernels.
+
+An op that has a lowering only records instructions. When another op needs one of their results, or the region ends,
+all that are waiting become one custom call. So a model that the kernels cover whole is a single call, and XLA has
+nothing to compile.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from jaxexec._backends.cpu_native import program
+from jaxexec._backends.cpu_native.lowerings import lowering_of
+from jaxexec._backends.cpu_native.lowerings.table import Lowering
+from jaxexec._backends.cpu_native.packing import Packed
+from jaxexec._backends.cpu_native.sizes import bound, dim_of, positive, size_of
+from jaxexec._backends.cpu_native.tensor import Tensor
+from jaxexec._backends.cpu_native.views import Buffer
+from jaxexec._backends.interface import ApplyOp
+from jaxexec._core import context
+from jaxexec._core.evaluate import Env, apply_named, bind_results, read
+from jaxexec._core.ir import Op, Region, Value, values_in
+from jaxexec._core.padding.context import Padded, Padding, SymbolicTensor, dims_of
+from jaxexec._core.padding.shapes import SymbolicDim
+from jaxexec._core.signatures import Param
+from jaxexec._core.values import Ragged, Structured, dense, is_jax
+from jaxexec._passes.partition import value_operands
+from jaxexec._passes.rewrite import Declined, require
+from jaxexec.errors import OpError
+
+_LOG = logging.getLogger("jaxexec.native")
+
+
+def has_heavy_op(region: Region) -> bool:
+    return any((lowering := lowering_of(op)) and lowering.is_heavy for op in region.walk())
+
+
+def trace(region: Region, env: Env, padding: Padding | None, apply_op: ApplyOp, in_loop: bool = False) -> list[Any]:
+    return _Tracer(region, env, padding, apply_op, in_loop).run()
+
+
+def _trace_body(region: Region, env: Env) -> list[Any]:
+    return trace(region, env, None, apply_named, in_loop=True)
+
+
+class _Tracer:
+    """A value in `env` is what the rules take, or a Tensor, or a Ragged whose data is a Tensor."""
+
+    def __init__(self, region: Region, env: Env, padding: Padding | None, apply_op: ApplyOp, in_loop: bool) -> None:
+        self.region, self.env, self.padding, self.apply_op, self.in_loop = region, dict(env), padding, apply_op, in_loop
+        # How often the elements of each value have yet to be read.
+        self.reads = Counter([*values_in(region.results), *(v for op in region.ops for v in value_operands(op))])
+        self.waiting: set[Value] = set()  # values that are Tensors, and will be read
+        self.from_xla: set[Value] = set()  # results of ops that XLA computes
+        self.exported: Env = {}
+        self.is_heavy = has_heavy_op(region)
+
+    def run(self) -> list[Any]:
+        for op in self.region.ops:
+            results = self._lower(op) if self.is_heavy else None
+            if results is None:
+                results = self.apply_op(op, self._operands_for_rule(op), _trace_body)
+                self.from_xla.update(value for value, result in results.items() if _is_on_device(result))
+            self.env.update(results)
+            for value in value_operands(op):
+                self.reads[value] -= 1
+                if not self.reads[value]:
+                    self.waiting.discard(value)
+            for value, result in results.items():
+                if isinstance(tensor := dense(result), Tensor) and self.reads[value]:
+                    self.waiting.add(value)
+                    tensor.buffer.is_shared |= self.reads[value] > 1
+        results = list(values_in(self.region.results))
+        return read(self.region.results, dict(zip(results, self._for_xla(results))))
+
+    def _lower(self, op: Op) -> Env | None:
+        lowering = lowering_of(op)
+        if not lowering or not self._is_worth_lowering(op, lowering):
+            return None
+        context.current().origin = op.origin
+        try:
+            refused = lowering.accepts.refused(op.rule.params, op.args)
+            require(not refused, f"no kernel takes its {', '.join(refused)}")
+            return self._results(op, lowering)
+        except (Declined, OpError) as reason:  # the rule raises the error again, and says more
+            _LOG.debug("%s is left to XLA: %s", op.origin, reason)
+            return None
+
+    def _is_worth_lowering(self, op: Op, lowering: Lowering) -> bool:
+        """A cheap op on known values is left to NumPy, and one on XLA's results to XLA, which will fuse it."""
+        if lowering.is_heavy or not self.waiting.isdisjoint(op.operands):
+            return True
+        return self.from_xla.isdisjoint(op.operands) and any(_is_on_device(self.env[value]) for value in op.operands)
+
+    def _results(self, op: Op, lowering: Lowering) -> Env:
+        args, lod = {}, None
+        for name in lowering.names:
+            param, given = op.rule.params[name], read(op[name], self.env)
+            if param.static:
+                args[name] = _static(given, param)
+                continue
+            items = [_operand(item, param) for item in (given if isinstance(given, list) else [given])]
+            if not param.kinds & {"Ragged", "Any"}:  # as `evaluate.call` does
+                if lod is None and op.rule.lod in (True, name):
+                    lod = next((item for item in items if isinstance(item, Ragged)), None)
+                items = list(map(dense, items))
+            args[name] = items if isinstance(given, list) or param.is_list else items[0]
+        result = lowering.function(**args)
+        require(not any(map(any, op.results[1:])), "one of its further results is read")
+        if lod:
+            result = [_with_lod(item, lod) for item in result] if isinstance(result, list) else _with_lod(result, lod)
+        return bind_results(op, (result,))
+
+    def _operands_for_rule(self, op: Op) -> Env:
+        needed = list(dict.fromkeys(value_operands(op)))
+        env = dict(zip(needed, self._for_xla(needed)))
+        for value in op.operands:
+            given = env.get(value, self.env[value])
+            if isinstance(given, Packed) and not op.regions:
+                given = given.packing.unpack(given.data)
+            elif isinstance(tensor := dense(given), Tensor):  # only its shape is read
+                given = self._held(given, np.broadcast_to(np.float32(0), list(map(bound, tensor.shape))))
+            env[value] = given
+        return env
+
+    def _for_xla(self, values: Iterable[Value]) -> list[Any]:
+        values = list(values)
+        wanted = {value: dense(self.env[value]) for value in values if value in self.waiting}
+        arranged = {value: _as_xla_lays_out(tensor) for value, tensor in wanted.items() if value not in self.exported}
+        results = {tensor.buffer: list(map(bound, tensor.shape)) for tensor in arranged.values() if tensor.buffer.writers}
+        if results:
+            others = (buffer for buffer in self._still_read(values) if buffer.writers and buffer not in results)
+            results |= {buffer: [bound(buffer.size)] for buffer in others}
+            program.compute(results, self.padding and self.padding.vector, self.in_loop)
+        for value, tensor in arranged.items():
+            array = tensor.buffer.array.reshape(list(map(bound, tensor.shape)))
+            self.exported[value] = self._held(self.env[value], array)
+        return [self.exported.get(value, self.env[value]) for value in values]
+
+    def _still_read(self, now: list[Value]) -> Iterator[Buffer]:
+        """The buffers of the tensors that will be read after the values `now` have been, in the order of their ops."""
+        for value in self.env:
+            if value in self.waiting and self.reads[value] > now.count(value):
+                yield dense(self.env[value]).buffer
+
+    def _held(self, value: Any, array: Any) -> Any:
+        """The value as the rules take it, with that array in place of its Tensor."""
+        held = value.with_data(array) if isinstance(value, Ragged) else array
+        return self.padding.padded(held, list(map(dim_of, dense(value).shape))) if self.padding else held
+
+
+def _as_xla_lays_out(tensor: Tensor) -> Tensor:
+    out = Tensor.dense(tensor.shape, room=list(map(bound, tensor.shape)))
+    if (tensor.strides, tensor.offset, tensor.buffer.size) == (out.strides, 0, out.buffer.size):
+        return tensor
+    tensor.write_to(out)
+    return out
+
+
+def _is_on_device(value: Any) -> bool:
+    return is_jax(dense(value.value if isinstance(value, Padded) else value))
+
+
+def _operand(value: Any, param: Param) -> Any:
+    if isinstance(value, Packed | int | float) or isinstance(dense(value), Tensor) or (value is None and not param.required):
+        return value
+    plain = value.value if isinstance(value, Padded) else value
+    array = dense(plain)
+    require(not isinstance(array, Structured | SymbolicTensor | None), f"its {param.name} is not a dense tensor")
+    if "Scalar" in param.kinds and isinstance(array, np.ndarray) and array.size == 1 and array.dtype.kind in "if":
+        return array.item()
+    require(array.dtype == np.float32, f"its {param.name} is not float32")
+    tensor: Any = Tensor.of(array, [positive(size_of(dim)) for dim in dims_of(value)])
+    return plain.with_data(tensor) if isinstance(plain, Ragged) else tensor
+
+
+def _static(value: Any, param: Param) -> Any:
+    """As `evaluate.as_static` gives it, but with sizes that may be symbolic."""
+    if value is None or isinstance(value, str | np.dtype):
+        return value
+    items: list[Any] = []
+    for part in value if isinstance(value, list) else [value]:
+        require(isinstance(part, SymbolicTensor | np.ndarray | np.generic | int | float), f"its {param.name} is not known")
+        items += part.items.flat if isinstance(part, SymbolicTensor) else np.ravel(part).tolist()
+    is_whole = param.kinds == {"int"}
+    items = [size_of(item) if is_whole or isinstance(item, SymbolicDim) else item for item in items]
+    require(param.is_list or len(items) == 1, f"its {param.name} is not one number")
+    return items if param.is_list else items[0]
+
+
+def _with_lod(result: Any, lod: Ragged) -> Any:
+    if not result.ndim or bound(result.shape[0]) != bound(lod.data.shape[0]):
+        return result
+    require(result.shape[0] == lod.data.shape[0], "whether its result has LoD depends on the sizes")
+    return lod.with_data(result)
