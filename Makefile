@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= 2
+SOURCES = pyproject.toml setup.py $(shell find jaxexec -name '*.cc' -o -name '*.h')
 
 .PHONY: notebooks demo test
 
@@ -19,14 +20,14 @@ $(VENV)/bin/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jaxexec needs Python 3.11 or later. Set PYTHON.")'
 	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
 
-$(VENV)/.has-jaxexec: pyproject.toml | $(VENV)/bin/python
+$(VENV)/.has-jaxexec: $(SOURCES) | $(VENV)/bin/python
 	$(VENV)/bin/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.has-test: pyproject.toml | $(VENV)/bin/python
+$(VENV)/.has-test: $(SOURCES) | $(VENV)/bin/python
 	$(VENV)/bin/python -m pip install --quiet --editable '.[test]'
 	touch $@ $(VENV)/.has-jaxexec
 
-$(VENV)/.has-notebooks: pyproject.toml | $(VENV)/bin/python
+$(VENV)/.has-notebooks: $(SOURCES) | $(VENV)/bin/python
 	$(VENV)/bin/python -m pip install --quiet --editable '.[notebooks]'
 	touch $@ $(VENV)/.has-jaxexec

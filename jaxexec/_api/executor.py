@@ -191,6 +191,8 @@ class Executor:
         self._programs.clear()
         self._fast_paths.clear()
         self._target.cache.clear()
+        if "backend" in vars(self._target):
+            self._target.backend.release_memory()
 
     def close(self) -> None:
         """Stop its readers, and free everything that it holds."""

@@ -112,7 +112,10 @@ class HostStep(Step):
 
 
 class Plan:
-    """The `steps` of a run, in order, and the fetches that are copied `to_host` after them. Print it."""
+    """The `steps` of a run, in order, and the fetches that are copied `to_host` after them. Print it.
+
+    `backend` says in words what computes the segments: the native kernels, or code that XLA generates.
+    """
 
     def __init__(self, prepared: PreparedProgram, feed: Mapping[str, Any], scope: Scope) -> None:
         with jax.enable_x64(True):
@@ -122,6 +125,7 @@ class Plan:
             self.steps = _steps(interpreter.walk(prepared.schedule))
         self.to_host = interpreter.fetch(values_in(prepared.schedule.region.results[: len(prepared.request.fetches)]))
         self.places = list(prepared.target.chosen or [prepared.target.place])
+        self.backend = prepared.target.backend.name
         self._rewrites = prepared.rewrites
         self._sizes = size_of(env.values()), size_of(interpreter.env.get(value) for value in results)
 
@@ -158,6 +162,7 @@ class Plan:
     def __str__(self) -> str:
         where = ", ".join(map(str, self.places))
         lines = [f"Plan for {where}: {_counted(self.segments, 'segment')}, {_counted(self.host_steps, 'host step')}"]
+        lines[0] += f", on {self.backend}"
         numbers = {segment: number for number, segment in enumerate(self.segments)}
         for depth, step in _nested(self.steps):
             indent = "  " * (depth + 1)

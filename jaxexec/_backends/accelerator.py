@@ -19,6 +19,9 @@ class Accelerator:
         # Accelerators round float32 products to fewer bits unless they are told not to.
         return "tensorfloat32" if precision == "tf32" else "highest"
 
+    def release_memory(self) -> None:
+        pass
+
     def policy(self, region: Region) -> SegmentPolicy:
         return SegmentPolicy()
 

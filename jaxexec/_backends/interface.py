@@ -49,6 +49,9 @@ class Backend(Protocol):
     def matmul_precision(self, precision: str) -> str | None:
         """JAX's `default_matmul_precision` for an executor's `precision`."""
 
+    def release_memory(self) -> None:
+        """Free what it keeps from call to call."""
+
     def policy(self, region: Region) -> SegmentPolicy: ...
 
     def prepare(self, traced: Any, sharding: Any) -> tuple[Any, Workspace | None]:

@@ -58,6 +58,20 @@ class Structured:
     kind: ClassVar[VarType]
 
 
+class Encoded(Structured):
+    """A dense tensor in a backend's own layout. It loses nothing, so a variable may hold it in place of the tensor."""
+
+    kind = VarType.DENSE_TENSOR
+
+    def decoded(self) -> Array:
+        raise NotImplementedError
+
+
+def decoded(value: Any) -> Any:
+    """The value as a user knows it."""
+    return to_host(value).decoded() if isinstance(value, Encoded) else value
+
+
 def kind_of(value: Any) -> VarType:
     return value.kind if isinstance(value, Structured) else VarType.DENSE_TENSOR
 

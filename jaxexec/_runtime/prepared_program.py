@@ -106,7 +106,7 @@ class PreparedProgram:
 
     def _variable(self, param: Value, scope: Scope) -> Variable:
         variable = scope.find_var(param.name)
-        if variable is None or variable.value is None:
+        if variable is None or variable.held is None:
             raise self._absent(param.name, scope)
         if param.type.kind != VarType.RAW:
             variable.require(param.type.kind)

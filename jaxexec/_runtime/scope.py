@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxexec._core.threads import in_xla
-from jaxexec._core.values import RankTable, SelectedRows, Strings, Structured, TensorArray, Vocab, kind_of, to_host
+from jaxexec._core.values import Encoded, RankTable, SelectedRows, Strings, Structured, TensorArray, Vocab, kind_of, to_host
 from jaxexec._core.vartype import VarType
 from jaxexec._runtime.tensor import Revision, Tensor
 from jaxexec._runtime.variable_views import SelectedRowsView, TensorArrayView
@@ -34,16 +34,25 @@ class Variable:
     def value(self, value: Any) -> None:
         self._holder.value = value
 
+    @property
+    def held(self) -> Any:
+        """The value as it is stored, which may be `Encoded`."""
+        return self._holder._value
+
+    def encode(self, form: Encoded) -> None:
+        """Hold the same value in another form, so that the old one can be freed."""
+        self._holder._value = form
+
     def kind(self) -> VarType | None:
         """What it holds, or None while it is empty."""
-        return None if self.value is None else kind_of(self.value)
+        return None if self.held is None else kind_of(self.held)
 
     def require(self, kind: VarType) -> Any:
         """The value, which must be of that kind unless the variable is empty."""
         held = self.kind()
         if held is not None and held != kind:
             raise KindError(f"the variable {self.name!r} holds a {held.name}, but is used as a {kind.name}")
-        return self.value
+        return self.held
 
     def get_tensor(self) -> Tensor:
         """The dense tensor in it. Setting that changes the variable."""

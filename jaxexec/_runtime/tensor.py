@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxexec._core.threads import in_xla
-from jaxexec._core.values import Ragged, dense, ready, to_host
+from jaxexec._core.values import Ragged, decoded, dense, ready, to_host
 from jaxexec._runtime.checks import Checks
 from jaxexec.errors import FeedError, ProgramError
 
@@ -36,7 +36,7 @@ class Tensor:
     @property
     def value(self) -> Any:
         """The array or `Ragged`, which may still be on its way."""
-        return self._value
+        return decoded(self._value)
 
     @value.setter
     def value(self, value: Any) -> None:
@@ -48,7 +48,7 @@ class Tensor:
             self._checks.raise_failure()
         if self._value is None:
             raise ProgramError("the tensor holds nothing yet. Run the startup program, or call set() on it.")
-        return dense(self._value)
+        return dense(self.value)
 
     def set(self, array: Any, place: Any = None) -> None:
         """Hold a copy of `array`, with its LoD if it is a Tensor. It moves to the device when a run needs it."""
@@ -94,7 +94,7 @@ class Tensor:
         with in_xla, self._lock:
             if self._checks:
                 self._checks.raise_failure()
-            return Tensor, (to_host(self._value),)
+            return Tensor, (to_host(self.value),)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self._data().__dlpack__(**options)
@@ -103,7 +103,7 @@ class Tensor:
         return self._data().__dlpack_device__()
 
     def __repr__(self) -> str:
-        held = "empty" if self._value is None else f"{dense(self._value).dtype} {self.shape()}"
+        held = "empty" if self._value is None else f"{dense(self.value).dtype} {self.shape()}"
         return f"Tensor({held}{f', lod={self.lod()}' if self.lod() else ''})"
 
 

@@ -1,7 +1,7 @@
 """Weights on the device, in the forms that compiled code reads. Programs that read the same form share one copy."""
 
-import operator
 import weakref
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +13,7 @@ from jaxexec._compiler.target import Target
 from jaxexec._core import context, registry
 from jaxexec._core.evaluate import Env, apply
 from jaxexec._core.ir import Region, Value
-from jaxexec._core.values import to_host
+from jaxexec._core.values import Encoded, to_host
 from jaxexec._passes.dce import eliminate_dead_code
 from jaxexec._runtime.scope import Scope, Variable
 from jaxexec._runtime.tensor import Revision
@@ -36,7 +36,7 @@ class Weights:
 
     def __init__(self, prelude: Region, target: Target) -> None:
         self.prelude, self.target = prelude, target
-        self._recipes, self._rules = recipes(prelude), registry.revision
+        self._recipes, self._replacing, self._rules = recipes(prelude), _replacing(prelude), registry.revision
         self._seen: weakref.WeakKeyDictionary[Scope, tuple[int, dict[Value, _Form]]] = weakref.WeakKeyDictionary()
 
     def of(self, scope: Scope, find: Callable[[Value, Scope], Variable]) -> Env:
@@ -55,28 +55,38 @@ class Weights:
             return {result: form.value for result, form in forms.items()}
 
     def _current(self, variables: Mapping[Value, Variable]) -> dict[Value, _Form]:
-        values = {param: variable.value for param, variable in variables.items()}
-        forms, stale = {}, {}
+        forms, stale = {}, []
         for result, (digest, params) in self._recipes.items():
-            used, sources = [variables[param] for param in params], [values[param] for param in params]
+            used = [variables[param] for param in params]
             key = digest, self._rules, self.target.sharding, *map(id, used)
             form = forms[result] = _FORMS.setdefault(key, _Form(used))
-            if form.sources is None or not all(map(operator.is_, sources, form.sources)):
-                stale[result] = sources
+            if form.sources is None or any(source is not one.held for source, one in zip(form.sources, used)):
+                stale.append(result)
+        needed = eliminate_dead_code(replace(self.prelude, results=tuple(stale)))
         with self.target.active(), context.entering(self.target.rule_context()):
-            for result, value in _computed(eliminate_dead_code(replace(self.prelude, results=tuple(stale))), values):
-                forms[result].value = jax.tree.map(lambda leaf: self.target.put(leaf, only_read=True), value)
-                forms[result].sources = stale[result]
+            for result, value in _computed(needed, variables):
+                form = forms[result]
+                form.value = jax.tree.map(lambda leaf: self.target.put(leaf, only_read=True), value)
+                if result in self._replacing and isinstance(value, Encoded):
+                    form.variables[0].encode(form.value)
+                form.sources = [variable.held for variable in form.variables]
         return forms
 
 
-def _computed(region: Region, params: Env) -> Iterator[tuple[Value, Any]]:
+def _replacing(prelude: Region) -> set[Value]:
+    """The results that one op makes of one weight alone, which nothing else reads."""
+    reads = Counter([*prelude.results, *(value for op in prelude.ops for value in op.operands)])
+    once = {(param,) for param in prelude.params if reads[param] == 1}
+    return {value for op in prelude.ops if op.operands in once for value in op.outputs}
+
+
+def _computed(region: Region, variables: Mapping[Value, Variable]) -> Iterator[tuple[Value, Any]]:
     """Each result as soon as it exists. The host keeps a value only until its last reader has run."""
     results, last_reader = set(region.results), {value: op for op in region.ops for value in op.operands}
-    yield from ((param, value) for param, value in params.items() if param in results)
+    yield from ((param, variable.value) for param, variable in variables.items() if param in results)
     env: Env = {}
     for op in region.ops:
-        env.update({value: to_host(params[value]) for value in op.operands if value not in env})
+        env.update({value: to_host(variables[value].value) for value in op.operands if value not in env})
         env.update(apply(op, env))
         yield from ((value, env[value]) for value in op.outputs if value in results)
         for value in (*op.operands, *op.outputs):

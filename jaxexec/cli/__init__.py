@@ -13,13 +13,20 @@ import pkgutil
 import sys
 from collections.abc import Sequence
 
+from jaxexec._backends import select_backend
 from jaxexec.errors import Error
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("jaxexec", "jax"))
+        print(f"{versions}; the CPU runs {select_backend('cpu', native=True).name}")
+        parser.exit()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="jaxexec", description="Run PaddlePaddle programs on JAX and XLA.")
-    versions = (f"{name} {importlib.metadata.version(name)}" for name in ("jaxexec", "jax"))
-    parser.add_argument("--version", action="version", version=", ".join(versions))
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the versions, and what computes on the CPU")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in [found.name for found in pkgutil.iter_modules(__path__) if not found.name.startswith("_")]:
         module = importlib.import_module(f"{__name__}.{name}")

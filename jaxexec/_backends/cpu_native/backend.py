@@ -26,6 +26,9 @@ class CpuNative:
     def matmul_precision(self, precision: str) -> str | None:
         return None
 
+    def release_memory(self) -> None:
+        library().release_memory()
+
     def policy(self, region: Region) -> SegmentPolicy:
         return SegmentPolicy(_XLA_OPTIONS, trace=tracer.trace)
 

@@ -5,12 +5,13 @@ import functools
 import json
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from jaxexec.errors import Error
 
@@ -42,15 +43,23 @@ class Library:
         """Choose the widest instruction set that the CPU has, up to `cap`. Earlier executables are then invalid."""
         if cap not in INSTRUCTION_SETS:
             raise Error(f"JAXEXEC_ISA must be one of {', '.join(INSTRUCTION_SETS)}, not {cap!r}")
-        self.supported: list[str] = json.loads(self._functions.jaxexec_start(b""))["supported"].split()
+        self.supported: list[str] = self._start("")["supported"].split()
         chosen = next(name for name in INSTRUCTION_SETS[INSTRUCTION_SETS.index(cap) :] if name in self.supported)
-        found = json.loads(self._functions.jaxexec_start(chosen.encode()))
+        found = self._start(chosen)
         self.isa: str = found["isa"]
         self.lanes: int = found["lanes"]
         self.max_panel: int = found["max_panel"]
         self.kernels, self.steps, self.modes = (
             {name: code for code, name in enumerate(found[table].split())} for table in ("kernels", "steps", "modes")
         )
+
+    def _start(self, isa: str) -> Any:
+        return json.loads(self._functions.jaxexec_start(isa.encode()))
+
+    def call(self, program: np.ndarray, labels: str, arguments: Sequence[Any], shapes: Iterable[Any]) -> Any:
+        """Trace a run of the program, whose results have those shapes. The first argument is the run-time sizes."""
+        results = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
+        return jax.ffi.ffi_call(TARGET, results)(*arguments, program=program, labels=labels)
 
     @contextmanager
     def profiling(self) -> Iterator[list[Timing]]:

@@ -11,8 +11,7 @@ import numpy as np
 
 from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.tensor import Tensor
-from jaxexec._core.values import Array, Structured, aligned_zeros, namespace
-from jaxexec._core.vartype import VarType
+from jaxexec._core.values import Array, Encoded, aligned_zeros, namespace
 from jaxexec._passes.rewrite import require
 from jaxexec.rules import rule
 
@@ -66,7 +65,7 @@ class Packing:
             matrix = xp.moveaxis(panels, (0, 1), (-3, -2)).reshape(*self.depth_shape, self.groups, -1)
             matrices.append(matrix[..., :columns].ravel())
         arranged = xp.concatenate(matrices).reshape([self.shape[axis] for axis in self.order])
-        weight: Array = arranged.transpose(np.argsort(self.order))
+        weight: Array = arranged.transpose(np.argsort(self.order)).copy()
         return weight
 
     def for_kernel(self, weight: Tensor | Packed) -> Tensor:
@@ -90,10 +89,9 @@ class Packing:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class Packed(Structured):
+class Packed(Encoded):
     """A packed weight. An op that no kernel takes after all gets it unpacked."""
 
-    kind = VarType.DENSE_TENSOR
     data: Array
     packing: Packing = field(metadata={"static": True})
 
@@ -104,6 +102,9 @@ class Packed(Structured):
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    def decoded(self) -> Array:
+        return self.packing.unpack(self.data)
 
 
 @rule("native.pack", light=True)

@@ -5,15 +5,15 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxexec._backends.cpu_native.instructions import Instruction
-from jaxexec._backends.cpu_native.library import TARGET, library
+from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.sizes import Product, Size, bound
 from jaxexec._backends.cpu_native.views import Buffer, View
 from jaxexec._core.padding.context import MAX_SIZE_STEPS
 from jaxexec._core.padding.shapes import Unpaddable
+from jaxexec._core.text import escaped
 
 
 def compute(results: Mapping[Buffer, Sequence[int]], sizes: Any, in_loop: bool) -> None:
@@ -27,13 +27,9 @@ def compute(results: Mapping[Buffer, Sequence[int]], sizes: Any, in_loop: bool) 
     encoder.add(len(instructions))
     for instruction in instructions:
         encoder.add_instruction(instruction)
-    call = jax.ffi.ffi_call(TARGET, [jax.ShapeDtypeStruct(shape, np.float32) for shape in results.values()])
-    arrays = call(
-        np.zeros(1, np.int32) if sizes is None else sizes,
-        *(buffer.array for buffer in arguments),
-        program=encoder.finish(),
-        labels="\n".join(str(instruction.origin) for instruction in instructions),
-    )
+    operands = [np.zeros(1, np.int32) if sizes is None else sizes, *(buffer.array for buffer in arguments)]
+    labels = "\n".join(escaped(instruction.origin.type) for instruction in instructions)
+    arrays = library().call(encoder.finish(), labels, operands, results.values())
     for buffer, array in zip(results, arrays):
         buffer.array, buffer.writers = array, []
 

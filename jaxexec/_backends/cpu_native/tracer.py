@@ -120,7 +120,7 @@ class _Tracer:
         for value in op.operands:
             given = env.get(value, self.env[value])
             if isinstance(given, Packed) and not op.regions:
-                given = given.packing.unpack(given.data)
+                given = given.decoded()
             elif isinstance(tensor := dense(given), Tensor):  # only its shape is read
                 given = self._held(given, np.broadcast_to(np.float32(0), list(map(bound, tensor.shape))))
             env[value] = given

@@ -46,6 +46,9 @@ class CpuXla:
     def matmul_precision(self, precision: str) -> str | None:
         return None
 
+    def release_memory(self) -> None:
+        pass  # a workspace goes with its executable
+
     def policy(self, region: Region) -> SegmentPolicy:
         ops = list(region.walk())
         convolutions = [op for op in ops if op.rule in lowering.CONVOLUTIONS]
