@@ -1,0 +1,186 @@
+"""Calls that reach every lowering. A list is a set of choices, of which each draw takes one."""
+
+import numpy as np
+from calls import Call, w
+
+from jaxexec._core.ir import Type, Value
+
+# The letters are sizes that each draw chooses, and that padding makes symbolic. 19 and 37 fill no vector evenly.
+SHAPES = {
+    "planes": ("n", 3, "h", "w"),
+    "image": ("n", 19, "h", "w"),
+    "last": ("n", "h", "w", 6),
+    "small": ("n", 8, 6, 9),
+    "text": ("n", "h", 37),
+    "row": ("n", 37),
+    "vector": (37,),
+    "words": ("r", 12, "n", "l"),
+}
+FEEDS = [Value(name, Type(dtype=np.dtype("float32"), shape=(-1,) * len(shape))) for name, shape in SHAPES.items()]
+planes, image, last, small, text, row, vector, words = FEEDS
+
+BOTH, END = [False, True], 2**31 - 1
+WINDOW = {
+    "strides": [(1, 1), (2, 1), (2, 2), (1, 3)],
+    "paddings": [(1, 1), (0, 0), (2, 2), (0, 1, 2, 0)],
+    "padding_algorithm": ["EXPLICIT", "EXPLICIT", "EXPLICIT", "SAME", "VALID"],
+}
+DILATED = WINDOW | {"dilations": [(1, 1), (1, 1), (2, 1), (1, 2)]}
+POOLING = WINDOW | {"kernel_size": [(3, 3), (2, 2), (3, 2), (1, 4)], "ceil_mode": [False, False, True]}
+RESIZING = {"align_corners": BOTH, "align_mode": [0, 1], "scale_sets_ratio": BOTH, "single_at_start": BOTH}
+UNARY = "exp sigmoid tanh sqrt abs square mish rounding.round relu silu reciprocal rsqrt relu6 swish gelu hardswish"
+BINARY = "add subtract multiply divide maximum minimum"
+
+
+def conv(x=image, outputs=21, inputs=19):
+    """An image that a kernel has just computed, so that what follows can fuse with it."""
+    return Call("conv2d", x=x, filter=w(outputs, inputs, 1, 1))
+
+
+def dense(x=text, outputs=24):
+    return Call("matmul", x=x, y=w(37, outputs))
+
+
+def size(x, axis):
+    return Call("slice", x=Call("shape", x=x), axes=(0,), starts=(axis,), ends=(axis + 1,))
+
+
+def heads():
+    return Call("transpose", x=Call("reshape", x=dense(), shape=(0, 0, 3, 8)), perm=(0, 2, 1, 3))
+
+
+def norm(x, channels):
+    statistics = {"mean": w(channels), "variance": w(channels, low=0.1), "scale": [w(channels), None]}
+    return Call("batch_norm_inference", x=x, bias=[w(channels), None], **statistics)
+
+
+def recurrent(name, gates, **args):
+    projected = Call("mul", x=words, y=w(12, gates * 11))
+    return Call(name, input=projected, weight=w(11, gates * 11), is_reverse=BOTH, **args)
+
+
+CASES = {
+    "convolution": [
+        Call("conv2d", x=image, filter=[w(n, 19, *k) for n, k in ((5, (3, 3)), (70, (1, 1)), (33, (2, 3)))], **DILATED),
+        Call("conv2d", x=planes, filter=[w(16, 3, 3, 3), w(1, 3, 5, 2), w(9, 3, 1, 1)], **DILATED),
+        Call("conv2d", x=last, filter=[w(4, 3, 3, 3), w(40, 3, 1, 1)], groups=2, data_format="NHWC", **WINDOW),
+        Call("conv2d", x=planes, filter=w(6, 1, 3, 3), groups=3, **WINDOW),
+        Call("conv2d", x=image, filter=w(18, 19, 3, 3), paddings=[(1, 1), (0, 0), (2, 0, 0, 3)]),
+        norm(conv(), 21),
+        norm(image, 19),
+    ],
+    "depthwise": [
+        Call("conv2d", x=image, filter=[w(19, 1, k, k) for k in (3, 5, 7, 2, 3, 5, 1, 3)], groups=19, **DILATED),
+        Call("conv2d", x=image, filter=[w(19, 1, k, k) for k in (3, 5, 7)], groups=19, paddings=(3, 3)),
+        Call("conv2d", x=image, filter=[w(19, 1, k, k) for k in (3, 5)], groups=19, paddings=(2, 2), strides=(2, 2)),
+        Call("conv2d", x=planes, filter=w(3, 1, 3, 3), groups=3, **DILATED),
+    ],
+    "transposed": [
+        Call(
+            "conv2d_transpose",
+            x=image,
+            filter=[w(19, 5, 2, 2), w(19, 1, 3, 3), w(19, 18, 4, 1)],
+            strides=[(2, 2), (2, 3)],
+            paddings=[(0, 0), (1, 0), (0, 1, 1, 0)],
+            dilations=[(1, 1), (1, 1), (2, 1)],
+            output_padding=[(), (), (1, 0), (1, 1)],
+        ),
+        Call("conv2d_transpose", x=small, filter=w(8, 3, 3, 3), strides=(2, 2), output_size=(14, 19)),
+        Call("conv2d_transpose", x=last, filter=w(6, 3, 2, 2), strides=(2, 2), data_format="NHWC"),
+    ],
+    "pooling": [
+        Call("pool2d", x=[image, planes], pooling_type="max", **POOLING),
+        Call("pool2d", x=[image, planes], pooling_type="avg", exclusive=BOTH, **POOLING),
+        Call("pool2d", x=last, pooling_type=["avg", "max"], data_format="NHWC", kernel_size=(2, 2)),
+        Call("pool2d", x=[image, conv()], pooling_type=["avg", "max"], kernel_size=(1, 1), global_pooling=True),
+        Call("pool2d", x=small, pooling_type="avg", kernel_size=[(1, 1), (3, 3), (2, 9)], adaptive=True),
+        *(
+            Call(name, x=[image, conv()], axis=[(1,), (2, 3), (-1,), (0, 2), (1, 3), ()], keepdim=BOTH)
+            for name in ("sum", "mean", "max")
+        ),
+    ],
+    "resizing": [
+        Call("nearest_interp", x=image, scale=[(2.0,), (4.0, 1.0), (3.0, 2.0)], interp_method="nearest", **RESIZING),
+        Call("bilinear_interp", x=[image, planes], scale=[(2.0,), (1.0, 3.0)], **RESIZING),
+        Call("bilinear_interp", x=small, scale=[(0.7,), (1.5, 0.4)], scale_in_double=BOTH, **RESIZING),
+        Call("nearest_interp", x=last, out_h=[5, 1], out_w=23, interp_method="nearest", data_format="NHWC", **RESIZING),
+        Call("bilinear_interp", x=small, size_tensor=(size(image, 2), size(image, 3)), **RESIZING),
+    ],
+    "products": [
+        Call("matmul", x=[text, row, vector], y=[w(37, 70), w(37, 3), w(37, 1), w(37), w(37, 130)]),
+        Call("matmul", x=[text, row], y=[w(18, 37), w(2, 37)], transpose_y=True),
+        Call("matmul", x=text, y=[text, row], transpose_y=True),
+        Call("matmul", x=text, y=text, transpose_x=True),
+        Call("matmul", x=vector, y=[vector, w(2, 37, 5)]),
+        Call("matmul", x=small, y=[w(9, 4), w(8, 9, 17), w(2, 1, 1, 9, 2)]),
+        Call("matmul", x=Call("softmax", x=Call("matmul", x=heads(), y=heads(), transpose_y=True)), y=heads()),
+        Call("mul", x=small, y=w(54, 7), x_num_col_dims=2),
+        Call("fc", input=text, w=w(37, 9), bias=[w(9), None], in_num_col_dims=2, activation_type=["", "relu"]),
+        Call("linear_v2", x=text, weight=w(37, 37), bias=w(37), transpose_weight=BOTH),
+    ],
+    "normalization": [
+        Call("softmax", x=[text, conv(), row], axis=[-1, 1, 0]),
+        Call("layer_norm", x=[text, dense(outputs=37)], scale=[w(37), None], bias=[None, w(37)], begin_norm_axis=2),
+        Call("layer_norm", x=small, scale=w(54), bias=w(54), begin_norm_axis=2, epsilon=0.01),
+        Call("rms_norm", x=text, norm_weight=[w(37), None], norm_bias=[None, w(37)]),
+        Call("group_norm", x=conv(), scale=[w(21), None], bias=w(21), groups=[3, 1, 7]),
+        Call("group_norm", x=last, groups=2, data_format="NHWC"),
+        Call("instance_norm", x=[image, conv(outputs=19)], scale=w(19), bias=[w(19), None]),
+    ],
+    "activations": [
+        *(Call(name, x=[text, dense()]) for name in UNARY.split()),
+        Call("gelu", x=text, approximate=True),
+        Call("swish", x=text, beta=0.3),
+        Call("relu6", x=dense(), threshold=1.5),
+        Call("hardswish", x=[text, dense()], offset=1.0, scale=3.0, threshold=2.0),
+        Call("hardsigmoid", x=[text, conv()], slope=0.7, offset=0.2),
+        Call("leaky_relu", x=[text, conv()], negative_slope=0.1),
+        Call("prelu", x=[image, conv(outputs=19)], alpha=w(19), mode="channel"),
+        Call("prelu", x=last, alpha=w(1), data_format="NHWC"),
+        Call("clip", x=[text, dense()], min=-0.5, max=[0.25, np.float32(3e38)]),
+        Call("scale", x=[text, dense()], scale=[1.0, 0.3, w(1)], bias=[0.0, 2.0], bias_after_scale=BOTH),
+        Call("pow", x=dense(), y=2.0),
+        Call("cast", x=dense(), dtype=np.dtype("float32")),
+        Call("dropout", x=dense(), p=0.3, is_test=True, mode=["upscale_in_train", "downgrade_in_infer"]),
+        Call("swiglu", x=dense(), y=[None, dense()]),
+        Call("affine_channel", x=image, scale=w(19), bias=w(19), data_layout="NCHW"),
+    ],
+    "arithmetic": [
+        *(Call(name, x=conv(outputs=19), y=[image, w(19, 1, 1), np.array(0.5, "float32")]) for name in BINARY.split()),
+        *(Call(name, x=[w(37), vector, w(1)], y=[dense(outputs=37), text, text]) for name in BINARY.split()),
+        Call("add", x=[image, conv(outputs=19)], y=w(19), axis=1),
+        Call("multiply", x=Call("mean", x=image, axis=(1,), keepdim=True), y=[conv(), w(5, 1, 1)]),
+        Call("add_n", inputs=(text, dense(outputs=37), text)),
+    ],
+    "layout": [
+        Call("reshape", x=[conv(), image], shape=[(0, -1), (0, 0, -1), (-1,), (0, 1, -1)]),
+        Call("reshape", x=heads(), shape=[(-1, 8), (0, 3, -1, 2, 4)]),
+        Call("flatten", x=conv(), start_axis=[1, 2, 0], stop_axis=[-1, 3, 2]),
+        Call("squeeze", x=Call("unsqueeze", x=conv(), axis=[(1,), (1, -1)]), axis=(1,)),
+        Call("transpose", x=[conv(), image], perm=[(0, 2, 3, 1), (3, 1, 0, 2), (0, 1, 3, 2)]),
+        Call("pixel_shuffle", x=conv(outputs=20), upscale_factor=2),
+        Call("channel_shuffle", x=conv(), groups=[3, 7]),
+        Call("slice", x=[conv(), image], axes=(1, 2), starts=[(2, 0), (-4, 1)], ends=[(17, END), (END, -1)]),
+        Call("slice", x=dense(), axes=(1,), starts=[(0,), (-1,)], ends=[(1,), (END,)], decrease_axis=[(), (1,)]),
+        Call("strided_slice", x=conv(), axes=(1, 3), starts=(1, 0), ends=(END, END), strides=[(2, 1), (3, 2)]),
+        Call("unstack", results=(3,), x=heads(), axis=1),
+        Call("split", results=(3,), x=conv(), sections=[(2, -1, 5), (7, 7, 7)], axis=1),
+        Call("split_with_num", results=(2,), x=dense(), axis=-1, num=2),
+        Call("expand", x=Call("unsqueeze", x=row, axis=(1,)), shape=[(-1, 3, -1), (2, -1, 1, 37)]),
+        Call("tile", x=dense(), repeat_times=[(1, 1, 2), (2, 1, 1, 1), (3, 1)]),
+        Call("concat", xs=[(conv(), image, conv(outputs=2)), (planes, image)], axis=1),
+        Call("concat", xs=(dense(outputs=37), text), axis=[0, 1, -1]),
+        Call("stack", xs=(dense(outputs=37), text), axis=[0, 2, -1]),
+        Call(
+            "pad3d",
+            x=Call("unsqueeze", x=conv(), axis=(2,)),
+            paddings=[(1, 2, 0, 1, 0, 0), (0, 0, 2, 0, 1, 1)],
+            pad_value=[0.0, 1.5],
+            data_format=["NCDHW", "NDHWC"],
+        ),
+    ],
+    "recurrent": [
+        recurrent("gru", 3, bias=[w(1, 33), None], origin_mode=[False, True, True]),
+        recurrent("lstm", 4, bias=w(1, 44), use_peepholes=False),
+    ],
+}

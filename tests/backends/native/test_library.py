@@ -1,0 +1,99 @@
+"""Loading the kernels, turning them off, the checks in their handler, and packed weights."""
+
+import functools
+import os
+import pickle
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from programs import Builder
+
+import jaxexec
+from jaxexec._backends.cpu_native import library
+from jaxexec._backends.cpu_native.packing import Packed
+from jaxexec.cli import main
+
+
+def layers():
+    b = Builder()
+    x = b.conv(b.conv(b.input("x", (-1, 5, 6, 6)), 70), 70, groups=70)
+    pooled = b.op("reduce_mean", {"X": x}, (-1, 70), dim=[2, 3])
+    return b, b.linear(pooled, 9), np.ones((2, 5, 6, 6), "float32")
+
+
+def test_without_the_library_there_is_one_warning_and_the_same_result(monkeypatch, tmp_path):
+    b, out, x = layers()
+    (want,) = b.model(out)(x)
+    monkeypatch.setattr(library, "PATH", tmp_path / "absent.so")
+    monkeypatch.setattr(library, "load", functools.cache(library.load.__wrapped__))
+    with pytest.warns(RuntimeWarning, match="C\\+\\+17 compiler") as caught:
+        results = [b.model(out)(x)[0] for _ in range(2)]
+    assert len(caught) == 1
+    np.testing.assert_allclose(results[1], want, atol=1e-4)
+
+
+def test_the_variable_turns_them_off_and_the_version_says_so(monkeypatch, capsys):
+    for setting, words in ("1", f"native kernels ({library.library().isa})"), ("0", "XLA's CPU code"):
+        monkeypatch.setenv("JAXEXEC_NATIVE", setting)
+        with pytest.raises(SystemExit):
+            main(["--version"])
+        b, out, x = layers()
+        assert words in capsys.readouterr().out and b.model(out).plan({"x": x}).backend == words
+
+
+def test_the_variable_caps_the_instruction_set():
+    def version(cap):
+        command = [sys.executable, "-m", "jaxexec", "--version"]
+        return subprocess.run(command, env=os.environ | {"JAXEXEC_ISA": cap}, capture_output=True, text=True)
+
+    assert "(portable)" in version("portable").stdout
+    assert "JAXEXEC_ISA must be one of" in version("mmx").stderr
+
+
+def test_a_copy_of_an_executor_keeps_the_choice():
+    b, out, x = layers()
+    assert "XLA" in pickle.loads(pickle.dumps(b.model(out, native=False))).plan({"x": x}).backend
+
+
+def test_packed_weights_replace_the_originals_and_still_read_as_them():
+    b, out, x = layers()
+    model = b.model(out)
+    (before,) = model(x)
+    assert sum(isinstance(model.scope.find_var(name).held, Packed) for name in b.weights) == 3
+    copy = pickle.loads(pickle.dumps(model))
+    for name, weight in b.weights.items():
+        for scope in model.scope, copy.scope:
+            np.testing.assert_array_equal(np.array(scope.find_var(name).get_tensor()), weight, strict=True)
+    other = jaxexec.Executor(native=False).run(model.program, {"x": x}, [out.name], scope=model.scope)
+    np.testing.assert_allclose(other[0], before, atol=1e-4)
+    first = next(iter(b.weights))
+    model.scope.find_var(first).get_tensor().set(0 * b.weights[first])
+    np.testing.assert_array_equal(model(x)[0][0], list(b.weights.values())[-1])
+
+
+def test_a_damaged_program_is_refused_or_stays_inside_its_buffers():
+    b, out, x = layers()
+    (equation,) = b.model(out).plan({"x": x}).segments[0].jaxpr.eqns
+    program = np.array(dict(equation.params["attributes"])["program"].val)
+    arguments = [np.zeros(operand.aval.shape, operand.aval.dtype) for operand in equation.invars]
+    random, refusals = np.random.RandomState(0), 0
+
+    def run(words, arguments):
+        with jax.enable_x64(True):
+            return jax.block_until_ready(library.library().call(words, "", arguments, [(2, 9)]))
+
+    run(program, arguments)
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="smaller than the program needs"):
+        run(program, [arguments[0], arguments[1].ravel()[1:], *arguments[2:]])
+    for number in range(40):
+        damaged = program.copy()
+        damaged[0] = number  # the digest, by which plans are kept
+        damaged[random.choice(np.flatnonzero(program)[2:])] += random.choice([-1, 1, 1000, 2**50])
+        try:
+            run(damaged, arguments)
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            refusals += "invalid native program" in str(error)
+    assert refusals > 15

@@ -1,0 +1,114 @@
+"""Seeded networks that are large enough for the planner's choices: strips, Winograd, threads and blocks of depth."""
+
+import threading
+
+import numpy as np
+import pytest
+from native_fixtures import instruction_sets, kernels  # noqa: F401
+from programs import Builder
+
+import jaxexec
+
+
+def activated(b, x):
+    bias = b.weight(x.shape[1], low=-0.2, high=0.2)
+    return b.op(b.random.choice(["relu", "hard_swish", "swish"]), {"X": b.op("elementwise_add", {"X": x, "Y": bias}, axis=1)})
+
+
+def inverted_residual(b, x):
+    wide = activated(b, b.conv(x, int(b.random.randint(30, 100)), 1))
+    wide = activated(b, b.conv(wide, wide.shape[1], int(b.random.choice([3, 5])), groups=wide.shape[1]))
+    return b.op("elementwise_add", {"X": b.conv(wide, x.shape[1], 1), "Y": x})
+
+
+def gated(b, x):
+    means = b.op("pool2d", {"X": x}, pooling_type="avg", global_pooling=True, ksize=[1, 1])
+    return b.op("elementwise_mul", {"X": x, "Y": b.op("hard_sigmoid", {"X": b.conv(means, x.shape[1], 1)})})
+
+
+def down_and_up(b, x):
+    low = activated(b, b.conv(b.op("pool2d", {"X": x}, pooling_type="max", ksize=[3, 3], strides=[2, 2]), 40))
+    if b.random.rand() < 0.5:
+        return b.conv(b.op("nearest_interp_v2", {"X": low}, scale=[2.0, 2.0], interp_method="nearest", align_corners=False), 20)
+    side = int(b.random.choice([2, 3]))
+    inputs = {"Input": low, "Filter": b.weight(40, 17, side, side, low=-0.2, high=0.2)}
+    return b.op("conv2d_transpose", inputs, (-1, 17, -1, -1), "Output", strides=[2, 2])
+
+
+def joined(b, x):
+    parts = [activated(b, b.conv(x, 24)), x, b.conv(x, 7, 3, dilations=[2, 2], padding=2)]
+    return b.conv(b.op("concat", {"X": parts}, (-1, 31 + x.shape[1], -1, -1), axis=1), 32, 1)
+
+
+def network(seed):
+    b = Builder(seed)
+    x = activated(b, b.conv(b.input("x", (-1, 3, -1, -1)), 24, stride=int(b.random.randint(1, 3))))
+    for block in b.random.permutation([inverted_residual, gated, down_and_up, joined]):
+        x = block(b, x)
+    return b, b.conv(activated(b, b.conv(x, 16, stride=2)), 5, 1)
+
+
+def assert_close(got, want, note=""):
+    np.testing.assert_allclose(got, want, rtol=0, atol=1e-4 * abs(want).max(), err_msg=note)
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 157, 131), (5, 3, 40, 70)])
+def test_a_network_is_as_on_xla(shape, draw, instruction_sets):
+    b, out = network(draw + shape[0])
+    x = b.random.uniform(-1, 1, shape).astype("float32")
+    (want,) = b.model(out, mode="eager")(x)
+    for isa in instruction_sets():
+        assert_close(b.model(out)(x)[0], want, isa)
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 700, 900), (53, 2100, 150), (700, 33, 70)])
+def test_large_products_are_as_numpys(rows, depth, columns, instruction_sets):
+    b = Builder()
+    x, y = b.input("x", (-1, depth)), b.input("y", (-1, depth))
+    outs = b.linear(x, columns), b.op("matmul_v2", {"X": x, "Y": y}, trans_y=True)
+    given = [b.random.uniform(-1, 1, (size, depth)).astype("float32") for size in (rows, columns)]
+    weight, bias = b.weights.values()
+    for isa in instruction_sets():
+        dense, product = b.model(*outs)(*given)
+        assert_close(dense, given[0] @ weight + bias, isa)
+        assert_close(product, given[0] @ given[1].T, isa)
+
+
+@pytest.mark.parametrize("outlier", [1e9, np.inf, np.nan])
+def test_a_pixel_reaches_only_the_results_whose_windows_hold_it(outlier, instruction_sets):
+    """Winograd's transforms would spread it over a tile."""
+    b = Builder()
+    out = b.conv(b.input("x", (1, 150, 22, 26)), 70)
+    x = b.random.uniform(-1, 1, (1, 150, 22, 26)).astype("float32")
+    (want,) = b.model(out, mode="eager")(x)
+    x[0, 3, 9, 14] = outlier
+    for isa in instruction_sets():
+        (got,) = b.model(out)(x)
+        assert not (abs(got[0, :, 8:11, 13:16]) < 1e3).all(axis=0).any()
+        got[0, :, 8:11, 13:16] = want[0, :, 8:11, 13:16]
+        assert_close(got, want, isa)
+
+
+def test_threads_may_call_at_once(kernels):
+    b, out = network(0)
+    model, wrong = b.model(out), []
+    inputs = [b.random.uniform(-1, 1, (1, 3, side, 48)).astype("float32") for side in (64, 32, 48, 40)]
+    wanted = [model(x)[0] for x in inputs]
+
+    def call(x, want):
+        wrong.extend(got for _ in range(5) if not np.allclose(got := model(x)[0], want, atol=1e-4 * abs(want).max()))
+
+    threads = [threading.Thread(target=call, args=pair) for pair in zip(inputs, wanted)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert not wrong
+
+
+def test_a_covered_network_is_one_custom_call():
+    b, out = network(0)
+    (segment,) = b.model(out).plan({"x": np.zeros((1, 3, 32, 32), "float32")}).segments
+    assert [equation.primitive.name for equation in segment.jaxpr.eqns] == ["ffi_call"]
+    assert "native kernels" not in str(b.model(out, native=False).plan({"x": np.zeros((1, 3, 32, 32), "float32")}))
+    assert "native kernels" in str(b.model(out, place=jaxexec.CPUPlace()).plan({"x": np.zeros((1, 3, 32, 32), "float32")}))
