@@ -9,9 +9,11 @@ from conftest import SHIPPED
 import jaxexec
 from jaxexec._backends import select_backend
 from jaxexec._compiler.segment import Inputs, Segment
+from jaxexec._core.evaluate import evaluate
 from jaxexec._core.gradients import find_rule
 from jaxexec._core.ir import Op, Origin, Region, Type, Value
 from jaxexec._core.values import Ragged
+from jaxexec._passes.hoist_weights import hoist_weights
 from jaxexec._passes.manager import COMMON, run_passes
 
 OUTLIERS = (1e9, -1e30, 1e-30, np.inf, -np.inf, np.nan)
@@ -91,14 +93,18 @@ def draws(call, random):
 class Together:
     """Drawn calls as one segment, whose first params are `feeds`. With `shipped`, XLA optimizes as for users."""
 
-    def __init__(self, calls, feeds, shipped=False, rewritten=False):
+    def __init__(self, calls, feeds, shipped=False, rewritten=False, native=False):
         self.calls, self.weights = calls, {value: x for drawn in calls for value, x in drawn.weights.items()}
         ops, results = (tuple(item for one in calls for item in getattr(one, part)) for part in ("ops", "results"))
         region = Region((*feeds, *self.weights), ops, results)
-        target = jaxexec.Executor(jaxexec.CPUPlace(), compiler_options=SHIPPED if shipped else {})._target
+        options = {"compiler_options": SHIPPED if shipped else {}, "native": native}
+        target = jaxexec.Executor(jaxexec.CPUPlace(), **options)._target
         with target.active():
             passes = [*COMMON, *target.backend.passes()] if rewritten else []
             region = run_passes(region, frozenset(self.weights), passes)
+            if native:  # weights are packed ahead
+                prelude, region = hoist_weights(region, self.weights)
+                self.weights = dict(zip(prelude.results, evaluate(prelude, dict(self.weights))))
         self.segment = Segment(region, frozenset(), {}, target)
 
     def inputs(self, arrays):

@@ -46,7 +46,7 @@ def size(x, axis):
 
 
 def heads():
-    return Call("transpose", x=Call("reshape", x=dense(), shape=(0, 0, 3, 8)), perm=(0, 2, 1, 3))
+    return Call("transpose", x=Call("reshape", x=Call("tanh", x=dense()), shape=(0, 0, 3, 8)), perm=(0, 2, 1, 3))
 
 
 def norm(x, channels):
