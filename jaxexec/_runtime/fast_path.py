@@ -14,6 +14,7 @@ from jaxexec._compiler.batch_split import SplitBatchCall
 from jaxexec._compiler.cache import ExecutableCache
 from jaxexec._compiler.executable import Executable
 from jaxexec._core import registry
+from jaxexec._runtime.fetches import adopted
 from jaxexec._runtime.prepared_program import PreparedProgram
 from jaxexec._runtime.schedule import SegmentStep
 from jaxexec._runtime.scope import Scope
@@ -51,7 +52,7 @@ class FastPath:
             results, failure = self.executable.compiled(arguments, [], None, None)
         if failure is not None and int(failure):
             return None
-        return [np.array(results[position].block_until_ready()) for position in self.order]
+        return [adopted(results[position]) for position in self.order]
 
 
 _AS_IT_IS = nullcontext()
@@ -87,6 +88,7 @@ def find_fast_path(prepared: PreparedProgram, feed: Mapping[str, Any], scope: Sc
         segment.static
         or prepared.target.mesh
         or segment.is_random
+        or len(set(map(id, fetches))) < len(fetches)
         or not all(any(fetch is made for made in segment.region.results) for fetch in fetches)
     ):
         return None

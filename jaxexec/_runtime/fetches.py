@@ -2,11 +2,29 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxexec._core.values import Ragged, SelectedRows, String, Strings, Structured, TensorArray, Vocab, dense, ready
 from jaxexec._runtime.checks import Checks
 from jaxexec._runtime.tensor import Tensor
+
+MIN_ADOPTED_BYTES = 1 << 16  # a smaller result is copied sooner than it is wrapped
+
+
+class _Owner:
+    """Keeps a buffer of XLA's alive for the NumPy array that writes to it."""
+
+    def __init__(self, array: jax.Array) -> None:
+        self.array = array
+        self.__array_interface__ = np.asarray(array).__array_interface__ | {"data": (array.unsafe_buffer_pointer(), False)}
+
+
+def adopted(result: jax.Array) -> np.ndarray:
+    """A writable array for a result that nothing else holds. On the CPU it takes over XLA's buffer."""
+    result.block_until_ready()
+    is_large = result.nbytes >= MIN_ADOPTED_BYTES and result.dtype.isbuiltin == 1
+    return np.asarray(_Owner(result)) if is_large and result.device.platform == "cpu" else np.array(result)
 
 
 def deliver(value: Any, checks: Checks, as_numpy: bool) -> Any:

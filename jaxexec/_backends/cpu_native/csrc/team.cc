@@ -129,17 +129,26 @@ void Team::run(Index count, Task task, const void* context) {
 // A job cannot end while a claimed task is unfinished, so whoever holds one may read `task_` and `context_`.
 void Team::work(Seat& own) {
   Index done = 0;
-  for (int distance = 0; distance < size_; ++distance) {
-    Seat& seat = seats_[(own.worker.seat + distance) % size_];
-    for (uint32_t first, last; claim(seat.range, distance > 0, first, last); done += last - first) {
-      try {
-        for (Index number = first; number < last; ++number) task_(context_, number, own.worker);
-      } catch (const std::bad_alloc&) {
-        out_of_memory_ = true;
-      }
+  for (uint32_t first, last; claim(own.range, false, first, last) || claim(own.loot, false, first, last) || steal(own, first); ++done) {
+    try {
+      task_(context_, first, own.worker);
+    } catch (const std::bad_alloc&) {
+      out_of_memory_ = true;
     }
   }
   if (done) unfinished_.fetch_sub(done, std::memory_order_release);
+}
+
+// Gives the first of the tasks that it takes. The rest become its loot, from which others may steal in turn.
+bool Team::steal(Seat& own, uint32_t& first) {
+  for (int distance = 1; distance < size_; ++distance) {
+    Seat& seat = seats_[(own.worker.seat + distance) % size_];
+    if (uint32_t last; claim(seat.range, true, first, last) || claim(seat.loot, true, first, last)) {
+      own.loot.store(range_of(first + 1, last), std::memory_order_release);
+      return true;
+    }
+  }
+  return false;
 }
 
 void Team::help(void* argument) {

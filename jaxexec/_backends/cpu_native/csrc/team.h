@@ -54,6 +54,7 @@ class Team {
  private:
   struct Seat {
     alignas(64) std::atomic<uint64_t> range{0};  // the next task, and in the upper half the end
+    std::atomic<uint64_t> loot{0};               // the same, for the tasks that it has stolen
     alignas(64) std::atomic<bool> taken{false};
     Team* team = nullptr;
     Worker worker;
@@ -62,6 +63,7 @@ class Team {
   explicit Team(int size);
   static void help(void* seat);
   void work(Seat& own);
+  bool steal(Seat& own, uint32_t& first);
 
   const int size_;
   const std::unique_ptr<Seat[]> seats_;
@@ -80,7 +82,7 @@ class Crew {
   // Handing a task to another core costs about this many cycles.
   static constexpr Index kMinTaskCycles = 4096;
   // With several tasks each, threads that run at different speeds still end together.
-  static constexpr Index kTasksPerThread = 8;
+  static constexpr Index kTasksPerThread = 16;
 
   explicit Crew(Worker& worker) : worker_(worker) {}
   Crew(Team& team, int size) : worker_(team.leader()), team_(&team), size_(size) {}

@@ -67,16 +67,13 @@ class Convolution {
   }
 
   void run(const Crew& crew) const {
-    const Index blocks = pixels() / run_ * blocks_per_run_;
     const double cycles = work_of(op_) / (2 * kLanes) + double(op_.views[2].count()) / 4;
-    const Index count = op_.groups * blocks * slices_;
+    const Index count = op_.groups * blocks_ * slices_;
     crew.for_ranges(count, cycles / count, [&](Index begin, Index end, Worker& worker) {
       for (Index task = begin; task < end; ++task) {
-        const Index block = shares_weights_ ? task / slices_ % blocks : task % blocks;
-        const Index slice = shares_weights_ ? task % slices_ : task / blocks % slices_;
-        const Index start = block % blocks_per_run_ * block_rows_;
-        run_block(task / (blocks * slices_), block / blocks_per_run_ * run_ + start, std::min(block_rows_, run_ - start),
-                  panels_ * slice / slices_, panels_ * (slice + 1) / slices_, worker);
+        const Index block = shares_weights_ ? task / slices_ % blocks_ : task % blocks_;
+        const Index slice = shares_weights_ ? task % slices_ : task / blocks_ % slices_;
+        run_block(task / (blocks_ * slices_), block, panels_ * slice / slices_, panels_ * (slice + 1) / slices_, worker);
       }
     });
   }
@@ -91,21 +88,26 @@ class Convolution {
     block_depth_ = ceil_div(depth_, ceil_div(depth_, cache / 16 / op_.panel));
     // Threads divide whichever operand is the larger, and each reads all of the other.
     shares_weights_ = pixels() * (in_.dims[3] + out_.dims[3]) > depth_ * columns * op_.groups;
-    const bool keeps_weights = depth_ * columns <= cache / 4;
-    Index rows = keeps_weights ? cache / 16 / (block_depth_ + columns) : cache / 4 / block_depth_;
-    const Index tasks = ceil_div(crew.size() == 1 ? 1 : (keeps_weights ? 4 : 2) * crew.size(), op_.groups);
-    if (shares_weights_ || panels_ < crew.size()) rows = std::min(rows, ceil_div(pixels(), tasks));
+    keeps_weights_ = depth_ * columns <= cache / 4;
+    is_cold_ = out_.count() > crew.size() * cache / 4;
+    Index rows = keeps_weights_ ? cache / 16 / (block_depth_ + columns) : cache / 4 / block_depth_;
+    // Each slice reads its pixels again. That costs little if they are in the cache and need not be gathered.
+    const bool rereads = reads_in_place_ && std::min(rows, run_) * depth_ <= cache / 2;
+    const Index each = keeps_weights_ || rereads ? Crew::kTasksPerThread : 3;
+    const Index tasks = ceil_div(crew.size() == 1 ? 1 : each * crew.size(), op_.groups);
+    if (shares_weights_ || panels_ < crew.size()) rows = std::min(rows, ceil_div(pixels(), keeps_weights_ ? tasks : 2 * crew.size()));
     blocks_per_run_ = ceil_div(run_, round_up(std::max<Index>(rows, 1), kRowMultiple));
     block_rows_ = round_up(ceil_div(run_, blocks_per_run_), tile_rows(op_.panel / kLanes));
     blocks_per_run_ = ceil_div(run_, block_rows_);
-    const Index blocks = pixels() / run_ * blocks_per_run_;
-    slices_ = blocks >= crew.size() && shares_weights_ ? 1 : ceil_div(tasks, blocks);
+    blocks_ = pixels() / run_ * blocks_per_run_;
+    slices_ = blocks_ >= crew.size() && shares_weights_ && !rereads ? 1 : ceil_div(tasks, blocks_);
     if (block_depth_ < depth_) slices_ = std::max(slices_, ceil_div(block_rows_ * columns, cache / 4));
     slices_ = std::min(slices_, panels_);
   }
 
-  void run_block(Index group, Index first, Index rows, Index begin, Index end, Worker& worker) const {
-    const Pixel pixel(out_, first);
+  void run_block(Index group, Index block, Index begin, Index end, Worker& worker) const {
+    const Index start = block % blocks_per_run_ * block_rows_, rows = std::min(block_rows_, run_ - start);
+    const Pixel pixel(out_, block / blocks_per_run_ * run_ + start);
     const auto locate = [&](const View& view) {
       return Source{view.at(pixel.n, pixel.y, pixel.x), Spacing(view).pitch, view.strides[3]};
     };
@@ -115,11 +117,14 @@ class Convolution {
     const auto weights = [&](Index panel, Index k) {
       return op_.views[2].data + ((group * panels_ + panel) * depth_ + k) * op_.panel;
     };
+    // Once the weights are in the cache, it is the next block's pixels that are worth fetching.
+    const bool fetches_pixels = keeps_weights_ && shares_weights_ && reads_in_place_ && block > 0;
     for (Index k = 0; k < depth_; k += block_depth_) {
       Product product;
       product.depth = std::min(block_depth_, depth_ - k);
       product.b_pitch = op_.panel;
       product.accumulates = k > 0;
+      product.is_cold = is_cold_;
       const bool is_last = k + product.depth == depth_;
       product.epilogue = is_last ? &epilogue : nullptr;
       if (reads_in_place_) {
@@ -134,7 +139,12 @@ class Convolution {
         product.column = group * outputs_ + panel * op_.panel;
         product.c = {result + product.column, pitch, rows, std::min(op_.panel, outputs_ - panel * op_.panel)};
         product.b = weights(panel, k);
-        product.next = panel + 1 < end ? weights(panel + 1, k) : !is_last ? weights(begin, k + block_depth_) : weights(end, 0);
+        const float* next = panel + 1 < end ? weights(panel + 1, k) : is_last ? weights(end, 0) : weights(begin, k + block_depth_);
+        product.next = {next, product.depth * op_.panel};
+        if (fetches_pixels) {
+          const Index floats = rows * product.a.pitch, share = floats * product.depth / (depth_ * panels_);
+          product.next = {locate(in_).data + floats + floats * k / depth_ + panel * share, share};
+        }
         multiply(product);
       }
     }
@@ -192,8 +202,8 @@ class Convolution {
   const View &out_, &in_;
   const Index inputs_, outputs_, depth_, panels_;  // of one group
   Index run_;                                      // pixels that are evenly spaced in every view
-  bool reads_in_place_, shares_weights_;
-  Index block_depth_, block_rows_, blocks_per_run_, slices_;
+  bool reads_in_place_, shares_weights_, keeps_weights_, is_cold_;
+  Index block_depth_, block_rows_, blocks_per_run_, blocks_, slices_;
 };
 
 inline void conv(const Instruction& op, const Crew& crew) { Convolution(op, crew).run(crew); }

@@ -32,6 +32,13 @@ JAXEXEC_INLINE void combine(const Block block, const Source from, const Source o
   }
 }
 
+template <int kRows, int kVectors>
+JAXEXEC_INLINE void prefetch_tile(const float* data, Index pitch) {
+  JAXEXEC_UNROLL for (int row = 0; row < kRows; ++row) {
+    JAXEXEC_UNROLL for (int at = 0; at < kVectors * kLanes; at += kLineFloats) __builtin_prefetch(data + row * pitch + at);
+  }
+}
+
 // The steps, with their operands lined up with the first element of a block.
 class Epilogue {
  public:
@@ -46,6 +53,7 @@ class Epilogue {
       bound.first = step.operand ? locate(op.views[step.operand]) : Source{step.numbers, 0, 0};
       bound.second = step.kind == StepKind::affine ? locate(op.views[step.operand + 1]) : bound.first;
       if (cheap_ == i && is_cheap(bound)) ++cheap_;
+      if (bound.first.pitch && bound.first.step) varying_ = bound.first;
     }
   }
 
@@ -93,6 +101,12 @@ class Epilogue {
         }
       }
     }
+  }
+
+  // Starts to fetch the operands that differ from row to row, such as a residual.
+  template <int kRows, int kVectors>
+  JAXEXEC_INLINE void prefetch(Index row, Index column) const {
+    if (varying_.pitch) prefetch_tile<kRows, kVectors>(varying_.data + row * varying_.pitch + column, varying_.pitch);
   }
 
   // The steps that `begin` leaves. The block starts at that column.
@@ -189,6 +203,7 @@ class Epilogue {
   }
 
   int count_, cheap_ = 0;
+  Source varying_{};
   Bound steps_[kMaxSteps];
 };
 

@@ -12,6 +12,12 @@ constexpr Index kMaxPanel = kMaxVectors * kLanes;
 // A narrow tile gets 8 rows, which keep two FMA units of latency 4 busy. More would not leave registers for addresses.
 constexpr int tile_rows(Index vectors) { return vectors == kMaxVectors ? 6 : 8; }
 
+// Floats that a later product will read. They are fetched during this one, when the memory would otherwise be idle.
+struct Upcoming {
+  const float* data = nullptr;
+  Index count = 0;
+};
+
 struct Product {
   Block c;
   Source a;
@@ -20,7 +26,8 @@ struct Product {
   bool accumulates = false;
   const Epilogue* epilogue = nullptr;
   Index column = 0;             // of the panel, in the epilogue's block
-  const float* next = nullptr;  // the `b` of the next product, which is fetched meanwhile
+  Upcoming next = {};
+  bool is_cold = false;  // whether `c` and the epilogue's operands are unlikely to be in the cache
 };
 
 struct Prefetcher {
@@ -35,6 +42,10 @@ JAXEXEC_INLINE void multiply_tile(const Product& p, Index row, Prefetcher& ahead
   JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
     a[r] = p.a.data + (row + r) * p.a.pitch;
     JAXEXEC_UNROLL for (Vec& sum : sums[r]) sum = Vec{};
+  }
+  if (p.is_cold) {
+    prefetch_tile<kRows, kVectors>(p.c.data + row * p.c.pitch, p.c.pitch);
+    if (p.epilogue) p.epilogue->template prefetch<kRows, kVectors>(row, p.column);
   }
   const Index a_step = p.a.step, b_pitch = p.b_pitch;
   const float *b = p.b, *const end = b + p.depth * b_pitch;
@@ -83,9 +94,9 @@ inline void multiply(const Product& p) {
     if (p.c.columns <= (kVectors - 1) * kLanes) return multiply<kVectors - 1>(p);
   }
   constexpr int kRows = tile_rows(kVectors);
-  // Each tile fetches its share of the next panel, and at most a line for each row of this one.
-  Prefetcher ahead{reinterpret_cast<uintptr_t>(p.next ? p.next : p.b), 0};
-  if (p.next) ahead.step = std::min(ceil_div(p.b_pitch * sizeof(float), ceil_div(p.c.rows, kRows)), Index{64});
+  // Each turn of a tile's loop fetches its share of what comes next, and at most a line.
+  Prefetcher ahead{reinterpret_cast<uintptr_t>(p.next.count ? p.next.data : p.b), 0};
+  if (p.next.count) ahead.step = std::min(ceil_div(p.next.count * 4, ceil_div(p.c.rows, kRows) * p.depth), Index{64});
   Index row = 0;
   if (p.c.rows >= kRows) row = multiply_tiles<kRows, kVectors>(p, row, ahead);
   if (p.c.rows - row >= 4) row = multiply_tiles<4, kVectors>(p, row, ahead);

@@ -117,7 +117,8 @@ class Winograd {
                         depth,
                         k > 0};
         if (depth_ < inputs_ && point % 4 == 0) {  // the nine taps of the next part
-          product.next = k + depth < inputs_ ? weights(panel, point / 4, k + depth) : weights(std::min(panel + 1, panels_ - 1), point / 4, 0);
+          const bool is_last = k + depth == inputs_;
+          product.next = {weights(is_last ? (panel + 1) % panels_ : panel, point / 4, is_last ? 0 : k + depth), depth * width};
         }
         multiply(product);
       }
@@ -144,6 +145,7 @@ class Winograd {
         energies[i][j] = Vec{};
       }
     }
+    const Index ahead = kTile * in_.strides[2];
     for (Index c = 0; c < inputs_; c += kLanes) {
       const int lanes = lanes_in(inputs_ - c);
       Vec rows[kSide][kSide];
@@ -151,6 +153,7 @@ class Winograd {
         Vec d[kSide];
         JAXEXEC_UNROLL for (int j = 0; j < kSide; ++j) {
           d[j] = load(pixels[i][j] + (c & inside[i][j]), lanes);
+          if (j >= kSide - kTile) __builtin_prefetch(pixels[i][j] + c + ahead);  // what the next tile adds
           energies[i][j] = fma(d[j], d[j], energies[i][j]);
         }
         transform_input(d, rows[i]);
