@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from jaxexec._backends.cpu_native import tracer
+from jaxexec._backends.cpu_native.bundling import bundle_weights
 from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.passes import fold_affine, pack_weights
 from jaxexec._backends.interface import SegmentPolicy
@@ -21,7 +22,7 @@ class CpuNative:
         return f"native kernels ({library().isa})"
 
     def passes(self) -> Sequence[Pass]:
-        return [("fold_affine", partial(apply_rewrites, [fold_affine])), ("pack_weights", pack_weights)]
+        return [("fold_affine", partial(apply_rewrites, [fold_affine])), ("pack_weights", pack_weights), ("bundle_weights", bundle_weights)]
 
     def matmul_precision(self, precision: str) -> str | None:
         return None

@@ -72,7 +72,7 @@ class Packing:
         """A weight that the program computes is packed on every call. The spare columns may then hold anything."""
         if isinstance(weight, Packed):
             require(weight.packing == self, "its weight is packed for another kernel")
-            return Tensor.of(weight.data)
+            return weight.data if isinstance(weight.data, Tensor) else Tensor.of(weight.data)
         require(len(self.blocks) == 1, "its weight is computed by the program")
         (columns,), axes = self.blocks, list(range(self.depth_axes))
         matrix = weight.transpose(self.order).reshape(*self.depth_shape, self.groups, columns)
@@ -92,7 +92,7 @@ class Packing:
 class Packed(Encoded):
     """A packed weight. An op that no kernel takes after all gets it unpacked."""
 
-    data: Array
+    data: Any  # an array, or while tracing a Tensor
     packing: Packing = field(metadata={"static": True})
 
     @property

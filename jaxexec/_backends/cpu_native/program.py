@@ -20,14 +20,15 @@ def compute(results: Mapping[Buffer, Sequence[int]], sizes: Any, in_loop: bool) 
     """Give each of the buffers an array of its shape. `sizes` is the vector of a padded executable, or None."""
     instructions = list(_in_order(list(results)))
     read = dict.fromkeys(view.buffer for instruction in instructions for view in instruction.reads)
-    arguments = [buffer for buffer in read if not buffer.writers]
-    buffers = dict.fromkeys([*arguments, *results, *read])
-    encoder = _Encoder({buffer: number for number, buffer in enumerate(buffers)})
+    arguments = {id(buffer.array): buffer for buffer in read if not buffer.writers}  # several may hold one array
+    buffers = dict.fromkeys([*arguments.values(), *results, *(buffer for buffer in read if buffer.writers)])
+    numbers = {buffer: number for number, buffer in enumerate(buffers)}
+    encoder = _Encoder(numbers | {buffer: numbers[arguments[id(buffer.array)]] for buffer in read if not buffer.writers})
     encoder.add(in_loop, len(buffers), len(arguments), len(results), *(buffer.size for buffer in buffers))
     encoder.add(len(instructions))
     for instruction in instructions:
         encoder.add_instruction(instruction)
-    operands = [np.zeros(1, np.int32) if sizes is None else sizes, *(buffer.array for buffer in arguments)]
+    operands = [np.zeros(1, np.int32) if sizes is None else sizes, *(buffer.array for buffer in arguments.values())]
     labels = "\n".join(escaped(instruction.origin.type) for instruction in instructions)
     arrays = library().call(encoder.finish(), labels, operands, results.values())
     for buffer, array in zip(results, arrays):

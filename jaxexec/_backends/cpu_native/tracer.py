@@ -8,11 +8,13 @@ nothing to compile.
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from jaxexec._backends.cpu_native import program
+from jaxexec._backends.cpu_native.bundling import Bundle
 from jaxexec._backends.cpu_native.lowerings import lowering_of
 from jaxexec._backends.cpu_native.lowerings.table import Lowering
 from jaxexec._backends.cpu_native.packing import Packed
@@ -47,7 +49,7 @@ def _trace_body(region: Region, env: Env) -> list[Any]:
 
 
 class _Tracer:
-    """A value in `env` is what the rules take, or a Tensor, or a Ragged whose data is a Tensor."""
+    """A value in `env` is what the rules take, or a Tensor, or a Ragged or Packed whose data is a Tensor."""
 
     def __init__(self, region: Region, env: Env, padding: Padding | None, apply_op: ApplyOp, in_loop: bool) -> None:
         self.region, self.env, self.padding, self.apply_op, self.in_loop = region, dict(env), padding, apply_op, in_loop
@@ -70,7 +72,7 @@ class _Tracer:
                 if not self.reads[value]:
                     self.waiting.discard(value)
             for value, result in results.items():
-                if isinstance(tensor := dense(result), Tensor) and self.reads[value]:
+                if isinstance(tensor := _data(result), Tensor) and self.reads[value]:
                     self.waiting.add(value)
                     tensor.buffer.is_shared |= self.reads[value] > 1
         results = list(values_in(self.region.results))
@@ -91,9 +93,9 @@ class _Tracer:
 
     def _is_worth_lowering(self, op: Op, lowering: Lowering) -> bool:
         """A cheap op on known values is left to NumPy, and one on XLA's results to XLA, which will fuse it."""
-        if lowering.is_heavy or not self.waiting.isdisjoint(op.operands):
+        if lowering.is_heavy or any(_data(self.env[value]).buffer.writers for value in op.operands if value in self.waiting):
             return True
-        return self.from_xla.isdisjoint(op.operands) and any(_is_on_device(self.env[value]) for value in op.operands)
+        return self.from_xla.isdisjoint(op.operands) and any(value in self.waiting or _is_on_device(self.env[value]) for value in op.operands)
 
     def _results(self, op: Op, lowering: Lowering) -> Env:
         args, lod = {}, None
@@ -128,7 +130,7 @@ class _Tracer:
 
     def _for_xla(self, values: Iterable[Value]) -> list[Any]:
         values = list(values)
-        wanted = {value: dense(self.env[value]) for value in values if value in self.waiting}
+        wanted = {value: _data(self.env[value]) for value in values if value in self.waiting}
         arranged = {value: _as_xla_lays_out(tensor) for value, tensor in wanted.items() if value not in self.exported}
         results = {tensor.buffer: list(map(bound, tensor.shape)) for tensor in arranged.values() if tensor.buffer.writers}
         if results:
@@ -144,10 +146,12 @@ class _Tracer:
         """The buffers of the tensors that will be read after the values `now` have been, in the order of their ops."""
         for value in self.env:
             if value in self.waiting and self.reads[value] > now.count(value):
-                yield dense(self.env[value]).buffer
+                yield _data(self.env[value]).buffer
 
     def _held(self, value: Any, array: Any) -> Any:
         """The value as the rules take it, with that array in place of its Tensor."""
+        if isinstance(value, Packed):
+            return replace(value, data=array)
         held = value.with_data(array) if isinstance(value, Ragged) else array
         return self.padding.padded(held, list(map(dim_of, dense(value).shape))) if self.padding else held
 
@@ -156,16 +160,25 @@ def _as_xla_lays_out(tensor: Tensor) -> Tensor:
     out = Tensor.dense(tensor.shape, room=list(map(bound, tensor.shape)))
     if (tensor.strides, tensor.offset, tensor.buffer.size) == (out.strides, 0, out.buffer.size):
         return tensor
+    if not tensor.buffer.writers and tensor.strides == out.strides and isinstance(tensor.offset, int):
+        end = tensor.offset + bound(out.buffer.size)
+        if end <= tensor.buffer.array.size:  # XLA can slice it, and no instruction that is waiting has to run yet
+            out.buffer.array = tensor.buffer.array.ravel()[tensor.offset : end]
+            return out
     tensor.write_to(out)
     return out
 
 
+def _data(value: Any) -> Any:
+    return value.data if isinstance(value, Ragged | Packed) else value
+
+
 def _is_on_device(value: Any) -> bool:
-    return is_jax(dense(value.value if isinstance(value, Padded) else value))
+    return isinstance(value, Bundle) or is_jax(dense(value.value if isinstance(value, Padded) else value))
 
 
 def _operand(value: Any, param: Param) -> Any:
-    if isinstance(value, Packed | int | float) or isinstance(dense(value), Tensor) or (value is None and not param.required):
+    if isinstance(value, Packed | Bundle | int | float) or isinstance(dense(value), Tensor) or (value is None and not param.required):
         return value
     plain = value.value if isinstance(value, Padded) else value
     array = dense(plain)

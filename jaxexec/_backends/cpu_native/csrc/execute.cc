@@ -118,25 +118,41 @@ void run_chain(const Frame& frame, const Stage& stage, const Crew& crew, int sea
   });
 }
 
+void run_stage(const Frame& frame, const Stage& stage, const Crew& crew, int seats) {
+  stage.windows.empty() ? frame.launch(stage.begin, frame.bind(stage.begin), crew) : run_chain(frame, stage, crew, seats);
+}
+
 }  // namespace
 
 void execute(const Plan& plan, const Isa& isa, Team& team, float* const* buffers, Timing* timings) {
-  const auto run = [&](const Schedule& schedule, Index sample, const Crew& crew) {
-    const Frame frame{plan.program, schedule, isa, buffers, timings, sample, crew.worker().arena.get(schedule.arena)};
-    for (const Stage& stage : schedule.stages) {
-      if (stage.windows.empty()) {
-        frame.launch(stage.begin, frame.bind(stage.begin), crew);
-      } else {
-        run_chain(frame, stage, crew, plan.threads);
-      }
-    }
+  const auto frame_for = [&](const Schedule& schedule, Index sample, Worker& worker) {
+    return Frame{plan.program, schedule, isa, buffers, timings, sample, worker.arena.get(schedule.arena)};
   };
-  const Crew everyone(team, plan.threads);
+  const auto finish = [&, everyone = Crew(team, plan.threads)](const Frame& frame, size_t next) {
+    for (; next < frame.schedule.stages.size(); ++next) run_stage(frame, frame.schedule.stages[next], everyone, plan.threads);
+  };
   if (plan.threads > 1) team.summon_helpers();
-  // Threads take whole samples as long as there is one for each, and work together on the rest.
-  const Index whole = plan.alone ? plan.samples - plan.samples % plan.threads : 0;
-  everyone.for_each(whole, [&](Index sample, Worker& worker) { run(*plan.alone, sample, Crew(worker)); });
-  for (Index sample = whole; sample < plan.samples; ++sample) run(plan.together, sample, everyone);
+
+  // Threads take whole samples. The last one that is unfinished stops between two stages, and all finish it together.
+  const Index spare = plan.samples % plan.threads, whole = plan.alone ? plan.samples - (spare > 1 ? spare : 0) : 0;
+  std::atomic<Index> unfinished{whole};
+  std::optional<Frame> straggler;
+  size_t resumed = 0;
+  Crew(team, plan.threads).for_each(whole, [&](Index sample, Worker& worker) {
+    const Frame frame = frame_for(*plan.alone, sample, worker);
+    for (size_t next = 0; next < frame.schedule.stages.size(); ++next) {
+      if (unfinished.load(std::memory_order_relaxed) == 1) {
+        straggler.emplace(frame);
+        resumed = next;
+        return;
+      }
+      run_stage(frame, frame.schedule.stages[next], Crew(worker), plan.threads);
+    }
+    --unfinished;
+  });
+  if (straggler && resumed) finish(*straggler, resumed);
+  if (straggler && !resumed) finish(frame_for(plan.together, straggler->sample, team.leader()), 0);
+  for (Index sample = whole; sample < plan.samples; ++sample) finish(frame_for(plan.together, sample, team.leader()), 0);
 }
 
 }  // namespace jaxexec
