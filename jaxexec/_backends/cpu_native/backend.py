@@ -9,6 +9,7 @@ from jaxexec._backends.cpu_native.bundling import bundle_weights
 from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.passes import fold_affine, pack_weights
 from jaxexec._backends.interface import SegmentPolicy
+from jaxexec._backends.pyramids import LAYOUT, PYRAMIDS
 from jaxexec._core.ir import Region
 from jaxexec._passes.manager import Pass
 from jaxexec._passes.rewrite import apply_rewrites
@@ -22,7 +23,7 @@ class CpuNative:
         return f"native kernels ({library().isa})"
 
     def passes(self) -> Sequence[Pass]:
-        return [("fold_affine", partial(apply_rewrites, [fold_affine])), ("pack_weights", pack_weights), ("bundle_weights", bundle_weights)]
+        return [("fold_affine", partial(apply_rewrites, [fold_affine])), LAYOUT, *PYRAMIDS, ("pack_weights", pack_weights), ("bundle_weights", bundle_weights)]
 
     def matmul_precision(self, precision: str) -> str | None:
         return None

@@ -14,19 +14,19 @@ from jaxexec._core.traits import WINDOW
 from jaxexec._passes.builder import fixed_values
 from jaxexec._passes.fold_batch_norm import NORM, TRANSPOSED, affine_after
 from jaxexec._passes.rewrite import Declined, Match, RewriteBuilder, float32_shape, require, rewrite
-from jaxexec.rules import Array, Pads, rule
+from jaxexec.rules import Array, ChannelsLast, PaddingContext, Pads, rule
 
 
-def _per_channel(ctx: Any) -> Any:
+def _per_channel(ctx: PaddingContext) -> Any:
     ctx.only("x")
-    ctx.fixed(ctx.dims()[1:2])
+    ctx.fixed([ctx.dims()[1 if ctx["data_format"] == "NCHW" else -1]])
     return ctx.result(ctx.dims())
 
 
-@rule("native.affine", padding=Pads(_per_channel))
-def affine(x: Array, affine: Array) -> Array:
+@rule("native.affine", padding=Pads(_per_channel, "data_format"), layout=ChannelsLast())
+def affine(x: Array, affine: Array, *, data_format: str = "NCHW") -> Array:
     """`affine` has each channel's factor, then its shift."""
-    factor, shift = affine.reshape(2, -1, *[1] * (x.ndim - 2))
+    factor, shift = affine.reshape(2, -1, *[1] * (x.ndim - 2) * (data_format == "NCHW"))
     return (x * factor + shift).astype(x.dtype)
 
 
@@ -34,7 +34,7 @@ def affine(x: Array, affine: Array) -> Array:
 def fold_affine(b: RewriteBuilder, op: Op) -> Value:
     """The filter stays as it is, so that its packed form can stand in for the variable."""
     if NORM(op):
-        require(type_of(op["x"]).dtype == np.float32 and (type_of(op["x"]).shape or ())[3:], "it has no float32 image")
+        require(type_of(op["x"]).dtype == np.float32 and len(type_of(op["x"]).shape or ()) == 4, "it has no float32 image")
         x, (channels,) = op["x"], float32_shape(op, "mean", 1)
         folded = affine_after(b, x, channels, first=op)
     else:

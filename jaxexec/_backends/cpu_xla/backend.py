@@ -7,13 +7,11 @@ from typing import Any
 from jaxexec._backends.cpu_xla import dense, lowering, training, tuning
 from jaxexec._backends.cpu_xla.barriers import insert_barriers
 from jaxexec._backends.cpu_xla.pieces import in_pieces
-from jaxexec._backends.cpu_xla.reassociate_convs import pool_before_pointwise_conv
-from jaxexec._backends.cpu_xla.upsampling import convolve_before_upsampling, convolve_top_down_sum
 from jaxexec._backends.cpu_xla.workspace import with_workspace
 from jaxexec._backends.interface import SegmentPolicy, Workspace
+from jaxexec._backends.pyramids import LAYOUT, PYRAMIDS
 from jaxexec._core.ir import Region
 from jaxexec._passes.fold_batch_norm import FOLD_BATCH_NORM
-from jaxexec._passes.layout import channels_last
 from jaxexec._passes.manager import Pass
 from jaxexec._passes.rewrite import apply_rewrites
 
@@ -35,10 +33,9 @@ class CpuXla:
     def passes(self) -> Sequence[Pass]:
         return [
             FOLD_BATCH_NORM,
-            ("layout", lambda region, _: channels_last(region)),
+            LAYOUT,
             ("training", partial(apply_rewrites, training.REWRITES)),
-            ("upsampling", partial(apply_rewrites, [convolve_top_down_sum, convolve_before_upsampling])),
-            ("reassociate_convs", partial(apply_rewrites, [pool_before_pointwise_conv])),
+            *PYRAMIDS,
             ("barriers", insert_barriers),
             ("lowering", partial(apply_rewrites, [*lowering.REWRITES, dense.dense_in_both_layouts])),
         ]

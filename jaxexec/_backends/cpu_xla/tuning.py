@@ -20,5 +20,4 @@ MAX_STEM_PRODUCTS = 2 * VECTOR_LANES - 1  # a dot over less than two vectors is 
 MIN_UNFOLDED_CHANNELS = 8 * VECTOR_LANES  # from there on, copying patches out is cheap beside the dot
 MAX_UNFOLDED_PIXELS = CORE_CACHE_BYTES // (32 * MIN_UNFOLDED_CHANNELS)  # their patches about fill a core's cache
 
-MIN_CHANNEL_EXPANSION = 3  # a 1x1 convolution that widens less saves too little to be computed a second time
 MIN_SLOW_OPS = 200  # a convolutional segment of that many ops takes over a second to compile

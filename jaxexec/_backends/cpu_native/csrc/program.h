@@ -56,7 +56,7 @@ struct View {
   X(map) X(conv) X(winograd) X(depthwise) X(pool) X(fold) X(resize) X(matmul) X(reduce) X(softmax) X(normalize) \
   X(recurrent)
 #define JAXEXEC_MODES(X) \
-  X(none) X(max) X(sum) X(mean) X(mean_inside) X(nearest) X(bilinear) X(centered) X(gru) X(gru_origin) X(lstm)
+  X(none) X(max) X(sum) X(mean) X(mean_inside) X(nearest) X(bilinear) X(centered) X(taps) X(gru) X(gru_origin) X(lstm)
 // clang-format on
 
 #define JAXEXEC_ENUMERATOR(name) name,

@@ -57,7 +57,8 @@ void check_image_kernel(const Instruction& op, Index lanes, Index max_panel) {
     return;
   }
   require(in.is_contiguous(3), "its input is not channels-last");
-  require(inputs == (op.kernel == Kernel::fold ? taps : 1) * outputs, "its input has the wrong channels");
+  require(inputs == (op.kernel != Kernel::fold ? 1 : op.mode == Mode::taps ? 9 : taps) * outputs, "its input has the wrong channels");
+  require(op.mode != Mode::taps || out.dims[2] == in.dims[2] * double(op.x.stride), "its result has the wrong width");
   require(op.kernel != Kernel::depthwise || is_flat(op.views[2], taps * outputs), "its weights have the wrong size");
 }
 

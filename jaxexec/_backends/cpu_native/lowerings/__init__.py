@@ -7,6 +7,7 @@ from jaxexec._backends.cpu_native.lowerings import (  # noqa: F401 (they fill th
     normalization,
     pooling,
     products,
+    pyramids,
     recurrent,
     resizing,
 )

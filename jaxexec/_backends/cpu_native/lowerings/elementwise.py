@@ -147,9 +147,8 @@ def swiglu(x: Tensor, y: Tensor | None) -> Tensor:
 
 
 @lowers("native.affine")
-def affine(x: Tensor, affine: Tensor) -> Tensor:
-    require(x.ndim >= 2, "its input has no channels")
-    return scaled_and_shifted(x, per_channel(affine[0,], x, 1), per_channel(affine[1,], x, 1))
+def affine(x: Tensor, affine: Tensor, data_format: str) -> Tensor:
+    return affine_channel(x, affine[0,], affine[1,], data_format)
 
 
 @lowers("affine_channel")

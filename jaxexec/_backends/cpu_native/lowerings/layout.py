@@ -1,6 +1,6 @@
 """Ops that only move elements. Most make a view, and a concatenation has the kernels before it write in place."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from jaxexec._backends.cpu_native.lowerings.table import lowers
 from jaxexec._backends.cpu_native.sizes import Size, bound, fixed, positive, same
 from jaxexec._backends.cpu_native.tensor import Tensor
+from jaxexec._backends.cpu_native.views import Axes
 from jaxexec._core.registry import builtin
 from jaxexec._core.values import Ragged, dense
 from jaxexec._passes.rewrite import Declined, require
@@ -132,10 +133,14 @@ def stack(xs: list[Tensor], axis: int) -> Tensor:
 def pad3d(x: Tensor, paddings: list[Size], pad_value: float, data_format: str) -> Tensor:
     require(x.ndim == 5 and len(paddings) == 6 and min(map(fixed, paddings)) >= 0, "its paddings do not fit its input")
     first = 1 if data_format.endswith("C") else 2
-    margins = {first + 2 - number: paddings[2 * number : 2 * number + 2] for number in range(3)}
+    return padded(x, {first + 2 - number: paddings[2 * number : 2 * number + 2] for number in range(3)}, pad_value, x.order)
+
+
+def padded(x: Tensor, margins: Mapping[int, Sequence[Size]], value: float, order: Axes) -> Tensor:
+    """`margins` has, for some axes, how many elements are added before and after."""
     shape = [positive(size + sum(margins.get(axis, ()))) for axis, size in enumerate(x.shape)]
-    inside = out = Tensor.dense(shape, x.order)
-    fill = Tensor.of(np.array(pad_value, np.float32))
+    inside = out = Tensor.dense(shape, order)
+    fill = Tensor.of(np.array(value, np.float32))
     for axis, (before, after) in margins.items():
         for start, length in (0, before), (x.shape[axis] + before, after):
             if length:

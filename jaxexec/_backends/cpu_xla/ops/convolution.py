@@ -108,46 +108,6 @@ def depth_to_space(x: Array, *, block: Sequence[int]) -> Array:
     return blocks.reshape(batch, height * block[0], width * block[1], channels)
 
 
-def _add_shifted(taps: Sequence[Array], axis: int, factor: int) -> Array:
-    """Upsample three padded images along `axis` and add them up, each one pixel further on."""
-    before, here, after = (
-        [
-            jnp.expand_dims(lax.slice_in_dim(tap, start, tap.shape[axis] - 2 + start, axis=axis), axis + 1)
-            for start in starts
-        ]
-        for tap, starts in zip(taps, ((0, 1), (1,), (2, 1)))
-    )
-    phase = jnp.arange(factor).reshape(-1, *[1] * (taps[0].ndim - axis - 1))
-    total = jnp.where(phase == 0, before[0], before[1]) + here[0] + jnp.where(phase == factor - 1, after[0], after[1])
-    return collapse(total, axis, axis + 2)
-
-
-@rule("cpu.add_taps", padding=Pads(_padding.enlarge, "block"), merging="never")
-def add_taps(x: Array, *, block: Sequence[int]) -> Array:
-    """The 3x3 convolution of an image that is upsampled by `block`, from each pixel's products with the nine taps."""
-    x = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
-    x = materialize(x).reshape(*x.shape[:3], 3, 3, x.shape[3] // 9)
-    rows = materialize(_add_shifted([x[:, :, :, :, j] for j in range(3)], 2, block[1]))
-    return _add_shifted([rows[:, :, :, i] for i in range(3)], 1, block[0])
-
-
-@rule("cpu.add_lateral", padding=Pads(_padding.add_lateral, "gate"), merging="never")
-def add_lateral(x: Array, y: Array, widening: Array, filter: Array, gate: Array | None = None) -> Array:
-    """`x` plus the 3x3 convolution of `y`, once that is widened and each image's channels are scaled by `gate`.
-
-    Both filters are in Paddle's layout.
-    """
-    gate = jnp.ones((1, 1, 1, 1), x.dtype) if gate is None else gate
-    widenings = widening.reshape(widening.shape[:2]).T * gate.squeeze((1, 2))[:, None]
-    filters = jnp.einsum("nim,omhw->nhwio", widenings, filter)
-    batch, *_ = jnp.broadcast_shapes(y.shape[:1], gate.shape[:1])
-    y = jnp.broadcast_to(y, (batch, *x.shape[1:3], y.shape[3]))
-    convolve = functools.partial(conv2d, paddings=(1, 1))
-    if filters.shape[0] == 1:
-        return x + convolve(y, filters[0])
-    return x + lax.map(lambda pair: convolve(pair[0][None], pair[1])[0], (y, filters))
-
-
 @rule("cpu.max_pool2d", padding=Pads(_padding.max_pool, f"{WINDOW} kernel_size"), merging="never")
 def max_pool2d(
     x: Array,

@@ -56,13 +56,11 @@ class Winograd {
         across_(ceil_div(out_.dims[2], kTile)),
         tiles_(out_.dims[0] * down_ * across_),
         pitch_(round_up(inputs_, kLineFloats)) {
-    // The transformed filters get a third of the cache, and the transformed tiles and their sums share the rest. If the
-    // filters do not all fit, each block of tiles transforms them again, and so must be large.
-    const Index third = cache_floats() / 3 / kPoints, rows = tile_rows(op.panel / kLanes);
-    const bool keeps_filters = panels_ == 1 && inputs_ * op.panel <= third;
-    depth_ = keeps_filters ? inputs_ : ceil_div(inputs_, ceil_div(inputs_, std::max<Index>(third / 2 / op.panel, 16)));
-    const Index most = keeps_filters ? 2 * rows : std::max(2 * third / (pitch_ + op.panel), kRowMultiple);
-    Index blocks = ceil_div(tiles_, most);
+    // The filters of one row of points get an eighth of the cache, and the transformed tiles and their sums get half.
+    // Each block of tiles transforms the filters again, and so must not be small.
+    depth_ = ceil_div(inputs_, ceil_div(inputs_, cache_floats() / 8 / kSide / op.panel));
+    const Index best = std::max(cache_floats() / 2 / kPoints / (pitch_ + op.panel), kRowMultiple);
+    Index blocks = std::max<Index>((tiles_ + best / 2) / best, 1);
     if (blocks * panels_ % crew.size()) blocks = round_up(blocks, crew.size());
     block_ = std::min(round_up(ceil_div(tiles_, blocks), 2), tiles_);
     blocks_ = ceil_div(tiles_, block_);
@@ -78,7 +76,7 @@ class Winograd {
  private:
   // What a thread has transformed for its last task.
   struct Held {
-    Index block = -1, filters = -1;
+    Index block = -1;
     std::vector<Index> uneven;  // the block's tiles that must be computed directly
   };
 
@@ -96,9 +94,9 @@ class Winograd {
     // Each point has a matrix in each of the three. An odd number of lines apart, they spread over the cache's sets.
     const auto spread = [](Index floats) { return round_up(floats, kLineFloats) | kLineFloats; };
     const Index tiles_apart = spread(block_ * pitch_), filters_apart = spread(depth_ * width), sums_apart = spread(block_ * width);
-    float* const tiles = worker.transforms.get(kPoints * (tiles_apart + filters_apart + sums_apart));
+    float* const tiles = worker.transforms.get(kPoints * (tiles_apart + sums_apart) + kSide * filters_apart);
     float* const filters = tiles + kPoints * tiles_apart;
-    float* const sums = filters + kPoints * filters_apart;
+    float* const sums = filters + kSide * filters_apart;
 
     if (std::exchange(held.block, block) != block) {
       held.uneven.clear();
@@ -107,18 +105,18 @@ class Winograd {
       }
     }
     for (Index k = 0; k < inputs_; k += depth_) {
-      const Index depth = std::min(depth_, inputs_ - k), part = panel * inputs_ + k;
-      if (std::exchange(held.filters, part) != part) transform_filters(panel, k, depth, filters, filters_apart);
+      const Index depth = std::min(depth_, inputs_ - k);
       for (Index point = 0; point < kPoints; ++point) {
+        if (point % kSide == 0) transform_filters(point / kSide, weights(panel, 0, k), depth, filters, filters_apart);
         Product product{{sums + point * sums_apart, width, count, round_up(columns, kLanes)},
                         {tiles + point * tiles_apart + k, pitch_, 1},
-                        filters + point * filters_apart,
+                        filters + point % kSide * filters_apart,
                         width,
                         depth,
                         k > 0};
-        if (depth_ < inputs_ && point % 4 == 0) {  // the nine taps of the next part
+        if (panels_ > 1 || depth_ < inputs_) {  // a quarter of a tap of the next part
           const bool is_last = k + depth == inputs_;
-          product.next = {weights(is_last ? (panel + 1) % panels_ : panel, point / 4, is_last ? 0 : k + depth), depth * width};
+          product.next = {weights(is_last ? (panel + 1) % panels_ : panel, point / 4, is_last ? 0 : k + depth) + point % 4 * depth * width / 4, depth * width / 4};
         }
         multiply(product);
       }
@@ -175,20 +173,21 @@ class Winograd {
     return total <= kMaxEnergy && total <= kPoints * kMaxContrast * faintest;
   }
 
-  JAXEXEC_NOINLINE void transform_filters(Index panel, Index k, Index depth, float* to, Index apart) const {
-    const float* const from = weights(panel, 0, k);
+  // The six points of one row.
+  template <int kRow = kSide - 1>
+  JAXEXEC_NOINLINE void transform_filters(Index row, const float* from, Index depth, float* to, Index apart) const {
+    if constexpr (kRow > 0) {
+      if (row < kRow) return transform_filters<kRow - 1>(row, from, depth, to, apart);
+    }
     const Index tap = inputs_ * op_.panel, count = depth * op_.panel;
     for (Index at = 0; at < count; at += kLanes) {
-      Vec rows[3][kSide];
-      JAXEXEC_UNROLL for (int i = 0; i < 3; ++i) {
-        const float* row = from + 3 * i * tap + at;
-        transform_filter(load(row), load(row + tap), load(row + 2 * tap), rows[i]);
+      Vec columns[3][kSide], points[kSide];
+      JAXEXEC_UNROLL for (int j = 0; j < 3; ++j) {
+        const float* column = from + j * tap + at;
+        transform_filter(load(column), load(column + 3 * tap), load(column + 6 * tap), columns[j]);
       }
-      JAXEXEC_UNROLL for (int j = 0; j < kSide; ++j) {
-        Vec points[kSide];
-        transform_filter(rows[0][j], rows[1][j], rows[2][j], points);
-        JAXEXEC_UNROLL for (int i = 0; i < kSide; ++i) store(to + (i * kSide + j) * apart + at, points[i]);
-      }
+      transform_filter(columns[0][kRow], columns[1][kRow], columns[2][kRow], points);
+      JAXEXEC_UNROLL for (int j = 0; j < kSide; ++j) store(to + j * apart + at, points[j]);
     }
   }
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec._backends.cpu_xla import tuning
 from jaxexec._core.ir import Op, Type, Value, type_of
 from jaxexec._core.traits import WINDOW, each
 from jaxexec._passes.rewrite import ADD, MULTIPLY, Match, RewriteBuilder, either_way, profitable, require, rewrite
 
+MIN_CHANNEL_EXPANSION = 3  # a 1x1 convolution that widens less saves too little to be computed a second time
 _POINTWISE = Match("conv2d", "padding_algorithm dilations", paddings=each(0), data_format=["NHWC"])
 _UNUSED = f"{WINDOW} ceil_mode exclusive"  # by a mean of the whole image
 
@@ -30,14 +30,14 @@ class Lateral:
 
     def require_profit(self) -> None:
         inputs = self.widening["filter"].type.shape[1]
-        is_wide = self.channels >= tuning.MIN_CHANNEL_EXPANSION * inputs
+        is_wide = self.channels >= MIN_CHANNEL_EXPANSION * inputs
         profitable(is_wide, f"{inputs} to {self.channels} channels is too little growth")
 
     def add_convolved(self, b: RewriteBuilder, conv: Op, term: Value) -> Value:
         """`term` plus the convolution of this branch by `conv`."""
         gate = b.add("add", x=self.gate, y=np.ones((), np.float32)) if self.is_residual else self.gate
         args = {"y": self.widening["x"], "widening": self.widening["filter"], "filter": conv["filter"]}
-        return b.add("cpu.add_lateral", x=term, **args, gate=gate)
+        return b.add("pyramid.add_lateral", x=term, **args, gate=gate)
 
 
 def lateral_of(b: RewriteBuilder, image: Any) -> Lateral | None:

@@ -8,7 +8,7 @@ one to a lateral branch.
 import itertools
 from typing import Any
 
-from jaxexec._backends.cpu_xla.reassociate_convs import lateral_of
+from jaxexec._backends.pyramids.laterals import lateral_of
 from jaxexec._core.ir import Op, Type, Value, type_of
 from jaxexec._core.traits import each
 from jaxexec._passes.rewrite import ADD, Declined, Match, RewriteBuilder, either_way, float32_shape, require, rewrite
@@ -67,6 +67,8 @@ def _convolved(b: RewriteBuilder, conv: Op, image: Any, channels: range) -> Valu
     b.emit("slice", conv, part, x=whole, starts=(channels.start,), ends=(channels.stop,), axes=(1,))
     if not (upsampling := b.producer(image, _UPSAMPLING)):
         return b.clone(conv, Value("part", type_of(conv.result)), x=image, filter=part)
-    filter = b.add("reshape", x=b.add("transpose", x=part, perm=(1, 2, 3, 0)), shape=(1, 1, len(channels), -1))
-    products = b.add("cpu.conv2d", x=upsampling["x"], filter=filter)
-    return b.add("cpu.add_taps", x=products, block=tuple(map(int, upsampling["scale"])))
+    shape = (9 * whole.type.shape[0], len(channels), 1, 1)
+    taps = Value(whole.name, Type(dtype=whole.type.dtype, shape=shape))
+    b.emit("reshape", conv, taps, x=b.add("transpose", x=part, perm=(2, 3, 0, 1)), shape=shape)
+    products = b.add("conv2d", x=upsampling["x"], filter=taps, data_format="NHWC")
+    return b.add("pyramid.add_taps", x=products, block=tuple(map(int, upsampling["scale"])))
