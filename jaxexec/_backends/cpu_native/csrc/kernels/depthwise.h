@@ -16,31 +16,31 @@ struct DepthwiseRow {
 };
 
 // A tile of neighbouring pixels, for one vector of channels. Each input is loaded once and used by all the windows that
-// cover it. Only a tile at an edge checks its columns and masks its channels. With a kWidth of 0, the window is any.
-template <int kPixels, int kWidth, int kStride, bool kAtEdge>
+// cover it. Only the outer half window of columns may lie outside the image. With a kWidth of 0, the window is any.
+template <int kPixels, int kWidth, int kStride>
 JAXEXEC_INLINE void depthwise_tile(const DepthwiseRow& row, const Epilogue& epilogue, Index pixel, Index channel) {
+  constexpr int kColumns = (kPixels - 1) * kStride + kWidth;
   const Index channels = row.out.columns, left = row.x.start(pixel), pitch = row.in_pitch;
-  const int lanes = kAtEdge ? lanes_in(channels) : kLanes;
+  const int lanes = kWidth == 0 || kLanes == 16 ? lanes_in(channels) : kLanes;
   Vec sums[kPixels][1] = {};
-  for (Index tap = 0; tap < row.taps; ++tap) {
-    const float* weights = row.weights + tap * row.x.size * channels + channel;
+  const float* weights = row.weights + channel;
+  for (Index tap = 0; tap < row.taps; ++tap, weights += row.x.size * channels) {
     const Index line = tap * row.in_row + channel + left * pitch;
-    const auto input = [&](Index column) JAXEXEC_LAMBDA {
-      const bool is_inside = !kAtEdge || size_t(left + column) < size_t(row.in_width);
-      return is_inside ? load(row.in + (line + column * pitch), lanes) : Vec{};
-    };
     if constexpr (kWidth == 0) {
       for (Index column = 0; column < row.x.size; ++column) {
         const Vec weight = load(weights + column * channels, lanes);
         JAXEXEC_UNROLL for (int i = 0; i < kPixels; ++i) {
-          sums[i][0] = fma(input(i * row.x.stride + column * row.x.dilation), weight, sums[i][0]);
+          const Index at = i * row.x.stride + column * row.x.dilation;
+          if (size_t(left + at) < size_t(row.in_width)) sums[i][0] = fma(load(row.in + (line + at * pitch), lanes), weight, sums[i][0]);
         }
       }
     } else {
       Vec own[kWidth];
-      JAXEXEC_UNROLL for (int i = 0; i < kWidth; ++i) own[i] = load(weights + i * channels, lanes);
-      JAXEXEC_UNROLL for (int column = 0; column < (kPixels - 1) * kStride + kWidth; ++column) {
-        const Vec x = input(column);
+      JAXEXEC_UNROLL for (int i = 0; i < kWidth; ++i) own[i] = in_register(load(weights + i * channels, lanes));
+      JAXEXEC_UNROLL for (int column = 0; column < kColumns; ++column) {
+        if (column < kWidth / 2 && left + column < 0) continue;
+        if (column >= kColumns - kWidth / 2 && left + column >= row.in_width) continue;
+        const Vec x = in_register(load(row.in + (line + column * pitch), lanes));
         JAXEXEC_UNROLL for (int i = 0; i < kWidth; ++i) {
           const int at = column - i;
           if (at >= 0 && at % kStride == 0 && at / kStride < kPixels) {
@@ -62,14 +62,8 @@ JAXEXEC_NOINLINE void depthwise_row(const DepthwiseRow& given, const Epilogue& e
   const DepthwiseRow row = given;
   const Index width = row.out.rows, channels = row.out.columns, last_channel = std::max<Index>(channels - kLanes, 0);
   for (Index next = 0; next < width; next += kPixels) {
-    const Index pixel = std::min(next, width - kPixels);
-    const bool is_inside = row.x.start(pixel) >= 0 && row.x.start(pixel + kPixels - 1) + row.x.reach() <= row.in_width;
     for (Index channel = 0; channel < channels; channel += kLanes) {
-      if (is_inside && channels >= kLanes) {
-        depthwise_tile<kPixels, kWidth, kStride, false>(row, epilogue, pixel, std::min(channel, last_channel));
-      } else {
-        depthwise_tile<kPixels, kWidth, kStride, true>(row, epilogue, pixel, std::min(channel, last_channel));
-      }
+      depthwise_tile<kPixels, kWidth, kStride>(row, epilogue, std::min(next, width - kPixels), std::min(channel, last_channel));
     }
   }
 }
@@ -77,7 +71,10 @@ JAXEXEC_NOINLINE void depthwise_row(const DepthwiseRow& given, const Epilogue& e
 using DepthwiseFunction = void (*)(const DepthwiseRow&, const Epilogue&);
 
 template <int kPixels>
-inline DepthwiseFunction depthwise_function(const Window& x) {
+inline DepthwiseFunction depthwise_function(const Instruction& op) {
+  const Window& x = op.x;
+  const Index overhang = std::max(x.padding, x.start(op.out().dims[2] - 1) + x.reach() - op.in().dims[2]);
+  if (overhang > x.size / 2 || (kLanes < 16 && op.out().dims[3] < kLanes)) return depthwise_row<kPixels, 0, 0>;
   if (x.dilation == 1 && x.stride == 1) {
     if (x.size == 3) return depthwise_row<kPixels, 3, 1>;
     if (x.size == 5) return depthwise_row<kPixels, 5, 1>;
@@ -94,8 +91,8 @@ inline void depthwise(const Instruction& op, const Crew& crew) {
   const Index width = out.dims[2], channels = out.dims[3];
   // Eight sums hide the latency of two FMA units. Seven nearly do, and are taken where fewer pixels are then repeated.
   const DepthwiseFunction function = width < 7                                ? depthwise_row<1, 0, 0>
-                                     : round_up(width, 7) < round_up(width, 8) ? depthwise_function<7>(op.x)
-                                                                              : depthwise_function<8>(op.x);
+                                     : round_up(width, 7) < round_up(width, 8) ? depthwise_function<7>(op)
+                                                                              : depthwise_function<8>(op);
   const double cycles = double(width) * ceil_div(channels, kLanes) * (op.y.size * op.x.size + 4);
   crew.for_ranges(out.dims[0] * out.dims[1], cycles, [&](Index begin, Index end, Worker&) {
     for (Index number = begin; number < end; ++number) {

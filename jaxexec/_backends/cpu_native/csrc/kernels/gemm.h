@@ -52,9 +52,9 @@ JAXEXEC_INLINE void multiply_tile(const Product& p, Index row, Prefetcher& ahead
   Index k = 0;
   do {
     Vec weights[kVectors];
-    JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes);
+    JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = in_register(load(b + v * kLanes));
     JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
-      const Vec x = splat(a[r][k]);
+      const Vec x = kVectors > 1 ? in_register(splat(a[r][k])) : splat(a[r][k]);
       JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = fma(x, weights[v], sums[r][v]);
     }
     __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), 0, 2);

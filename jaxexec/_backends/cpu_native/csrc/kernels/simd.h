@@ -82,6 +82,14 @@ JAXEXEC_INLINE void store(float* to, Vec x, int count) {
   kLanes < 16 && count == kLanes ? store(to, x) : store_first(to, x, count);
 }
 
+// The compiler would otherwise load a vector again for each instruction that reads it.
+JAXEXEC_INLINE Vec in_register(Vec x) {
+#if defined(JAXEXEC_TARGET)
+  asm("" : "+v"(x));
+#endif
+  return x;
+}
+
 JAXEXEC_INLINE int lanes_in(Index remaining) { return int(std::min<Index>(remaining, kLanes)); }
 
 // Calls `body(index, lanes)` for each vector of `count` floats. Only the last has fewer lanes.
