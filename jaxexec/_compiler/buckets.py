@@ -1,99 +1,129 @@
-"""Choosing the buckets from which one segment serves a stream of shapes.
+"""Choosing the buckets from which one segment serves a stream of shapes. Only the shapes that it has seen decide.
 
-When no compiled bucket fits an input, a larger one is compiled and the call waits. Padding wastes time, so each call
-estimates how much each smaller bucket would have saved. Once a bucket's total saving exceeds the time of one
+When no compiled bucket fits an input, a larger one is compiled and the call waits. Padding wastes work, so each call
+estimates how much each smaller bucket would have saved. Once a bucket's total saving exceeds the cost of one
 compilation, it is compiled in the background.
 """
 
 import itertools
 import math
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
+from jaxexec._compiler.cost import Cost
 from jaxexec._compiler.padding.bucket import Address, Bucket, Extents, Groups, sizes_in
 
-REMEMBERED = 16  # distinct shapes, from which it is told which axes vary
-MAX_WASTE = 4  # how many times larger than the largest recent input a new bucket may be, unless it is small anyway
-SMALL = 4096
-MAX_CANDIDATES = 256
-MIN_PAGE_PIXELS = 256  # pixels along each side
-MIN_ROWS, MIN_SEQUENCES, MIN_LENGTH = 256, 16, 64  # the smallest sizes of the first bucket for sentences
+
+@dataclass(frozen=True)
+class BucketPolicy:
+    recent: int = 128  # the calls that are remembered
+    frequent: int = 32  # a shape that made up that many of them gets an executable of its own
+    constant: int = 3  # so does the only shape that has come, after that many calls
+    refinements: int = 3  # the most buckets that are compiled only because they waste less
+    refusals: int = 4  # after that many buckets that cannot be padded, each shape is compiled exactly
+    waste: int = 4  # how many times larger than the largest recent input a new bucket may be
+    small: int = 4096  # a bucket whose bounds multiply to no more than this may waste any amount
+    page: int = 256  # pixels along each side, from which an image counts as a page
+    tokens: int = 512  # the first bound on a prompt and on a decoder's cache
+    sentences: tuple[int, int, int] = (256, 16, 64)  # the first bounds on the rows, sequences and lengths of LoD
+
+
+POLICY = BucketPolicy()
+_MAX_OFFSET = 8  # by which two sizes that move together may differ, as a cache and its mask do
+_MAX_CANDIDATES = 256
 
 
 class Buckets:
-    """`batch` has the extents that are always the first run-time size; `ragged`, the rank of each input with LoD."""
+    """`batch` has the extents that are always the first run-time size.
 
-    def __init__(self, batch: tuple[Address, ...], ragged: Mapping[int, int]) -> None:
+    declared: each input's shape in the program. ragged: the rank of each input that has LoD.
+    """
+
+    def __init__(self, batch: tuple[Address, ...], declared: Sequence[Sequence[int]], ragged: dict[int, int]) -> None:
         self.batch, self.ragged = batch, ragged
-        self.seen: deque[Extents] = deque(maxlen=REMEMBERED)
+        self.free = [(n, axis) for n, shape in enumerate(declared) for axis, size in enumerate(shape) if axis and size < 0]
+        self.recent: deque[Extents] = deque(maxlen=POLICY.recent)
         self.credit: dict[tuple[Groups, tuple[int, ...]], float] = defaultdict(float)
+        self.refinements = 0
         self.outgrown = False
-
-    def observe(self, extents: Extents) -> None:
-        if extents not in self.seen:
-            self.seen.append(extents)
 
     def exact(self, extents: Extents) -> Bucket | None:
         return Bucket(extents, (self.batch,), rowwise=True) if self.batch else None
 
-    def page(self, extents: Extents, declared: Sequence[Sequence[int]]) -> Bucket | None:
-        """A large image of free height and width gets a bucket of exactly its size, which smaller images can use."""
-        free = [(n, axis) for n, shape in enumerate(declared) for axis, size in enumerate(shape) if axis and size < 0]
-        if len(free) != 2 or free[0][0] != free[1][0] or len(extents[free[0][0]]) != 4:
-            return None
-        groups = (*[self.batch] * bool(self.batch), (free[0],), (free[1],))
-        is_large = min(sizes_in(extents, groups)[-2:]) >= MIN_PAGE_PIXELS
-        return Bucket(extents, groups, bool(self.batch)) if is_large else None
+    def is_frequent(self, extents: Extents) -> bool:
+        return self.recent.count(extents) >= min(POLICY.frequent, max(len(self.recent), POLICY.constant))
 
-    def covering_bucket(self, extents: Extents) -> Bucket:
-        """A bucket in which every axis that has varied is padded. Axes that have always agreed share a size."""
-        histories: dict[tuple[int, ...], list[Address]] = {}
-        for number, own in enumerate(extents):
-            for axis in range(len(own)):
-                history = tuple(seen[number][axis] for seen in self.seen)
-                least = self._least(number, axis)
-                if (len(set(history)) > 1 or least > 1) and (number, axis) not in self.batch:
-                    histories.setdefault((*history, least if least < MIN_ROWS else 1), []).append((number, axis))
-        groups = (*[self.batch] * bool(self.batch), *map(tuple, histories.values()))
-        sizes = sizes_in(extents, groups)
-        wanted = [_expected(column) for column in zip(*(sizes_in(seen, groups) for seen in self.seen))]
-        sides = [number for number, group in enumerate(groups) if self._is_side(group, extents)]
+    def page(self, extents: Extents) -> Iterator[Bucket]:
+        """A large image of free height and width gets a bucket of exactly its size, which smaller images can use."""
+        if len(self.free) == 2 and self.free[0][0] == self.free[1][0] and len(extents[self.free[0][0]]) == 4:
+            groups = (*[self.batch] * bool(self.batch), *((address,) for address in self.free))
+            if min(sizes_in(extents, groups)[-2:]) >= POLICY.page:
+                yield Bucket(extents, groups, bool(self.batch))
+
+    def covering(self, extents: Extents, generates: bool, is_cheap: bool) -> Iterator[Bucket]:
+        """Buckets in which every axis that has varied is padded, the roomiest first: a model may not take that one.
+
+        generates: the segment has had an empty input, as a decoder's cache is at first, so its free axes will vary.
+        is_cheap: padding costs little beside a compilation.
+        """
+        seen = list(dict.fromkeys(self.recent))
+        groups = self._groups(extents, seen, generates)
+        sizes, histories = sizes_in(extents, groups), list(zip(*(sizes_in(one, groups) for one in seen)))
+        wanted = [_expected(history) for history in histories]
+        sides = [number for number, group in enumerate(groups) if self._is_side(group, seen)]
         for number in sides:  # pages come upright and sideways
             wanted[number] = max(wanted[side] for side in sides)
         # Once sizes have outgrown a bucket they may well go on, so the next has a power of two.
-        bits, self.outgrown = int(not self.outgrown), True
-        bounds = [self._round(size, group, bits) for size, group in zip(wanted, groups)]
-        largest = max(math.prod(sizes_in(seen, groups)[bool(self.batch) :]) for seen in self.seen)
-        if math.prod(bounds[bool(self.batch) :]) > max(MAX_WASTE * largest, SMALL):
-            bounds = [self._round(size, group, 1) for size, group in zip(sizes, groups)]
-        bounds = [max(bound, *itertools.starmap(self._least, group)) for bound, group in zip(bounds, groups)]
-        return Bucket.around(extents, groups, bounds, bool(self.batch))
+        bits, self.outgrown = int(not (self.outgrown or is_cheap)), True
+        largest = max(math.prod(sizes_in(one, groups)[bool(self.batch) :]) for one in seen)
+        roomy = [self._round(size, group, bits) for size, group in zip(wanted, groups)]
+        tight = [self._round(size, group, 1) for size, group in zip(sizes, groups)]
+        choices = [[max(2 * size, POLICY.tokens) for size in roomy]] if generates else []
+        if is_cheap or math.prod(roomy[bool(self.batch) :]) <= max(POLICY.waste * largest, POLICY.small):
+            choices.append(roomy)
+        for bounds in (*choices, tight, [max(history) for history in histories]):
+            bounds = [max(bound, *itertools.starmap(self._least, group)) for bound, group in zip(bounds, groups)]
+            yield Bucket.around(extents, groups, _keeping_offsets(bounds, histories, generates), bool(self.batch))
 
-    def record_padding_cost(self, used: Bucket, extents: Extents, seconds: float, price: float) -> Bucket | None:
-        """Account for a call of `seconds`. Returns a tighter bucket once it would have saved `price` seconds."""
-        sizes = sizes_in(extents, used.groups)
+    def refined(self, used: Bucket, extents: Extents, cost: Cost) -> Bucket | None:
+        """Account for one call. Returns a tighter bucket once that would have saved the cost of compiling it."""
+        if self.refinements >= POLICY.refinements or cost.call * POLICY.recent**2 < cost.compilation:
+            return None
+        sizes, volume = sizes_in(extents, used.groups), used.volume
         choices = [self._between(size, bound, group) for size, bound, group in zip(sizes, used.bounds, used.groups)]
-        volume = used.volume
-        for bounds in itertools.islice(itertools.product(*choices), MAX_CANDIDATES):
-            self.credit[used.groups, bounds] += seconds * (1 - math.prod(bounds) / volume)
-            if self.credit[used.groups, bounds] > price:
+        for bounds in itertools.islice(itertools.product(*choices), _MAX_CANDIDATES):
+            self.credit[used.groups, bounds] += cost.call * (1 - math.prod(bounds) / volume)
+            if self.credit[used.groups, bounds] > cost.compilation * 2**self.refinements:
                 self.credit.clear()
-                return Bucket.around(extents, used.groups, bounds, used.rowwise)
+                self.refinements += 1
+                offset = _keeping_offsets(bounds, [(size,) for size in used.bounds], True) if len(bounds) > 1 else bounds
+                fits = all(size <= bound for size, bound in zip(sizes, offset))
+                return Bucket.around(extents, used.groups, offset if fits else bounds, used.rowwise)
         return None
 
-    def _is_side(self, group: Sequence[Address], extents: Extents) -> bool:
-        """Whether the group is the height or width of a large image."""
+    def _groups(self, extents: Extents, seen: Sequence[Extents], generates: bool) -> Groups:
+        """Axes that have always agreed share a run-time size."""
+        groups: dict[tuple[int, ...], list[Address]] = {}
+        for number, own in enumerate(extents):
+            for axis, size in enumerate(own):
+                history, least = tuple(one[number][axis] for one in seen), self._least(number, axis)
+                will_vary = least > 1 or (generates and size > 1 and (number, axis) in self.free)
+                if (len(set(history)) > 1 or will_vary) and (number, axis) not in self.batch:
+                    groups.setdefault((*history, least if least < POLICY.sentences[0] else 1), []).append((number, axis))
+        return (*[self.batch] * bool(self.batch), *map(tuple, groups.values()))
+
+    def _is_side(self, group: Sequence[Address], seen: Sequence[Extents]) -> bool:
+        """Whether the group is the height or width of a page."""
         number, axis = group[0]
-        return (
-            len(extents[number]) == 4 and axis > 0 and min(seen[number][axis] for seen in self.seen) >= MIN_PAGE_PIXELS
-        )
+        return len(seen[0][number]) == 4 and axis > 0 and min(one[number][axis] for one in seen) >= POLICY.page
 
     def _least(self, number: int, axis: int) -> int:
         """Sentences vary in every way sooner or later, so their first bucket does not wait to see it."""
-        rank = self.ragged.get(number)
+        rank, (rows, sequences, length) = self.ragged.get(number), POLICY.sentences
         if rank is None or 0 < axis < rank:
             return 1
-        return MIN_ROWS if axis == 0 else MIN_LENGTH if axis == len(self.seen[0][number]) - 1 else MIN_SEQUENCES
+        return rows if axis == 0 else length if axis == len(self.recent[0][number]) - 1 else sequences
 
     def _between(self, size: int, bound: int, group: Sequence[Address]) -> list[int]:
         steps, bits = [], 0 if self.ragged else 2
@@ -110,13 +140,24 @@ class Buckets:
         number, axis = group[0]
         if tuple(group) == self.batch:
             return size  # a row more is a whole image more
-        common = math.gcd(*(seen[number][axis] for seen in self.seen)) or 1
-        coarsest = 16 if bits < 2 and size > 4 else 1
+        common = math.gcd(*(one[number][axis] for one in self.recent)) or 1
+        coarsest = 16 if bits < 2 and size > 4 and axis else 1
         step = max(1 << max(size.bit_length() - 1 - bits, 0), min(common & -common, 32), coarsest)
         return -(-size // step) * step
 
 
 def _expected(history: Sequence[int]) -> int:
     """The largest size so far; or well beyond it, for one that grows by one at each call as a decoder's cache does."""
-    grows = len(history) > 2 and all(b - a == 1 for a, b in itertools.pairwise(history))
+    grows = len(history) > 2 and all(b - a == 1 for a, b in itertools.pairwise(history[-8:]))
     return max(4 * history[-1], 64) if grows else max(history)
+
+
+def _keeping_offsets(bounds: Sequence[int], histories: Sequence[Sequence[int]], trusting: bool) -> list[int]:
+    """Sizes that have always differed by the same few get bounds that do. One call shows that only if `trusting`."""
+    kept = list(bounds)
+    order = sorted(range(len(kept)), key=lambda number: histories[number][0])
+    for low, high in itertools.pairwise(order):
+        offsets = {b - a for a, b in zip(histories[low], histories[high])}
+        if len(offsets) == 1 and 0 < (offset := offsets.pop()) <= _MAX_OFFSET and (trusting or len(histories[low]) > 1):
+            kept[high] = kept[low] + offset
+    return kept

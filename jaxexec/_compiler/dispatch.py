@@ -31,6 +31,7 @@ class Dispatcher:
         # For the last batch whose parts filled their executable: its key in the cache, their number, and the sizes.
         self._settled: dict[Hashable, tuple[Hashable, int, list[int]]] = {}
         self._misses = 0
+        self._generates = False  # an input has been empty, as a decoder's cache is at its first call
         is_plain = not (segment.donated or segment.is_random or segment.target.mesh)
         self._may_split = is_plain and segment.policy.splits_batches and _cores() > 1
         self._split = split_inputs(segment.region)
@@ -56,7 +57,8 @@ class Dispatcher:
         if batch and self._bucket_dispatcher(inputs, batch).compiled and (results := self._run_split(inputs, batch)):
             return Outcome(results, None, [])
         padded = self._bucket_dispatcher(inputs, ())
-        if (bucket := padded.choose(inputs)) and (results := padded.run(bucket, inputs, key)):
+        self._generates = self._generates or any(0 in extents_of(given)[1:] for given in inputs.dynamic)
+        if (bucket := padded.choose(inputs, self._generates)) and (results := padded.run(bucket, inputs, key)):
             return Outcome(results, None, [])
         return self._exact(inputs, next(iter(padded.refused.values()), ""))(inputs.dynamic, [], key)
 
@@ -149,10 +151,10 @@ def _rows(inputs: Inputs, batch: tuple[Address, ...]) -> int:
 
 
 def _kind(value: Any) -> Hashable:
-    """What padding cannot change about an input."""
+    """What padding cannot change about an input. An empty axis stays empty."""
     if value is None or (isinstance(value, Structured) and not isinstance(value, Ragged)):
         return signature(value)
-    return dense(value).dtype, dense(value).ndim, len(value.offsets) if isinstance(value, Ragged) else 0
+    return dense(value).dtype, tuple(map(bool, dense(value).shape)), len(value.offsets) if isinstance(value, Ragged) else 0
 
 
 def _cores() -> int:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxexec._backends.interface import Workspace
+from jaxexec._compiler.cost import Cost
 from jaxexec._compiler.padding.bucket import Crops
 from jaxexec._core.padding.context import MAX_SIZE_STEPS
 
@@ -25,6 +26,7 @@ class Executable:
     messages: list[str]
     crops: Crops | None  # if it is padded
     workspace: Workspace | None
+    cost: Cost
     seconds: dict[str, float]  # spent on "trace", "lower" and "compile", when it was first built
 
     @cached_property

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxexec._compiler import disk
+from jaxexec._compiler.cost import Cost, cost_of
 from jaxexec._compiler.executable import Executable
 from jaxexec._compiler.fingerprint import fingerprint
 from jaxexec._compiler.options import accepted
@@ -77,7 +78,7 @@ class Segment:
         apart = {*self.static, *self.donated}
         self.dynamic = [value for value in region.params if value not in apart]
         self.policy = target.backend.policy(region)
-        self._builds = 0
+        self.last_cost: Cost | None = None  # of the executable that was built last
         self.is_random = any(op.rule.is_random(op.args) for op in region.walk())
 
     @cached_property
@@ -111,12 +112,12 @@ class Segment:
                 _LOG.info("loaded %s from the disk cache", self._describe(inputs, bucket))
             else:
                 found = self._compile(trace or self.trace(inputs, bucket), options)
-                reason = "its first call" if not self._builds else "no executable that it has serves these inputs"
+                reason = "its first call" if not self.last_cost else "no executable that it has serves these inputs"
                 seconds = sum(found.seconds.values())
                 _LOG.info("compiled %s in %.2f s: %s", self._describe(inputs, bucket), seconds, reason)
                 if entry:
                     entry.store(found)
-            self._builds += 1
+            self.last_cost = found.cost
             return found
 
         executable: Executable = self.target.cache.get(key, build)
@@ -141,7 +142,7 @@ class Segment:
             except jax.errors.JaxRuntimeError as error:
                 raise Error(f"XLA could not compile the program for {self.target.place}: {error}") from error
         seconds = {"trace": trace.seconds, "lower": middle - start, "compile": time.perf_counter() - middle}
-        return Executable(compiled, trace.known, trace.messages, trace.crops, workspace, seconds)
+        return Executable(compiled, trace.known, trace.messages, trace.crops, workspace, cost_of(trace.stage.jaxpr.jaxpr), seconds)
 
     def trace(self, inputs: Inputs, bucket: Bucket | None = None) -> Trace:
         for value, given in zip(self.dynamic, inputs.dynamic):

@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxexec._core.vartype import VarType
 
+ALIGNMENT = 64
 Array: TypeAlias = np.ndarray | jax.Array  # a NumPy array when it is known while tracing, else a JAX array
 
 
@@ -31,10 +32,10 @@ def namespace(*arrays: Any) -> Any:
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
-    """XLA reads an array in place only if it starts at a multiple of 64 bytes."""
+    """XLA reads an array in place only if it starts at a multiple of `ALIGNMENT` bytes."""
     size = math.prod(shape) * dtype.itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    memory = np.zeros(size + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
 def absolute(x: Array) -> Array:

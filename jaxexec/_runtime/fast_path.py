@@ -13,6 +13,7 @@ import numpy as np
 from jaxexec._compiler.batch_split import SplitBatchCall
 from jaxexec._compiler.cache import ExecutableCache
 from jaxexec._compiler.executable import Executable
+from jaxexec._compiler.staging import staged
 from jaxexec._core import registry
 from jaxexec._runtime.fetches import adopted
 from jaxexec._runtime.prepared_program import PreparedProgram
@@ -33,14 +34,16 @@ class FastPath:
     places: list[tuple[int, int]]  # each feed's position in the arguments and in the model's inputs
     order: list[int]  # the position of each fetch among the results
     wide: bool  # whether an argument has 64 bits
+    is_staged: bool  # whether the device reads the host's memory in place
 
     def __call__(self, feeds: Sequence[Any]) -> list[Any] | None:
         """Return None if the call or a check fails. The ordinary path then reports the error."""
         arguments = self.arguments.copy()
-        for place, number in self.places:
-            arguments[place] = feeds[number]
         try:
-            return self._run(arguments)
+            with staged() as staging:
+                for place, number in self.places:
+                    arguments[place] = staging.aligned(feeds[number]) if self.is_staged else feeds[number]
+                return self._run(arguments)
         except (RuntimeError, ValueError):  # such as when a step in another thread has just taken over the weights
             return None
 
@@ -111,4 +114,4 @@ def find_fast_path(prepared: PreparedProgram, feed: Mapping[str, Any], scope: Sc
     arguments = [None if value in prepared.fed else given for value, given in zip(segment.dynamic, inputs.dynamic)]
     order = [segment.region.results.index(fetch) for fetch in fetches]
     wide = any(given.dtype.itemsize >= 8 for given in jax.tree.leaves(inputs.dynamic))
-    return FastPath(executable, split_call, arguments, places, order, wide)
+    return FastPath(executable, split_call, arguments, places, order, wide, prepared.target.place.platform == "cpu")

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxexec._compiler.staging import Staging
 from jaxexec._core.padding.context import Padding, dims_of
 from jaxexec._core.padding.shapes import Dim, Formulas, SymbolicDim, Unpaddable
 from jaxexec._core.values import Ragged, Structured, aligned_zeros, dense, to_host
@@ -40,7 +42,7 @@ class Bucket:
                 changed[number] = (*changed[number][:axis], bound, *changed[number][axis + 1 :])
         return cls(tuple(changed), groups, rowwise)
 
-    @property
+    @cached_property
     def bounds(self) -> list[int]:
         return sizes_in(self.extents, self.groups)
 
@@ -48,20 +50,16 @@ class Bucket:
     def volume(self) -> int:
         return math.prod(self.bounds)
 
-    def waste(self, extents: Extents) -> float:
-        """How many times larger it is than inputs that it covers."""
-        return self.volume / math.prod(sizes_in(extents, self.groups))
-
     def covers(self, extents: Extents) -> bool:
         sizes = sizes_in(extents, self.groups)
         agree = all(extents[number][axis] == size for group, size in zip(self.groups, sizes) for number, axis in group)
         within = all(1 <= size <= bound for size, bound in zip(sizes, self.bounds))
         return agree and within and Bucket.around(extents, self.groups, self.bounds, self.rowwise) == self
 
-    def pad(self, inputs: Sequence[Any]) -> list[Any]:
+    def pad(self, inputs: Sequence[Any], staging: Staging | None = None) -> list[Any]:
         padded = list(inputs)
         for number in {number for group in self.groups for number, _ in group}:
-            padded[number] = _pad(inputs[number], self.extents[number])
+            padded[number] = _pad(inputs[number], self.extents[number], staging)
         return padded
 
     def abstract(self, inputs: Sequence[Any]) -> list[Any]:
@@ -92,11 +90,11 @@ def sizes_in(extents: Extents, groups: Groups) -> list[int]:
     return [extents[number][axis] for (number, axis), *_ in groups]
 
 
-def _pad(value: Any, extents: tuple[int, ...]) -> Any:
+def _pad(value: Any, extents: tuple[int, ...], staging: Staging | None) -> Any:
     if extents_of(value) == extents:
         return value
     data = np.asarray(dense(value))
-    room = aligned_zeros(extents[: data.ndim], data.dtype)
+    room = (staging.room if staging else aligned_zeros)(extents[: data.ndim], data.dtype)
     room[tuple(map(slice, data.shape))] = data
     if not isinstance(value, Ragged):
         return room

@@ -1,0 +1,49 @@
+"""Host memory in which inputs are laid out for a call. Each thread keeps its own, since fresh pages are slow."""
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from jaxexec._core.values import ALIGNMENT, aligned_zeros
+
+MAX_KEPT_BYTES = 64 << 20  # for one thread
+MIN_STAGED_BYTES = 1 << 14  # malloc has a smaller block at hand
+
+_KEPT = threading.local()
+
+
+class Staging:
+    def __init__(self, memory: np.ndarray) -> None:
+        self.memory, self.used = memory, 0
+
+    def room(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """An array that XLA reads in place. One of floats may hold any values, and any other holds zeros."""
+        size = math.prod(shape) * dtype.itemsize
+        if dtype.kind != "f" or size < MIN_STAGED_BYTES:
+            return aligned_zeros(shape, dtype)
+        start, self.used = self.used, self.used + size + -size % ALIGNMENT
+        fits = self.used <= self.memory.size
+        return self.memory[start : start + size].view(dtype).reshape(shape) if fits else aligned_zeros(shape, dtype)
+
+    def aligned(self, array: np.ndarray) -> np.ndarray:
+        """XLA would copy a misaligned array itself, into fresh memory and on another thread."""
+        if array.nbytes < MIN_STAGED_BYTES or (array.flags.c_contiguous and array.ctypes.data % ALIGNMENT == 0):
+            return array
+        room = self.room(array.shape, array.dtype)
+        room[...] = array
+        return room
+
+
+@contextmanager
+def staged() -> Iterator[Staging]:
+    """If the block uses any memory, it must wait for the call that reads it. After an exception none is reused."""
+    staging = Staging(vars(_KEPT).pop("memory", _NOTHING))
+    yield staging
+    grows = staging.memory.size < staging.used <= MAX_KEPT_BYTES
+    _KEPT.memory = aligned_zeros((staging.used,), _NOTHING.dtype) if grows else staging.memory
+
+
+_NOTHING = np.zeros(0, np.uint8)
