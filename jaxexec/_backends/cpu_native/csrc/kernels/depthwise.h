@@ -13,6 +13,7 @@ struct DepthwiseRow {
   Index taps;           // the rows under the window
   Index in_row, in_pitch, in_width;
   Window x;
+  bool is_cold;  // whether the input is too large to be in the cache
 };
 
 // A tile of neighbouring pixels, for one vector of channels. Each input is loaded once and used by all the windows that
@@ -62,7 +63,10 @@ JAXEXEC_NOINLINE void depthwise_row(const DepthwiseRow& given, const Epilogue& e
   const DepthwiseRow row = given;
   const Index width = row.out.rows, channels = row.out.columns, last_channel = std::max<Index>(channels - kLanes, 0);
   for (Index next = 0; next < width; next += kPixels) {
-    for (Index channel = 0; channel < channels; channel += kLanes) {
+    // A tile reads across the pixels, which the CPU cannot foresee. So the next tile's are fetched, in order.
+    const float* ahead = row.in + (row.x.start(next + kPixels) + kWidth - 1) * row.in_pitch;
+    for (Index channel = 0; channel < channels; channel += kLanes, ahead += kPixels * kStride * kLanes) {
+      for (Index tap = 0; row.is_cold && tap < row.taps; ++tap) prefetch_tile<1, kPixels * kStride>(ahead + tap * row.in_row, 0);
       depthwise_tile<kPixels, kWidth, kStride>(row, epilogue, std::min(next, width - kPixels), std::min(channel, last_channel));
     }
   }
@@ -100,13 +104,14 @@ inline void depthwise(const Instruction& op, const Crew& crew) {
       const Index first = ceil_div(std::max<Index>(-top, 0), op.y.dilation);
       const Index taps = std::min(op.y.size, ceil_div(std::max<Index>(in.dims[1] - top, 0), op.y.dilation)) - first;
       const DepthwiseRow row{{out.at(n, y, 0), out.strides[2], width, channels},
-                             taps > 0 ? in.at(n, top + first * op.y.dilation, 0) : nullptr,
+                             taps > 0 ? in.at(n, top + first * op.y.dilation, 0) : in.data,
                              op.views[2].data + (taps > 0 ? first * op.x.size * channels : 0),
                              taps,
                              in.strides[1] * op.y.dilation,
                              in.strides[2],
                              in.dims[2],
-                             op.x};
+                             op.x,
+                             in.count(1) > cache_floats() / 4};
       const Epilogue epilogue(op, n, y, 0);
       function(row, epilogue);
       epilogue.finish(row.out);
