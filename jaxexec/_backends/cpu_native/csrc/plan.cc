@@ -87,6 +87,12 @@ class Scheduler {
       schedule.stages.push_back(longest_stage(begin));
     }
     place_temporaries(schedule);
+    for (Instruction& op : ops_) {
+      for (View& view : op.views) {
+        const bool is_window = program_.is_temporary(view.buffer) && schedule.places[view.buffer] < 0;
+        view.is_cold = !is_window && view.extent() > threads_ * cache_floats() / 4;
+      }
+    }
     schedule.instructions = std::move(ops_);
     return schedule;
   }

@@ -25,6 +25,7 @@ struct View {
   Index offset = 0;
   Index dims[kMaxRank] = {};
   Index strides[kMaxRank] = {};  // 0 on an axis that is broadcast or has one element
+  bool is_cold = false;          // the planner does not expect it to be in the cache
   float* data = nullptr;         // set when the instruction runs
 
   // The number of elements, and the distance from the first to just past the last, over the axes from `first` on.

@@ -89,7 +89,6 @@ class Convolution {
     // Threads divide whichever operand is the larger, and each reads all of the other.
     shares_weights_ = pixels() * (in_.dims[3] + out_.dims[3]) > depth_ * columns * op_.groups;
     keeps_weights_ = depth_ * columns <= cache / 4;
-    is_cold_ = out_.count() > crew.size() * cache / 4;
     Index rows = keeps_weights_ ? cache / 16 / (block_depth_ + columns) : cache / 4 / block_depth_;
     // Each slice reads its pixels again. That costs little if they are in the cache and need not be gathered.
     const bool rereads = reads_in_place_ && std::min(rows, run_) * depth_ <= cache / 2;
@@ -118,13 +117,13 @@ class Convolution {
       return op_.views[2].data + ((group * panels_ + panel) * depth_ + k) * op_.panel;
     };
     // Once the weights are in the cache, it is the next block's pixels that are worth fetching.
-    const bool fetches_pixels = keeps_weights_ && shares_weights_ && reads_in_place_ && block > 0;
+    const bool fetches_pixels = keeps_weights_ && reads_in_place_ && in_.is_cold;
     for (Index k = 0; k < depth_; k += block_depth_) {
       Product product;
       product.depth = std::min(block_depth_, depth_ - k);
       product.b_pitch = op_.panel;
       product.accumulates = k > 0;
-      product.is_cold = is_cold_;
+      product.is_cold = out_.is_cold;
       const bool is_last = k + product.depth == depth_;
       product.epilogue = is_last ? &epilogue : nullptr;
       if (reads_in_place_) {
@@ -202,7 +201,7 @@ class Convolution {
   const View &out_, &in_;
   const Index inputs_, outputs_, depth_, panels_;  // of one group
   Index run_;                                      // pixels that are evenly spaced in every view
-  bool reads_in_place_, shares_weights_, keeps_weights_, is_cold_;
+  bool reads_in_place_, shares_weights_, keeps_weights_;
   Index block_depth_, block_rows_, blocks_per_run_, blocks_, slices_;
 };
 

@@ -111,7 +111,7 @@ inline void depthwise(const Instruction& op, const Crew& crew) {
                              in.strides[2],
                              in.dims[2],
                              op.x,
-                             in.count(1) > cache_floats() / 4};
+                             in.is_cold || op.y.size * in.strides[1] > cache_floats() / 3};
       const Epilogue epilogue(op, n, y, 0);
       function(row, epilogue);
       epilogue.finish(row.out);

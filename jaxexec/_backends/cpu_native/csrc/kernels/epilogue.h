@@ -53,7 +53,7 @@ class Epilogue {
       bound.first = step.operand ? locate(op.views[step.operand]) : Source{step.numbers, 0, 0};
       bound.second = step.kind == StepKind::affine ? locate(op.views[step.operand + 1]) : bound.first;
       if (cheap_ == i && is_cheap(bound)) ++cheap_;
-      if (bound.first.pitch && bound.first.step) varying_ = bound.first;
+      if (op.views[step.operand].is_cold && step.operand && bound.first.step) cold_ = bound.first;
     }
   }
 
@@ -103,10 +103,10 @@ class Epilogue {
     }
   }
 
-  // Starts to fetch the operands that differ from row to row, such as a residual.
+  // Starts to fetch the operand that is not in the cache, such as a residual.
   template <int kRows, int kVectors>
   JAXEXEC_INLINE void prefetch(Index row, Index column) const {
-    if (varying_.pitch) prefetch_tile<kRows, kVectors>(varying_.data + row * varying_.pitch + column, varying_.pitch);
+    if (cold_.pitch) prefetch_tile<kRows, kVectors>(cold_.data + row * cold_.pitch + column, cold_.pitch);
   }
 
   // The steps that `begin` leaves. The block starts at that column.
@@ -203,7 +203,7 @@ class Epilogue {
   }
 
   int count_, cheap_ = 0;
-  Source varying_{};
+  Source cold_{};
   Bound steps_[kMaxSteps];
 };
 

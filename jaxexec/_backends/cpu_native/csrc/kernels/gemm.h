@@ -12,6 +12,8 @@ constexpr Index kMaxPanel = kMaxVectors * kLanes;
 // A narrow tile gets 8 rows, which keep two FMA units of latency 4 busy. More would not leave registers for addresses.
 constexpr int tile_rows(Index vectors) { return vectors == kMaxVectors ? 6 : 8; }
 
+constexpr Index kShortDepth = 64;  // with less, a tile is done before a line arrives from memory
+
 // Floats that a later product will read. They are fetched during this one, when the memory would otherwise be idle.
 struct Upcoming {
   const float* data = nullptr;
@@ -27,7 +29,7 @@ struct Product {
   const Epilogue* epilogue = nullptr;
   Index column = 0;             // of the panel, in the epilogue's block
   Upcoming next = {};
-  bool is_cold = false;  // whether `c` and the epilogue's operands are unlikely to be in the cache
+  bool is_cold = false;  // whether `c` is unlikely to be in the cache
 };
 
 struct Prefetcher {
@@ -43,10 +45,9 @@ JAXEXEC_INLINE void multiply_tile(const Product& p, Index row, Prefetcher& ahead
     a[r] = p.a.data + (row + r) * p.a.pitch;
     JAXEXEC_UNROLL for (Vec& sum : sums[r]) sum = Vec{};
   }
-  if (p.is_cold) {
-    prefetch_tile<kRows, kVectors>(p.c.data + row * p.c.pitch, p.c.pitch);
-    if (p.epilogue) p.epilogue->template prefetch<kRows, kVectors>(row, p.column);
-  }
+  const Index soon = row + (p.depth < kShortDepth ? 2 * kRows : 0);
+  if (p.is_cold) prefetch_tile<kRows, kVectors>(p.c.data + soon * p.c.pitch, p.c.pitch);
+  if (p.epilogue) p.epilogue->template prefetch<kRows, kVectors>(soon, p.column);
   const Index a_step = p.a.step, b_pitch = p.b_pitch;
   const float *b = p.b, *const end = b + p.depth * b_pitch;
   Index k = 0;

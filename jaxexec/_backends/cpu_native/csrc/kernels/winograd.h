@@ -194,6 +194,9 @@ class Winograd {
   JAXEXEC_NOINLINE void finish_tile(Corner corner, const float* sums, Index apart, Index column, Index columns) const {
     const Index height = std::min<Index>(kTile, out_.dims[1] - corner.y), width = std::min<Index>(kTile, out_.dims[2] - corner.x);
     const Index vectors = ceil_div(columns, kLanes), pitch = out_.strides[2];
+    for (Index i = 0; out_.is_cold && i < height; ++i) {
+      prefetch_tile<kTile, kMaxVectors>(out_.at(corner.n, corner.y + i, corner.x + kTile) + column, pitch);
+    }
     Vec halves[kMaxVectors][kSide][kTile];
     for (Index v = 0; v < vectors; ++v) {
       for (int j = 0; j < kSide; ++j) {
