@@ -52,4 +52,6 @@ kernels = Extension(
     py_limited_api=True,
     optional=not os.environ.get("JAXEXEC_REQUIRE_NATIVE"),
 )
-setup(ext_modules=[kernels], cmdclass={"build_ext": BuildInParallel}, options={"bdist_wheel": {"py_limited_api": "cp311"}})
+setup(
+    ext_modules=[kernels], cmdclass={"build_ext": BuildInParallel}, options={"bdist_wheel": {"py_limited_api": "cp311"}}
+)

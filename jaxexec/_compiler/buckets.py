@@ -42,7 +42,9 @@ class Buckets:
 
     def __init__(self, batch: tuple[Address, ...], declared: Sequence[Sequence[int]], ragged: dict[int, int]) -> None:
         self.batch, self.ragged = batch, ragged
-        self.free = [(n, axis) for n, shape in enumerate(declared) for axis, size in enumerate(shape) if axis and size < 0]
+        self.free = [
+            (n, axis) for n, shape in enumerate(declared) for axis, size in enumerate(shape) if axis and size < 0
+        ]
         self.recent: deque[Extents] = deque(maxlen=POLICY.recent)
         self.credit: dict[tuple[Groups, tuple[int, ...]], float] = defaultdict(float)
         self.refinements = 0
@@ -97,7 +99,9 @@ class Buckets:
             if self.credit[used.groups, bounds] > cost.compilation * 2**self.refinements:
                 self.credit.clear()
                 self.refinements += 1
-                offset = _keeping_offsets(bounds, [(size,) for size in used.bounds], True) if len(bounds) > 1 else bounds
+                offset = (
+                    _keeping_offsets(bounds, [(size,) for size in used.bounds], True) if len(bounds) > 1 else bounds
+                )
                 fits = all(size <= bound for size, bound in zip(sizes, offset))
                 return Bucket.around(extents, used.groups, offset if fits else bounds, used.rowwise)
         return None
@@ -110,7 +114,9 @@ class Buckets:
                 history, least = tuple(one[number][axis] for one in seen), self._least(number, axis)
                 will_vary = least > 1 or (generates and size > 1 and (number, axis) in self.free)
                 if (len(set(history)) > 1 or will_vary) and (number, axis) not in self.batch:
-                    groups.setdefault((*history, least if least < POLICY.sentences[0] else 1), []).append((number, axis))
+                    groups.setdefault((*history, least if least < POLICY.sentences[0] else 1), []).append(
+                        (number, axis)
+                    )
         return (*[self.batch] * bool(self.batch), *map(tuple, groups.values()))
 
     def _is_side(self, group: Sequence[Address], seen: Sequence[Extents]) -> bool:

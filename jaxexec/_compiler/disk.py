@@ -121,7 +121,9 @@ def _installation() -> str:
     """A digest of the rules and passes, the libraries, and the kind of CPU."""
     digest = hashlib.sha256(repr((sys.version, jax.__version__, jaxlib.__version__, np.__version__)).encode())
     for package in (sys.modules["jaxexec"], sys.modules["jaxexec.translators"]):
-        for path in sorted(path for path in Path(package.__path__[0]).rglob("*") if path.suffix in (".py", ".h", ".cc")):
+        for path in sorted(
+            path for path in Path(package.__path__[0]).rglob("*") if path.suffix in (".py", ".h", ".cc")
+        ):
             digest.update(path.read_bytes())
     features = {platform.machine(), platform.node() + platform.processor()} if sys.platform != "linux" else set()
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:

@@ -154,7 +154,11 @@ def _kind(value: Any) -> Hashable:
     """What padding cannot change about an input. An empty axis stays empty."""
     if value is None or (isinstance(value, Structured) and not isinstance(value, Ragged)):
         return signature(value)
-    return dense(value).dtype, tuple(map(bool, dense(value).shape)), len(value.offsets) if isinstance(value, Ragged) else 0
+    return (
+        dense(value).dtype,
+        tuple(map(bool, dense(value).shape)),
+        len(value.offsets) if isinstance(value, Ragged) else 0,
+    )
 
 
 def _cores() -> int:

@@ -142,7 +142,9 @@ class Segment:
             except jax.errors.JaxRuntimeError as error:
                 raise Error(f"XLA could not compile the program for {self.target.place}: {error}") from error
         seconds = {"trace": trace.seconds, "lower": middle - start, "compile": time.perf_counter() - middle}
-        return Executable(compiled, trace.known, trace.messages, trace.crops, workspace, cost_of(trace.stage.jaxpr.jaxpr), seconds)
+        return Executable(
+            compiled, trace.known, trace.messages, trace.crops, workspace, cost_of(trace.stage.jaxpr.jaxpr), seconds
+        )
 
     def trace(self, inputs: Inputs, bucket: Bucket | None = None) -> Trace:
         for value, given in zip(self.dynamic, inputs.dynamic):

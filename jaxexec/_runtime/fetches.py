@@ -17,7 +17,9 @@ class _Owner:
 
     def __init__(self, array: jax.Array) -> None:
         self.array = array
-        self.__array_interface__ = np.asarray(array).__array_interface__ | {"data": (array.unsafe_buffer_pointer(), False)}
+        self.__array_interface__ = np.asarray(array).__array_interface__ | {
+            "data": (array.unsafe_buffer_pointer(), False)
+        }
 
 
 def adopted(result: jax.Array) -> np.ndarray:

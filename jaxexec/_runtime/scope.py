@@ -11,7 +11,17 @@ from typing import Any
 import numpy as np
 
 from jaxexec._core.threads import in_xla
-from jaxexec._core.values import Encoded, RankTable, SelectedRows, Strings, Structured, TensorArray, Vocab, kind_of, to_host
+from jaxexec._core.values import (
+    Encoded,
+    RankTable,
+    SelectedRows,
+    Strings,
+    Structured,
+    TensorArray,
+    Vocab,
+    kind_of,
+    to_host,
+)
 from jaxexec._core.vartype import VarType
 from jaxexec._runtime.tensor import Revision, Tensor
 from jaxexec._runtime.variable_views import SelectedRowsView, TensorArrayView

@@ -9,12 +9,15 @@ from table import floats, ints
 
 import jaxexec
 from jaxexec._backends.cpu_xla import tuning
-from jaxexec._compiler import bucket_dispatch, buckets, dispatch
+from jaxexec._compiler import buckets, dispatch
 
 
-@pytest.fixture(autouse=True)
-def _pad_from_the_second_shape(monkeypatch):
-    monkeypatch.setattr(bucket_dispatch, "MAX_EXACT_SHAPES", 1)
+@pytest.fixture(autouse=True, params=["native", "xla"])
+def backend(request, monkeypatch):
+    monkeypatch.setenv("JAXEXEC_NATIVE", str(int(request.param == "native")))
+
+
+on_xla = pytest.mark.parametrize("backend", ["xla"], indirect=True)
 
 
 def compiles(run):
@@ -97,26 +100,26 @@ def test_a_shape_that_keeps_coming_back_gets_its_own_executable():
     run = b.runner(b.op("softmax", {"X": b.input("x", (-1,))}))
     run(x=floats(3))
     (first,) = run(x=floats(9))
-    for _ in range(bucket_dispatch.FREQUENT + 2):
+    for _ in range(buckets.POLICY.frequent + 2):
         run(x=floats(9))
     run.executor._target.cache.settle()
     assert compiles(run) == 3
     assert_same(run(x=floats(9))[0], first)
 
 
+@on_xla
 def test_the_first_large_image_of_a_costly_network_serves_smaller_ones(monkeypatch):
     b, out = image_network(["excite", "strided", "top_down"])
     eager = b.runner(out, mode="eager")
-    monkeypatch.setattr(bucket_dispatch, "EXACT_OPS", 2)
     monkeypatch.setattr(tuning, "MIN_SLOW_OPS", 1)
-    monkeypatch.setattr(buckets, "MIN_PAGE_PIXELS", 16)
+    monkeypatch.setattr(buckets, "POLICY", buckets.BucketPolicy(page=16))
     run = b.runner(out)
     for sides in [(24, 20), (17, 20), (24, 9)]:
         assert_same(run(x=floats(1, 3, *sides))[0], eager(x=floats(1, 3, *sides))[0])
     assert compiles(run) == 1
 
     model, x = b.model(out), floats(1, 3, 24, 20)  # if no other shape comes, the masks are soon dropped
-    for expected in [1] * (bucket_dispatch.CONSTANT - 1) + [2, 2, 2]:
+    for expected in [1] * (buckets.POLICY.constant - 1) + [2, 2, 2]:
         assert_same(model(x)[0], eager(x=x)[0])
         model.executor._target.cache.settle()
         assert model.executor.cache_info().compiles == expected
@@ -134,6 +137,7 @@ def test_a_growing_cache_takes_a_few_compilations():
     assert_same(got[:, :7], b.runner(cache, mode="eager")(**feed, steps=[6])[0])
 
 
+@on_xla
 @pytest.mark.parametrize("couples_rows", [False, True])
 def test_a_batch_is_halved_only_if_its_rows_are_independent(couples_rows, monkeypatch):
     monkeypatch.setattr(dispatch, "MIN_SPLIT_ELEMENTS", 1)
@@ -151,6 +155,7 @@ def test_a_batch_is_halved_only_if_its_rows_are_independent(couples_rows, monkey
         assert compiles(run) == 1
 
 
+@on_xla
 def test_a_model_that_is_called_again_runs_its_halves_on_the_new_feed(monkeypatch):
     monkeypatch.setattr(dispatch, "MIN_SPLIT_ELEMENTS", 1)
     monkeypatch.setattr(dispatch, "_cores", lambda: 2)

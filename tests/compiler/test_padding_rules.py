@@ -135,8 +135,8 @@ CASES = {
             for method in ("bilinear", "bicubic")
         ),
         Call("cpu.depth_to_space", x=last, block=(3, 1)),
-        Call("cpu.add_taps", x=last, block=(2, 4)),
-        Call("cpu.add_lateral", x=last, y=last, widening=w(4, 9, 1, 1), filter=w(9, 4, 3, 3), gate=w(1, 1, 1, 4)),
+        Call("pyramid.add_taps", x=last, block=(2, 4)),
+        Call("pyramid.add_lateral", x=last, y=last, widening=w(4, 9, 1, 1), filter=w(9, 4, 3, 3), gate=w(1, 1, 1, 4)),
         Call("group_norm", x=[small, image], scale=w(4), bias=w(4), epsilon=0.1, groups=2, data_format="NCHW"),
         Call("instance_norm", x=[small, image], scale=w(4), bias=w(4), epsilon=0.1),
         Call("pixel_shuffle", x=small, upscale_factor=2, data_format="NCHW"),

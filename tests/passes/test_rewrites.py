@@ -132,8 +132,8 @@ CASES = {
 EXPECTED = {
     "fold_batch_norm": "affine.scale_filter affine.bias affine.then_add affine.then_multiply affine.then_normalize",
     "layout": "cpu.conv2d cpu.barrier",
-    "upsampling": "cpu.add_taps",
-    "reassociate_convs": "cpu.add_lateral",
+    "upsampling": "pyramid.add_taps",
+    "reassociate_convs": "pyramid.add_lateral",
     "lowering": "cpu.winograd cpu.winograd_filter cpu.depth_to_space cpu.max_pool2d",
     "dense": "cpu.dense",
     "layout of gradients": "cpu.conv2d",
@@ -189,7 +189,7 @@ def test_empty_results_have_the_same_shapes(family, shape):
 
 def test_every_op_that_a_rewrite_inserts_is_expected_somewhere():
     expected = {name for names in EXPECTED.values() for name in names.split()}
-    assert {name for name in rules() if name.startswith(("cpu.", "affine."))} == expected
+    assert {name for name in rules() if name.startswith(("cpu.", "affine.", "pyramid."))} == expected
 
 
 def test_a_pattern_refuses_what_it_does_not_list():

@@ -23,7 +23,13 @@ class CpuNative:
         return f"native kernels ({library().isa})"
 
     def passes(self) -> Sequence[Pass]:
-        return [("fold_affine", partial(apply_rewrites, [fold_affine])), LAYOUT, *PYRAMIDS, ("pack_weights", pack_weights), ("bundle_weights", bundle_weights)]
+        return [
+            ("fold_affine", partial(apply_rewrites, [fold_affine])),
+            LAYOUT,
+            *PYRAMIDS,
+            ("pack_weights", pack_weights),
+            ("bundle_weights", bundle_weights),
+        ]
 
     def matmul_precision(self, precision: str) -> str | None:
         return None

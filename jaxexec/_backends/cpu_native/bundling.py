@@ -81,7 +81,9 @@ def bundle_weights(region: Region, weights: Collection[Value]) -> Region:
     fixed = fixed_values(region, weights)
     first = next((step.ops for step in partition(region, {}) if isinstance(step, Traced)), ())
     readers = {op for op in first if lowering_of(op) and fixed.isdisjoint(op.outputs)}
-    static = {v for op in readers for name, arg in op.args.items() if op.rule.params[name].static for v in values_in(arg)}
+    static = {
+        v for op in readers for name, arg in op.args.items() if op.rule.params[name].static for v in values_in(arg)
+    }
     operands = (value for op in region.ops if op in readers for value in op.operands)
     small = [value for value in dict.fromkeys(operands) if value in fixed and value not in static and _is_small(value)]
     if len(small) < MIN_BUNDLED_WEIGHTS:
@@ -97,10 +99,16 @@ def bundle_weights(region: Region, weights: Collection[Value]) -> Region:
                 Op(builtin("native.part"), {"bundle": whole, "number": number}, ((result,),), origin)
                 for number, result in enumerate(parts.values())
             ),
-            *(substitute_operands(op, parts) if op in readers else op for op in region.ops if fixed.isdisjoint(op.outputs)),
+            *(
+                substitute_operands(op, parts) if op in readers else op
+                for op in region.ops
+                if fixed.isdisjoint(op.outputs)
+            ),
         ),
     )
 
 
 def _is_small(value: Value) -> bool:
-    return (value.type.dtype is None or value.type.dtype == np.float32) and abs(math.prod(value.type.shape or ())) <= MAX_BUNDLED_ELEMENTS
+    return (value.type.dtype is None or value.type.dtype == np.float32) and abs(
+        math.prod(value.type.shape or ())
+    ) <= MAX_BUNDLED_ELEMENTS

@@ -34,7 +34,9 @@ def affine(x: Array, affine: Array, *, data_format: str = "NCHW") -> Array:
 def fold_affine(b: RewriteBuilder, op: Op) -> Value:
     """The filter stays as it is, so that its packed form can stand in for the variable."""
     if NORM(op):
-        require(type_of(op["x"]).dtype == np.float32 and len(type_of(op["x"]).shape or ()) == 4, "it has no float32 image")
+        require(
+            type_of(op["x"]).dtype == np.float32 and len(type_of(op["x"]).shape or ()) == 4, "it has no float32 image"
+        )
         x, (channels,) = op["x"], float32_shape(op, "mean", 1)
         folded = affine_after(b, x, channels, first=op)
     else:

@@ -16,15 +16,17 @@ from jaxexec._core.padding.shapes import Unpaddable
 from jaxexec._core.text import escaped
 
 
-def compute(results: Mapping[Buffer, Sequence[int]], sizes: Any, in_loop: bool) -> None:
+def compute(results: Mapping[Buffer, Sequence[int]], sizes: Any, lingers: bool) -> None:
     """Give each of the buffers an array of its shape. `sizes` is the vector of a padded executable, or None."""
     instructions = list(_in_order(list(results)))
     read = dict.fromkeys(view.buffer for instruction in instructions for view in instruction.reads)
     arguments = {id(buffer.array): buffer for buffer in read if not buffer.writers}  # several may hold one array
     buffers = dict.fromkeys([*arguments.values(), *results, *(buffer for buffer in read if buffer.writers)])
     numbers = {buffer: number for number, buffer in enumerate(buffers)}
-    encoder = _Encoder(numbers | {buffer: numbers[arguments[id(buffer.array)]] for buffer in read if not buffer.writers})
-    encoder.add(in_loop, len(buffers), len(arguments), len(results), *(buffer.size for buffer in buffers))
+    encoder = _Encoder(
+        numbers | {buffer: numbers[arguments[id(buffer.array)]] for buffer in read if not buffer.writers}
+    )
+    encoder.add(lingers, len(buffers), len(arguments), len(results), *(buffer.size for buffer in buffers))
     encoder.add(len(instructions))
     for instruction in instructions:
         encoder.add_instruction(instruction)

@@ -52,7 +52,8 @@ class _Tracer:
     """A value in `env` is what the rules take, or a Tensor, or a Ragged or Packed whose data is a Tensor."""
 
     def __init__(self, region: Region, env: Env, padding: Padding | None, apply_op: ApplyOp, in_loop: bool) -> None:
-        self.region, self.env, self.padding, self.apply_op, self.in_loop = region, dict(env), padding, apply_op, in_loop
+        self.region, self.env, self.padding, self.apply_op = region, dict(env), padding, apply_op
+        self.lingers = in_loop  # whether the threads should wait a moment for the next call, which they do at the end
         # How often the elements of each value have yet to be read.
         self.reads = Counter([*values_in(region.results), *(v for op in region.ops for v in value_operands(op))])
         self.waiting: set[Value] = set()  # values that are Tensors, and will be read
@@ -75,7 +76,7 @@ class _Tracer:
                 if isinstance(tensor := _data(result), Tensor) and self.reads[value]:
                     self.waiting.add(value)
                     tensor.buffer.is_shared |= self.reads[value] > 1
-        results = list(values_in(self.region.results))
+        results, self.lingers = list(values_in(self.region.results)), True
         return read(self.region.results, dict(zip(results, self._for_xla(results))))
 
     def _lower(self, op: Op) -> Env | None:
@@ -93,9 +94,13 @@ class _Tracer:
 
     def _is_worth_lowering(self, op: Op, lowering: Lowering) -> bool:
         """A cheap op on known values is left to NumPy, and one on XLA's results to XLA, which will fuse it."""
-        if lowering.is_heavy or any(_data(self.env[value]).buffer.writers for value in op.operands if value in self.waiting):
+        if lowering.is_heavy or any(
+            _data(self.env[value]).buffer.writers for value in op.operands if value in self.waiting
+        ):
             return True
-        return self.from_xla.isdisjoint(op.operands) and any(value in self.waiting or _is_on_device(self.env[value]) for value in op.operands)
+        return self.from_xla.isdisjoint(op.operands) and any(
+            value in self.waiting or _is_on_device(self.env[value]) for value in op.operands
+        )
 
     def _results(self, op: Op, lowering: Lowering) -> Env:
         args, lod = {}, None
@@ -132,11 +137,13 @@ class _Tracer:
         values = list(values)
         wanted = {value: _data(self.env[value]) for value in values if value in self.waiting}
         arranged = {value: _as_xla_lays_out(tensor) for value, tensor in wanted.items() if value not in self.exported}
-        results = {tensor.buffer: list(map(bound, tensor.shape)) for tensor in arranged.values() if tensor.buffer.writers}
+        results = {
+            tensor.buffer: list(map(bound, tensor.shape)) for tensor in arranged.values() if tensor.buffer.writers
+        }
         if results:
             others = (buffer for buffer in self._still_read(values) if buffer.writers and buffer not in results)
             results |= {buffer: [bound(buffer.size)] for buffer in others}
-            program.compute(results, self.padding and self.padding.vector, self.in_loop)
+            program.compute(results, self.padding and self.padding.vector, self.lingers)
         for value, tensor in arranged.items():
             array = tensor.buffer.array.reshape(list(map(bound, tensor.shape)))
             self.exported[value] = self._held(self.env[value], array)
@@ -178,7 +185,11 @@ def _is_on_device(value: Any) -> bool:
 
 
 def _operand(value: Any, param: Param) -> Any:
-    if isinstance(value, Packed | Bundle | int | float) or isinstance(dense(value), Tensor) or (value is None and not param.required):
+    if (
+        isinstance(value, Packed | Bundle | int | float)
+        or isinstance(dense(value), Tensor)
+        or (value is None and not param.required)
+    ):
         return value
     plain = value.value if isinstance(value, Padded) else value
     array = dense(plain)
@@ -196,7 +207,9 @@ def _static(value: Any, param: Param) -> Any:
         return value
     items: list[Any] = []
     for part in value if isinstance(value, list) else [value]:
-        require(isinstance(part, SymbolicTensor | np.ndarray | np.generic | int | float), f"its {param.name} is not known")
+        require(
+            isinstance(part, SymbolicTensor | np.ndarray | np.generic | int | float), f"its {param.name} is not known"
+        )
         items += part.items.flat if isinstance(part, SymbolicTensor) else np.ravel(part).tolist()
     is_whole = param.kinds == {"int"}
     items = [size_of(item) if is_whole or isinstance(item, SymbolicDim) else item for item in items]

@@ -65,5 +65,3 @@ def add_lateral(x: Array, y: Array, widening: Array, filter: Array, gate: Array 
     if filters.shape[0] == 1:
         return x + convolve(y, filters[0])
     return x + lax.map(lambda pair: convolve(pair[0][None], pair[1])[0], (y, filters))
-
-

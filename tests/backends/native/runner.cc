@@ -44,7 +44,8 @@ void run() {
     std::thread(function, argument).detach();
     return true;
   };
-  jaxexec::Call call{{program.data(), program.size()}, "", {sizes.data(), sizes.size()}, {}, int(counts[0]), kThreads, summon};
+  jaxexec::Call call{
+      {program.data(), program.size()}, "", {sizes.data(), sizes.size()}, {}, int(counts[0]), kThreads, summon};
   for (std::vector<float>& buffer : buffers) call.buffers.push_back({buffer.data(), int64_t(buffer.size())});
   jaxexec::run(call);
   for (size_t number = counts[0]; number < buffers.size(); ++number) {

@@ -12,7 +12,9 @@ import jaxexec
 
 def activated(b, x):
     bias = b.weight(x.shape[1], low=-0.2, high=0.2)
-    return b.op(b.random.choice(["relu", "hard_swish", "swish"]), {"X": b.op("elementwise_add", {"X": x, "Y": bias}, axis=1)})
+    return b.op(
+        b.random.choice(["relu", "hard_swish", "swish"]), {"X": b.op("elementwise_add", {"X": x, "Y": bias}, axis=1)}
+    )
 
 
 def inverted_residual(b, x):
@@ -29,7 +31,9 @@ def gated(b, x):
 def down_and_up(b, x):
     low = activated(b, b.conv(b.op("pool2d", {"X": x}, pooling_type="max", ksize=[3, 3], strides=[2, 2]), 40))
     if b.random.rand() < 0.5:
-        return b.conv(b.op("nearest_interp_v2", {"X": low}, scale=[2.0, 2.0], interp_method="nearest", align_corners=False), 20)
+        return b.conv(
+            b.op("nearest_interp_v2", {"X": low}, scale=[2.0, 2.0], interp_method="nearest", align_corners=False), 20
+        )
     side = int(b.random.choice([2, 3]))
     inputs = {"Input": low, "Filter": b.weight(40, 17, side, side, low=-0.2, high=0.2)}
     return b.op("conv2d_transpose", inputs, (-1, 17, -1, -1), "Output", strides=[2, 2])
@@ -111,4 +115,6 @@ def test_a_covered_network_is_one_custom_call():
     (segment,) = b.model(out).plan({"x": np.zeros((1, 3, 32, 32), "float32")}).segments
     assert [equation.primitive.name for equation in segment.jaxpr.eqns] == ["ffi_call"]
     assert "native kernels" not in str(b.model(out, native=False).plan({"x": np.zeros((1, 3, 32, 32), "float32")}))
-    assert "native kernels" in str(b.model(out, place=jaxexec.CPUPlace()).plan({"x": np.zeros((1, 3, 32, 32), "float32")}))
+    assert "native kernels" in str(
+        b.model(out, place=jaxexec.CPUPlace()).plan({"x": np.zeros((1, 3, 32, 32), "float32")})
+    )

@@ -34,7 +34,8 @@ struct Frame {
     if (!timings) return isa.kernels[int(op.kernel)](op, crew);
     const auto start = std::chrono::steady_clock::now();
     isa.kernels[int(op.kernel)](op, crew);
-    timings[number].nanoseconds += std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count() * crew.size();
+    timings[number].nanoseconds +=
+        std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count() * crew.size();
     timings[number].kernel = op.kernel;
   }
 };
@@ -119,7 +120,8 @@ void run_chain(const Frame& frame, const Stage& stage, const Crew& crew, int sea
 }
 
 void run_stage(const Frame& frame, const Stage& stage, const Crew& crew, int seats) {
-  stage.windows.empty() ? frame.launch(stage.begin, frame.bind(stage.begin), crew) : run_chain(frame, stage, crew, seats);
+  stage.windows.empty() ? frame.launch(stage.begin, frame.bind(stage.begin), crew)
+                        : run_chain(frame, stage, crew, seats);
 }
 
 }  // namespace
@@ -129,7 +131,8 @@ void execute(const Plan& plan, const Isa& isa, Team& team, float* const* buffers
     return Frame{plan.program, schedule, isa, buffers, timings, sample, worker.arena.get(schedule.arena)};
   };
   const auto finish = [&, everyone = Crew(team, plan.threads)](const Frame& frame, size_t next) {
-    for (; next < frame.schedule.stages.size(); ++next) run_stage(frame, frame.schedule.stages[next], everyone, plan.threads);
+    for (; next < frame.schedule.stages.size(); ++next)
+      run_stage(frame, frame.schedule.stages[next], everyone, plan.threads);
   };
   if (plan.threads > 1) team.summon_helpers();
 
@@ -152,7 +155,8 @@ void execute(const Plan& plan, const Isa& isa, Team& team, float* const* buffers
   });
   if (straggler && resumed) finish(*straggler, resumed);
   if (straggler && !resumed) finish(frame_for(plan.together, straggler->sample, team.leader()), 0);
-  for (Index sample = whole; sample < plan.samples; ++sample) finish(frame_for(plan.together, sample, team.leader()), 0);
+  for (Index sample = whole; sample < plan.samples; ++sample)
+    finish(frame_for(plan.together, sample, team.leader()), 0);
 }
 
 }  // namespace jaxexec

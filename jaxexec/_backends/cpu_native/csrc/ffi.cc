@@ -51,16 +51,20 @@ Call call_of(const XLA_FFI_CallFrame& frame) {
   const Buffer sizes = buffer_of(frame.args.args[0]);
   call.sizes = {reinterpret_cast<const int32_t*>(sizes.data), size_t(sizes.size)};
   call.buffers.reserve(frame.args.size + frame.rets.size);
-  for (int64_t number = 1; number < frame.args.size; ++number) call.buffers.push_back(buffer_of(frame.args.args[number]));
+  for (int64_t number = 1; number < frame.args.size; ++number)
+    call.buffers.push_back(buffer_of(frame.args.args[number]));
   call.arguments = int(call.buffers.size());
-  for (int64_t number = 0; number < frame.rets.size; ++number) call.buffers.push_back(buffer_of(frame.rets.rets[number]));
+  for (int64_t number = 0; number < frame.rets.size; ++number)
+    call.buffers.push_back(buffer_of(frame.rets.rets[number]));
 
   int64_t threads = 1;
-  XLA_FFI_ThreadPool_NumThreads_Args asked{XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE, nullptr, frame.ctx, &threads};
+  XLA_FFI_ThreadPool_NumThreads_Args asked{XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE, nullptr, frame.ctx,
+                                           &threads};
   call.threads = succeeded(frame.api, frame.api->XLA_FFI_ThreadPool_NumThreads(&asked)) ? int(threads) : 1;
   call.threads = std::clamp(call.threads, 1, usable_cores());
   call.summon = [&frame](void (*function)(void*), void* argument) {
-    XLA_FFI_ThreadPool_Schedule_Args args{XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE, nullptr, frame.ctx, function, argument};
+    XLA_FFI_ThreadPool_Schedule_Args args{XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE, nullptr, frame.ctx, function,
+                                          argument};
     return succeeded(frame.api, frame.api->XLA_FFI_ThreadPool_Schedule(&args));
   };
   return call;
@@ -79,7 +83,8 @@ JAXEXEC_EXPORT XLA_FFI_Error* jaxexec_handler(XLA_FFI_CallFrame* frame) {
     run(call_of(*frame));
     return nullptr;
   } catch (const InvalidProgram& reason) {
-    return error(frame->api, XLA_FFI_Error_Code_INVALID_ARGUMENT, std::string("invalid native program: ") + reason.what());
+    return error(frame->api, XLA_FFI_Error_Code_INVALID_ARGUMENT,
+                 std::string("invalid native program: ") + reason.what());
   } catch (const std::bad_alloc&) {
     return error(frame->api, XLA_FFI_Error_Code_RESOURCE_EXHAUSTED, "Out of memory in a native kernel");
   }

@@ -37,7 +37,8 @@ std::vector<const Isa*> supported() {
   std::vector<const Isa*> found;
 #if defined(__x86_64__)
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")) found.push_back(&avx512::isa);
+  if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
+    found.push_back(&avx512::isa);
   if (has_avx2) found.push_back(&avx2::isa);
 #elif defined(__aarch64__)
   found.push_back(&neon::isa);
@@ -104,7 +105,7 @@ void run(Call call) {
     buffers.push_back(buffer.data);
   }
   const std::unique_ptr<Timing[]> timings(state().profiling ? new Timing[program.instructions.size()] : nullptr);
-  const Team::Lease lease(call.threads, std::move(call.summon), program.in_loop);
+  const Team::Lease lease(call.threads, std::move(call.summon), program.lingers);
   execute(*plan, isa, lease.team(), buffers.data(), timings.get());
   if (timings) record(key, *plan, call.labels, timings.get());
 }
@@ -126,8 +127,8 @@ JAXEXEC_EXPORT const char* jaxexec_start(const char* name) {
   state().text = std::string("{\"isa\": \"") + chosen->name + "\", \"supported\": \"" + names +
                  "\", \"lanes\": " + std::to_string(chosen->lanes) +
                  ", \"max_panel\": " + std::to_string(chosen->max_panel) +
-                 ", \"kernels\": \"" JAXEXEC_KERNELS(JAXEXEC_WORD) "\", \"steps\": \"" JAXEXEC_STEPS(JAXEXEC_WORD)
-                 "\", \"modes\": \"" JAXEXEC_MODES(JAXEXEC_WORD) "\"}";
+                 ", \"kernels\": \"" JAXEXEC_KERNELS(JAXEXEC_WORD) "\", \"steps\": \"" JAXEXEC_STEPS(
+                     JAXEXEC_WORD) "\", \"modes\": \"" JAXEXEC_MODES(JAXEXEC_WORD) "\"}";
 #undef JAXEXEC_WORD
   return state().text.c_str();
 }
@@ -140,7 +141,8 @@ JAXEXEC_EXPORT const char* jaxexec_profile(int on) {
   std::string& text = state().text = "";
   for (const auto& [key, entries] : state().profile) {
     for (const Profiled& entry : entries) {
-      text += entry.description + "\t" + std::to_string(Index(entry.work)) + "\t" + std::to_string(entry.nanoseconds) + "\n";
+      text += entry.description + "\t" + std::to_string(Index(entry.work)) + "\t" + std::to_string(entry.nanoseconds) +
+              "\n";
     }
   }
   state().profile.clear();

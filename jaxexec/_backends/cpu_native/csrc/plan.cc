@@ -9,8 +9,8 @@ namespace {
 // fly, which takes as long as the products of some 6 tiles.
 constexpr Index kMinWinogradChannels = 16, kMinWinogradTiles = 12;
 constexpr Index kWinogradTilesPerStrip = 32, kPixelsPerStrip = 48;
-constexpr double kMinThreadedWork = 2e6;  // in multiply-adds: about as long as it takes to wake a thread
-constexpr double kMinWorkPerWeight = 32;  // with less, a core waits for its weights unless they stay in its cache
+constexpr double kMinThreadedWork = 2e6;   // in multiply-adds: about as long as it takes to wake a thread
+constexpr double kMinWorkPerWeight = 32;   // with less, a core waits for its weights unless they stay in its cache
 constexpr double kMinWorkPerSample = 1e5;  // for each instruction, which hides the cost of starting it
 constexpr double kMaxRepeatedWork = 0.08;  // the share of a chain that threads may compute twice where they meet
 
@@ -58,7 +58,8 @@ Index separate_samples(const Program& program) {
     cost += cost_of(op) / samples;
     weights += weights_of(op);
   }
-  const bool hides_weights = cost >= kMinWorkPerWeight * weights || (weights < cache_floats() / 2 && cost >= 8 * weights);
+  const bool hides_weights =
+      cost >= kMinWorkPerWeight * weights || (weights < cache_floats() / 2 && cost >= 8 * weights);
   return hides_weights && cost >= kMinWorkPerSample * program.instructions.size() ? samples : 1;
 }
 
@@ -205,7 +206,8 @@ Rows rows_read(const Instruction& op, Rows rows) {
   const Window& y = op.y;
   if (slides(op)) return {y.start(rows.begin), y.start(rows.end - 1) + y.reach()};
   if (op.kernel != Kernel::fold) return rows;
-  return {floor_div(rows.begin + y.padding - y.reach(), y.stride) + 1, floor_div(rows.end - 1 + y.padding, y.stride) + 1};
+  return {floor_div(rows.begin + y.padding - y.reach(), y.stride) + 1,
+          floor_div(rows.end - 1 + y.padding, y.stride) + 1};
 }
 
 Index row_grain(const Instruction& op) {

@@ -25,8 +25,8 @@ struct Schedule {
 struct Plan {
   Program program;
   int threads;
-  Index samples = 1;  // if above 1, the schedules are for one sample and run once for each
-  Schedule together;  // for all the threads
+  Index samples = 1;              // if above 1, the schedules are for one sample and run once for each
+  Schedule together;              // for all the threads
   std::optional<Schedule> alone;  // for a thread that has a sample to itself
 };
 

@@ -116,7 +116,7 @@ Program decode(Span<int64_t> words, Span<int32_t> sizes, Index lanes, Index max_
   Reader reader(words);
   reader.products(reader.key(sizes));
   Program program;
-  program.in_loop = reader.number(2);
+  program.lingers = reader.number(2);
   program.sizes.resize(reader.count());
   program.arguments = int(reader.number(program.sizes.size() + 1));
   program.results = int(reader.number(program.sizes.size() - program.arguments + 1));

@@ -101,7 +101,7 @@ struct Instruction {
 // Buffers are numbered: the call's arguments, then its results, then the temporaries.
 struct Program {
   int arguments = 0, results = 0;
-  bool in_loop = false;
+  bool lingers = false;      // the next work for the threads is likely to be another native program
   std::vector<Index> sizes;  // of each buffer, in elements
   std::vector<Instruction> instructions;
 

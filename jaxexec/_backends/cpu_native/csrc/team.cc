@@ -10,7 +10,7 @@ namespace jaxexec {
 namespace {
 
 // Waking a thread takes tens of microseconds, so a helper spins between the kernels of a call, though not for long.
-constexpr int64_t kPatienceInCall = 1'000'000, kPatienceInLoop = 100'000;
+constexpr int64_t kPatienceInCall = 1'000'000, kPatienceAfterCall = 500'000;
 
 struct Idle {
   std::mutex mutex;
@@ -33,9 +33,7 @@ void relax(unsigned turn) {
 #endif
 }
 
-int64_t nanoseconds() {
-  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
+int64_t nanoseconds() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 uint64_t range_of(uint64_t begin, uint64_t end) { return begin | end << 32; }
 
@@ -85,7 +83,7 @@ Team::Lease::Lease(int size, Summon summon, bool lingers) : lingers_(lingers) {
 }
 
 Team::Lease::~Lease() {
-  team_->patience_.store(lingers_ ? kPatienceInLoop : 0, std::memory_order_relaxed);
+  team_->patience_.store(lingers_ ? kPatienceAfterCall : 0, std::memory_order_relaxed);
   --idle().calls;
   const std::lock_guard<std::mutex> lock(idle().mutex);
   idle().teams.push_back(team_);
@@ -96,7 +94,8 @@ void Team::release_memory() {
   for (Team* team : idle().teams) {
     for (int seat = 0; seat < team->size_; ++seat) {
       Worker& worker = team->seats_[seat].worker;
-      for (Memory* memory : {&worker.arena, &worker.windows, &worker.shared, &worker.transforms, &worker.scratch}) memory->release();
+      for (Memory* memory : {&worker.arena, &worker.windows, &worker.shared, &worker.transforms, &worker.scratch})
+        memory->release();
     }
   }
 }
@@ -129,7 +128,8 @@ void Team::run(Index count, Task task, const void* context) {
 // A job cannot end while a claimed task is unfinished, so whoever holds one may read `task_` and `context_`.
 void Team::work(Seat& own) {
   Index done = 0;
-  for (uint32_t first, last; claim(own.range, false, first, last) || claim(own.loot, false, first, last) || steal(own, first); ++done) {
+  for (uint32_t first, last;
+       claim(own.range, false, first, last) || claim(own.loot, false, first, last) || steal(own, first); ++done) {
     try {
       task_(context_, first, own.worker);
     } catch (const std::bad_alloc&) {

@@ -14,11 +14,11 @@ namespace jaxexec {
 
 struct Worker {
   int seat = 0;
-  Memory arena;    // a program's temporaries
-  Memory windows;  // the rows that pass between the instructions of a chain
-  Memory shared;   // what the tasks of one kernel share
+  Memory arena;       // a program's temporaries
+  Memory windows;     // the rows that pass between the instructions of a chain
+  Memory shared;      // what the tasks of one kernel share
   Memory transforms;  // Winograd's, which last from task to task
-  Memory scratch;  // one task's own
+  Memory scratch;     // one task's own
 };
 
 // The cores that this process may run on. XLA's pool can have more threads, such as one for each virtual device.
@@ -33,7 +33,7 @@ class Team {
   // Teams are kept for later calls, and never destroyed: a helper may arrive after its call has returned.
   class Lease {
    public:
-    // With `lingers`, the helpers stay a moment after the call, for the next trip of a loop.
+    // With `lingers`, the helpers stay a moment after the call, for the next trip of a loop or the next call.
     Lease(int size, Summon summon, bool lingers);
     Lease(const Lease&) = delete;
     ~Lease();
@@ -111,7 +111,8 @@ class Crew {
   template <class Body>
   void for_ranges(Index count, double cycles_each, const Body& body) const {
     const Index tasks = std::min(count, tasks_for(count * cycles_each));
-    for_each(tasks, [&](Index task, Worker& worker) { body(count * task / tasks, count * (task + 1) / tasks, worker); });
+    for_each(tasks,
+             [&](Index task, Worker& worker) { body(count * task / tasks, count * (task + 1) / tasks, worker); });
   }
 
  private:

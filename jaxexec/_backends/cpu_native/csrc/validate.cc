@@ -41,7 +41,8 @@ int check_steps(const Instruction& op) {
 
 // Packed weights are [panels][depth][panel].
 double packed_size(const Instruction& op, double depth, Index columns, Index lanes, Index max_panel) {
-  require(op.panel >= lanes && op.panel <= max_panel && op.panel % lanes == 0, "its weights are packed for another CPU");
+  require(op.panel >= lanes && op.panel <= max_panel && op.panel % lanes == 0,
+          "its weights are packed for another CPU");
   return depth * round_up(columns, op.panel);
 }
 
@@ -57,7 +58,11 @@ void check_image_kernel(const Instruction& op, Index lanes, Index max_panel) {
     return;
   }
   require(in.is_contiguous(3), "its input is not channels-last");
-  require(inputs == (op.kernel != Kernel::fold ? 1 : op.mode == Mode::taps ? 9 : taps) * outputs, "its input has the wrong channels");
+  require(inputs == (op.kernel != Kernel::fold ? 1
+                     : op.mode == Mode::taps   ? 9
+                                               : taps) *
+                        outputs,
+          "its input has the wrong channels");
   require(op.mode != Mode::taps || out.dims[2] == in.dims[2] * double(op.x.stride), "its result has the wrong width");
   require(op.kernel != Kernel::depthwise || is_flat(op.views[2], taps * outputs), "its weights have the wrong size");
 }
@@ -84,7 +89,8 @@ void check_recurrent(const Instruction& op, Index lanes, Index max_panel) {
 void check_instruction(const Instruction& op, Index lanes, Index max_panel) {
   const View &out = op.out(), &in = op.in();
   const int own_views = check_steps(op);
-  for (const Window& window : {op.y, op.x}) require(window.size && window.stride && window.dilation, "a window is empty");
+  for (const Window& window : {op.y, op.x})
+    require(window.size && window.stride && window.dilation, "a window is empty");
   if (op.kernel == Kernel::recurrent) return check_recurrent(op, lanes, max_panel);
   const bool has_weights = op.kernel == Kernel::conv || op.kernel == Kernel::depthwise || op.kernel == Kernel::matmul;
   require(own_views == 2 + has_weights, "it has the wrong number of operands");
@@ -93,9 +99,9 @@ void check_instruction(const Instruction& op, Index lanes, Index max_panel) {
   switch (op.kernel) {
     case Kernel::matmul: {  // [a, b, m, k] times [a, b, k, n]
       const View& right = op.views[2];
-      return require(agree(in, out, 3) && agree(right, out, 2) && right.dims[2] == in.dims[3] &&
-                         right.dims[3] == out.dims[3],
-                     "its shapes do not agree");
+      return require(
+          agree(in, out, 3) && agree(right, out, 2) && right.dims[2] == in.dims[3] && right.dims[3] == out.dims[3],
+          "its shapes do not agree");
     }
     case Kernel::reduce:  // over axis 2
       return require(agree(in, out, 2) && out.dims[2] == 1 && in.dims[3] == out.dims[3] && in.is_contiguous(3) &&

@@ -114,7 +114,9 @@ def clip(x: Tensor, min: Operand, max: Operand) -> Tensor:
 
 @lowers("scale")
 def scale(x: Tensor, scale: Operand, bias: float, bias_after_scale: bool) -> Tensor:
-    product = [] if scale == 1 else [with_operand("multiply", x, scale.reshape() if isinstance(scale, Tensor) else scale)]
+    product = (
+        [] if scale == 1 else [with_operand("multiply", x, scale.reshape() if isinstance(scale, Tensor) else scale)]
+    )
     total = [step("add", bias)] if bias else []
     return x.then(*(product + total if bias_after_scale else total + product))
 

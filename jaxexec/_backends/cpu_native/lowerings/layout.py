@@ -133,7 +133,9 @@ def stack(xs: list[Tensor], axis: int) -> Tensor:
 def pad3d(x: Tensor, paddings: list[Size], pad_value: float, data_format: str) -> Tensor:
     require(x.ndim == 5 and len(paddings) == 6 and min(map(fixed, paddings)) >= 0, "its paddings do not fit its input")
     first = 1 if data_format.endswith("C") else 2
-    return padded(x, {first + 2 - number: paddings[2 * number : 2 * number + 2] for number in range(3)}, pad_value, x.order)
+    return padded(
+        x, {first + 2 - number: paddings[2 * number : 2 * number + 2] for number in range(3)}, pad_value, x.order
+    )
 
 
 def padded(x: Tensor, margins: Mapping[int, Sequence[Size]], value: float, order: Axes) -> Tensor:

@@ -29,7 +29,9 @@ def reduced(x: Tensor, axes: Collection[int], mode: str) -> Tensor:
     y, first, last = x.laid_out(order).permuted(order), places[0], places[-1] + 1
     parts = (y.shape[: min(first, 1)], y.shape[1:first], y.shape[first:last], y.shape[last:])
     samples, rows, length, columns = map(count_of, parts)
-    out = Tensor.computed_by("reduce", (samples, rows, 1, columns), y.reshape(samples, rows, length, columns), mode=mode)
+    out = Tensor.computed_by(
+        "reduce", (samples, rows, 1, columns), y.reshape(samples, rows, length, columns), mode=mode
+    )
     return out.reshape([1 if axis in axes else x.shape[axis] for axis in order]).unpermuted(order)
 
 

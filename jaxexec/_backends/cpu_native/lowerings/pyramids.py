@@ -28,6 +28,8 @@ def add_lateral(x: Tensor, y: Tensor, widening: Tensor, filter: Tensor, gate: Te
     filters.buffer.is_shared = image.buffer.is_shared = True
     for row in range(3):
         seen = image.narrowed(1, row, height).narrowed(2, 0, width)
-        windows = Tensor(seen.buffer, (*seen.shape[:3], 3 * inputs), (*seen.strides[:3], 1), seen.offset)  # they overlap
+        windows = Tensor(
+            seen.buffer, (*seen.shape[:3], 3 * inputs), (*seen.strides[:3], 1), seen.offset
+        )  # they overlap
         x = combined("add", matmul(windows, filters.narrowed(1, 3 * row, 3).reshape(samples, 1, 3 * inputs, -1)), x)
     return x

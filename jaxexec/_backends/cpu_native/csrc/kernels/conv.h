@@ -37,7 +37,8 @@ struct Pixel {
 };
 
 // The outputs among [begin, end) for which a tap of the window lies inside an axis of that size.
-JAXEXEC_INLINE std::pair<Index, Index> outputs_inside(const Window& window, Index tap, Index size, Index begin, Index end) {
+JAXEXEC_INLINE std::pair<Index, Index> outputs_inside(const Window& window, Index tap, Index size, Index begin,
+                                                      Index end) {
   const Index first = window.start(0) + tap * window.dilation;
   const auto reaching = [&](Index position) {
     const Index distance = std::max<Index>(position - first, 0);
@@ -73,7 +74,8 @@ class Convolution {
       for (Index task = begin; task < end; ++task) {
         const Index block = shares_weights_ ? task / slices_ % blocks_ : task % blocks_;
         const Index slice = shares_weights_ ? task % slices_ : task / blocks_ % slices_;
-        run_block(task / (blocks_ * slices_), block, panels_ * slice / slices_, panels_ * (slice + 1) / slices_, worker);
+        run_block(task / (blocks_ * slices_), block, panels_ * slice / slices_, panels_ * (slice + 1) / slices_,
+                  worker);
       }
     });
   }
@@ -94,7 +96,8 @@ class Convolution {
     const bool rereads = reads_in_place_ && std::min(rows, run_) * depth_ <= cache / 2;
     const Index each = keeps_weights_ || rereads ? Crew::kTasksPerThread : 3;
     const Index tasks = ceil_div(crew.size() == 1 ? 1 : each * crew.size(), op_.groups);
-    if (shares_weights_ || panels_ < crew.size()) rows = std::min(rows, ceil_div(pixels(), keeps_weights_ ? tasks : 2 * crew.size()));
+    if (shares_weights_ || panels_ < crew.size())
+      rows = std::min(rows, ceil_div(pixels(), keeps_weights_ ? tasks : 2 * crew.size()));
     blocks_per_run_ = ceil_div(run_, round_up(std::max<Index>(rows, 1), kRowMultiple));
     block_rows_ = round_up(ceil_div(run_, blocks_per_run_), tile_rows(op_.panel / kLanes));
     blocks_per_run_ = ceil_div(run_, block_rows_);
@@ -138,7 +141,9 @@ class Convolution {
         product.column = group * outputs_ + panel * op_.panel;
         product.c = {result + product.column, pitch, rows, std::min(op_.panel, outputs_ - panel * op_.panel)};
         product.b = weights(panel, k);
-        const float* next = panel + 1 < end ? weights(panel + 1, k) : is_last ? weights(end, 0) : weights(begin, k + block_depth_);
+        const float* next = panel + 1 < end ? weights(panel + 1, k)
+                            : is_last       ? weights(end, 0)
+                                            : weights(begin, k + block_depth_);
         product.next = {next, product.depth * op_.panel};
         if (fetches_pixels) {
           const Index floats = rows * product.a.pitch, share = floats * product.depth / (depth_ * panels_);
@@ -151,7 +156,8 @@ class Convolution {
 
   // Copies what the pixels' windows see, for `depth` positions from `k` on. Each pixel becomes a row.
   Source gather_pixels(Pixel pixel, Index rows, Index group, Index k, Index depth, Memory& memory) const {
-    const Index pitch = round_up(depth, kLineFloats) | kLineFloats;  // an odd number of lines spreads over the cache's sets
+    const Index pitch =
+        round_up(depth, kLineFloats) | kLineFloats;  // an odd number of lines spreads over the cache's sets
     float* const patches = memory.get(rows * pitch);
     const Window &wy = op_.y, &wx = op_.x;
     for (Index row = 0, count; row < rows; row += count, pixel.advance(out_, count)) {

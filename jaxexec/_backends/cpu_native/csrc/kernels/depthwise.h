@@ -7,10 +7,10 @@ namespace jaxexec::JAXEXEC_ISA {
 
 // One row of the result.
 struct DepthwiseRow {
-  Block out;            // pixels by channels
-  const float* in;      // the first row of the input that lies under the window
+  Block out;             // pixels by channels
+  const float* in;       // the first row of the input that lies under the window
   const float* weights;  // for that row
-  Index taps;           // the rows under the window
+  Index taps;            // the rows under the window
   Index in_row, in_pitch, in_width;
   Window x;
   bool is_cold;  // whether the input is too large to be in the cache
@@ -32,7 +32,8 @@ JAXEXEC_INLINE void depthwise_tile(const DepthwiseRow& row, const Epilogue& epil
         const Vec weight = load(weights + column * channels, lanes);
         JAXEXEC_UNROLL for (int i = 0; i < kPixels; ++i) {
           const Index at = i * row.x.stride + column * row.x.dilation;
-          if (size_t(left + at) < size_t(row.in_width)) sums[i][0] = fma(load(row.in + (line + at * pitch), lanes), weight, sums[i][0]);
+          if (size_t(left + at) < size_t(row.in_width))
+            sums[i][0] = fma(load(row.in + (line + at * pitch), lanes), weight, sums[i][0]);
         }
       }
     } else {
@@ -66,8 +67,10 @@ JAXEXEC_NOINLINE void depthwise_row(const DepthwiseRow& given, const Epilogue& e
     // A tile reads across the pixels, which the CPU cannot foresee. So the next tile's are fetched, in order.
     const float* ahead = row.in + (row.x.start(next + kPixels) + kWidth - 1) * row.in_pitch;
     for (Index channel = 0; channel < channels; channel += kLanes, ahead += kPixels * kStride * kLanes) {
-      for (Index tap = 0; row.is_cold && tap < row.taps; ++tap) prefetch_tile<1, kPixels * kStride>(ahead + tap * row.in_row, 0);
-      depthwise_tile<kPixels, kWidth, kStride>(row, epilogue, std::min(next, width - kPixels), std::min(channel, last_channel));
+      for (Index tap = 0; row.is_cold && tap < row.taps; ++tap)
+        prefetch_tile<1, kPixels * kStride>(ahead + tap * row.in_row, 0);
+      depthwise_tile<kPixels, kWidth, kStride>(row, epilogue, std::min(next, width - kPixels),
+                                               std::min(channel, last_channel));
     }
   }
 }
@@ -94,9 +97,9 @@ inline void depthwise(const Instruction& op, const Crew& crew) {
   const View &out = op.out(), &in = op.in();
   const Index width = out.dims[2], channels = out.dims[3];
   // Eight sums hide the latency of two FMA units. Seven nearly do, and are taken where fewer pixels are then repeated.
-  const DepthwiseFunction function = width < 7                                ? depthwise_row<1, 0, 0>
+  const DepthwiseFunction function = width < 7                                 ? depthwise_row<1, 0, 0>
                                      : round_up(width, 7) < round_up(width, 8) ? depthwise_function<7>(op)
-                                                                              : depthwise_function<8>(op);
+                                                                               : depthwise_function<8>(op);
   const double cycles = double(width) * ceil_div(channels, kLanes) * (op.y.size * op.x.size + 4);
   crew.for_ranges(out.dims[0] * out.dims[1], cycles, [&](Index begin, Index end, Worker&) {
     for (Index number = begin; number < end; ++number) {

@@ -11,7 +11,8 @@ JAXEXEC_INLINE void transform(const Block block, const Source from, const Functi
   for (Index row = 0; row < block.rows; ++row) {
     const float* in = from.data + row * from.pitch;
     float* out = block.data + row * block.pitch;
-    for_vectors(block.columns, [&](Index i, int lanes) JAXEXEC_LAMBDA { store(out + i, function(load(in + i, lanes)), lanes); });
+    for_vectors(block.columns,
+                [&](Index i, int lanes) JAXEXEC_LAMBDA { store(out + i, function(load(in + i, lanes)), lanes); });
   }
 }
 
@@ -35,7 +36,8 @@ JAXEXEC_INLINE void combine(const Block block, const Source from, const Source o
 template <int kRows, int kVectors>
 JAXEXEC_INLINE void prefetch_tile(const float* data, Index pitch) {
   JAXEXEC_UNROLL for (int row = 0; row < kRows; ++row) {
-    JAXEXEC_UNROLL for (int at = 0; at < kVectors * kLanes; at += kLineFloats) __builtin_prefetch(data + row * pitch + at);
+    JAXEXEC_UNROLL for (int at = 0; at < kVectors * kLanes; at += kLineFloats)
+        __builtin_prefetch(data + row * pitch + at);
   }
 }
 
@@ -76,14 +78,10 @@ class Epilogue {
         }
       } else if (step->kind == StepKind::clamp) {
         const float low = step->numbers[0], high = step->numbers[1];
-        JAXEXEC_UNROLL for (auto& line : tile) {
-          JAXEXEC_UNROLL for (Vec& x : line) x = clamp(x, low, high);
-        }
+        JAXEXEC_UNROLL for (auto& line : tile) { JAXEXEC_UNROLL for (Vec& x : line) x = clamp(x, low, high); }
       } else if (step->kind == StepKind::hardswish) {
         const Vec a = splat(step->numbers[0]), b = splat(step->numbers[1]), c = splat(step->numbers[2]);
-        JAXEXEC_UNROLL for (auto& line : tile) {
-          JAXEXEC_UNROLL for (Vec& x : line) x = hardswish(x, a, b, c);
-        }
+        JAXEXEC_UNROLL for (auto& line : tile) { JAXEXEC_UNROLL for (Vec& x : line) x = hardswish(x, a, b, c); }
       } else if (step->kind == StepKind::multiply) {
         JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
           const Vec factor = operand(step->first, 0, v);
@@ -146,7 +144,8 @@ class Epilogue {
       step.first.data += column * step.first.step;
       step.second.data += column * step.second.step;
       const auto is_one_run = [&](const Source& source) { return source.pitch == source.step * block.columns; };
-      const bool merges = block.pitch == block.columns && is_one_run(from) && is_one_run(step.first) && is_one_run(step.second);
+      const bool merges =
+          block.pitch == block.columns && is_one_run(from) && is_one_run(step.first) && is_one_run(step.second);
       apply_step(step, merges ? Block{block.data, 0, 1, block.rows * block.columns} : block, from);
     }
   }

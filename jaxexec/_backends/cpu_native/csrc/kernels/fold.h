@@ -16,7 +16,8 @@ inline void fold_row(const Instruction& op, Index n, Index y) {
   if (tiles(op.y) && tiles(op.x) && op.x.padding == 0 && width == in.dims[2] * op.x.size && row.pitch == channels &&
       position >= 0 && position < in.dims[1] * op.y.size) {
     const Index run = op.x.size * channels;
-    copy({row.data, run, in.dims[2], run}, {in.at(n, position / op.y.size, 0) + position % op.y.size * run, in.strides[2], 1});
+    copy({row.data, run, in.dims[2], run},
+         {in.at(n, position / op.y.size, 0) + position % op.y.size * run, in.strides[2], 1});
     return epilogue.apply(row);
   }
   const float zero = 0;
@@ -29,7 +30,8 @@ inline void fold_row(const Instruction& op, Index n, Index y) {
       const Index begin = ceil_div(std::max<Index>(-shift, 0), op.x.stride);
       const Index end = std::min(ceil_div(std::max<Index>(width - shift, 0), op.x.stride), in.dims[2]);
       if (begin >= end) continue;
-      const Block part{row.data + (begin * op.x.stride + shift) * row.pitch, op.x.stride * row.pitch, end - begin, channels};
+      const Block part{row.data + (begin * op.x.stride + shift) * row.pitch, op.x.stride * row.pitch, end - begin,
+                       channels};
       const Source patches{in.at(n, above / op.y.stride, begin) + (i * op.x.size + j) * channels, in.strides[2], 1};
       combine(part, {part.data, part.pitch, 1}, patches, [&](Vec a, Vec b) JAXEXEC_LAMBDA { return a + b; });
     }
@@ -54,7 +56,8 @@ inline void add_taps_row(const Instruction& op, Index n, Index y, Memory& memory
   const Block row{out.at(n, y, 0), out.strides[2], out.dims[2], channels};
   for (Index x = 0; x < width; ++x) {
     for_vectors(channels, [&](Index c, int lanes) JAXEXEC_LAMBDA {
-      const auto tap = [&](Index pixel, Index j) JAXEXEC_LAMBDA { return load(sums + pixel * run + j * channels + c, lanes); };
+      const auto tap = [&](Index pixel, Index j)
+                           JAXEXEC_LAMBDA { return load(sums + pixel * run + j * channels + c, lanes); };
       for (Index i = 0; i < repeats; ++i) {
         const Vec total = tap(x - (i == 0), 0) + tap(x, 1) + tap(x + (i + 1 == repeats), 2);
         store(row.data + (x * repeats + i) * row.pitch + c, total, lanes);
@@ -68,7 +71,8 @@ inline void fold(const Instruction& op, const Crew& crew) {
   const Index height = op.out().dims[1], rows = op.out().dims[0] * height;
   crew.for_ranges(rows, 4 * work_of(op) / kLanes / rows, [&](Index begin, Index end, Worker& worker) {
     for (Index row = begin; row < end; ++row) {
-      op.mode == Mode::taps ? add_taps_row(op, row / height, row % height, worker.scratch) : fold_row(op, row / height, row % height);
+      op.mode == Mode::taps ? add_taps_row(op, row / height, row % height, worker.scratch)
+                            : fold_row(op, row / height, row % height);
     }
   });
 }

@@ -27,7 +27,7 @@ struct Product {
   Index b_pitch, depth;
   bool accumulates = false;
   const Epilogue* epilogue = nullptr;
-  Index column = 0;             // of the panel, in the epilogue's block
+  Index column = 0;  // of the panel, in the epilogue's block
   Upcoming next = {};
   bool is_cold = false;  // whether `c` is unlikely to be in the cache
 };

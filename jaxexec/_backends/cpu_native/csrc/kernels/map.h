@@ -60,7 +60,8 @@ class Mapper {
   void run_block(Index number) const {
     const View& out = op_.out();
     Index corner[kMaxRank];
-    for (int axis = out.rank - 1; axis >= 0; number /= counts_[axis--]) corner[axis] = number % counts_[axis] * extent(axis);
+    for (int axis = out.rank - 1; axis >= 0; number /= counts_[axis--])
+      corner[axis] = number % counts_[axis] * extent(axis);
     const auto address = [&](const View& view) {
       float* data = view.data;
       for (int axis = 0; axis < out.rank; ++axis) data += corner[axis] * view.strides[axis];

@@ -27,9 +27,11 @@ inline void matmul_block(const Block c, Index column, const Source a, const Sour
   // With one or two rows or columns, a tile would leave most of its lanes or registers unused.
   if (a.step == 1 && b.pitch == 1 && std::min(c.rows, c.columns) <= 2) {
     if (c.rows <= c.columns) {
-      for (Index i = 0; i < c.rows; ++i) dot_products(c.data + i * c.pitch, 1, a.data + i * a.pitch, b.data, b.step, c.columns, depth);
+      for (Index i = 0; i < c.rows; ++i)
+        dot_products(c.data + i * c.pitch, 1, a.data + i * a.pitch, b.data, b.step, c.columns, depth);
     } else {
-      for (Index j = 0; j < c.columns; ++j) dot_products(c.data + j, c.pitch, b.data + j * b.step, a.data, a.pitch, c.rows, depth);
+      for (Index j = 0; j < c.columns; ++j)
+        dot_products(c.data + j, c.pitch, b.data + j * b.step, a.data, a.pitch, c.rows, depth);
     }
     return epilogue.apply(c, column);
   }
@@ -66,14 +68,16 @@ inline void matmul(const Instruction& op, const Crew& crew) {
   // With few matrices, each is cut along its longer side. Its rows are also cut so that they stay in the cache.
   const Index cuts = ceil_div(std::min<Index>(crew.tasks_for(matrices * cycles), 2 * crew.size()), matrices);
   const Index cached_rows = cache_floats() / 4 / std::min(depth, cache_floats() / 16 / kMaxPanel);
-  const Index height = round_up(std::min(ceil_div(rows, rows > columns ? cuts : 1), cached_rows), tile_rows(kMaxVectors));
+  const Index height =
+      round_up(std::min(ceil_div(rows, rows > columns ? cuts : 1), cached_rows), tile_rows(kMaxVectors));
   const Index width = round_up(ceil_div(columns, rows > columns ? 1 : cuts), kLanes);
   const Index down = ceil_div(rows, height), across = ceil_div(columns, width);
   crew.for_ranges(matrices * down * across, cycles / (down * across), [&](Index begin, Index end, Worker& worker) {
     for (Index task = begin; task < end; ++task) {
       const Index matrix = task / (down * across), i = matrix / out.dims[1], j = matrix % out.dims[1];
       const Index row = task / across % down * height, column = task % across * width;
-      const Block c{out.at(i, j, row) + column, out.strides[2], std::min(height, rows - row), std::min(width, columns - column)};
+      const Block c{out.at(i, j, row) + column, out.strides[2], std::min(height, rows - row),
+                    std::min(width, columns - column)};
       matmul_block(c, column, {a.at(i, j, row), a.strides[2], a.strides[3]},
                    {b.at(i, j, 0) + column * b.strides[3], b.strides[2], b.strides[3]}, depth, Epilogue(op, i, j, row),
                    worker.scratch);

@@ -7,8 +7,8 @@ namespace jaxexec::JAXEXEC_ISA {
 
 // `in` is the first pixel of a window's part that lies inside the image.
 template <bool kMaximum, int kVectors>
-JAXEXEC_INLINE void pool_channels(float* out, const float* in, const View& image, Index height, Index width, float count,
-                                  int lanes) {
+JAXEXEC_INLINE void pool_channels(float* out, const float* in, const View& image, Index height, Index width,
+                                  float count, int lanes) {
   Vec totals[kVectors];
   JAXEXEC_UNROLL for (Vec& total : totals) total = splat(kMaximum ? -FLT_MAX : 0);  // as Paddle starts a maximum
   for (Index y = 0; y < height; ++y) {
@@ -19,7 +19,8 @@ JAXEXEC_INLINE void pool_channels(float* out, const float* in, const View& image
       }
     }
   }
-  JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) store(out + v * kLanes, kMaximum ? totals[v] : totals[v] / count, lanes);
+  JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v)
+      store(out + v * kLanes, kMaximum ? totals[v] : totals[v] / count, lanes);
 }
 
 template <bool kMaximum>
@@ -28,7 +29,8 @@ void pool_row(const Instruction& op, Index n, Index y) {
   const View out = op.out(), in = op.in();
   const Index top = std::max<Index>(op.y.start(y), 0), height = std::min(op.y.start(y) + op.y.size, in.dims[1]) - top;
   for (Index x = 0; x < out.dims[2]; ++x) {
-    const Index left = std::max<Index>(op.x.start(x), 0), width = std::min(op.x.start(x) + op.x.size, in.dims[2]) - left;
+    const Index left = std::max<Index>(op.x.start(x), 0),
+                width = std::min(op.x.start(x) + op.x.size, in.dims[2]) - left;
     const bool is_empty = height <= 0 || width <= 0;
     const float count = op.mode != Mode::mean_inside ? op.y.size * op.x.size : is_empty ? 0 : height * width;
     const float* from = is_empty ? in.data : in.at(n, top, left);

@@ -70,9 +70,8 @@ class Sweep {
 
   void gru_step(Index count) const {
     const float* candidate_weights = project(hidden_, count, op_.views[2].data, 0, 2 * size_);
-    for_states(count, [&](auto gate, Index at, int lanes) JAXEXEC_LAMBDA {
-      store(other_ + at, opening(gate(1)) * load(hidden_ + at, lanes), lanes);
-    });
+    for_states(count, [&](auto gate, Index at, int lanes)
+                          JAXEXEC_LAMBDA { store(other_ + at, opening(gate(1)) * load(hidden_ + at, lanes), lanes); });
     project(other_, count, candidate_weights, 2 * size_, size_);
     const bool keeps_by_update = op_.mode == Mode::gru_origin;
     for_states(count, [&](auto gate, Index at, int lanes) JAXEXEC_LAMBDA {
@@ -109,7 +108,8 @@ inline void recurrent(const Instruction& op, const Crew& crew) {
   for (size_t i = 0; i + 1 < offsets.size(); ++i) {
     if (offsets[i + 1] > offsets[i]) sequences.push_back({Index(i), offsets[i], offsets[i + 1] - offsets[i]});
   }
-  std::stable_sort(sequences.begin(), sequences.end(), [](const auto& a, const auto& b) { return a.length > b.length; });
+  std::stable_sort(sequences.begin(), sequences.end(),
+                   [](const auto& a, const auto& b) { return a.length > b.length; });
   // Dealing them out in turn gives each thread about as many steps.
   const size_t tasks = std::min<size_t>(crew.size(), sequences.size());
   crew.for_each(tasks, [&](Index task, Worker& worker) {

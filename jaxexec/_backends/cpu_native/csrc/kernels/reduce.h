@@ -70,7 +70,8 @@ struct Reducer {
         } else {
           *result.data = of_run(in.at(a, b, 0), rows);
         }
-        if (op.mode == Mode::mean) transform(result, {result.data, 0, 1}, [&](Vec x) JAXEXEC_LAMBDA { return x / float(rows); });
+        if (op.mode == Mode::mean)
+          transform(result, {result.data, 0, 1}, [&](Vec x) JAXEXEC_LAMBDA { return x / float(rows); });
         Epilogue(op, a, b, 0).apply(result);
       }
     });

@@ -7,7 +7,8 @@ namespace jaxexec::JAXEXEC_ISA {
 
 // Calls `function(out, in)` for each row, and then applies the epilogue.
 template <class Function>
-JAXEXEC_INLINE void for_rows(const Instruction& op, const Crew& crew, double cycles_per_vector, const Function& function) {
+JAXEXEC_INLINE void for_rows(const Instruction& op, const Crew& crew, double cycles_per_vector,
+                             const Function& function) {
   const View &out = op.out(), &in = op.in();
   const Index length = out.dims[3], together = std::max<Index>(1, 2048 / length);  // they stay in the level 1 cache
   const double cycles = cycles_per_vector * ceil_div(length, kLanes) + 60;
@@ -39,11 +40,13 @@ inline void softmax(const Instruction& op, const Crew& crew) {
       total += filled(weight, lanes, 0);
     });
     const float factor = 1 / sum_of(total);
-    for_vectors(length, [&](Index i, int lanes) JAXEXEC_LAMBDA { store(out + i, load(out + i, lanes) * factor, lanes); });
+    for_vectors(length,
+                [&](Index i, int lanes) JAXEXEC_LAMBDA { store(out + i, load(out + i, lanes) * factor, lanes); });
   });
 }
 
-// Divides each row by its root mean square, after subtracting its mean if the mode is `centered`. numbers[0] is epsilon.
+// Divides each row by its root mean square, after subtracting its mean if the mode is `centered`. numbers[0] is
+// epsilon.
 inline void normalize(const Instruction& op, const Crew& crew) {
   constexpr Index kPart = kReducedTogether * kLanes;
   const Index length = op.out().dims[3];
@@ -61,7 +64,8 @@ inline void normalize(const Instruction& op, const Crew& crew) {
       squares += part;
     }
     const float factor = 1 / std::sqrt(sum_of(squares) / float(length) + epsilon);
-    for_vectors(length, [&](Index i, int lanes) JAXEXEC_LAMBDA { store(out + i, (load(in + i, lanes) - mean) * factor, lanes); });
+    for_vectors(length, [&](Index i, int lanes)
+                            JAXEXEC_LAMBDA { store(out + i, (load(in + i, lanes) - mean) * factor, lanes); });
   });
 }
 

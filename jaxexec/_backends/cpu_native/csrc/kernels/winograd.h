@@ -93,7 +93,8 @@ class Winograd {
     const Index column = panel * width, columns = std::min(width, out_.dims[3] - column);
     // Each point has a matrix in each of the three. An odd number of lines apart, they spread over the cache's sets.
     const auto spread = [](Index floats) { return round_up(floats, kLineFloats) | kLineFloats; };
-    const Index tiles_apart = spread(block_ * pitch_), filters_apart = spread(depth_ * width), sums_apart = spread(block_ * width);
+    const Index tiles_apart = spread(block_ * pitch_), filters_apart = spread(depth_ * width),
+                sums_apart = spread(block_ * width);
     float* const tiles = worker.transforms.get(kPoints * (tiles_apart + sums_apart) + kSide * filters_apart);
     float* const filters = tiles + kPoints * tiles_apart;
     float* const sums = filters + kSide * filters_apart;
@@ -116,7 +117,9 @@ class Winograd {
                         k > 0};
         if (panels_ > 1 || depth_ < inputs_) {  // a quarter of a tap of the next part
           const bool is_last = k + depth == inputs_;
-          product.next = {weights(is_last ? (panel + 1) % panels_ : panel, point / 4, is_last ? 0 : k + depth) + point % 4 * depth * width / 4, depth * width / 4};
+          product.next = {weights(is_last ? (panel + 1) % panels_ : panel, point / 4, is_last ? 0 : k + depth) +
+                              point % 4 * depth * width / 4,
+                          depth * width / 4};
         }
         multiply(product);
       }
@@ -192,7 +195,8 @@ class Winograd {
   }
 
   JAXEXEC_NOINLINE void finish_tile(Corner corner, const float* sums, Index apart, Index column, Index columns) const {
-    const Index height = std::min<Index>(kTile, out_.dims[1] - corner.y), width = std::min<Index>(kTile, out_.dims[2] - corner.x);
+    const Index height = std::min<Index>(kTile, out_.dims[1] - corner.y),
+                width = std::min<Index>(kTile, out_.dims[2] - corner.x);
     const Index vectors = ceil_div(columns, kLanes), pitch = out_.strides[2];
     for (Index i = 0; out_.is_cold && i < height; ++i) {
       prefetch_tile<kTile, kMaxVectors>(out_.at(corner.n, corner.y + i, corner.x + kTile) + column, pitch);
