@@ -45,6 +45,10 @@ def plan_html(title: str, steps: Sequence[Any], segments: Sequence[Any], hosted:
     )
 
 
+def profile_html(rows: Sequence[Sequence[str]]) -> str:
+    return markup.card("Profile of one call", markup.table(("ms", "share", "op"), rows))
+
+
 def _picture(steps: Sequence[Any], numbers: Mapping[Any, int]) -> str:
     boxes = []
     for alone, group in itertools.groupby(steps, lambda step: step if step in numbers or step.blocks else None):

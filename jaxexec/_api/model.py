@@ -12,6 +12,7 @@ from jaxexec._api.exporting import Shapes, export, tuned_for
 from jaxexec._api.functional import Function
 from jaxexec._api.params import Params, read_model_with
 from jaxexec._api.plan import Plan, compile_plans
+from jaxexec._api.profiling import Profile, profile
 from jaxexec._api.program import Program
 from jaxexec._api.saving import save_model
 from jaxexec._compiler.cache import CacheInfo
@@ -72,6 +73,11 @@ class Model:
     def plan(self, feed: Mapping[str, Any]) -> Plan:
         """Compile what a call with this feed would need, without running anything, and say how it would run."""
         return self.executor.prepare(self.program, self._feed((), feed), self._fetches, self.scope)
+
+    def profile(self, feed: Mapping[str, Any], runs: int = 20) -> Profile:
+        """Call the model that many times, and say how long one call spends on each type of op."""
+        types = {op.type for op in self.program._source.ops()}
+        return profile(lambda: self(**feed), runs, self.executor._target, types)
 
     def warmup(self, shapes: Iterable[Mapping[str, Any]]) -> None:
         """Compile ahead, several at once. Each item gives every input a shape, as a tuple, or an example."""

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jaxexec._backends.interface import SegmentPolicy
+from jaxexec._backends.interface import Backend, SegmentPolicy
 from jaxexec._core.ir import Region
 from jaxexec._passes.fold_batch_norm import FOLD_BATCH_NORM
 from jaxexec._passes.manager import Pass
 
 
-class Accelerator:
+class Accelerator(Backend):
     name = "XLA"
 
     def passes(self) -> Sequence[Pass]:
@@ -18,12 +18,3 @@ class Accelerator:
     def matmul_precision(self, precision: str) -> str | None:
         # Accelerators round float32 products to fewer bits unless they are told not to.
         return "tensorfloat32" if precision == "tf32" else "highest"
-
-    def release_memory(self) -> None:
-        pass
-
-    def policy(self, region: Region) -> SegmentPolicy:
-        return SegmentPolicy()
-
-    def prepare(self, traced: Any, sharding: Any) -> tuple[Any, None]:
-        return traced, None

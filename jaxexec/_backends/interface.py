@@ -1,7 +1,8 @@
 """What the compiler asks of a backend."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -38,21 +39,28 @@ class Workspace(Protocol):
     def lent(self, sharding: Any) -> AbstractContextManager[list[Any]]: ...
 
 
-class Backend(Protocol):
-    @property
-    def name(self) -> str:
-        """What computes, in words for a plan."""
+class Backend(ABC):
+    name: str  # what computes, in words for a plan
 
+    @abstractmethod
     def passes(self) -> Sequence[Pass]:
         """The passes that run after the common ones."""
 
     def matmul_precision(self, precision: str) -> str | None:
         """JAX's `default_matmul_precision` for an executor's `precision`."""
+        return None
 
-    def release_memory(self) -> None:
-        """Free what it keeps from call to call."""
-
-    def policy(self, region: Region) -> SegmentPolicy: ...
+    def policy(self, region: Region) -> SegmentPolicy:
+        return SegmentPolicy()
 
     def prepare(self, traced: Any, sharding: Any) -> tuple[Any, Workspace | None]:
         """A last change to a segment's `jax.stages.Traced` for one device, before it is lowered."""
+        return traced, None
+
+    def timing(self) -> AbstractContextManager[dict[str, float]]:
+        """Gives the seconds that its own kernels spend on each type of op, which XLA's profiler cannot tell apart."""
+        return nullcontext({})
+
+    def release_memory(self) -> None:
+        """Free what it keeps from call to call."""
+        return None

@@ -11,15 +11,21 @@ OPS_PER_COMPILATION = 50  # and as long as for that many to start
 
 
 class Cost(NamedTuple):
-    """Both count elements. `call` leaves out native kernels, since padding adds nothing to their work."""
+    """The first two count elements. `call` leaves out native kernels, since padding adds nothing to their work."""
 
     call: float
     compilation: float
+    scratch_bytes: int  # that custom calls take beside the memory that XLA knows of
 
 
 def cost_of(jaxpr: Any) -> Cost:
     call, ops = _counts(jaxpr)
-    return Cost(call, (ops + OPS_PER_COMPILATION) * ELEMENTS_PER_COMPILED_OP)
+    return Cost(call, (ops + OPS_PER_COMPILATION) * ELEMENTS_PER_COMPILED_OP, _scratch_bytes(jaxpr))
+
+
+def _scratch_bytes(jaxpr: Any) -> int:
+    own = (dict(equation.params.get("attributes", ())).get("scratch_bytes", 0) for equation in jaxpr.eqns)
+    return max([0, *own, *map(_scratch_bytes, core.subjaxprs(jaxpr))])
 
 
 def _counts(jaxpr: Any) -> tuple[float, int]:

@@ -6,7 +6,6 @@ import numpy as np
 
 from jaxexec._core.text import escaped
 from jaxexec.cli import _options
-from jaxexec.cli._profile import report_profile
 from jaxexec.cli._timing import report_times
 
 
@@ -25,4 +24,4 @@ def run(args: argparse.Namespace) -> None:
         print(f"input       {escaped(name)} {list(np.shape(value))}")
     report_times(model, feed, args.runs)
     if args.profile:
-        report_profile(model, feed, args.runs)
+        print(model.profile(feed, args.runs))

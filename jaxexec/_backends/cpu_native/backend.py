@@ -1,6 +1,8 @@
 """The backend's passes, and how it traces a segment."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -8,7 +10,7 @@ from jaxexec._backends.cpu_native import tracer
 from jaxexec._backends.cpu_native.bundling import bundle_weights
 from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.passes import fold_affine, pack_weights
-from jaxexec._backends.interface import SegmentPolicy
+from jaxexec._backends.interface import Backend, SegmentPolicy
 from jaxexec._backends.pyramids import LAYOUT, PYRAMIDS
 from jaxexec._core.ir import Region
 from jaxexec._passes.manager import Pass
@@ -17,10 +19,9 @@ from jaxexec._passes.rewrite import apply_rewrites
 _XLA_OPTIONS = {"xla_cpu_prefer_vector_width": 512}  # XLA stops at 256 bits where the processor has more
 
 
-class CpuNative:
-    @property
-    def name(self) -> str:
-        return f"native kernels ({library().isa})"
+class CpuNative(Backend):
+    def __init__(self) -> None:
+        self.name = f"native kernels ({library().isa})"
 
     def passes(self) -> Sequence[Pass]:
         return [
@@ -31,14 +32,16 @@ class CpuNative:
             ("bundle_weights", bundle_weights),
         ]
 
-    def matmul_precision(self, precision: str) -> str | None:
-        return None
+    @contextmanager
+    def timing(self) -> Iterator[dict[str, float]]:
+        seconds: dict[str, float] = defaultdict(float)
+        with library().profiling() as timings:
+            yield seconds
+        for timing in timings:
+            seconds[timing.op] += timing.nanoseconds / 1e9
 
     def release_memory(self) -> None:
         library().release_memory()
 
     def policy(self, region: Region) -> SegmentPolicy:
         return SegmentPolicy(_XLA_OPTIONS, trace=tracer.trace)
-
-    def prepare(self, traced: Any, sharding: Any) -> tuple[Any, None]:
-        return traced, None

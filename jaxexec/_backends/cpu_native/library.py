@@ -36,6 +36,7 @@ class Library:
     def __init__(self, path: Path) -> None:
         self._functions = ctypes.CDLL(str(path))
         self._functions.jaxexec_start.restype = self._functions.jaxexec_profile.restype = ctypes.c_char_p
+        self._functions.jaxexec_peak.restype = ctypes.c_double
         jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(self._functions.jaxexec_handler), platform="cpu")
         self.use(os.environ.get("JAXEXEC_ISA") or INSTRUCTION_SETS[0])
 
@@ -56,10 +57,10 @@ class Library:
     def _start(self, isa: str) -> Any:
         return json.loads(self._functions.jaxexec_start(isa.encode()))
 
-    def call(self, program: np.ndarray, labels: str, arguments: Sequence[Any], shapes: Iterable[Any]) -> Any:
+    def call(self, program: np.ndarray, arguments: Sequence[Any], shapes: Iterable[Any], **notes: Any) -> Any:
         """Trace a run of the program, whose results have those shapes. The first argument is the run-time sizes."""
         results = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
-        return jax.ffi.ffi_call(TARGET, results)(*arguments, program=program, labels=labels)
+        return jax.ffi.ffi_call(TARGET, results)(*arguments, program=program, **{"labels": ""} | notes)
 
     @contextmanager
     def profiling(self) -> Iterator[list[Timing]]:
@@ -72,6 +73,10 @@ class Library:
             for line in self._functions.jaxexec_profile(0).decode().splitlines():
                 op, kernel, given, result, window, work, nanoseconds = line.split("\t")
                 timings.append(Timing(op, kernel, given, result, window, int(work), int(nanoseconds)))
+
+    def spin_at_peak(self) -> float:
+        """Do nothing but multiply-adds on this thread for a few milliseconds, and return how many."""
+        return float(self._functions.jaxexec_peak())
 
     def release_memory(self) -> None:
         self._functions.jaxexec_release_memory()

@@ -2,7 +2,7 @@
 
 import hashlib
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,7 @@ def compute(results: Mapping[Buffer, Sequence[int]], sizes: Any, lingers: bool) 
         encoder.add_instruction(instruction)
     operands = [np.zeros(1, np.int32) if sizes is None else sizes, *(buffer.array for buffer in arguments.values())]
     labels = "\n".join(escaped(instruction.origin.type) for instruction in instructions)
-    arrays = library().call(encoder.finish(), labels, operands, results.values())
+    arrays = library().call(encoder.finish(), operands, results.values(), labels=labels, scratch_bytes=_scratch_bytes(instructions, results))
     for buffer, array in zip(results, arrays):
         buffer.array, buffer.writers = array, []
 
@@ -51,6 +51,18 @@ def _in_order(results: Sequence[Buffer]) -> Iterator[Instruction]:
             operands = [view.buffer for view in item.reads if view.buffer.writers]
             stack += [item, *sorted(operands, key=lambda buffer: -bound(buffer.size))]
         seen.add(item)
+
+
+def _scratch_bytes(instructions: Sequence[Instruction], results: Collection[Buffer]) -> int:
+    """The most that the temporaries take at once, for a plan. Running them strip by strip may take less."""
+    alive: set[Buffer] = set()
+    most = 0
+    for instruction in reversed(instructions):
+        alive.update(view.buffer for view in instruction.reads if view.buffer.writers and view.buffer not in results)
+        most = max(most, sum(bound(buffer.size) for buffer in alive))
+        if instruction is instruction.out.buffer.writers[0]:
+            alive.discard(instruction.out.buffer)
+    return 4 * most
 
 
 class _Encoder:

@@ -8,7 +8,7 @@ from jaxexec._backends.cpu_xla import dense, lowering, training, tuning
 from jaxexec._backends.cpu_xla.barriers import insert_barriers
 from jaxexec._backends.cpu_xla.pieces import in_pieces
 from jaxexec._backends.cpu_xla.workspace import with_workspace
-from jaxexec._backends.interface import SegmentPolicy, Workspace
+from jaxexec._backends.interface import Backend, SegmentPolicy, Workspace
 from jaxexec._backends.pyramids import LAYOUT, PYRAMIDS
 from jaxexec._core.ir import Region
 from jaxexec._passes.fold_batch_norm import FOLD_BATCH_NORM
@@ -27,7 +27,7 @@ _LEAST_MEMORY = {
 }
 
 
-class CpuXla:
+class CpuXla(Backend):
     name = "XLA's CPU code"
 
     def passes(self) -> Sequence[Pass]:
@@ -39,12 +39,6 @@ class CpuXla:
             ("barriers", insert_barriers),
             ("lowering", partial(apply_rewrites, [*lowering.REWRITES, dense.dense_in_both_layouts])),
         ]
-
-    def matmul_precision(self, precision: str) -> str | None:
-        return None
-
-    def release_memory(self) -> None:
-        pass  # a workspace goes with its executable
 
     def policy(self, region: Region) -> SegmentPolicy:
         ops = list(region.walk())

@@ -35,7 +35,7 @@ class RemoteLibrary(Library):
     def _start(self, isa):
         return json.loads(self._ask(START, [isa.encode()], 1)[0])
 
-    def call(self, program, labels, arguments, shapes):
+    def call(self, program, arguments, shapes, **notes):
         shapes = list(shapes)
 
         def run(*arrays):

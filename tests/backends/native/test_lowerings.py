@@ -56,7 +56,7 @@ def drawn_case(family, draw, sizes=None):
 
 @pytest.mark.parametrize("family", CASES)
 def test_native_is_as_the_rules(family, draw, instruction_sets, caplog):
-    calls, arrays, sizes, random = drawn_case(family, draw)
+    calls, arrays, _, random = drawn_case(family, draw)
     plain = Together(calls, FEEDS)
     feeds = [arrays, *([with_outlier(x, outlier, random) for x in arrays] for outlier in OUTLIERS)]
     wanted = [plain.run(given) for given in feeds]

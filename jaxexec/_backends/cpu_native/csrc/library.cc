@@ -149,6 +149,8 @@ JAXEXEC_EXPORT const char* jaxexec_profile(int on) {
   return text.c_str();
 }
 
+JAXEXEC_EXPORT double jaxexec_peak() { return state().isa.load()->peak(); }
+
 JAXEXEC_EXPORT void jaxexec_release_memory() { Team::release_memory(); }
 
 }  // namespace jaxexec

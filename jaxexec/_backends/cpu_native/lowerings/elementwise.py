@@ -31,7 +31,7 @@ def with_operand(kind: str, x: Tensor, y: Operand) -> Step:
 
 
 def combined(kind: str, x: Tensor, y: Tensor) -> Tensor:
-    """The step goes onto the operand that has the result's shape and a kernel to fuse with, or else a layout to keep."""
+    """The step goes onto the operand that has the result's shape, and if possible a kernel to fuse with."""
     shape = broadcast_shape(x.shape, y.shape)
     x, y = x.broadcast_to(shape), y.broadcast_to(shape)
 

@@ -35,6 +35,7 @@ JAXEXEC_PRAGMA(GCC target(JAXEXEC_TARGET))
 #include "fold.h"
 #include "map.h"
 #include "matmul.h"
+#include "peak.h"
 #include "pool.h"
 #include "recurrent.h"
 #include "reduce.h"
@@ -50,5 +51,5 @@ JAXEXEC_PRAGMA(GCC pop_options)
 
 namespace jaxexec::JAXEXEC_ISA {
 #define JAXEXEC_FUNCTION(name) name,
-const Isa isa{JAXEXEC_STRING(JAXEXEC_ISA), kLanes, kMaxPanel, {JAXEXEC_KERNELS(JAXEXEC_FUNCTION)}};
+const Isa isa{JAXEXEC_STRING(JAXEXEC_ISA), kLanes, kMaxPanel, peak, {JAXEXEC_KERNELS(JAXEXEC_FUNCTION)}};
 }  // namespace jaxexec::JAXEXEC_ISA

@@ -3,13 +3,14 @@
 import re
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from jaxexec._api.model import Model
+from jaxexec._api.display import profile_html
+from jaxexec._compiler.target import Target
 from jaxexec._core.text import escaped
 from jaxexec._runtime.schedule import HOST_STEP_EVENT
 
@@ -18,24 +19,43 @@ _END = "end: "
 _CONTAINERS = {"while", "conditional", "call"}  # their events span those of their bodies
 
 
-def seconds_by_op(model: Model, feed: Mapping[str, Any], runs: int) -> Counter[str]:
-    """For one call; what runs at the same time is added up. A fused kernel counts for the op that made its result."""
+class Profile(dict[str, float]):
+    """The seconds that one call spends on each type of Paddle op, the longest first. Print it."""
+
+    def _rows(self) -> list[tuple[str, str, str]]:
+        total = sum(self.values())
+        return [(f"{spent * 1e3:.3f}", f"{spent / total:.0%}", escaped(kind)) for kind, spent in self.items()]
+
+    def __str__(self) -> str:
+        lines = (f"  {spent:>9}  {share:>4}  {kind}" for spent, share, kind in self._rows())
+        return "\n".join(["profile     ms for one call", *lines])
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return profile_html(self._rows())
+
+
+def profile(call: Callable[[], Any], runs: int, target: Target, types: Collection[str]) -> Profile:
+    """What XLA runs at the same time is added up. `types` are those of the program's ops."""
+    call()
+    target.cache.settle()
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
     with tempfile.TemporaryDirectory() as folder:
-        with jax.profiler.trace(folder, profiler_options=options):
+        with jax.profiler.trace(folder, profiler_options=options), target.backend.timing() as own:
             for _ in range(runs):
-                model(**feed)
+                call()
         data = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
-    kinds, types = {}, {op.type for op in model.program._source.ops()}
-    for executable in model.executor._target.cache.values():
+    kinds = {}
+    for executable in target.cache.values():
         text = executable.compiled.as_text()
         module = text.split(None, 2)[1].rstrip(",")
         for name, opcode, scope in _INSTRUCTION.findall(text):
-            if opcode not in _CONTAINERS:
+            if opcode not in _CONTAINERS and not (own and scope.endswith("ffi_call")):
                 inside = [word for word in scope.split("/")[:-1] if word in types]
                 kinds[module, name] = inside[-1] if inside else "(XLA's own)"
-    seconds: Any = Counter()
+    seconds: Any = Counter({kind: spent / runs for kind, spent in own.items()})
     starts: dict[tuple[str, str], list[Any]] = defaultdict(list)
     ends: dict[str, list[float]] = defaultdict(list)
     for event in (event for plane in data.planes for line in plane.lines for event in line.events):
@@ -52,12 +72,6 @@ def seconds_by_op(model: Model, feed: Mapping[str, Any], runs: int) -> Counter[s
         finish = sum(ends[name]) if is_marked else sum(event.end_ns for event in events)
         if kind := kinds.get((module, name)):
             seconds[kind] += (finish - sum(event.start_ns for event in events)) / 1e9 / runs
-    return seconds
+    return Profile((kind, spent) for kind, spent in seconds.most_common() if spent > 0)
 
 
-def report_profile(model: Model, feed: Mapping[str, Any], runs: int) -> None:
-    seconds = seconds_by_op(model, feed, runs)
-    total = sum(seconds.values())
-    print("profile     ms for one call")
-    for kind, spent in seconds.most_common():
-        print(f"  {spent * 1e3:9.3f}  {spent / total:4.0%}  {escaped(kind)}")
