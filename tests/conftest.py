@@ -56,6 +56,12 @@ def form(request):
 
 
 @pytest.fixture
+def on_xla(monkeypatch):
+    """The CPU runs XLA's own code, without native kernels."""
+    monkeypatch.setenv("JAXEXEC_NATIVE", "0")
+
+
+@pytest.fixture
 def every_rewrite(monkeypatch):
     """Rewrites fire wherever they are right, so that tiny graphs reach them."""
     monkeypatch.setattr("jaxexec._passes.rewrite.checks_profit", False)

@@ -88,7 +88,7 @@ class Segment(Step):
         if not self._executable or not (analysis := self._executable.compiled.memory_analysis()):
             return 0
         kept = sum(self._executable.workspace.sizes) if self._executable.workspace else 0
-        return (analysis.temp_size_in_bytes + kept + self._executable.cost.scratch_bytes) * self._estimate.calls
+        return int(analysis.temp_size_in_bytes + kept + self._executable.cost.scratch_bytes)
 
     def __str__(self) -> str:
         kinds = _some([f"{count} {kind}" for kind, count in Counter(self.ops).most_common()])

@@ -73,5 +73,3 @@ def profile(call: Callable[[], Any], runs: int, target: Target, types: Collectio
         if kind := kinds.get((module, name)):
             seconds[kind] += (finish - sum(event.start_ns for event in events)) / 1e9 / runs
     return Profile((kind, spent) for kind, spent in seconds.most_common() if spent > 0)
-
-

@@ -1,10 +1,8 @@
 """GPUs and TPUs. XLA chooses their layouts and calls their vendors' convolutions, so there is little to add."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from jaxexec._backends.interface import Backend, SegmentPolicy
-from jaxexec._core.ir import Region
+from jaxexec._backends.interface import Backend
 from jaxexec._passes.fold_batch_norm import FOLD_BATCH_NORM
 from jaxexec._passes.manager import Pass
 

@@ -26,7 +26,6 @@ class SegmentPolicy:
     """How one segment is compiled and called."""
 
     xla_options: Mapping[str, Any] = field(default_factory=dict)  # those that this release of XLA lacks are dropped
-    splits_batches: bool = False  # a batch is faster as two calls on two threads
     compiles_slowly: bool = False  # so even the first shape gets a padded executable, which later ones can share
     trace: Callable[[Region, Env, Padding | None, ApplyOp], list[Any]] = trace_by_rules
 

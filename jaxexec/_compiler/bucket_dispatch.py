@@ -10,7 +10,7 @@ import jax
 
 from jaxexec._compiler import buckets
 from jaxexec._compiler.executable import Executable
-from jaxexec._compiler.padding.bucket import Address, Bucket, Extents, extents_of, sizes_in
+from jaxexec._compiler.padding.bucket import Bucket, Extents, extents_of, sizes_in
 from jaxexec._compiler.segment import Inputs, Segment
 from jaxexec._compiler.staging import staged
 from jaxexec._core.padding.shapes import Unpaddable
@@ -20,12 +20,12 @@ _LOG = logging.getLogger("jaxexec")
 
 
 class BucketDispatcher:
-    """With `batch`, the inputs are parts of a batch, along those extents. No compilation holds the lock."""
+    """Its lock is never held during a compilation, so calls on other shapes go on meanwhile."""
 
-    def __init__(self, segment: Segment, example: Inputs, batch: tuple[Address, ...]) -> None:
+    def __init__(self, segment: Segment, example: Inputs) -> None:
         self.segment, self.cache = segment, segment.target.cache
         ragged = {number: x.data.ndim for number, x in enumerate(example.dynamic) if isinstance(x, Ragged)}
-        self.buckets = buckets.Buckets(batch, [value.type.shape or () for value in segment.dynamic], ragged)
+        self.buckets = buckets.Buckets([value.type.shape or () for value in segment.dynamic], ragged)
         self.compiled: dict[Bucket, Hashable] = {}  # each one's key in the cache
         self.refused: dict[Bucket, str] = {}
         self._first: Extents | None = None
@@ -35,18 +35,17 @@ class BucketDispatcher:
     def choose(self, inputs: Inputs, generates: bool = False) -> Bucket | None:
         """A compiled bucket that serves the inputs, or None if they are to be compiled for as they are."""
         extents = tuple(map(extents_of, inputs.dynamic))
-        own = self.buckets.exact(extents)
         with self._lock:
             self.buckets.recent.append(extents)
             is_frequent = self.buckets.is_frequent(extents)
         for bucket in sorted(self.compiled.copy(), key=lambda bucket: (bucket.volume, len(bucket.groups))):
             if self._serves(bucket, extents):
-                if bucket != own and is_frequent:
-                    self._in_background(own, inputs)
+                if is_frequent:
+                    self._in_background(None, inputs)
                 return bucket
-        for bucket in (*self._candidates(extents, generates), own):
+        for bucket in self._candidates(extents, generates):
             is_worth_trying = len(self.refused) < buckets.POLICY.refusals + len(self.compiled)
-            if is_worth_trying and bucket and bucket.groups and bucket.covers(extents) and self.compile(bucket, inputs):
+            if is_worth_trying and bucket.groups and bucket.covers(extents) and self.compile(bucket, inputs):
                 if self._serves(bucket, extents):
                     return bucket
                 self.refused[bucket] = "its sizes do not fit together once they are padded"

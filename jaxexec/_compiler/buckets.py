@@ -35,13 +35,10 @@ _MAX_CANDIDATES = 256
 
 
 class Buckets:
-    """`batch` has the extents that are always the first run-time size.
+    """`declared` has each input's shape in the program, and `ragged` the rank of each input that has LoD."""
 
-    declared: each input's shape in the program. ragged: the rank of each input that has LoD.
-    """
-
-    def __init__(self, batch: tuple[Address, ...], declared: Sequence[Sequence[int]], ragged: dict[int, int]) -> None:
-        self.batch, self.ragged = batch, ragged
+    def __init__(self, declared: Sequence[Sequence[int]], ragged: dict[int, int]) -> None:
+        self.ragged = ragged
         self.free = [
             (n, axis) for n, shape in enumerate(declared) for axis, size in enumerate(shape) if axis and size < 0
         ]
@@ -50,18 +47,15 @@ class Buckets:
         self.refinements = 0
         self.outgrown = False
 
-    def exact(self, extents: Extents) -> Bucket | None:
-        return Bucket(extents, (self.batch,), rowwise=True) if self.batch else None
-
     def is_frequent(self, extents: Extents) -> bool:
         return self.recent.count(extents) >= min(POLICY.frequent, max(len(self.recent), POLICY.constant))
 
     def page(self, extents: Extents) -> Iterator[Bucket]:
         """A large image of free height and width gets a bucket of exactly its size, which smaller images can use."""
         if len(self.free) == 2 and self.free[0][0] == self.free[1][0] and len(extents[self.free[0][0]]) == 4:
-            groups = (*[self.batch] * bool(self.batch), *((address,) for address in self.free))
-            if min(sizes_in(extents, groups)[-2:]) >= POLICY.page:
-                yield Bucket(extents, groups, bool(self.batch))
+            groups = tuple((address,) for address in self.free)
+            if min(sizes_in(extents, groups)) >= POLICY.page:
+                yield Bucket(extents, groups)
 
     def covering(self, extents: Extents, generates: bool, is_cheap: bool) -> Iterator[Bucket]:
         """Buckets in which every axis that has varied is padded, the roomiest first: a model may not take that one.
@@ -78,15 +72,15 @@ class Buckets:
             wanted[number] = max(wanted[side] for side in sides)
         # Once sizes have outgrown a bucket they may well go on, so the next has a power of two.
         bits, self.outgrown = int(not (self.outgrown or is_cheap)), True
-        largest = max(math.prod(sizes_in(one, groups)[bool(self.batch) :]) for one in seen)
+        largest = max(math.prod(sizes_in(one, groups)) for one in seen)
         roomy = [self._round(size, group, bits) for size, group in zip(wanted, groups)]
         tight = [self._round(size, group, 1) for size, group in zip(sizes, groups)]
         choices = [[max(2 * size, POLICY.tokens) for size in roomy]] if generates else []
-        if is_cheap or math.prod(roomy[bool(self.batch) :]) <= max(POLICY.waste * largest, POLICY.small):
+        if is_cheap or math.prod(roomy) <= max(POLICY.waste * largest, POLICY.small):
             choices.append(roomy)
         for bounds in (*choices, tight, [max(history) for history in histories]):
             bounds = [max(bound, *itertools.starmap(self._least, group)) for bound, group in zip(bounds, groups)]
-            yield Bucket.around(extents, groups, _keeping_offsets(bounds, histories, generates), bool(self.batch))
+            yield Bucket.around(extents, groups, _keeping_offsets(bounds, histories, generates))
 
     def refined(self, used: Bucket, extents: Extents, cost: Cost) -> Bucket | None:
         """Account for one call. Returns a tighter bucket once that would have saved the cost of compiling it."""
@@ -103,7 +97,7 @@ class Buckets:
                     _keeping_offsets(bounds, [(size,) for size in used.bounds], True) if len(bounds) > 1 else bounds
                 )
                 fits = all(size <= bound for size, bound in zip(sizes, offset))
-                return Bucket.around(extents, used.groups, offset if fits else bounds, used.rowwise)
+                return Bucket.around(extents, used.groups, offset if fits else bounds)
         return None
 
     def _groups(self, extents: Extents, seen: Sequence[Extents], generates: bool) -> Groups:
@@ -113,11 +107,11 @@ class Buckets:
             for axis, size in enumerate(own):
                 history, least = tuple(one[number][axis] for one in seen), self._least(number, axis)
                 will_vary = least > 1 or (generates and size > 1 and (number, axis) in self.free)
-                if (len(set(history)) > 1 or will_vary) and (number, axis) not in self.batch:
+                if len(set(history)) > 1 or will_vary:
                     groups.setdefault((*history, least if least < POLICY.sentences[0] else 1), []).append(
                         (number, axis)
                     )
-        return (*[self.batch] * bool(self.batch), *map(tuple, groups.values()))
+        return tuple(map(tuple, groups.values()))
 
     def _is_side(self, group: Sequence[Address], seen: Sequence[Extents]) -> bool:
         """Whether the group is the height or width of a page."""
@@ -144,8 +138,6 @@ class Buckets:
         A network that halves an image five times and doubles it again fits together only on multiples of 32.
         """
         number, axis = group[0]
-        if tuple(group) == self.batch:
-            return size  # a row more is a whole image more
         common = math.gcd(*(one[number][axis] for one in self.recent)) or 1
         coarsest = 16 if bits < 2 and size > 4 and axis else 1
         step = max(1 << max(size.bit_length() - 1 - bits, 0), min(common & -common, 32), coarsest)

@@ -128,6 +128,4 @@ def _installation() -> str:
     features = {platform.machine(), platform.node() + platform.processor()} if sys.platform != "linux" else set()
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
         features |= {line for line in lines if line.startswith(("flags", "Features", "model name", "CPU part"))}
-    # XLA divides loops among the cores that it may use.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return digest.hexdigest() + repr((sorted(features), cores))
+    return digest.hexdigest() + repr(sorted(features))

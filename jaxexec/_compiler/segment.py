@@ -94,7 +94,7 @@ class Segment:
 
     def key(self, inputs: Inputs, bucket: Bucket | None = None) -> Hashable:
         given = (*map(contents, inputs.static), *map(signature, inputs.dynamic), *map(signature, inputs.donated))
-        return self._identity, self.target.backend.name, given, bucket and (bucket.groups, bucket.rowwise)
+        return self._identity, self.target.backend.name, given, bucket and bucket.groups
 
     def executable(self, inputs: Inputs, bucket: Bucket | None = None, trace: Trace | None = None) -> Executable:
         """From memory, from the disk, or from XLA. With a bucket, `inputs` are padded to it."""
@@ -174,7 +174,7 @@ class Segment:
                 if not any(map(is_jax, jax.tree.leaves(result))):
                     trace.known[position], result = result, None
                 results.append(result)
-            trace.crops = Crops.of(made, padding, bucket) if bucket else None
+            trace.crops = Crops.of(made, padding) if bucket else None
             return results, traced.failure
 
         def abstract(leaf: Any) -> Any:

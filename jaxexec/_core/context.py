@@ -31,7 +31,6 @@ class RuleContext:
     probing: bool = False  # tracing only to learn the shapes of the results
     checking: bool = True
     mesh: Any = None  # the devices, if there are several
-    waits: bool = False  # the caller reads the results at once, so nothing is gained by returning early
     failure: Array | None = None  # while tracing: 0, or the number of the first check that failed, counting from 1
     messages: list[str] = field(default_factory=list)  # the message of each check; nested contexts share the list
     origin: Origin = field(default_factory=lambda: Origin(""))  # where the running op came from

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -54,7 +53,6 @@ class RewriteBuilder(Builder):
         super().__init__(region)
         self.fixed = fixed_values(region, weights)
         self.replaced: Op  # the op that the pattern matched, unless the rewrite chooses a later one
-        self._spent: Counter[str] = Counter()
 
     def add(self, name: str, /, **args: Any) -> Value:
         """Emit an op that does part of the work of the replaced one."""
@@ -71,12 +69,6 @@ class RewriteBuilder(Builder):
     def is_fixed(self, arg: Any) -> bool:
         """Whether an operand is computed from the weights alone, so that work on it is done only once."""
         return isinstance(arg, Value) and arg in self.fixed
-
-    def affords(self, purpose: str, size: int, limit: int) -> bool:
-        """Whether a further copy of weights keeps those for that purpose within `limit` bytes. If so, it is counted."""
-        fits = self._spent[purpose] + size <= limit
-        self._spent[purpose] += size * fits
-        return fits
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,6 @@ class StepEstimate:
     inner: list[list[StepEstimate]] = field(default_factory=list)  # a host step has a list for each of its regions
     trace: Callable[[], Trace] | None = None  # a segment has one if its input shapes are known ahead
     build: Callable[[], Executable] | None = None
-    calls: int = 1  # how many run at once
     held: int = 0  # bytes of the values that pass between steps and are alive during it
 
 
@@ -110,8 +109,7 @@ class AbstractInterpreter:
         segment, sharding = step.segment, step.segment.target.sharding
         trace = segment.trace(inputs)
         estimate.trace = lambda: trace
-        estimate.build = functools.partial(step.dispatch.compile_ahead, inputs, trace)
-        estimate.calls = 2 if step.dispatch.splits_batch(inputs) else 1
+        estimate.build = functools.partial(segment.executable, inputs, trace=trace)
         for position, (value, result) in enumerate(zip(segment.region.results, trace.stage.out_info[0])):
             shaped = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), result)
             self.env[value] = trace.known.get(position, shaped)

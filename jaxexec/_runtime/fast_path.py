@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import numpy as np
 
-from jaxexec._compiler.batch_split import SplitBatchCall
 from jaxexec._compiler.cache import ExecutableCache
 from jaxexec._compiler.executable import Executable
 from jaxexec._compiler.staging import staged
@@ -29,7 +27,6 @@ class FastPath:
     """Good for feeds of the shapes and dtypes that it was found with, while no variable and no rule changes."""
 
     executable: Executable
-    split_call: SplitBatchCall | None  # if it is for the parts of a batch
     arguments: list[Any]  # the weights, and None where a feed goes
     places: list[tuple[int, int]]  # each feed's position in the arguments and in the model's inputs
     order: list[int]  # the position of each fetch among the results
@@ -48,9 +45,6 @@ class FastPath:
             return None
 
     def _run(self, arguments: list[Any]) -> list[Any] | None:
-        if self.split_call:
-            joined = self.split_call(arguments)
-            return joined and [np.array(joined[position]) for position in self.order]
         with jax.enable_x64(True) if self.wide else _AS_IT_IS:
             results, failure = self.executable.compiled(arguments, [], None, None)
         if failure is not None and int(failure):
@@ -97,9 +91,7 @@ def find_fast_path(prepared: PreparedProgram, feed: Mapping[str, Any], scope: Sc
         return None
     env = prepared.inputs(feed, scope, borrow=True)
     inputs = segment.inputs(env)
-    split_call = step.dispatch.settled(inputs)
-    whole = not step.dispatch.splits_batch(inputs) and prepared.target.cache.peek(segment.key(inputs))
-    executable = split_call.executable if split_call else whole
+    executable = prepared.target.cache.peek(segment.key(inputs))
     if (
         not executable
         or executable.known
@@ -114,4 +106,4 @@ def find_fast_path(prepared: PreparedProgram, feed: Mapping[str, Any], scope: Sc
     arguments = [None if value in prepared.fed else given for value, given in zip(segment.dynamic, inputs.dynamic)]
     order = [segment.region.results.index(fetch) for fetch in fetches]
     wide = any(given.dtype.itemsize >= 8 for given in jax.tree.leaves(inputs.dynamic))
-    return FastPath(executable, split_call, arguments, places, order, wide, prepared.target.place.platform == "cpu")
+    return FastPath(executable, arguments, places, order, wide, prepared.target.place.platform == "cpu")

@@ -22,7 +22,7 @@ class _Owner:
         }
 
 
-def adopted(result: jax.Array) -> np.ndarray:
+def adopted(result: Any) -> np.ndarray:
     """A writable array for a result that nothing else holds. On the CPU it takes over XLA's buffer."""
     result.block_until_ready()
     is_large = result.nbytes >= MIN_ADOPTED_BYTES and result.dtype.isbuiltin == 1

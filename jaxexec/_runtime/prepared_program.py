@@ -68,7 +68,7 @@ class PreparedProgram:
         with jax.enable_x64(True):
             env = self.inputs(feed, transaction.scope, borrow=waits and not self.mutated_variables)
             borrowed = list(env.values())
-            with context.entering(self.target.rule_context(key=key, waits=waits)):
+            with context.entering(self.target.rule_context(key=key)):
                 results = self.schedule.run(env, transaction)
             fetched = results[: len(self.request.fetches)]
             if self.mutated_variables:

@@ -22,7 +22,7 @@ SURFACE = {
     "EOFException": None,
     "Error": None,
     "Executor": {
-        "": "place mode precision check_nan_inf compiler_options allow_files",
+        "": "place mode precision check_nan_inf compiler_options allow_files native",
         "attach_reader": "name batches capacity",
         "place": None,
         "prepare": "program feed fetch_list scope",
@@ -36,6 +36,7 @@ SURFACE = {
     "Tensor": None,
     "Model": {
         "export": "shapes platforms",
+        "profile": "feed runs",
         "plan": "feed",
         "save": "path params",
         "to_jax": "outputs",

@@ -51,7 +51,7 @@ def test_a_fault_in_a_pass_is_traced_to_its_op(faulty_fold):
 
 def test_hooks_would_hide_that_fault(faulty_fold):
     b, out = image_network(["normalized"])
-    model = b.model(out)
+    model = b.model(out, native=False)  # the native backend folds a batch norm that stands alone too
     model.register_output_hook(lambda op, values: None)
     np.testing.assert_allclose(model(**FEED)[0], b.model(out, mode="eager")(**FEED)[0], atol=1e-5)
     with pytest.raises(AssertionError, match=r"(?s)DIFFER.*first mismatch: batch_norm \(block 0"):

@@ -15,7 +15,7 @@ from jaxexec._core.registry import builtin
 
 def convolution():
     b = Builder()
-    return b.model(b.op("relu", {"X": b.conv(b.input("x", (-1, 3, 4, 4)), 2)}))
+    return b.model(b.op("elementwise_add", {"X": b.conv(b.input("x", (-1, 3, 4, 4)), 2), "Y": b.weight(2)}, axis=1))
 
 
 def test_the_printer_shows_types_constants_rewritten_variables_and_regions():
@@ -48,7 +48,7 @@ def test_the_ir_is_dumped_after_each_pass(tmp_path, monkeypatch):
     dumps = {path.stem.split("-")[-1]: path.read_text("utf8") for path in sorted((tmp_path / "ir").iterdir())}
     assert list(dumps)[:2] == ["input", "constant_folding"]
     assert "= conv2d(" in dumps["input"] and "NHWC" not in dumps["input"]
-    assert "NHWC" in dumps["layout"] and "= cpu.conv2d(" in dumps["lowering"]
+    assert "NHWC" in dumps["layout"] and "= native.pack(" in dumps["pack_weights"]
 
 
 def test_the_log_says_what_was_compiled_why_and_for_how_long_and_what_came_from_the_disk(tmp_path, monkeypatch, caplog):
@@ -62,22 +62,29 @@ def test_the_log_says_what_was_compiled_why_and_for_how_long_and_what_came_from_
         run(floats(rows, 3))
     first, second, loaded = (record.getMessage() for record in caplog.records if record.name == "jaxexec")
     assert re.fullmatch(r"compiled a segment of 1 ops? on .* for x \[1, 3\] in \d+\.\d\d s: its first call", first)
-    assert re.fullmatch(r"compiled .* for x \[2, 3\] in \d+\.\d\d s: no executable .* serves these inputs", second)
+    assert re.fullmatch(
+        r"compiled .* padded up to x \[2, 3\] in \d+\.\d\d s: no executable .* serves these inputs", second
+    )
     assert re.fullmatch(r"loaded .* for x \[1, 3\] from the disk cache", loaded)
 
 
 def test_a_plan_explains_each_rewrite(caplog):
     caplog.set_level(logging.DEBUG, "jaxexec.passes")
     lines = convolution().plan({"x": floats(1, 3, 4, 4)}).explain().splitlines()
-    assert "conv_by_dots_or_taps fired on 1 op, first conv2d (block 0, op 0)" in lines
-    assert "conv_by_winograd declined 1 op, first conv2d (block 0, op 0): it has too few channels" in lines
-    assert "conv_by_winograd on conv2d (block 0, op 0): it has too few channels" in caplog.messages
+    assert "fold_affine fired on 1 op, first conv2d (block 0, op 0)" in lines
+    assert (
+        "convolve_before_upsampling declined 1 op, first conv2d (block 0, op 0): no part of its input is upsampled"
+        in lines
+    )
+    assert "convolve_before_upsampling on conv2d (block 0, op 0): no part of its input is upsampled" in caplog.messages
 
 
 def test_a_plan_names_the_argument_that_a_pattern_refuses():
     b = Builder()
     model = b.model(b.conv(b.input("x", (-1, 3, 4, 4)), 2, stride=2))
-    assert re.search("conv_by_winograd declined .* its strides", model.plan({"x": floats(1, 3, 4, 4)}).explain())
+    assert re.search(
+        "convolve_before_upsampling declined .* its strides", model.plan({"x": floats(1, 3, 4, 4)}).explain()
+    )
 
 
 def test_a_plan_without_rewrites_says_so():

@@ -17,12 +17,14 @@ from jaxexec import demo
 from jaxexec.cli import main
 
 
-def test_a_plan_compiles_what_the_run_uses():
-    model, feed = jaxexec.load(demo.folder()), {"image": demo.samples().images}
+@pytest.mark.parametrize("native", [True, False])
+def test_a_plan_compiles_what_the_run_uses(native):
+    model, feed = jaxexec.load(demo.folder(), native=native), {"image": demo.samples().images}
     plan = model.plan(feed)
     (segment,) = plan.segments
     assert (plan.host_steps, segment.to_device, len(plan.to_host)) == ([], ["image"], 1)
-    assert "dot_general" in str(segment.jaxpr) and "conv2d" in segment.stablehlo and "/softmax/" in segment.hlo
+    assert ("ffi_call" if native else "dot_general") in str(segment.jaxpr)
+    assert "conv2d" in segment.stablehlo and "softmax" in segment.hlo
     assert segment.seconds.keys() == {"trace", "lower", "compile"} and min(segment.seconds.values()) > 0
     memory = plan.memory()
     assert memory.arguments > feed["image"].nbytes and memory.temporaries > 0
@@ -117,3 +119,10 @@ def test_the_command_line_shows_the_plan_and_the_profile(capsys):
     assert main(["inspect", *model, "--plan"]) == main(["bench", *model, "--profile", "--runs", "2"]) == 0
     printed = capsys.readouterr().out
     assert "1 segment, 0 host steps" in printed and "%  conv2d" in printed
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_a_profile_gives_the_time_by_op(native):
+    profile = jaxexec.load(demo.folder(), native=native).profile({"image": demo.samples().images}, runs=2)
+    assert {"conv2d", "softmax"} <= profile.keys() and list(profile.values()) == sorted(profile.values())[::-1]
+    assert "%  conv2d" in str(profile) and ">conv2d<" in profile._repr_html_()

@@ -13,6 +13,8 @@ from table import floats
 from jaxexec._backends.cpu_xla import tuning
 from jaxexec._backends.cpu_xla.ops import convolution
 
+pytestmark = pytest.mark.usefixtures("on_xla")
+
 
 def is_rewritten(b, out, **feed):
     """Checks the result, and tells whether the 12 widened channels were spared."""

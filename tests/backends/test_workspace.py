@@ -12,6 +12,8 @@ import jaxexec
 from jaxexec._backends.cpu_xla import workspace
 from jaxexec._compiler import disk
 
+pytestmark = pytest.mark.usefixtures("on_xla")
+
 ROWS, WIDTH = 256, 128
 LAYER = ROWS * WIDTH * 4  # bytes
 

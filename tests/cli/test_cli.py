@@ -124,5 +124,5 @@ def test_exec_serves_a_script_and_its_workers(tmp_path):
 
 def test_inspect_says_why_a_rewrite_did_or_did_not_fire(command):
     status, text = command("inspect DEMO --why --shape image=1,1,16,16")
-    assert status == 0 and "Plan for" in text and "conv_by_dots_or_taps fired on 3 ops" in text
-    assert re.search(r"conv_by_winograd declined .*: it has too few channels", text)
+    assert status == 0 and "Plan for" in text and "fold_affine fired on 3 ops" in text
+    assert re.search(r"convolve_before_upsampling declined .*: no part of its input is upsampled", text)

@@ -9,7 +9,7 @@ from table import floats, ints
 
 import jaxexec
 from jaxexec._backends.cpu_xla import tuning
-from jaxexec._compiler import buckets, dispatch
+from jaxexec._compiler import buckets
 
 
 @pytest.fixture(autouse=True, params=["native", "xla"])
@@ -17,7 +17,7 @@ def backend(request, monkeypatch):
     monkeypatch.setenv("JAXEXEC_NATIVE", str(int(request.param == "native")))
 
 
-on_xla = pytest.mark.parametrize("backend", ["xla"], indirect=True)
+xla_only = pytest.mark.parametrize("backend", ["xla"], indirect=True)
 
 
 def compiles(run):
@@ -107,7 +107,7 @@ def test_a_shape_that_keeps_coming_back_gets_its_own_executable():
     assert_same(run(x=floats(9))[0], first)
 
 
-@on_xla
+@xla_only
 def test_the_first_large_image_of_a_costly_network_serves_smaller_ones(monkeypatch):
     b, out = image_network(["excite", "strided", "top_down"])
     eager = b.runner(out, mode="eager")
@@ -135,33 +135,3 @@ def test_a_growing_cache_takes_a_few_compilations():
     (got,) = run(**feed, steps=[64])
     assert got.shape == (2, 65, 8) and compiles(run) <= 6
     assert_same(got[:, :7], b.runner(cache, mode="eager")(**feed, steps=[6])[0])
-
-
-@on_xla
-@pytest.mark.parametrize("couples_rows", [False, True])
-def test_a_batch_is_halved_only_if_its_rows_are_independent(couples_rows, monkeypatch):
-    monkeypatch.setattr(dispatch, "MIN_SPLIT_ELEMENTS", 1)
-    monkeypatch.setattr(dispatch, "_cores", lambda: 2)
-    b, out = image_network(["excite"])
-    if couples_rows:
-        out = b.op("softmax", {"X": out}, axis=0)
-    run, x = b.runner(out), floats(5, 3, 6, 6)
-    assert_same(run(x=x)[0], b.runner(out, mode="eager")(x=x)[0])
-    (executable,) = run.executor._target.cache.values()
-    assert executable.compiled.out_info[0][0].shape[0] == (5 if couples_rows else 3)
-    if not couples_rows:  # any other batch is run in parts of that size
-        for rows in (1, 13, 6, 6):
-            assert_same(run(x=floats(rows, 3, 6, 6))[0], b.runner(out, mode="eager")(x=floats(rows, 3, 6, 6))[0])
-        assert compiles(run) == 1
-
-
-@on_xla
-def test_a_model_that_is_called_again_runs_its_halves_on_the_new_feed(monkeypatch):
-    monkeypatch.setattr(dispatch, "MIN_SPLIT_ELEMENTS", 1)
-    monkeypatch.setattr(dispatch, "_cores", lambda: 2)
-    b, out = image_network(["excite"])
-    model, eager = b.model(out), b.model(out, mode="eager")
-    for shift, rows in enumerate([4, 4, 4, 3, 4, 8, 8, 4]):
-        x = floats(rows, 3, 6, 6) + shift
-        assert_same(model(x)[0], eager(x)[0])
-    assert model.executor.cache_info().compiles == 1

@@ -87,15 +87,6 @@ CASES = {
         Call("conv2d", x=image, filter=[w(4, 2, 3, 2), w(2, 2, 1, 1)], groups=2, data_format="NCHW", **DILATED),
         Call("conv2d", x=last, filter=w(2, 9, 3, 3), data_format="NHWC"),
         Call("cpu.conv2d", x=last, filter=w(2, 2, 1, 9), groups=9, **DILATED),
-        Call(
-            "cpu.winograd",
-            x=last,
-            filter=(taps := np.linspace(-1, 1, 162, dtype=F32).reshape(2, 9, 3, 3)),
-            transformed=Call("cpu.winograd_filter", filter=taps, tile=2),
-            tile=2,
-            paddings=(1, 0),
-            padding_algorithm=["EXPLICIT", "SAME"],
-        ),
         Call("conv2d_transpose", x=image, filter=w(4, 1, 3, 3), groups=2, data_format="NCHW", **DILATED),
         Call("conv2d_transpose", x=image, filter=w(4, 1, 3, 3), strides=(2, 2), output_padding=(1, 0)),
         Call("conv2d_transpose", x=[small, image], filter=w(4, 1, 2, 2), strides=(2, 2), output_size=(11, 12)),
@@ -181,7 +172,6 @@ CASES = {
         Call("one_hot", x=ids, num_classes=4, dtype=[F32, I64], allow_out_of_range=BOTH, column=BOTH),
         Call("matmul", x=text, y=text, transpose_x=BOTH, transpose_y=True),
         Call("matmul", x=text, y=text, transpose_x=True),
-        Call("cpu.dense", x=text, y=np.eye(4, 3, dtype=F32), y_transposed=np.eye(3, 4, dtype=F32)),
         Call("mul", x=text, y=w(2, 2, 3), x_num_col_dims=[2, 1], y_num_col_dims=2),
         Call("fc", input=text, w=w(8, 7), bias=w(3), in_num_col_dims=2, activation_type="relu", padding_weights=True),
         *(Call(name, x=text, axis=[1, 0, -1]) for name in ("softmax", "log_softmax")),
@@ -285,7 +275,7 @@ def bucket_of(together, arrays):
     places = [(size, (number, axis)) for number, shape in enumerate(SHAPES.values()) for axis, size in enumerate(shape)]
     groups = tuple(tuple(place for size, place in places if size == letter) for letter in BOUNDS)
     extents = tuple(map(extents_of, together.inputs(arrays).dynamic))
-    return Bucket.around(extents, groups, list(BOUNDS.values()), rowwise=False)
+    return Bucket.around(extents, groups, list(BOUNDS.values()))
 
 
 def is_served(drawn, arrays, sizes):
@@ -413,7 +403,7 @@ def gives_when_padded(rule, args, results):
     alone, arrays, verdicts = Together([Drawn([op])], feeds), list(feeds.values()), []
     extents = tuple(map(extents_of, arrays))
     for way in ways_to_pad(extents):
-        bucket = Bucket.around(extents, tuple(way.values()), [size + 3 for size in way], rowwise=False)
+        bucket = Bucket.around(extents, tuple(way.values()), [size + 3 for size in way])
         try:
             crops = alone.segment.executable(alone.inputs(bucket.abstract(arrays)), bucket).crops
         except Unpaddable:

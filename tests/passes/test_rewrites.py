@@ -110,10 +110,6 @@ CASES = {
         conv(conv(x, 8), 8, 8, 3, paddings=[(1, 1), (0, 0, 1, 0)]),
         image("conv2d_transpose", x=x, filter=w(4, 4, 2, 3), **sliding | {"strides": (2, 3), "paddings": (0, 0)}),
     ],
-    "dense": [
-        Call("matmul", x=x, y=w(4, 4), transpose_x=[False, False, True], transpose_y=[False, True, False]),
-        Call("matmul", x=Call("transpose", x=x, perm=(0, 2, 3, 1)), y=[w(4, 3), w(5, 4)], transpose_y=BOTH),
-    ],
     "layout of gradients": [
         gradient(pools[1], "out"),
         gradient(image("conv2d_transpose", x=x, filter=w(4, 2, 2, 2), groups=2, strides=(2, 1))),
@@ -134,8 +130,7 @@ EXPECTED = {
     "layout": "cpu.conv2d cpu.barrier",
     "upsampling": "pyramid.add_taps",
     "reassociate_convs": "pyramid.add_lateral",
-    "lowering": "cpu.winograd cpu.winograd_filter cpu.depth_to_space cpu.max_pool2d",
-    "dense": "cpu.dense",
+    "lowering": " cpu.depth_to_space cpu.max_pool2d",
     "layout of gradients": "cpu.conv2d",
     "training": "cpu.conv2d_grad cpu.max_pool2d_grad",
 }

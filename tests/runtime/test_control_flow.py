@@ -99,7 +99,7 @@ def test_work_taken_out_of_a_loop_does_not_run_without_a_trip(form):
 
 
 @pytest.mark.parametrize(("family", "name"), [("control_flow", "counted"), ("tensor_arrays", "cell_loop_forward")])
-def test_jax_differentiates_a_counted_loop(family, name, form):
+def test_jax_differentiates_a_counted_loop(family, name, form, on_xla):
     replay = ran(name, form, family=family)
     assert not on_host(replay)
     (job,) = replay.executor._programs.values()

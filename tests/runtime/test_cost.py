@@ -10,7 +10,7 @@ from replay import assert_same
 from table import floats
 
 import jaxexec
-from jaxexec._backends.cpu_xla import pieces, tuning
+from jaxexec._backends.cpu_xla import pieces
 
 
 def integer(b, value):
@@ -120,20 +120,6 @@ def test_fetch_lists_share_the_prepared_weights():
     executor, scope = jaxexec.Executor(jaxexec.CPUPlace()), b.scope()
     alone, both = (prepared_weights(b, executor, scope, *fetches) for fetches in ([last], [first, last]))
     assert alone and set(map(id, alone)) == set(map(id, both))
-
-
-def test_transformed_filters_stop_at_their_cap(monkeypatch):
-    b, layers = wide_convolutions(3)
-    plain = 4 * 48 * 48 * 9
-
-    def size():
-        return sum(
-            form.nbytes for form in prepared_weights(b, jaxexec.Executor(jaxexec.CPUPlace()), b.scope(), layers[-1])
-        )
-
-    uncapped = size()
-    monkeypatch.setattr(tuning, "MAX_WINOGRAD_EXTRA_BYTES", 4 * plain)
-    assert 3 * plain < size() < uncapped
 
 
 def test_a_long_computation_is_compiled_in_pieces_that_give_the_same(monkeypatch):

@@ -66,8 +66,8 @@ def test_a_failed_background_compilation_is_reported_once(monkeypatch):
     model.executor._target.cache.settle()
     monkeypatch.setattr(BucketDispatcher, "_in_background", failing)
     with pytest.warns(RuntimeWarning, match="background.*no room") as said:
-        for _ in range(40):
-            model(image.repeat(5, 0))
+        for rows in [2] * 40 + [3] * 40:
+            model(image.repeat(rows, 0))
             model.executor._target.cache.settle()
     assert len(said) == 1 < len(segments)
 

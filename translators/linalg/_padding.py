@@ -26,6 +26,4 @@ def dense_layer(ctx: PaddingContext) -> Any:
 
 
 def triangle(ctx: PaddingContext) -> Any:
-    for size in ctx.dims()[-2:]:
-        ctx.padding.couple(size)
     return ctx.result(ctx.dims())

@@ -14,7 +14,6 @@ def _sequences(ctx: PaddingContext, name: str) -> tuple[Dim, Dim]:
         raise Unpaddable(f"its {name} has no LoD")
     rows, *others = ctx.dims(name)
     ctx.fixed(others)
-    ctx.padding.couple(rows)
     return rows, ctx.padding.count_of(value.offsets[-1])
 
 

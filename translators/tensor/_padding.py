@@ -106,7 +106,6 @@ def arange(ctx: PaddingContext) -> Any:
     if items_of(ctx["step"]) != [1] or any(isinstance(item, float) for item in (start, end)):
         raise Unpaddable("it does not count in steps of 1")
     count = end - start
-    ctx.padding.couple(count)
     values = ctx.run(start=0, end=bound_of(count))[0]
     return ctx.padding.padded(values + ctx.padding.read(start).astype(values.dtype), [count])
 
@@ -136,7 +135,6 @@ def concat(ctx: PaddingContext) -> Any:
     if isinstance(joined, Ragged):
         raise Unpaddable("it joins sequences")
     start = lengths[0]
-    ctx.padding.couple(dims[axis])
     for part, length in zip(ctx.padding.plain(ctx["xs"][1:]), lengths[1:]):
         if isinstance(start, SymbolicDim):  # it goes over the padded region of what came before
             joined = lax.dynamic_update_slice_in_dim(joined, dense(part), ctx.padding.read(start), axis)
@@ -185,7 +183,6 @@ def slice_(ctx: PaddingContext) -> Any:
         start = _place(first, dims[axis], ctx)
         end = dims[axis] if (first, last) == (-1, 0) and axis in dropped else _place(last, dims[axis], ctx)
         length = end - start
-        padding.couple(length)
         if axis in dropped or _width(first, last) == bound_of(length):
             # A window of a fixed width, in the calls that are served.
             padding.shape_env.require_equal(length, bound_of(length))

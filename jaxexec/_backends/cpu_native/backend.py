@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 from jaxexec._backends.cpu_native import tracer
 from jaxexec._backends.cpu_native.bundling import bundle_weights

@@ -32,7 +32,9 @@ def compute(results: Mapping[Buffer, Sequence[int]], sizes: Any, lingers: bool) 
         encoder.add_instruction(instruction)
     operands = [np.zeros(1, np.int32) if sizes is None else sizes, *(buffer.array for buffer in arguments.values())]
     labels = "\n".join(escaped(instruction.origin.type) for instruction in instructions)
-    arrays = library().call(encoder.finish(), operands, results.values(), labels=labels, scratch_bytes=_scratch_bytes(instructions, results))
+    arrays = library().call(
+        encoder.finish(), operands, results.values(), labels=labels, scratch_bytes=_scratch_bytes(instructions, results)
+    )
     for buffer, array in zip(results, arrays):
         buffer.array, buffer.writers = array, []
 

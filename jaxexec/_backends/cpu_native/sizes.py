@@ -68,7 +68,7 @@ def size_of(dim: Dim) -> Size:
     kind, *operands = dim.shape_env.formulas.steps[dim.step]
     if kind == "*":
         return count_of(size_of(dim.shape_env.dims[step]) for step in operands)
-    return Product(1, (dim.shape_env.dims[dim.step],))
+    return Product(1, (dim,))
 
 
 def dim_of(size: Size) -> Dim:

@@ -76,8 +76,9 @@ class _Tracer:
                 if isinstance(tensor := _data(result), Tensor) and self.reads[value]:
                     self.waiting.add(value)
                     tensor.buffer.is_shared |= self.reads[value] > 1
-        results, self.lingers = list(values_in(self.region.results)), True
-        return read(self.region.results, dict(zip(results, self._for_xla(results))))
+        given, self.lingers = list(values_in(self.region.results)), True
+        made: list[Any] = read(self.region.results, dict(zip(given, self._for_xla(given))))
+        return made
 
     def _lower(self, op: Op) -> Env | None:
         lowering = lowering_of(op)

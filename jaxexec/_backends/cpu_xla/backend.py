@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from jaxexec._backends.cpu_xla import dense, lowering, training, tuning
+from jaxexec._backends.cpu_xla import lowering, training, tuning
 from jaxexec._backends.cpu_xla.barriers import insert_barriers
 from jaxexec._backends.cpu_xla.pieces import in_pieces
 from jaxexec._backends.cpu_xla.workspace import with_workspace
@@ -37,19 +37,19 @@ class CpuXla(Backend):
             ("training", partial(apply_rewrites, training.REWRITES)),
             *PYRAMIDS,
             ("barriers", insert_barriers),
-            ("lowering", partial(apply_rewrites, [*lowering.REWRITES, dense.dense_in_both_layouts])),
+            ("lowering", partial(apply_rewrites, lowering.REWRITES)),
         ]
 
     def policy(self, region: Region) -> SegmentPolicy:
         ops = list(region.walk())
-        convolutions = [op for op in ops if op.rule in lowering.CONVOLUTIONS]
+        convolutions = [op for op in ops if op.name == "cpu.conv2d"]
         trains = any(op.name.endswith("_grad") for op in ops)
         # Eigen is the faster for the narrow products between depthwise layers, and YNNPACK for wide ones.
         is_narrow = trains or any(op.args.get("groups", 1) != 1 for op in convolutions)
         kinds = (["REDUCE"] if is_narrow else ["REDUCE", "INDIVIDUAL_DOT"]) if convolutions else ["INDIVIDUAL_DOT"]
         in_ynnpack = ",".join(f"LIBRARY_FUSION_TYPE_{kind}" for kind in kinds)
         options = _ALWAYS | {"xla_cpu_experimental_ynn_fusion_type": in_ynnpack} | (_LEAST_MEMORY if trains else {})
-        return SegmentPolicy(options, bool(convolutions), bool(convolutions) and len(region.ops) > tuning.MIN_SLOW_OPS)
+        return SegmentPolicy(options, bool(convolutions) and len(region.ops) > tuning.MIN_SLOW_OPS)
 
     def prepare(self, traced: Any, sharding: Any) -> tuple[Any, Workspace | None]:
         return with_workspace(in_pieces(traced, sharding), sharding)

@@ -1,48 +1,21 @@
 """Replacing channels-last image ops by the forms in `ops/`."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from jaxexec._backends.cpu_xla import tuning
-from jaxexec._backends.cpu_xla.ops import convolution, winograd  # noqa: F401 (they register their ops)
+from jaxexec._backends.cpu_xla.ops import convolution  # noqa: F401 (registers its ops)
 from jaxexec._core.ir import Op, Value, type_of
 from jaxexec._core.registry import builtin
 from jaxexec._core.traits import WINDOW, each
-from jaxexec._passes.rewrite import Match, RewriteBuilder, float32_shape, profitable, require, rewrite
+from jaxexec._passes.rewrite import Match, RewriteBuilder, float32_shape, require, rewrite
 
-CONVOLUTIONS = (builtin("cpu.conv2d"), builtin("cpu.winograd"))
 SMALL_MAX_POOL = Match("pool2d", f"{WINDOW} exclusive", kernel_size=each(1, 2, 3), data_format=["NHWC"])
 
 
 def arguments_for(name: str, op: Op) -> dict[str, Any]:
     """Those of the op's arguments that the rule `name` takes."""
     return {word: arg for word, arg in op.args.items() if word in builtin(name).params}
-
-
-@rewrite(Match("conv2d", "paddings padding_algorithm", data_format=["NHWC"]))
-def conv_by_winograd(b: RewriteBuilder, conv: Op) -> Value:
-    outputs, inputs, *window = float32_shape(conv, "filter", 4)
-    require(window == [3, 3], "its window is not 3x3")
-    require(b.is_fixed(conv["filter"]), "its filter is not a weight")
-    profitable(min(outputs, inputs) >= tuning.MIN_WINOGRAD_CHANNELS, "it has too few channels")
-    sizes = (type_of(conv.result).shape or (-1, -1, -1))[1:3]
-
-    def transformed_bytes(tile: int) -> int:
-        return 4 * outputs * inputs * (tile + 2) ** 2
-
-    def pays(tile: int) -> bool:
-        if min(sizes) > 0:
-            return math.prod(sizes) >= tuning.MIN_WINOGRAD_TILES * tile**2
-        return transformed_bytes(tile) <= tuning.SHARED_CACHE_BYTES  # then it is cheap to read for any image
-
-    tile = 4 if pays(4) else 2
-    profitable(pays(tile), "its image is too small for its filter")
-    extra = transformed_bytes(tile) - 4 * outputs * inputs * 9
-    profitable(b.affords("winograd", extra, tuning.MAX_WINOGRAD_EXTRA_BYTES), "transformed filters are at their limit")
-    transformed = b.add("cpu.winograd_filter", filter=conv["filter"], tile=tile)
-    return b.add("cpu.winograd", **arguments_for("cpu.winograd", conv), transformed=transformed, tile=tile)
 
 
 @rewrite(Match("conv2d", f"{WINDOW} dilations groups", data_format=["NHWC"]))
@@ -69,4 +42,4 @@ def max_pool_by_taps(b: RewriteBuilder, pool: Op) -> Value:
     return b.add("cpu.max_pool2d", **arguments_for("cpu.max_pool2d", pool))
 
 
-REWRITES = (conv_by_winograd, conv_by_dots_or_taps, transposed_conv_by_depth_to_space, max_pool_by_taps)
+REWRITES = (conv_by_dots_or_taps, transposed_conv_by_depth_to_space, max_pool_by_taps)

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxexec._compiler.staging import Staging
 from jaxexec._core.padding.context import Padding, dims_of
-from jaxexec._core.padding.shapes import Dim, Formulas, SymbolicDim, Unpaddable
+from jaxexec._core.padding.shapes import Dim, Formulas, SymbolicDim
 from jaxexec._core.values import Ragged, Structured, aligned_zeros, dense, to_host
 
 Extents = tuple[tuple[int, ...], ...]  # for each input, the sizes that padding could change
@@ -32,15 +32,14 @@ def extents_of(value: Any) -> tuple[int, ...]:
 class Bucket:
     extents: Extents
     groups: Groups
-    rowwise: bool = False  # the first group is a batch that will be run in parts, so its rows must be independent
 
     @classmethod
-    def around(cls, extents: Extents, groups: Groups, bounds: Sequence[int], rowwise: bool) -> Bucket:
+    def around(cls, extents: Extents, groups: Groups, bounds: Sequence[int]) -> Bucket:
         changed = list(extents)
         for group, bound in zip(groups, bounds):
             for number, axis in group:
                 changed[number] = (*changed[number][:axis], bound, *changed[number][axis + 1 :])
-        return cls(tuple(changed), groups, rowwise)
+        return cls(tuple(changed), groups)
 
     @cached_property
     def bounds(self) -> list[int]:
@@ -54,7 +53,7 @@ class Bucket:
         sizes = sizes_in(extents, self.groups)
         agree = all(extents[number][axis] == size for group, size in zip(self.groups, sizes) for number, axis in group)
         within = all(1 <= size <= bound for size, bound in zip(sizes, self.bounds))
-        return agree and within and Bucket.around(extents, self.groups, self.bounds, self.rowwise) == self
+        return agree and within and Bucket.around(extents, self.groups, self.bounds) == self
 
     def pad(self, inputs: Sequence[Any], staging: Staging | None = None) -> list[Any]:
         padded = list(inputs)
@@ -114,16 +113,12 @@ class Crops:
     steps: list[tuple[int | None, ...]]  # for each extent of each result, the step that gives it, if it is padded
 
     @classmethod
-    def of(cls, results: Sequence[Any], padding: Padding, bucket: Bucket) -> Crops:
-        steps, rowwise = [], not padding.counts
+    def of(cls, results: Sequence[Any], padding: Padding) -> Crops:
+        steps = []
         for result in results:
             plain, dims = padding.plain(result), list(dims_of(result))
             dims += [padding.count_of(level) for level in plain.offsets] if isinstance(plain, Ragged) else []
             steps.append(tuple(size.step if isinstance(size, SymbolicDim) else None for size in dims))
-            along = [axis for axis, size in enumerate(dims) if isinstance(size, SymbolicDim) and 0 in size.inputs]
-            rowwise &= along == [0] and steps[-1][0] == padding.shape_env.step("input", 0)
-        if bucket.rowwise and (not rowwise or 0 in padding.coupled):
-            raise Unpaddable("the rows of its batch are not independent")
         return cls(padding.shape_env.formulas, steps)
 
     def apply(self, results: Sequence[Any], values: Sequence[int]) -> list[Any]:

@@ -43,7 +43,6 @@ class Padding:
     vector: Array  # the value of each step of the formulas
     shape_env: ShapeEnv = field(default_factory=ShapeEnv)
     counts: list[tuple[Array, Dim]] = field(default_factory=list)  # each level of LoD offsets, and its real sequences
-    coupled: set[int] = field(default_factory=set)  # input sizes along which a result's rows are not independent
 
     def read(self, size: Dim) -> Any:
         """A size's true value, inside the computation."""
@@ -51,12 +50,7 @@ class Padding:
             return np.int32(size)
         if size.step >= MAX_SIZE_STEPS:
             raise Unpaddable("it computes too many different sizes")
-        self.couple(size)
         return self.vector[size.step]
-
-    def couple(self, size: Dim) -> None:
-        if isinstance(size, SymbolicDim):
-            self.coupled |= size.inputs
 
     def count_of(self, offsets: Array) -> Dim:
         for level, count in self.counts:

@@ -70,11 +70,11 @@ class ShapeEnv:
         self.dims[step] = int(size)
         return step
 
-    def dim(self, step: int, bound: int, inputs: frozenset[int]) -> Dim:
-        return self.dims.setdefault(step, SymbolicDim(self, step, bound, inputs))
+    def dim(self, step: int, bound: int) -> Dim:
+        return self.dims.setdefault(step, SymbolicDim(self, step, bound))
 
     def input(self, number: int, bound: int) -> Dim:
-        return self.dim(self.step("input", number), bound, frozenset([number]))
+        return self.dim(self.step("input", number), bound)
 
     def require_equal(self, a: Dim, b: Dim) -> None:
         """Serve only the calls in which the two are equal."""
@@ -91,7 +91,6 @@ class SymbolicDim:
     shape_env: ShapeEnv
     step: int
     bound: int
-    inputs: frozenset[int]
 
     def __add__(self, other: Dim) -> Dim:
         return combine("+", self, other)
@@ -136,4 +135,4 @@ def combine(kind: str, a: Dim, b: Dim) -> Dim:
         return a
     shape_env = sizes[0].shape_env
     step = shape_env.step(kind, shape_env.step_of(a), shape_env.step_of(b))
-    return shape_env.dim(step, bound, frozenset().union(*(size.inputs for size in sizes)))
+    return shape_env.dim(step, bound)

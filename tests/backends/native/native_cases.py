@@ -179,6 +179,21 @@ CASES = {
             data_format=["NCDHW", "NDHWC"],
         ),
     ],
+    "pyramids": [
+        Call(
+            "pyramid.add_taps",
+            x=Call("conv2d", x=last, filter=w(9 * 19, 6, 1, 1), data_format="NHWC"),
+            block=[(2, 2), (1, 4), (8, 1)],
+        ),
+        Call(
+            "pyramid.add_lateral",
+            x=Call("conv2d", x=last, filter=w(5, 6, 1, 1), data_format="NHWC"),
+            y=last,
+            widening=w(20, 6, 1, 1),
+            filter=w(5, 20, 3, 3),
+            gate=[None, Call("reshape", x=Call("tanh", x=dense(row, 20)), shape=(0, 1, 1, 20))],
+        ),
+    ],
     "recurrent": [
         recurrent("gru", 3, bias=[w(1, 33), None], origin_mode=[False, True, True]),
         recurrent("lstm", 4, bias=w(1, 44), use_peepholes=False),

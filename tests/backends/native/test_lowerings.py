@@ -37,7 +37,7 @@ def bucket_of(together, arrays):
     places = [(size, (number, axis)) for number, shape in enumerate(SHAPES.values()) for axis, size in enumerate(shape)]
     groups = tuple(tuple(place for size, place in places if size == letter) for letter in BOUNDS)
     extents = tuple(map(extents_of, together.inputs(arrays).dynamic))
-    return Bucket.around(extents, groups, list(BOUNDS.values()), rowwise=False)
+    return Bucket.around(extents, groups, list(BOUNDS.values()))
 
 
 def natively(calls, rewritten=True):
@@ -106,4 +106,4 @@ def test_an_empty_batch_gives_the_same_shapes(family, kernels):
 def test_every_lowering_has_a_case():
     random = np.random.RandomState(0)
     used = {op.name for calls in CASES.values() for call in calls for drawn in draws(call, random) for op in drawn.ops}
-    assert set(LOWERINGS) - used == {"native.affine"}  # which a batch norm becomes
+    assert set(LOWERINGS) - used == {"native.affine", "native.part"}  # which the passes insert

@@ -8,8 +8,8 @@ namespace jaxexec {
 
 struct Isa {
   const char* name;
-  Index lanes;      // floats in a vector
-  Index max_panel;  // the most columns that a product keeps in registers
+  Index lanes;       // floats in a vector
+  Index max_panel;   // the most columns that a product keeps in registers
   double (*peak)();  // runs nothing but multiply-adds for a moment, and returns how many
   void (*kernels[int(Kernel::count)])(const Instruction&, const Crew&);
 };

@@ -5,13 +5,7 @@ from typing import Any
 from jaxexec.rules import PaddingContext
 from jaxexec.translators.image._padding import convolution, image_of, max_pool
 
-__all__ = ["convolution", "dense", "enlarge", "max_pool"]
-
-
-def dense(ctx: PaddingContext) -> Any:
-    ctx.only("x")
-    ctx.fixed(ctx.dims()[-1:])
-    return ctx.result([*ctx.dims()[:-1], ctx.dims("y")[1]])
+__all__ = ["convolution", "enlarge", "max_pool"]
 
 
 def enlarge(ctx: PaddingContext) -> Any:
