@@ -52,7 +52,7 @@ def rule(
     effect: the op is kept, and in order, even if nothing reads its results.
     random: the rule calls `random_key`; or a function of its arguments that says whether it will.
     lod: results with as many rows as an operand with LoD inherit it. Give an operand's name to choose, or False.
-    grad: derive the rule of the op's grad op. That rule inherits `layout`, `autocast` and `merging`.
+    grad: derive the rule of the op's grad op. That rule inherits `padding`, `layout`, `autocast` and `merging`.
     padding: how the op runs on padded operands. Of several, the first that accepts the op's arguments applies.
     layout: how the op takes an image that has its channels last.
     autocast: the operands of a product or a convolution, which `precision=` rounds.

@@ -1,17 +1,21 @@
 """Grad rules that are derived from forward rules with `jax.vjp`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxexec._core import context
-from jaxexec._core.registry import Rule, register, rules
+from jaxexec._core.padding.context import Padded, PaddingContext
+from jaxexec._core.padding.gradients import differentiated, forward_results, gradient_of, items_in
+from jaxexec._core.padding.shapes import Unpaddable
+from jaxexec._core.registry import Rule, builtin, register, rules
 from jaxexec._core.signatures import Param
-from jaxexec._core.traits import ChannelsLast, Vjp
-from jaxexec._core.values import Ragged, dense
+from jaxexec._core.traits import ChannelsLast, Pads, Vjp
+from jaxexec._core.values import Ragged, Structured, dense
 
 
 def gradient(forward: str, operands: str = "", *, wrt: str = "", name: str = "") -> None:
@@ -50,6 +54,7 @@ def derive(forward: Rule, vjp: Vjp) -> Rule:
     def function(**args: Any) -> Any:
         return pull_back(forward, args, wrt)
 
+    padding = Pads(partial(_padded_pull_back, forward), " ".join(params))
     return Rule(
         vjp.name or f"{forward.name}_grad",
         function,
@@ -58,6 +63,7 @@ def derive(forward: Rule, vjp: Vjp) -> Rule:
         shape_only=tuple(word for word in operands if word not in forward.params and word not in cotangents),
         host=forward.host,
         random=forward.random,
+        padding=(padding,) if forward.padding or forward.elementwise else (),
         layout=forward.layout if isinstance(forward.layout, ChannelsLast) else None,
         autocast=(*forward.autocast, cotangents[0]) if forward.autocast else (),
         merging="never" if forward.merging == "never" else "always",
@@ -88,6 +94,50 @@ def pull_back(forward: Rule, args: Mapping[str, Any], wrt: list[str]) -> tuple[A
     grads = jax.tree.map(jnp.conj, grads)
     zeros = {name: jax.tree.map(jnp.zeros_like, _data(primals.get(name))) for name in wrt if name not in grads}
     return tuple(_like(primals.get(name), (grads | zeros)[name]) for name in wrt)
+
+
+def as_derived(forward: str) -> Callable[[PaddingContext], Any]:
+    """The padding rule of a written grad op that gives what one derived from that forward rule would."""
+
+    def padded(ctx: PaddingContext) -> Any:
+        if not all(_is_inexact(ctx.padding.plain(ctx[name])) for name in differentiated(ctx)):
+            raise Unpaddable("it gives the gradient of integers")
+        return _padded_pull_back(builtin(forward), ctx)
+
+    return padded
+
+
+def _padded_pull_back(forward: Rule, ctx: PaddingContext) -> tuple[Any, ...]:
+    """Differentiates the forward op's padding rule. The padded regions add only products of 0 and finite numbers."""
+    padding, wrt = ctx.padding, differentiated(ctx)
+    primals = {name: _finite(ctx, name) for name in forward.params if name in ctx.args}
+    given = [name for output in forward.outputs if (name := f"{output}_grad") in ctx.args]
+    cotangents = {name: _data(padding.plain(padding.filled(ctx[name], 0))) for name in given}
+
+    def function(**varied: Any) -> tuple[Any, ...]:
+        changes = primals | {name: _holding(primals[name], value) for name, value in varied.items()}
+        return tuple(map(padding.plain, forward_results(ctx, forward, changes)))
+
+    args = {name: padding.plain(primals[name]) for name in wrt if name in primals} | cotangents
+    grads = pull_back(replace(forward, function=function, declared=forward.params), args, wrt)
+    return tuple(gradient_of(ctx, ctx.args.get(name), grad) for name, grad in zip(wrt, grads))
+
+
+def _finite(ctx: PaddingContext, name: str) -> Any:
+    """A forward operand with 1 in its padded regions, or all zeros if only its shape may be read."""
+    value, plain = ctx[name], ctx.padding.plain(ctx[name])
+    if any(isinstance(dense(item), Structured) for item in items_in(plain)):
+        raise Unpaddable(f"its {name} is not a dense tensor")
+    if name in ctx.rule.shape_only:
+        return _holding(value, _like(plain, jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), _data(plain))))
+    return value if ctx.rule.params[name].static or not _is_inexact(plain) else ctx.padding.filled(value, 1)
+
+
+def _holding(model: Any, value: Any) -> Any:
+    """The value with the dims of the model."""
+    if isinstance(model, list):
+        return [_holding(*pair) for pair in zip(model, value)]
+    return Padded(value, model.dims) if isinstance(model, Padded) else value
 
 
 def _data(value: Any) -> Any:

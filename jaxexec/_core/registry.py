@@ -58,7 +58,11 @@ class Rule:
 
     @cached_property
     def params(self) -> Mapping[str, Param]:
-        return params_of(self.function, self.static) if self.declared is None else self.declared
+        if self.declared is not None:
+            return self.declared
+        # An `Extent` comes from a padding rule, and is no argument of the op.
+        found = params_of(self.function, self.static)
+        return {name: param for name, param in found.items() if "Extent" not in param.kinds}
 
     def host_reason(self, args: Args) -> str | None:
         return self.host(args) if callable(self.host) else self.host

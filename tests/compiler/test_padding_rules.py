@@ -5,6 +5,7 @@ that it gets in its recorded rows.
 """
 
 import functools
+from dataclasses import replace
 from unittest import mock
 
 import jax
@@ -126,6 +127,26 @@ CASES = {
             for method in ("bilinear", "bicubic")
         ),
         Call("cpu.depth_to_space", x=last, block=(3, 1)),
+        *(
+            Call(
+                "cpu.conv2d_grad",
+                results=(1, 1),
+                x=last,
+                out_grad=Call("conv2d", x=last, filter=kernel, groups=groups, data_format="NHWC", **DILATED),
+                filter=kernel,
+                groups=groups,
+                **DILATED,
+            )
+            for kernel, groups in ((w(9, 1, 3, 3), 9), (w(2, 9, 2, 1), 1))
+        ),
+        Call(
+            "cpu.max_pool2d_grad",
+            x=last,
+            out=(pooled := Call("pool2d", x=last, kernel_size=(3, 2), data_format="NHWC", **WINDOW)),
+            out_grad=Call("cos", x=pooled),
+            kernel_size=(3, 2),
+            **WINDOW,
+        ),
         Call("pyramid.add_taps", x=last, block=(2, 4)),
         Call("pyramid.add_lateral", x=last, y=last, widening=w(4, 9, 1, 1), filter=w(9, 4, 3, 3), gate=w(1, 1, 1, 4)),
         Call("group_norm", x=[small, image], scale=w(4), bias=w(4), epsilon=0.1, groups=2, data_format="NCHW"),
@@ -219,6 +240,103 @@ CASES = {
             for name in ("floor_divide", "remainder", "minimum", "maximum")
         ),
     ],
+    "training": [
+        *(
+            Call(name, x=text, y=[w(4), text, Call("cast", x=ids, dtype=F32), row], axis=[-1, 0])
+            for name in ("subtract", "multiply", "divide", "maximum")
+        ),
+        Call("matmul", x=[text, w(4)], y=[w(4), text, w(3, 4)], transpose_y=True),
+        Call("scaled_matmul", x=text, y=text, transpose_x=BOTH, transpose_y=True, alpha=0.5, head_number=1),
+        Call("linear_v2", x=text, weight=w(4, 4), bias=w(4), transpose_weight=BOTH),
+        Call("einsum", x=(text, text), equation=["bid,bjd->bij", "...id,...ie", "bid,bid->d"]),
+        Call("dropout", results=(1, 1), x=text, p=0.4, seed=3, fix_seed=True, axis=[(), (1, 2)]),
+        Call(
+            "batch_norm",
+            results=(1,) * 5,
+            x=[image, row],
+            **dict.fromkeys(("mean", "variance", "scale", "bias"), w(4, low=0.1)),
+            momentum=0.8,
+            epsilon=0.1,
+            data_format="NCHW",
+        ),
+        Call("layer_norm", results=(1, 1, 1), x=text, begin_norm_axis=2),
+        Call("group_norm", results=(1, 1, 1), x=image, groups=2),
+        Call("instance_norm", results=(1, 1, 1), x=image),
+        Call(
+            "rms_norm",
+            results=(1, 1, 1),
+            x=text,
+            residual=text,
+            **dict.fromkeys(("bias", "norm_weight", "norm_bias"), w(4)),
+            epsilon=0.1,
+            begin_norm_axis=2,
+        ),
+        Call("swiglu", x=text, y=[None, text]),
+        Call(
+            "flash_attn",
+            **dict.fromkeys("qkv", Call("reshape", x=text, shape=(0, 0, 2, 2))),
+            **dict.fromkeys(("fixed_seed_offset", "seed_offset")),
+            attn_mask=[None, Call("reshape", x=Call("cast", x=ids, dtype=F32), shape=(0, 1, 1, -1))],
+            causal=BOTH,
+            from_start=BOTH,
+            is_test=False,
+            dropout=0.0,
+            scale=0.7,
+        ),
+        Call("cross_entropy_with_softmax", results=(1, 1), logits=text, label=ids, ignore_index=[-100, 0], axis=-1),
+        Call("cross_entropy_with_softmax", results=(1, 1), logits=text, label=text, soft_label=True, use_softmax=True),
+        Call("cross_entropy", x=Call("softmax", x=text), label=ids, soft_label=False, ignore_index=1),
+        Call(
+            "nll_loss",
+            results=(1, 1),
+            x=Call("transpose", x=text, perm=(0, 2, 1)),
+            label=Call("squeeze", x=ids, axis=(2,)),
+            weight=[None, w(4, low=0.1)],
+            ignore_index=1,
+            reduction=["mean", "none", "sum"],
+        ),
+        Call("kldiv_loss", x=text, label=text, reduction=["mean", "none", "batchmean"], log_target=BOTH),
+        Call(
+            "sigmoid_cross_entropy_with_logits",
+            x=text,
+            label=Call("sigmoid", x=text),
+            pos_weight=[None, w(4)],
+            normalize=BOTH,
+            ignore_index=-100,
+            weigh_hinge=BOTH,
+        ),
+        Call(
+            "accuracy",
+            results=(1, 1, 1),
+            indices=Call("reshape", x=ids, shape=(-1, 1)),
+            label=Call("reshape", x=Call("argmax", x=text, axis=2), shape=(-1, 1)),
+        ),
+        Call("reshape", x=image, shape=[(0, 4, -1), (-1, 2), (size(0), size(3), -1, 2)]),
+        Call("reshape", x=Call("flatten", x=text, start_axis=0, stop_axis=1), shape=(-1, size(2), 2, 2)),
+        Call("flatten_to_matrix", x=text, axis=[1, 2]),
+        Call("from_xshape", xshape=Call("xshape", x=text)),
+        Call(
+            "add_n",
+            inputs=(w(4, 4), Call("embedding_grad", x=ids, weight=w(4, 4), out_grad=text, sparse=True)),
+        ),
+        Call("embedding_grad", x=ids, weight=w(4, 4), out_grad=text, padding_idx=[-1, 0], scaled=BOTH, sparse=False),
+        *(Call(name, x=text, **REDUCING) for name in ("prod", "amax", "amin", "logsumexp")),
+        Call("cumprod", x=text, dim=1, exclusive=BOTH, reverse=BOTH),
+        Call(
+            "rnn",
+            results=(1, 0, 2),
+            x=Call("transpose", x=text, perm=(1, 0, 2)),
+            pre_state=(Call("stack", xs=(row, row)),) * 2,
+            weight_list=(w(16, 4),) * 4 + (w(16),) * 4,
+            sequence_length=[None, Call("argmax", x=row, axis=1)],
+            mode="LSTM",
+            is_bidirec=True,
+            num_layers=1,
+            dropout_prob=0.0,
+            seed=0,
+            is_test=False,
+        ),
+    ],
     "sequences": [
         Call("sequence_softmax", x=wider(words, 1)),
         Call("sequence_reverse", x=words),
@@ -283,7 +401,8 @@ def is_served(drawn, arrays, sizes):
     bucket = bucket_of(alone, arrays)
     try:
         trace = alone.segment.trace(alone.inputs(bucket.abstract(arrays)), bucket)
-    except Unpaddable:
+    except Unpaddable as reason:
+        print(reason)
         return False
     return bool(trace.crops.formulas.evaluate(list(sizes.values())))
 
@@ -297,6 +416,7 @@ def with_nan_margins(bucket, arrays):
 
 def test_every_attribute_of_an_op_with_drawn_calls_is_drawn():
     ops = [op for calls in CASES.values() for call in calls for one in draws(call, np.random) for op in one.ops]
+    ops = [op for op in ops if op.name in drawn_ops()]
     given = {(op.name, name) for op in ops for name in op.args}
     assert not {(op.name, name) for op in ops if op.rule.padding for name in op.rule.params} - given
 
@@ -323,6 +443,103 @@ def test_padded_is_exact(family, draw):
         assert not exact.differences(got, exact.run(given)), outlier
 
 
+def grad_rule(name):
+    """The op's grad rule, if that can be padded."""
+    rule = BUILTIN.get(f"{name}_grad")
+    return rule if rule and rule.padding and "." not in name else None
+
+
+def differentiated(drawn):
+    """The call followed by its grad op, which is bound by the names of the forward op's arguments and outputs."""
+    *ops, op = drawn.ops
+    rule = grad_rule(op.name)
+    results = dict(zip(op.rule.outputs, op.results))
+    read = [name for name in op.rule.outputs if name in rule.params and name not in rule.shape_only]
+    results |= {name: (Value(name),) for name in read if not results.get(name)}
+    last = max(op.rule.outputs.index(name) for name in results)
+    ops.append(replace(op, results=tuple(results.get(name, ()) for name in op.rule.outputs[: last + 1])))
+    known = {name: group[0] if len(group) == 1 else group for name, group in results.items() if group}
+    for name, group in results.items():
+        if f"{name}_grad" in rule.params and (name in ("out", "loss", "y", "state") or name == op.rule.outputs[0]):
+            grads = tuple(Value("cotangent") for _ in group)
+            ops += [Op(BUILTIN["cos"], {"x": x}, ((grad,),), op.origin) for x, grad in zip(group, grads)]
+            known[f"{name}_grad"] = grads[0] if len(grads) == 1 else grads
+    args = {name: arg for name, arg in (known | op.args).items() if name in rule.params}
+    primals = [op.args.get(name.removesuffix("_grad")) for name in rule.outputs]
+    counts = [len(primal) if isinstance(primal, tuple) else int(primal is not None) for primal in primals]
+    groups = tuple(tuple(Value("gradient") for _ in range(count)) for count in counts)
+    return Drawn([*ops, Op(rule, args, groups, Origin(rule.name))], drawn.weights)
+
+
+def is_on_floats(op):
+    """Whether its `x` is neither ids nor arithmetic on sizes."""
+    source = getattr(op.args.get("x"), "name", "")
+    return op.name == "embedding" or source not in ("ids", "slice", "subtract", "multiply")
+
+
+@pytest.mark.parametrize("family", CASES)
+def test_padded_gradients_are_exact(family):
+    random, sizes = np.random.RandomState(0), {"n": 3, "h": 6, "w": 8, "r": 10, "l": 4}
+    arrays = list(feed(sizes, random))
+    calls = [drawn for call in CASES[family] if grad_rule(call.name) for drawn in draws(call, random)]
+    calls = [differentiated(drawn) for drawn in calls if is_on_floats(drawn.ops[-1])]
+    served = [drawn for drawn in calls if is_served(drawn, arrays, sizes)]
+    assert {drawn.ops[-1].name for drawn in calls} == {drawn.ops[-1].name for drawn in served}
+
+    exact, padded = Together(served, FEEDS), Together(served, FEEDS)
+    bucket = bucket_of(padded, arrays)
+    crops = padded.segment.executable(padded.inputs(bucket.abstract(arrays)), bucket).crops
+    got = padded.run(with_nan_margins(bucket, arrays), bucket, crops.formulas.evaluate(list(sizes.values())))
+    assert not exact.differences(got, exact.run(arrays))
+
+
+def with_backward_pass(drawn):
+    """The ops of a loss, then their grad ops and the sums of gradients. Then each weight's gradient."""
+    ops, origin = list(drawn.ops), Origin("backward")
+    terms = {drawn.results[0]: [np.ones((), F32)]}
+
+    def total(value):
+        ops.append(Op(BUILTIN["add_n"], {"inputs": tuple(terms[value])}, ((Value("sum"),),), origin))
+        return ops[-1].outputs[0]
+
+    for op in reversed(drawn.ops):
+        rule, made = (
+            BUILTIN.get(f"{op.name}_grad"),
+            {name: value for name, (value,) in zip(op.rule.outputs, op.results)},
+        )
+        if rule and (grads := {f"{name}_grad": total(value) for name, value in made.items() if value in terms}):
+            args = {name: arg for name, arg in (made | op.args | grads).items() if name in rule.params}
+            primals = [op.args[name.removesuffix("_grad")] for name in rule.outputs]
+            ops.append(Op(rule, args, tuple((Value("gradient"),) for _ in primals), origin))
+            for primal, grad in zip(primals, ops[-1].outputs):
+                terms.setdefault(primal, []).append(grad)
+    whole = Drawn(list(ops), drawn.weights)
+    for weight in drawn.weights:
+        total(weight)
+    return [whole, *(Drawn([op]) for op in ops[len(whole.ops) :])]
+
+
+def test_a_training_step_gives_the_exact_gradient_of_each_weight():
+    random, sizes = np.random.RandomState(0), {"n": 3, "h": 7, "w": 11, "r": 10, "l": 4}
+    x = Call("embedding", x=Call("argmax", x=text, axis=2), weight=w(4, 6))
+    x = Call("layer_norm", results=(1, 1, 1), x=x, scale=w(6), bias=w(6), begin_norm_axis=2)
+    scores = Call("softmax", x=Call("matmul", x=Call("matmul", x=x, y=w(6, 6)), y=x, transpose_y=True))
+    mixed = Call("dropout", results=(1, 1), x=Call("matmul", x=scores, y=x), p=0.3)
+    x = Call("gelu", x=Call("add", x=Call("add", x=x, y=mixed), y=w(6)))
+    logits = Call("matmul", x=Call("reshape", x=x, shape=(-1, 6)), y=w(6, 4))
+    (drawn,) = draws(Call("mean", x=Call("log_softmax", x=logits)), random)
+    whole, *gradients = with_backward_pass(drawn)
+
+    arrays = list(feed(sizes, random))
+    exact, padded = (Together([whole, *gradients], FEEDS) for _ in range(2))
+    bucket = bucket_of(padded, arrays)
+    crops = padded.segment.executable(padded.inputs(bucket.abstract(arrays)), bucket).crops
+    got = padded.run(with_nan_margins(bucket, arrays), bucket, crops.formulas.evaluate(list(sizes.values())))
+    want = exact.run(arrays)
+    assert all(np.any(grad) for grad in want[-len(gradients) :])
+    assert not exact.differences(got, want)
+
+
 def test_a_padded_mean_of_equal_values_is_that_value():
     """To the last bit, which a product with a reciprocal or a ratio of two means would lose."""
     random, sizes = np.random.RandomState(0), {"n": 3, "h": 7, "w": 11, "r": 10, "l": 4}
@@ -343,6 +560,18 @@ def test_a_padded_mean_of_equal_values_is_that_value():
 
 def drawn_ops():
     return {call.name for calls in CASES.values() for call in calls}
+
+
+def is_drawn(name):
+    """Whether it is called in `CASES`, or is the grad op of such a call."""
+    calls = [
+        drawn
+        for group in CASES.values()
+        for call in group
+        if f"{call.name}_grad" == name
+        for drawn in draws(call, np.random)
+    ]
+    return name in drawn_ops() or (bool(BUILTIN[name].padding) and any(is_on_floats(one.ops[-1]) for one in calls))
 
 
 @functools.cache
@@ -410,13 +639,13 @@ def gives_when_padded(rule, args, results):
             continue
         if sizes := crops.formulas.evaluate(list(way)):
             verdicts.append(not alone.differences(alone.run(with_nan_margins(bucket, arrays), bucket, sizes), want))
-            if not rule.padding:  # an elementwise op treats all axes alike
+            if (rule.forward or rule).elementwise:  # an elementwise op treats all axes alike
                 break
     return all(verdicts) if verdicts else None
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, rule in BUILTIN.items() if (rule.padding or rule.elementwise) and name not in drawn_ops()]
+    "name", [name for name, rule in BUILTIN.items() if (rule.padding or rule.elementwise) and not is_drawn(name)]
 )
 def test_an_op_without_drawn_calls_is_exact_when_its_recorded_operands_are_padded(name):
     served = False
@@ -425,7 +654,7 @@ def test_an_op_without_drawn_calls_is_exact_when_its_recorded_operands_are_padde
             if rule.name == name and (verdict := padded_is_exact(rule, args, results)) is not None:
                 assert verdict, f"padding changes its result in the row {row}"
                 served = True
-                if not rule.padding:
+                if (rule.forward or rule).elementwise:
                     return
     assert served, "it declares padding, but no row in tests/rows gives it operands that it pads, and CASES has no call"
 

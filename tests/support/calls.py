@@ -111,9 +111,9 @@ class Together:
         return Inputs([], [*arrays, *self.weights.values()], [])
 
     def run(self, arrays, bucket=None, sizes=None):
-        inputs = self.inputs(arrays)
+        inputs, key = self.inputs(arrays), np.uint32([1, 2]) if self.segment.is_random else None
         with jax.enable_x64(True):
-            results, failure, messages = self.segment.executable(inputs, bucket)(inputs.dynamic, [], None, sizes)
+            results, failure, messages = self.segment.executable(inputs, bucket)(inputs.dynamic, [], key, sizes)
         assert not failure, messages[int(failure) - 1]
         return results
 

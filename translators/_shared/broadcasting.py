@@ -4,8 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
-from jaxexec.rules import Array, namespace, rule
+from jaxexec._core.padding.context import Padded
+from jaxexec._core.padding.gradients import gradient_of
+from jaxexec._core.padding.shapes import bound_of
+from jaxexec._core.values import aligned_shape
+from jaxexec.rules import Array, PaddingContext, Pads, dense, namespace, rule
 
 from .dtypes import as_float, conj, widen
 
@@ -43,6 +48,27 @@ def sum_to_both(partials: tuple[Array, Array], x: Array, y: Array, axis: int) ->
     return sum_to(partials[0], x, axis), sum_to(partials[1], y, axis)
 
 
+def padded_gradients(ctx: PaddingContext) -> tuple[Any, ...]:
+    """The padding rule of a grad op of `x` and `y`. They are broadcast first, so that only real elements are summed."""
+    names = [name for name in ctx.tensors() if name not in ("out", "out_grad")]
+    rank = max(len(ctx.dims(name)) for name in names)
+    shapes = {name: aligned_shape(tuple(ctx.dims(name)), ctx.args.get("axis", -1), rank) for name in names}
+    dims = ctx.broadcast(list(shapes.values()))
+    for name in ctx.tensors():
+        if name not in names:
+            ctx.paired(dims, ctx.dims(name))
+    given = {name: dense(ctx.padding.plain(ctx[name])) for name in names}
+    given |= {name: np.broadcast_to(np.zeros((), given[name].dtype), given[name].shape) for name in ctx.rule.shape_only}
+    aligned = {name: x.reshape(list(map(bound_of, shapes[name]))) for name, x in given.items()}
+    whole = {name: namespace(x).broadcast_to(x, tuple(map(bound_of, dims))) for name, x in aligned.items()}
+    grads = []
+    for name, grad in zip("xy", ctx.run(**whole)):
+        spread = [axis for axis, size in enumerate(shapes[name]) if size == 1]
+        total = sum_to(ctx.padding.masked(Padded(grad, tuple(dims)), spread, 0), aligned[name])
+        grads.append(gradient_of(ctx, ctx[name], total.reshape(given[name].shape)))
+    return tuple(grads)
+
+
 def binary(name: str, compute: Callable[[Any, Array, Array], Array], **traits: Any) -> None:
     """Register `compute(namespace, x, y)` as a rule that broadcasts. `traits` go to `rule`."""
 
@@ -54,7 +80,7 @@ def binary(name: str, compute: Callable[[Any, Array, Array], Array], **traits: A
 def binary_gradient(name: str, partials: Callable[[Any, Array, Array, Array], tuple[Array, Array]]) -> None:
     """Register a grad rule from `partials(namespace, x, y, out_grad)`, which have the result's shape."""
 
-    @rule(f"{name}_grad", outputs=("x_grad", "y_grad"), light=True)
+    @rule(f"{name}_grad", outputs=("x_grad", "y_grad"), light=True, padding=Pads(padded_gradients, "axis"))
     def backward(x: Array, y: Array, out_grad: Array, *, axis: int = -1) -> tuple[Array, Array]:
         return sum_to_both(partials(namespace(x, y, out_grad), *align(x, y, axis), out_grad), x, y, axis)
 

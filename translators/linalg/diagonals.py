@@ -4,27 +4,27 @@ import numpy as np
 
 from jaxexec.rules import Array, Pads, Vjp, namespace, rule
 
+from .._shared.padding import pointwise
 from ..tensor.creation import filled, namespace_for, scalar_of
 from ..tensor.scattering import updated
-from . import _padding
 
 
-@rule("tril", light=True, padding=Pads(_padding.triangle, "diagonal"))
+@rule("tril", light=True, padding=Pads(pointwise, "diagonal"))
 def tril(x: Array, *, diagonal: int = 0) -> Array:
     return namespace_for(x.shape, x).tril(x, diagonal)
 
 
-@rule("tril_grad", light=True)
+@rule("tril_grad", light=True, padding=Pads(pointwise, "diagonal"))
 def tril_grad(out_grad: Array, *, diagonal: int = 0) -> Array:
     return tril(out_grad, diagonal=diagonal)
 
 
-@rule("triu", light=True, padding=Pads(_padding.triangle, "diagonal"))
+@rule("triu", light=True, padding=Pads(pointwise, "diagonal"))
 def triu(x: Array, *, diagonal: int = 0) -> Array:
     return namespace_for(x.shape, x).triu(x, diagonal)
 
 
-@rule("triu_grad", light=True)
+@rule("triu_grad", light=True, padding=Pads(pointwise, "diagonal"))
 def triu_grad(out_grad: Array, *, diagonal: int = 0) -> Array:
     return triu(out_grad, diagonal=diagonal)
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxexec._core.padding.gradients import zero_filled
 from jaxexec.rules import Array, OpError, Pads, Vjp, rule
 
 from . import _padding
@@ -59,7 +60,13 @@ def matmul(x: Array, y: Array, *, transpose_x: bool = False, transpose_y: bool =
     return _dot(x, y, (x.ndim + x_axis,), (y.ndim + y_axis,), len(batch))
 
 
-@rule("matmul_grad", outputs=("x_grad", "y_grad"), lod="x", autocast=("x", "y", "out_grad"))
+@rule(
+    "matmul_grad",
+    outputs=("x_grad", "y_grad"),
+    lod="x",
+    autocast=("x", "y", "out_grad"),
+    padding=Pads(zero_filled("matmul"), "transpose_x transpose_y"),
+)
 def matmul_grad(
     x: Array, y: Array, out_grad: Array, *, transpose_x: bool = False, transpose_y: bool = False
 ) -> tuple[Array, Array]:
@@ -82,7 +89,13 @@ def matmul_grad(
     return sum_to(a_grad, a).reshape(x.shape), sum_to(b_grad, b).reshape(y.shape)
 
 
-@rule("scaled_matmul", lod="x", grad=Vjp(), autocast=("x", "y"))
+@rule(
+    "scaled_matmul",
+    lod="x",
+    grad=Vjp(),
+    autocast=("x", "y"),
+    padding=Pads(_padding.matmul, "transpose_x transpose_y alpha"),
+)
 def scaled_matmul(
     x: Array,
     y: Array,
@@ -117,7 +130,9 @@ def mul(x: Array, y: Array, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1)
     return out.reshape(x.shape[:x_num_col_dims] + y.shape[y_num_col_dims:])
 
 
-@rule("mul_grad", outputs=("x_grad", "y_grad"), lod="x")
+@rule(
+    "mul_grad", outputs=("x_grad", "y_grad"), lod="x", padding=Pads(zero_filled("mul"), "x_num_col_dims y_num_col_dims")
+)
 def mul_grad(
     x: Array, y: Array, out_grad: Array, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1
 ) -> tuple[Array, Array]:
@@ -145,6 +160,6 @@ def fc(
     return activate(out if bias is None else out + bias.reshape(-1), activation_type)
 
 
-@rule("linear_v2", grad=Vjp(), autocast=("x", "weight", "bias"))
+@rule("linear_v2", grad=Vjp(), autocast=("x", "weight", "bias"), padding=Pads(_padding.linear, "transpose_weight"))
 def linear(x: Array, weight: Array, bias: Array, *, transpose_weight: bool = False) -> Array:
     return matmul(x, weight, transpose_y=transpose_weight) + bias

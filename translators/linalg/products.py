@@ -5,15 +5,17 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import lax
 
-from jaxexec.rules import Array, OpError, Vjp, rule
+from jaxexec.rules import Array, OpError, Pads, Vjp, rule
 
 from .._shared.dtypes import widen
+from .._shared.padding import by_rows
+from . import _padding
 from .matmul import matmul
 
 _FIRST_OF_THREE = 9  # the axis by which `cross` is told to take the first one of size 3
 
 
-@rule("dot", grad=Vjp())
+@rule("dot", grad=Vjp(), padding=Pads(by_rows("x y")))
 def dot(x: Array, y: Array) -> Array:
     return (x * y).sum(-1, dtype=x.dtype)
 
@@ -29,7 +31,13 @@ def multi_dot(x: Sequence[Array]) -> Array:
     return jnp.linalg.multi_dot(x)
 
 
-@rule("einsum", outputs=("out", "inner_cache", "xshape"), lod=False, grad=Vjp("x inner_cache out_grad"))
+@rule(
+    "einsum",
+    outputs=("out", "inner_cache", "xshape"),
+    lod=False,
+    grad=Vjp("x inner_cache out_grad"),
+    padding=Pads(_padding.einsum, "equation"),
+)
 def einsum(x: Sequence[Array], *, equation: str) -> tuple[Array, list[Array], list[Array]]:
     """Despite its name, `xshape` holds the operands themselves: the grad op has no other way to them."""
     return jnp.einsum(equation, *x).astype(jnp.result_type(*x)), list(x), list(x)

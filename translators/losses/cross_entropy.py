@@ -4,9 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxexec.rules import GIVEN, Array, SelectedRows, Vjp, check, rule
+from jaxexec.rules import GIVEN, Array, Pads, SelectedRows, Vjp, check, rule
 
+from .._shared.padding import by_rows, pointwise
 from .._shared.rounding import rounded
+from . import _padding
 
 _LOWEST_LOGIT = -64.0  # Paddle's softmax goes no further below the largest logit, which bounds the loss
 _HUGE = 1e20  # what Paddle's cross entropy gives for an infinite logarithm
@@ -37,7 +39,11 @@ def is_class(x: Array, label: Array, axis: int) -> Array:
     return lax.broadcasted_iota(jnp.int32, x.shape, axis % x.ndim) == _per_sample(label, x, axis).astype(jnp.int32)
 
 
-@rule("cross_entropy_with_softmax", outputs=("softmax", "loss"))
+@rule(
+    "cross_entropy_with_softmax",
+    outputs=("softmax", "loss"),
+    padding=Pads(_padding.cross_entropy_with_softmax, "soft_label use_softmax ignore_index axis"),
+)
 def cross_entropy_with_softmax(
     logits: Array,
     label: Array,
@@ -61,7 +67,11 @@ def cross_entropy_with_softmax(
     return softmax.astype(logits.dtype), loss.astype(logits.dtype)
 
 
-@rule("cross_entropy_with_softmax_grad", outputs=("logits_grad",))
+@rule(
+    "cross_entropy_with_softmax_grad",
+    outputs=("logits_grad",),
+    padding=Pads(_padding.cross_entropy_grad, "soft_label use_softmax ignore_index axis"),
+)
 def cross_entropy_with_softmax_grad(
     label: Array,
     softmax: Array,
@@ -86,13 +96,13 @@ def _as_label(loss: Array, label: Array) -> Array:
     return loss if loss.ndim == label.ndim else loss.reshape(label.shape)
 
 
-@rule("cross_entropy", outputs=("y",))
+@rule("cross_entropy", outputs=("y",), padding=Pads(_padding.cross_entropy, "soft_label ignore_index"))
 def cross_entropy(x: Array, label: Array, *, soft_label: bool = False, ignore_index: int = -100) -> Array:
     _, loss = cross_entropy_with_softmax(x, label, soft_label=soft_label, use_softmax=False, ignore_index=ignore_index)
     return _as_label(loss, label)
 
 
-@rule("cross_entropy_grad")
+@rule("cross_entropy_grad", padding=Pads(_padding.cross_entropy_grad, "soft_label ignore_index"))
 def cross_entropy_grad(
     x: Array, label: Array, y_grad: Array, *, soft_label: bool = False, ignore_index: int = -100
 ) -> Array:
@@ -116,7 +126,12 @@ def cross_entropy_grad2(
     return cross_entropy_grad(x, label, y_grad, ignore_index=ignore_index)
 
 
-@rule("nll_loss", outputs=("out", "total_weight"), grad=Vjp("x label weight total_weight out_grad", wrt="x"))
+@rule(
+    "nll_loss",
+    outputs=("out", "total_weight"),
+    grad=Vjp("x label weight total_weight out_grad", wrt="x"),
+    padding=Pads(_padding.nll_loss, "weight ignore_index reduction"),
+)
 def nll_loss(
     x: Array, label: Array, weight: Array | None = None, *, ignore_index: int = -100, reduction: str = "mean"
 ) -> tuple[Array, Array]:
@@ -154,13 +169,13 @@ def margin_cross_entropy(
     return jnp.exp(log_softmax).astype(logits.dtype), -pick(log_softmax, label, -1)[0].astype(logits.dtype)
 
 
-@rule("label_smooth")
+@rule("label_smooth", padding=Pads(by_rows(), "prior_dist epsilon"))
 def label_smooth(x: Array, prior_dist: Array | None = None, *, epsilon: float = 0.0) -> Array:
     prior = 1 / jnp.asarray(x.shape[-1], x.dtype) if prior_dist is None else prior_dist.reshape(-1)
     return (1 - epsilon) * x + epsilon * prior
 
 
-@rule("label_smooth_grad")
+@rule("label_smooth_grad", padding=Pads(pointwise, "epsilon"))
 def label_smooth_grad(out_grad: Array, *, epsilon: float = 0.0) -> Array:
     return (1 - epsilon) * out_grad
 

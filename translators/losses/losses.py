@@ -4,16 +4,19 @@ import jax
 import jax.numpy as jnp
 
 from jaxexec._core.values import absolute
-from jaxexec.rules import GIVEN, Array, Vjp, check, rule
+from jaxexec.rules import GIVEN, Array, Pads, Vjp, check, rule
+
+from .._shared.padding import broadcasting
+from . import _padding
 
 
-@rule("bce_loss")
+@rule("bce_loss", padding=Pads(broadcasting))
 def bce_loss(x: Array, label: Array) -> Array:
     check((x >= 0) & (x <= 1), "a probability is out of range: it must be from 0 to 1")
     return (label - 1) * jnp.maximum(jnp.log1p(-x), -100) - label * jnp.maximum(jnp.log(x), -100)
 
 
-@rule("bce_loss_grad")
+@rule("bce_loss_grad", padding=Pads(broadcasting))
 def bce_loss_grad(x: Array, label: Array, out_grad: Array) -> Array:
     return out_grad * (x - label) / jnp.maximum(x * (1 - x), 1e-12)
 
@@ -23,7 +26,10 @@ def _over_counted(values: Array, label: Array, ignore_index: int, normalize: boo
     return values / (absolute(label - ignore_index) > 1e-6).sum().astype(values.dtype) if normalize else values
 
 
-@rule("sigmoid_cross_entropy_with_logits")
+@rule(
+    "sigmoid_cross_entropy_with_logits",
+    padding=Pads(_padding.sigmoid_cross_entropy, "pos_weight out_grad normalize ignore_index weigh_hinge"),
+)
 def sigmoid_cross_entropy_with_logits(
     x: Array,
     label: Array,
@@ -40,7 +46,10 @@ def sigmoid_cross_entropy_with_logits(
     return _over_counted(loss, label, ignore_index, normalize)
 
 
-@rule("sigmoid_cross_entropy_with_logits_grad")
+@rule(
+    "sigmoid_cross_entropy_with_logits_grad",
+    padding=Pads(_padding.sigmoid_cross_entropy, "pos_weight out_grad normalize ignore_index weigh_hinge"),
+)
 def sigmoid_cross_entropy_with_logits_grad(
     x: Array,
     label: Array,
@@ -57,7 +66,7 @@ def sigmoid_cross_entropy_with_logits_grad(
     return _over_counted(slope * out_grad, label, ignore_index, normalize)
 
 
-@rule("log_loss", grad=Vjp(wrt="x"))
+@rule("log_loss", grad=Vjp(wrt="x"), padding=Pads(broadcasting, "epsilon"))
 def log_loss(x: Array, label: Array, *, epsilon: float) -> Array:
     return (label - 1) * jnp.log(1 - x + epsilon) - label * jnp.log(x + epsilon)
 
@@ -70,7 +79,7 @@ def _reduce(losses: Array, reduction: str) -> Array:
     return losses.sum() / jnp.asarray(losses.shape[0] if reduction == "batchmean" else 1, losses.dtype)
 
 
-@rule("kldiv_loss", grad=Vjp(wrt="x"))
+@rule("kldiv_loss", grad=Vjp(wrt="x"), padding=Pads(_padding.kldiv_loss, "reduction log_target"))
 def kldiv_loss(x: Array, label: Array, *, reduction: str = "mean", log_target: bool = False) -> Array:
     if log_target:
         return _reduce(jnp.exp(label) * (label - x), reduction)
@@ -82,7 +91,7 @@ def identity_loss(x: Array, *, reduction: int = 1) -> Array:
     return _reduce(x, ("sum", "mean", "none")[reduction])
 
 
-@rule("huber_loss", outputs=("out", "residual"))
+@rule("huber_loss", outputs=("out", "residual"), padding=Pads(broadcasting, "delta"))
 def huber_loss(x: Array, y: Array, *, delta: float) -> tuple[Array, Array]:
     residual = y - x
     return jnp.where(
@@ -90,24 +99,24 @@ def huber_loss(x: Array, y: Array, *, delta: float) -> tuple[Array, Array]:
     ), residual
 
 
-@rule("huber_loss_grad", outputs=("x_grad", "y_grad"))
+@rule("huber_loss_grad", outputs=("x_grad", "y_grad"), padding=Pads(broadcasting, "delta"))
 def huber_loss_grad(residual: Array, out_grad: Array, *, delta: float) -> tuple[Array, Array]:
     grad = out_grad * jnp.clip(residual, -delta, delta)
     return -grad, grad
 
 
-@rule("hinge_loss", outputs=("loss",), grad=Vjp(wrt="logits"))
+@rule("hinge_loss", outputs=("loss",), grad=Vjp(wrt="logits"), padding=Pads(broadcasting))
 def hinge_loss(logits: Array, labels: Array) -> Array:
     return jax.nn.relu(1 - logits * (2 * labels - 1))
 
 
-@rule("modified_huber_loss", outputs=("intermediate_val", "out"))
+@rule("modified_huber_loss", outputs=("intermediate_val", "out"), padding=Pads(broadcasting))
 def modified_huber_loss(x: Array, y: Array) -> tuple[Array, Array]:
     margin = x * (2 * y - 1)
     return margin, jnp.where(margin < -1, -4 * margin, jnp.square(jax.nn.relu(1 - margin)))
 
 
-@rule("modified_huber_loss_grad")
+@rule("modified_huber_loss_grad", padding=Pads(broadcasting))
 def modified_huber_loss_grad(y: Array, intermediate_val: Array, out_grad: Array) -> Array:
     return -2 * jnp.clip(1 - intermediate_val, 0, 2) * (2 * y - 1) * out_grad
 

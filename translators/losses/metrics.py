@@ -4,14 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, Scalar, check, rule
+from jaxexec.rules import Array, Pads, Scalar, check, rule
 
 from .._shared.dtypes import as_type
 from .._shared.rounding import quotient
 from ..tensor.indexing import in_range
+from . import _padding
 
 
-@rule("accuracy", outputs=("accuracy", "correct", "total"), lod=False)
+@rule("accuracy", outputs=("accuracy", "correct", "total"), lod=False, padding=Pads(_padding.accuracy))
 def accuracy(indices: Array, label: Array) -> tuple[Array, Array, Array]:
     check(label >= 0, "a label is negative")
     total = jnp.asarray(indices.shape[0], jnp.int32)

@@ -10,9 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxexec._core.padding.shapes import combine
-from jaxexec.rules import Array, Formula, Ragged, Scalar, SelectedRows, TensorArray, Vjp, check, dense, namespace, rule
+from jaxexec.rules import (
+    Array,
+    Formula,
+    Pads,
+    Ragged,
+    Scalar,
+    SelectedRows,
+    TensorArray,
+    Vjp,
+    check,
+    dense,
+    namespace,
+    rule,
+)
 
-from .._shared.broadcasting import align, binary, binary_gradient, chain, sum_to, sum_to_both
+from .._shared.broadcasting import align, binary, binary_gradient, chain, padded_gradients, sum_to, sum_to_both
 from .._shared.dtypes import conj, is_integral, number, through_jax, widen
 from .._shared.rounding import quotient, rounded
 
@@ -27,12 +40,12 @@ binary("add", lambda xp, x, y: x + y, merging="constants", integers=Formula(lamb
 binary("subtract", lambda xp, x, y: x - y, merging="constants", integers=Formula(lambda x, y: x - y))
 
 
-@rule("add_grad", outputs=BOTH, shape_only=("x", "y"), light=True)
+@rule("add_grad", outputs=BOTH, shape_only=("x", "y"), light=True, padding=Pads(padded_gradients, "axis"))
 def add_grad(x: Array, y: Array, out_grad: Array, *, axis: int = -1) -> tuple[Array, Array]:
     return sum_to_both((out_grad, out_grad), x, y, axis)
 
 
-@rule("subtract_grad", outputs=BOTH, shape_only=("x", "y"), light=True)
+@rule("subtract_grad", outputs=BOTH, shape_only=("x", "y"), light=True, padding=Pads(padded_gradients, "axis"))
 def subtract_grad(x: Array, y: Array, out_grad: Array, *, axis: int = -1) -> tuple[Array, Array]:
     return sum_to(out_grad, x, axis), -sum_to(out_grad, y, axis)
 
@@ -66,7 +79,7 @@ binary("remainder", lambda xp, x, y: x % _divisor(y), integers=Formula(lambda x,
 binary_gradient("remainder", lambda xp, x, y, grad: (grad, -grad * (x // y)))
 
 
-@rule("divide_grad", outputs=BOTH, light=True)
+@rule("divide_grad", outputs=BOTH, light=True, padding=Pads(padded_gradients, "axis"))
 def divide_grad(x: Array, y: Array, out: Array | None, out_grad: Array, *, axis: int = -1) -> tuple[Array, Array]:
     dividend, divisor = align(x, y, axis)
     out = dividend / divisor if out is None else out
@@ -116,7 +129,7 @@ def _extremum(name: str, wins: Callable[[Array, Array], Array]) -> None:
         x, y = (y, x) if swapped else (x, y)
         return xp.where(wins(x, y), x, y)
 
-    @rule(f"{name}_grad", outputs=BOTH, light=True)
+    @rule(f"{name}_grad", outputs=BOTH, light=True, padding=Pads(padded_gradients, "axis share_ties"))
     def backward(x: Array, y: Array, out_grad: Array, *, axis: int = -1, share_ties: bool = True) -> Any:
         xp = namespace(x, y, out_grad)
         left, right = align(x, y, axis)

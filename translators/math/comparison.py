@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxexec._core.values import absolute
-from jaxexec.rules import Array, Inequality, Scalar, SelectedRows, check, dense, namespace, rule
+from jaxexec.rules import Array, Inequality, Pads, Scalar, SelectedRows, check, dense, namespace, rule
 
-from .._shared.broadcasting import align, binary, sum_to_both
+from .._shared.broadcasting import align, binary, padded_gradients, sum_to_both
 from .._shared.dtypes import as_type, is_integral, number
 from .arithmetic import merge_rows, on_values, route
 
@@ -79,7 +79,7 @@ def where(condition: Array, x: Array, y: Array) -> Array:
     return namespace(condition, x, y).where(condition, x, y)
 
 
-@rule("where_grad", outputs=("x_grad", "y_grad"), shape_only=("x", "y"), light=True)
+@rule("where_grad", outputs=("x_grad", "y_grad"), shape_only=("x", "y"), light=True, padding=Pads(padded_gradients))
 def where_grad(condition: Array, x: Array, y: Array, out_grad: Array) -> tuple[Array, Array]:
     return sum_to_both(route(condition, out_grad), x, y, -1)
 

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxexec._core.padding.gradients import zero_filled
 from jaxexec.rules import Array, DType, PaddingContext, Pads, Vjp, namespace, rule
 
 from .._shared.axes import axes_of
 from .._shared.dtypes import as_type, widen
-from .._shared.padding import with_fill
+from .._shared.padding import broadcasting, pointwise, with_fill
 from ..tensor.sorting import RESULTS, to_sources
 
 
@@ -35,25 +36,30 @@ def _padded_cumsum(ctx: PaddingContext) -> Any:
     return ctx.result(dims, x=with_fill(ctx, "x", [ctx.axis("axis", len(dims))], 0))
 
 
+def _padded_cumprod(ctx: PaddingContext) -> Any:
+    dims = ctx.dims()
+    return ctx.result(dims, x=with_fill(ctx, "x", [ctx.axis("dim", len(dims))], 1))
+
+
 @rule("cumsum", light=True, padding=Pads(_padded_cumsum, "axis exclusive reverse"))
 def cumsum(x: Array, axis: int = -1, *, flatten: bool = False, exclusive: bool = False, reverse: bool = False) -> Array:
     x, axis = (x.ravel(), 0) if flatten else (x, axis)
     return _scan(lambda x, axis: x.cumsum(axis, x.dtype), 0, x, axis, exclusive, reverse)
 
 
-@rule("cumsum_grad", shape_only=("x",), light=True)
+@rule("cumsum_grad", shape_only=("x",), light=True, padding=Pads(zero_filled("cumsum"), "axis exclusive reverse"))
 def cumsum_grad(
     x: Array, out_grad: Array, axis: int = -1, *, flatten: bool = False, exclusive: bool = False, reverse: bool = False
 ) -> Array:
     return cumsum(out_grad, axis, flatten=flatten, exclusive=exclusive, reverse=not reverse).reshape(x.shape)
 
 
-@rule("cumprod", light=True, grad=Vjp("x out out_grad"))
+@rule("cumprod", light=True, grad=Vjp("x out out_grad"), padding=Pads(_padded_cumprod, "dim exclusive reverse"))
 def cumprod(x: Array, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Array:
     return _scan(lambda x, axis: x.cumprod(axis, x.dtype), 1, x, dim, exclusive, reverse)
 
 
-@rule("logcumsumexp", grad=Vjp("x out out_grad"))
+@rule("logcumsumexp", grad=Vjp("x out out_grad"), padding=Pads(pointwise, "axis exclusive"))
 def logcumsumexp(
     x: Array, *, axis: int = -1, flatten: bool = False, exclusive: bool = False, reverse: bool = False
 ) -> Array:
@@ -63,7 +69,7 @@ def logcumsumexp(
 
 
 def _running_extreme(name: str, running: Callable[[Any, int], Array]) -> None:
-    @rule(name, outputs=RESULTS)
+    @rule(name, outputs=RESULTS, padding=Pads(broadcasting, "axis dtype"))
     def forward(x: Array, *, axis: int = -1, dtype: DType = None) -> tuple[Array, Array]:
         line = jnp.atleast_1d(x)
         (axis,) = axes_of(line, [axis])
@@ -72,7 +78,7 @@ def _running_extreme(name: str, running: Callable[[Any, int], Array]) -> None:
         leaders = jnp.where((line == values) | jnp.isnan(line), jax.lax.broadcasted_iota(np.int32, line.shape, axis), 0)
         return values.reshape(x.shape), as_type(jax.lax.cummax(leaders, axis).reshape(x.shape), dtype or np.int64)
 
-    @rule(f"{name}_grad", shape_only=("x",))
+    @rule(f"{name}_grad", shape_only=("x",), padding=Pads(zero_filled(name), "axis dtype"))
     def backward(x: Array, indices: Array, out_grad: Array, *, axis: int = -1, dtype: DType = None) -> Array:
         return to_sources(out_grad, indices, x, axis)
 

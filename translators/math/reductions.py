@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import AlongAxis, Array, DType, Pads, Vjp, namespace, rule
+from jaxexec._core.gradients import as_derived
+from jaxexec._core.padding.gradients import zero_filled
+from jaxexec.rules import AlongAxis, Array, DType, PaddingContext, Pads, Unpaddable, Vjp, dense, namespace, rule
 
 from .._shared.axes import Axes, axes_of, count_of, with_axes
 from .._shared.broadcasting import sum_to
@@ -16,6 +18,7 @@ from .._shared.padding import reduction
 from .._shared.rounding import average
 
 _PADDING = Pads(reduction, "axis dtype keepdim reduce_all")
+_ALONG = "axis keepdim reduce_all"
 _LAYOUT = AlongAxis("dtype reduce_all", keepdim=[True])
 
 
@@ -40,7 +43,7 @@ def total(
     return wide.sum(axes_of(x, axis, reduce_all), wide.dtype, keepdims=keepdim).astype(x.dtype)
 
 
-@rule("sum_grad", shape_only=("x",), light=True)
+@rule("sum_grad", shape_only=("x",), light=True, padding=Pads(zero_filled("sum"), _ALONG))
 def sum_grad(
     x: Array, out_grad: Array, axis: Sequence[int] = (), *, keepdim: bool = False, reduce_all: bool = False
 ) -> Array:
@@ -54,7 +57,7 @@ def _mean(x: Array, axes: Axes, keepdim: bool) -> Array:
 _reduction("mean", _mean, padding=_PADDING, layout=_LAYOUT)
 
 
-@rule("mean_grad", shape_only=("x",), light=True)
+@rule("mean_grad", shape_only=("x",), light=True, padding=Pads(as_derived("mean"), _ALONG))
 def mean_grad(
     x: Array, out_grad: Array, axis: Sequence[int] = (), *, keepdim: bool = False, reduce_all: bool = False
 ) -> Array:
@@ -64,10 +67,10 @@ def mean_grad(
 
 _reduction("all", lambda x, axes, keepdim: x.all(axes, keepdims=keepdim), padding=_PADDING)
 _reduction("any", lambda x, axes, keepdim: x.any(axes, keepdims=keepdim), padding=_PADDING)
-_reduction("prod", lambda x, axes, keepdim: widen(x).prod(axes, keepdims=keepdim).astype(x.dtype))
+_reduction("prod", lambda x, axes, keepdim: widen(x).prod(axes, keepdims=keepdim).astype(x.dtype), padding=_PADDING)
 
 
-@rule("prod_grad")
+@rule("prod_grad", padding=Pads(zero_filled("prod"), _ALONG))
 def prod_grad(
     x: Array, out: Array, out_grad: Array, axis: Sequence[int] = (), *, keepdim: bool = False, reduce_all: bool = False
 ) -> Array:
@@ -76,10 +79,17 @@ def prod_grad(
     return with_axes(out_grad, x, axes) * jnp.conj(with_axes(out, x, axes) / x).astype(x.dtype)
 
 
+def _padded_extreme_grad(ctx: PaddingContext) -> Any:
+    """A NaN ties with nothing."""
+    if not jnp.issubdtype(dense(ctx.padding.plain(ctx["x"])).dtype, jnp.floating):
+        raise Unpaddable("it gives the gradient of integers")
+    return zero_filled(ctx.rule.name.removesuffix("_grad"), {"x": np.nan})(ctx)
+
+
 def _extreme(name: str, method: str, **traits: Any) -> None:
     _reduction(name, lambda x, axes, keepdim: getattr(x, method)(axes, keepdims=keepdim), **traits)
 
-    @rule(f"{name}_grad", light=True)
+    @rule(f"{name}_grad", light=True, padding=Pads(_padded_extreme_grad, f"{_ALONG} share_ties"))
     def backward(
         x: Array,
         out: Array,
@@ -99,11 +109,11 @@ def _extreme(name: str, method: str, **traits: Any) -> None:
 
 _extreme("max", "max", padding=_PADDING, layout=_LAYOUT)
 _extreme("min", "min", padding=_PADDING, layout=_LAYOUT)
-_extreme("amax", "max")
-_extreme("amin", "min")
+_extreme("amax", "max", padding=_PADDING)
+_extreme("amin", "min", padding=_PADDING)
 
 
-@rule("logsumexp", grad=Vjp("x out out_grad"))
+@rule("logsumexp", grad=Vjp("x out out_grad"), padding=_PADDING)
 def logsumexp(x: Array, *, axis: Sequence[int] = (), keepdim: bool = False, reduce_all: bool = False) -> Array:
     return jax.nn.logsumexp(widen(x), axes_of(x, axis, reduce_all), keepdims=keepdim).astype(x.dtype)
 

@@ -164,7 +164,7 @@ def swish(x: Array, *, beta: float = 1.0) -> Array:
 unary("silu", lambda xp, x: swish(x), grad=Vjp("x out out_grad"))
 
 
-@rule("swiglu", light=True, grad=Vjp())
+@rule("swiglu", light=True, grad=Vjp(), padding=Pads(_padding.swiglu, "y"))
 def swiglu(x: Array, y: Array | None = None) -> Array:
     x, y = namespace(x).split(x, 2, axis=-1) if y is None else (x, y)
     return (swish(widen(x)) * y).astype(x.dtype)

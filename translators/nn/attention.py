@@ -10,8 +10,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxexec._core.declaration import F
-from jaxexec.rules import GIVEN, Array, OpError, Vjp, check, platform, random_key, rule
+from jaxexec._core.padding.context import Extent
+from jaxexec.rules import GIVEN, Array, OpError, Pads, Vjp, check, platform, random_key, rule
 
+from . import _padding
 from .dropout import UPSCALE, dropout_grad
 
 
@@ -45,9 +47,9 @@ def _drops(args: Mapping[str, Any]) -> bool:
     return not args.get("is_test", False) and args.get("dropout", 0) != 0
 
 
-def _flash(name: str, grad_operands: str, wrt: str) -> Callable[[F], F]:
+def _flash(name: str, grad_operands: str, wrt: str, padding: Pads | tuple[()] = ()) -> Callable[[F], F]:
     """Declare a flash attention op. Its second result is the seed from which its gradient repeats the dropout."""
-    return rule(name, outputs=("out", "seed_offset"), random=_drops, grad=Vjp(grad_operands, wrt))
+    return rule(name, outputs=("out", "seed_offset"), random=_drops, grad=Vjp(grad_operands, wrt), padding=padding)
 
 
 def _seeded_dropout(rate: float, seed: Array | None) -> tuple[Callable[[Array], Array] | None, Array]:
@@ -75,7 +77,14 @@ def _earlier_in_sequences(query_offsets: Array, key_offsets: Array, queries: int
     return _earlier(queries, keys)
 
 
-@_flash("flash_attn", "q k v out softmax_lse seed_offset attn_mask out_grad", wrt="q k v attn_mask")
+@_flash(
+    "flash_attn",
+    "q k v out softmax_lse seed_offset attn_mask out_grad",
+    wrt="q k v attn_mask",
+    padding=Pads(
+        _padding.flash_attn, "fixed_seed_offset attn_mask seed_offset dropout causal is_test scale from_start"
+    ),
+)
 def flash_attn(
     q: Array,
     k: Array,
@@ -89,10 +98,14 @@ def flash_attn(
     is_test: bool = False,
     scale: float = -1.0,
     from_start: bool = False,
+    extent: Extent | None = None,
 ) -> tuple[Array, Array]:
     """A negative `scale` asks for the usual one. With `from_start`, a causal mask lines up the first query and key."""
     drop, words = _seeded_dropout(0 if is_test else dropout, fixed_seed_offset if seed_offset is None else seed_offset)
     seen = _earlier_in_pair(q, k, from_start) if causal else None
+    if extent and extent.is_padded(1):
+        real = jnp.broadcast_to(jnp.arange(k.shape[1], dtype=jnp.int32) < extent.size(1), (q.shape[1], k.shape[1]))
+        seen = real if seen is None else seen & real
     return attend(q, k, v, bias=attn_mask, seen=seen, scale=None if scale < 0 else scale, drop=drop), words
 
 

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxexec._core.padding.context import Extent
 from jaxexec.rules import GIVEN, Array, Pads, Scalar, namespace, random_key, rule
 
-from .._shared.padding import pointwise
+from . import _padding
 
 UPSCALE = "upscale_in_train"
 
@@ -30,9 +31,18 @@ def _scrambled(bits: Array) -> Array:
     return bits ^ (bits >> 16)
 
 
-def _noise(key_words: Array, shape: Sequence[int]) -> Array:
+def _positions(shape: Sequence[int], extent: Extent | None) -> Array:
+    """The place of each element in the flat tensor, as it is without padding."""
+    if extent is None:
+        return jnp.arange(math.prod(shape), dtype=np.uint32).reshape(shape)
+    positions = jnp.zeros(shape, np.uint32)
+    for axis in range(len(shape)):
+        positions = positions * extent.size(axis).astype(np.uint32) + jax.lax.broadcasted_iota(np.uint32, shape, axis)
+    return positions
+
+
+def _noise(key_words: Array, positions: Array) -> Array:
     """Uniform in [0, 1). Unlike JAX's generator, a hash of each position fuses with the ops around it."""
-    positions = jnp.arange(math.prod(shape), dtype=np.uint32).reshape(shape)
     bits = _scrambled(_scrambled(positions + key_words[0]) ^ key_words[1])
     return (bits >> 8).astype(np.int32).astype(np.float32) * 2.0**-24
 
@@ -53,7 +63,7 @@ def _masked(x: Array, mask: Any, p: Scalar, mode: str) -> Array:
     outputs=("out", "mask"),
     random=is_training,
     lod="x",
-    padding=Pads(pointwise, "seed_tensor p mode seed fix_seed axis", is_test=[True]),
+    padding=Pads(_padding.dropout, "seed_tensor p is_test mode seed fix_seed axis"),
 )
 def dropout(
     x: Array,
@@ -65,6 +75,7 @@ def dropout(
     seed: int = 0,
     fix_seed: bool = False,
     axis: Sequence[int] = (),
+    extent: Extent | None = None,
 ) -> tuple[Array, Array]:
     """With `axis`, the mask varies along those axes only."""
     if is_test:
@@ -75,11 +86,11 @@ def dropout(
         words = jnp.where(given != 0, given, words)
     varied = {one % x.ndim for one in axis} or range(x.ndim)
     shape = [size if one in varied else 1 for one, size in enumerate(x.shape)]
-    mask = _noise(words, shape) < _keep_rate(p)
+    mask = _noise(words, _positions(shape, extent)) < _keep_rate(p)
     return _masked(x, mask, p, mode), mask.astype(np.uint8)
 
 
-@rule("dropout_grad", lod="out_grad")
+@rule("dropout_grad", lod="out_grad", padding=Pads(_padding.dropout_grad, "mask out_grad p is_test mode"))
 def dropout_grad(
     mask: Array | None = None,
     out_grad: Array = GIVEN,

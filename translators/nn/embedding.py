@@ -7,6 +7,7 @@ from jaxexec.rules import Array, Pads, Ragged, SelectedRows, check, dense, rule
 
 from .._shared.padding import look_up
 from ..tensor.indexing import in_range
+from . import _padding
 
 NO_PADDING = -1
 
@@ -29,7 +30,13 @@ def embedding(x: Array, weight: Array | SelectedRows, *, padding_idx: int = NO_P
     return out if padding_idx == NO_PADDING else jnp.where((ids == padding_idx)[..., None], 0, out)
 
 
-@rule("embedding_grad", outputs=("weight_grad",), shape_only=("weight",), lod=False)
+@rule(
+    "embedding_grad",
+    outputs=("weight_grad",),
+    shape_only=("weight",),
+    lod=False,
+    padding=Pads(_padding.embedding_grad, "padding_idx sparse scaled"),
+)
 def embedding_grad(
     x: Array | Ragged,
     weight: Array | SelectedRows,

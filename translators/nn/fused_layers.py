@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from jaxexec.rules import Array, OpError, Scalar, Vjp, check, random_key, rule
+from jaxexec.rules import Array, OpError, Pads, Scalar, Vjp, check, random_key, rule
 
+from .._shared.padding import by_rows
 from ..linalg.matmul import activate, fc, matmul, matmul_grad
 from .attention import attend
 from .dropout import dropout_grad, is_training
@@ -117,6 +118,9 @@ def _with_residual(x: Array, bias: Array | None, residual: Array | None, alpha: 
     "rms_norm",
     outputs=("out", "residual_out", "inv_var"),
     grad=Vjp("x bias residual norm_weight norm_bias inv_var out_grad", wrt="x norm_weight norm_bias"),
+    padding=Pads(
+        by_rows("x residual", "begin_norm_axis", 3), "bias residual norm_weight norm_bias epsilon begin_norm_axis"
+    ),
 )
 def rms_norm(
     x: Array,

@@ -2,22 +2,27 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxexec._core.padding.context import Extent
 from jaxexec.rules import Array, ChannelsLast, OpError, Pads, Scalar, Vjp, rule
 
 from .._shared.axes import collapse
-from .._shared.padding import per_image
+from .._shared.padding import by_rows, mean_within
 from .._shared.rounding import average
 from ..image.convolution import channel_axis
 from ..image.pooling import along, widen
 from . import _padding
 
 
-def _moments(x: Array, axes: Sequence[int]) -> tuple[Array, Array]:
+def _moments(x: Array, axes: Sequence[int], extent: Extent | None = None) -> tuple[Array, Array]:
+    if extent:
+        mean = mean_within(x, axes, extent)
+        return mean, mean_within(jnp.square(x - mean), axes, extent)
     mean = average(x, axes, keepdims=True)
     return mean, jnp.square(x - mean).mean(axes, keepdims=True)
 
@@ -55,6 +60,7 @@ def batch_norm_inference(
     outputs=("out", "mean_out", "variance_out", "saved_mean", "saved_variance", "reserve_space"),
     layout=ChannelsLast("scale bias momentum epsilon"),
     statistics=("mean", "variance"),
+    padding=Pads(_padding.batch_norm, "scale bias momentum epsilon data_format"),
 )
 def batch_norm(
     x: Array,
@@ -66,12 +72,13 @@ def batch_norm(
     momentum: Scalar = 0.9,
     epsilon: float = 1e-5,
     data_format: str = "NCHW",
+    extent: Extent | None = None,
 ) -> tuple[Array, ...]:
     """In training. `saved_variance` is the inverse standard deviation, and the running variance is the biased one."""
     axis, wide, reserve = channel_axis(x.ndim, data_format), widen(x), np.zeros(0, np.uint8)
     if x.size == x.shape[axis]:  # Paddle passes a single value per channel through
         return x, mean, variance, jnp.zeros_like(mean), jnp.zeros_like(mean), reserve
-    center, spread = _moments(wide, [other for other in range(x.ndim) if other != axis])
+    center, spread = _moments(wide, [other for other in range(x.ndim) if other != axis], extent)
     inverse = lax.rsqrt(spread + epsilon)
     out = _affine((wide - center) * inverse, scale, bias, axis).astype(x.dtype)
     kept = jnp.asarray(momentum, np.float32).reshape(())
@@ -82,7 +89,12 @@ def batch_norm(
     return out, mean, variance, center.ravel(), inverse.ravel(), reserve
 
 
-@rule("batch_norm_grad", outputs=("x_grad", "scale_grad", "bias_grad"), layout=ChannelsLast("scale"))
+@rule(
+    "batch_norm_grad",
+    outputs=("x_grad", "scale_grad", "bias_grad"),
+    layout=ChannelsLast("scale"),
+    padding=Pads(_padding.batch_norm, "scale data_format"),
+)
 def batch_norm_grad(
     x: Array,
     saved_mean: Array,
@@ -91,6 +103,7 @@ def batch_norm_grad(
     scale: Array | None = None,
     *,
     data_format: str = "NCHW",
+    extent: Extent | None = None,
 ) -> tuple[Array, Array, Array]:
     axis = channel_axis(x.ndim, data_format)
     axes = [other for other in range(x.ndim) if other != axis]
@@ -98,6 +111,8 @@ def batch_norm_grad(
     if count == 1:
         return out_grad, jnp.zeros_like(saved_mean), jnp.zeros_like(saved_mean)
     normal = _affine(widen(x) - along(saved_mean, axis, x.ndim), saved_variance, None, axis)
+    if extent:
+        count, grad, normal = extent.count(axes, grad.dtype), extent.masked(grad, axes), extent.masked(normal, axes)
     scale_grad, bias_grad = (grad * normal).sum(axes), grad.sum(axes)
     centered = grad - _affine(normal, scale_grad / count, bias_grad / count, axis)
     x_grad = _affine(centered, saved_variance * (1 if scale is None else scale), None, axis)
@@ -109,7 +124,7 @@ def batch_norm_grad(
     "layer_norm",
     outputs=("out", "mean", "variance"),
     grad=Vjp("x scale bias mean variance out_grad"),
-    padding=Pads(_padding.layer_norm, "scale bias epsilon begin_norm_axis"),
+    padding=Pads(by_rows("x", "begin_norm_axis", 3), "scale bias begin_norm_axis", epsilon=lambda epsilon: epsilon > 0),
 )
 def layer_norm(
     x: Array, scale: Array | None = None, bias: Array | None = None, *, epsilon: float = 1e-5, begin_norm_axis: int = 1
@@ -124,12 +139,16 @@ def layer_norm(
     return out.astype(x.dtype), mean.reshape(outer), variance.reshape(outer)
 
 
-def _normalize_groups(x: Array, groups: int, axis: int, epsilon: float) -> tuple[Array, Array, Array]:
+def _normalize_groups(
+    x: Array, groups: int, axis: int, epsilon: float, extent: Extent | None = None
+) -> tuple[Array, Array, Array]:
     """Each sample's groups of channels, normalized; and their means and variances."""
     if x.shape[axis] % groups:
         raise OpError(f"{x.shape[axis]} channels do not make {groups} equal groups")
     split = widen(x).reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
-    mean, variance = _moments(split, [other for other in range(1, split.ndim) if other != axis])
+    if extent:
+        extent = replace(extent, dims=(*extent.dims[:axis], *split.shape[axis : axis + 2], *extent.dims[axis + 1 :]))
+    mean, variance = _moments(split, [other for other in range(1, split.ndim) if other != axis], extent)
     normal = (split - mean) * lax.rsqrt(variance + epsilon)
     return normal.reshape(x.shape), mean.reshape(x.shape[0], groups), variance.reshape(x.shape[0], groups)
 
@@ -138,12 +157,17 @@ def _normalize_groups(x: Array, groups: int, axis: int, epsilon: float) -> tuple
     "instance_norm",
     outputs=("out", "saved_mean", "saved_variance"),
     grad=Vjp("x scale bias saved_mean saved_variance out_grad"),
-    padding=Pads(per_image, "scale bias epsilon"),
+    padding=Pads(_padding.group_norm, "scale bias", epsilon=lambda epsilon: epsilon > 0),
 )
 def instance_norm(
-    x: Array, scale: Array | None = None, bias: Array | None = None, *, epsilon: float = 1e-5
+    x: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    epsilon: float = 1e-5,
+    extent: Extent | None = None,
 ) -> tuple[Array, Array, Array]:
-    normal, mean, variance = _normalize_groups(x, x.shape[1], 1, epsilon)
+    normal, mean, variance = _normalize_groups(x, x.shape[1], 1, epsilon, extent)
     return _affine(normal, scale, bias, 1).astype(x.dtype), mean.ravel(), lax.rsqrt(variance + epsilon).ravel()
 
 
@@ -151,7 +175,7 @@ def instance_norm(
     "group_norm",
     outputs=("out", "mean", "variance"),
     grad=Vjp("x scale bias out mean variance out_grad"),
-    padding=Pads(per_image, "scale bias epsilon groups data_format"),
+    padding=Pads(_padding.group_norm, "scale bias groups data_format", epsilon=lambda epsilon: epsilon > 0),
 )
 def group_norm(
     x: Array,
@@ -161,9 +185,10 @@ def group_norm(
     epsilon: float = 1e-5,
     groups: int,
     data_format: str = "NCHW",
+    extent: Extent | None = None,
 ) -> tuple[Array, Array, Array]:
     axis = channel_axis(x.ndim, data_format)
-    normal, mean, variance = _normalize_groups(x, groups, axis, epsilon)
+    normal, mean, variance = _normalize_groups(x, groups, axis, epsilon, extent)
     return _affine(normal, scale, bias, axis).astype(x.dtype), mean, variance
 
 

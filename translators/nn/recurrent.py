@@ -14,10 +14,11 @@ import numpy as np
 from jax import lax
 from jax.nn import relu, sigmoid
 
-from jaxexec.rules import Array, OpError, Scalar, TensorArray, Vjp, random_key, rule
+from jaxexec.rules import Array, OpError, Pads, Scalar, TensorArray, Vjp, random_key, rule
 
 from .._shared.axes import collapse
 from .._shared.barriers import materialize
+from . import _padding
 
 State = tuple[Array, ...]  # the hidden state, then an LSTM's cell state
 Gates = tuple[Array, ...]  # before their activations: the input's and the state's projections, or only their sum
@@ -117,7 +118,13 @@ def _drops(args: Mapping[str, Any]) -> bool:
     return bool(args.get("dropout_prob")) and not args.get("is_test") and args.get("num_layers", 1) > 1
 
 
-@rule("rnn", outputs=("out", "dropout_state", "state", "reserve"), random=_drops, lod=False)
+@rule(
+    "rnn",
+    outputs=("out", "dropout_state", "state", "reserve"),
+    random=_drops,
+    lod=False,
+    padding=Pads(_padding.rnn, "sequence_length dropout_prob is_bidirec num_layers mode seed is_test"),
+)
 def rnn(
     x: Array,
     pre_state: Sequence[Array],
@@ -147,7 +154,12 @@ def rnn(
     return x, np.zeros(0, np.uint8), [jnp.stack(parts) for parts in zip(*last)], TensorArray(tuple(reserve))
 
 
-@rule("rnn_grad", outputs=("x_grad", "pre_state_grad", "weight_list_grad"), lod=False)
+@rule(
+    "rnn_grad",
+    outputs=("x_grad", "pre_state_grad", "weight_list_grad"),
+    lod=False,
+    padding=Pads(_padding.rnn_grad, "sequence_length out_grad state_grad is_bidirec num_layers mode"),
+)
 def rnn_grad(
     x: Array,
     pre_state: Sequence[Array],

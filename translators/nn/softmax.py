@@ -37,8 +37,8 @@ def softmax(x: Array, *, axis: int = -1) -> Array:
     return (weights / _total(weights, axis)).astype(x.dtype)
 
 
-@rule("softmax_grad", light=True)
-@rule("gumbel_softmax_grad", light=True)
+@rule("softmax_grad", light=True, padding=Pads(_padding.softmax_grad, "axis"))
+@rule("gumbel_softmax_grad", light=True, padding=Pads(_padding.softmax_grad, "axis"))
 def softmax_grad(out: Array, out_grad: Array, *, axis: int = -1) -> Array:
     weights, grad = widen(out), widen(out_grad)
     return ((grad - _total(grad * weights, axis)) * weights).astype(out.dtype)
@@ -50,7 +50,7 @@ def log_softmax(x: Array, *, axis: int = -1) -> Array:
     return (shifted - xp.log(_total(xp.exp(shifted), axis))).astype(x.dtype)
 
 
-@rule("log_softmax_grad", light=True)
+@rule("log_softmax_grad", light=True, padding=Pads(_padding.softmax_grad, "axis"))
 def log_softmax_grad(out: Array, out_grad: Array, *, axis: int = -1) -> Array:
     grad = widen(out_grad)
     return (grad - namespace(out).exp(widen(out)) * _total(grad, axis)).astype(out.dtype)

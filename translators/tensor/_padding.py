@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec._core.padding.context import PaddingContext, dims_of, items_of, symbolic
+from jaxexec._core.padding.context import Padded, PaddingContext, dims_of, items_of, symbolic
 from jaxexec._core.padding.shapes import Dim, SymbolicDim, Unpaddable, bound_of, combine
 from jaxexec._core.values import Ragged, dense
 
@@ -30,14 +30,56 @@ def _blocks(dims: Sequence[Dim]) -> list[Dim]:
     return blocks
 
 
-def _reshaped(ctx: PaddingContext, dims: list[Dim], **changes: Any) -> Any:
+def _keeps_places(ctx: PaddingContext, old: Sequence[Dim], new: Sequence[Dim]) -> bool:
     """Real elements stay where they belong only if every padded axis leads the same block before and after."""
-    before, after = _blocks(ctx.dims()), _blocks(dims)
-    if len(before) != len(after):
-        raise Unpaddable("it merges or splits padded axes")
-    for old, new in zip(before, after):
-        ctx.same(old, new)
-    return ctx.result(dims, **changes)
+    before, after = _blocks(old), _blocks(new)
+    if _at_bounds(before) != _at_bounds(after):
+        return False
+    ctx.paired(before, after)
+    return True
+
+
+def _regrouped(ctx: PaddingContext, name: str, new: list[Dim]) -> Any:
+    """A reshape that merges or splits padded axes. Each row of the result is looked up by the true sizes."""
+    ctx.without_lod(name)
+    padding, old = ctx.padding, ctx.dims(name)
+    if len(_blocks(old)) == 1 or len(_blocks(new)) == 1:
+        raise Unpaddable("it pairs a padded axis with a fixed one")
+    ctx.same(math.prod(old), math.prod(new))
+    (source, old_tail), (target, new_tail) = _head_and_tail(old), _head_and_tail(new)
+    width = math.gcd(old_tail, new_tail)
+    source, target = [*source, old_tail // width], [*target, new_tail // width]
+    place = jnp.zeros(_at_bounds(target), np.int32)
+    for axis, size in enumerate(target):
+        place = place * padding.read(size) + lax.broadcasted_iota(np.int32, place.shape, axis)
+    row, stride = jnp.zeros_like(place), 1
+    for size in reversed(source):
+        place, within = jnp.divmod(place, padding.read(size))
+        row, stride = row + within * stride, stride * bound_of(size)
+    rows = jnp.take(padding.plain(ctx[name]).reshape(-1, width), row.reshape(-1), 0, mode="clip")
+    return padding.padded(rows.reshape(_at_bounds(new)), new)
+
+
+def _head_and_tail(dims: Sequence[Dim]) -> tuple[Sequence[Dim], int]:
+    """The axes up to the last padded one, and the product of the rest."""
+    end = 1 + max(axis for axis, size in enumerate(dims) if isinstance(size, SymbolicDim))
+    return dims[:end], math.prod(_at_bounds(dims[end:]))
+
+
+def _reshaped(ctx: PaddingContext, dims: list[Dim], name: str = "x", **changes: Any) -> Any:
+    return ctx.result(dims, **changes) if _keeps_places(ctx, ctx.dims(name), dims) else _regrouped(ctx, name, dims)
+
+
+def _degree(ctx: PaddingContext, size: Dim) -> int:
+    """How many of the inputs' sizes a size is the product of."""
+    degrees: list[int] = []
+    for kind, *args in ctx.padding.shape_env.formulas.steps[: size.step + 1] if isinstance(size, SymbolicDim) else ():
+        if kind in ("input", "constant"):
+            degrees.append(int(kind == "input"))
+        else:
+            a, b = (degrees[arg] for arg in args)
+            degrees.append({"*": a + b, "//": a - b}.get(kind, max(a, b)))
+    return degrees[-1] if degrees else 0
 
 
 def _sizes(ctx: PaddingContext, name: str) -> list[Dim]:
@@ -51,9 +93,11 @@ def reshape(ctx: PaddingContext) -> Any:
     if -1 in dims:
         free, rest = dims.index(-1), [size for size in dims if size != -1]
         dims[free] = math.prod(_at_bounds(old)) // math.prod(_at_bounds(rest))
-        if len(_blocks(dims)) < len(_blocks(old)):
-            block = len(_blocks(dims[:free]))
-            dims[free] = _blocks(old)[block] // _blocks(dims[free + 1 :])[0]
+        # If the guess that it is fixed, or a part of one block, is wrong, a guard fails.
+        if sum(_degree(ctx, size) for size in old) > sum(_degree(ctx, size) for size in rest):
+            is_one_block = len(_blocks(dims)) + 1 == len(_blocks(old))
+            part = _blocks(old)[len(_blocks(dims[:free]))] // _blocks(dims[free + 1 :])[0] if is_one_block else 0
+            dims[free] = part if bound_of(part) == dims[free] else math.prod(old) // math.prod(rest)
     return _reshaped(ctx, dims, shape=_at_bounds(dims))
 
 
@@ -61,6 +105,23 @@ def flatten(ctx: PaddingContext) -> Any:
     old = ctx.dims()
     start, stop = ctx.axis("start_axis", len(old)), ctx.axis("stop_axis", len(old)) + 1
     return _reshaped(ctx, [*old[:start], math.prod(old[start:stop]), *old[stop:]])
+
+
+def flatten_to_matrix(ctx: PaddingContext) -> Any:
+    old, axis = ctx.dims(), ctx["axis"]
+    return _reshaped(ctx, [math.prod(old[:axis]), math.prod(old[axis:])])
+
+
+def reshape_grad(ctx: PaddingContext) -> Any:
+    return _reshaped(ctx, ctx.dims(), "out_grad")
+
+
+def xshape(ctx: PaddingContext) -> Any:
+    return Padded(ctx.run()[0], (0, *ctx.dims()))
+
+
+def from_xshape(ctx: PaddingContext) -> Any:
+    return ctx.result(ctx.dims("xshape")[1:])
 
 
 def squeeze(ctx: PaddingContext) -> Any:
@@ -79,6 +140,11 @@ def unsqueeze(ctx: PaddingContext) -> Any:
 
 def transpose(ctx: PaddingContext) -> Any:
     return ctx.result([ctx.dims()[axis] for axis in ctx.integers("perm")])
+
+
+def transpose_grad(ctx: PaddingContext) -> Any:
+    dims = ctx.dims("out_grad")
+    return ctx.result([dims[axis] for axis in np.argsort([axis % len(dims) for axis in ctx.integers("perm")])])
 
 
 def full(ctx: PaddingContext) -> Any:

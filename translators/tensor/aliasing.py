@@ -9,6 +9,7 @@ import numpy as np
 from jaxexec.rules import Array, DType, OpError, Pads, Rearranges, namespace, rule, tracing
 
 from .._shared.padding import pointwise
+from . import _padding
 
 _CPU_ALIGNMENT = 4096  # bytes; Paddle's smallest allocation
 
@@ -25,13 +26,13 @@ def assign(x: Any) -> Any:
     return x
 
 
-@rule("xshape", light=True, shape_only=("x",), lod=False)
+@rule("xshape", light=True, shape_only=("x",), lod=False, padding=Pads(_padding.xshape))
 def xshape(x: Array) -> Array:
     """The empty tensor in which a ProgramDesc op hands its input's shape to its grad op."""
     return np.zeros((0, *x.shape), x.dtype)
 
 
-@rule("from_xshape", light=True, shape_only=("xshape",))
+@rule("from_xshape", light=True, shape_only=("xshape",), padding=Pads(_padding.from_xshape))
 def from_xshape(xshape: Array) -> Array:
     return (jnp if tracing() else np).zeros(xshape.shape[1:], xshape.dtype)
 

@@ -57,12 +57,12 @@ def full_like(x: Array, value: Scalar, *, dtype: DType = None) -> Array:
     return filled(x.shape, value, dtype or x.dtype)
 
 
-@rule("fill", light=True, shape_only=("x",))
+@rule("fill", light=True, shape_only=("x",), padding=Pads(pointwise, "value"))
 def fill(x: Array, value: Scalar) -> Array:
     return filled(x.shape, value, x.dtype)
 
 
-@rule("fill_grad", light=True, shape_only=("out_grad",))
+@rule("fill_grad", light=True, shape_only=("out_grad",), padding=Pads(pointwise, "value"))
 def fill_grad(out_grad: Array, value: Scalar = None) -> Array:
     return filled(out_grad.shape, 0, out_grad.dtype)
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxexec._core.gradients import as_derived
+from jaxexec._core.padding.gradients import zero_filled
 from jaxexec.rules import (
     AlongAxis,
     Array,
@@ -53,7 +55,13 @@ def _joined_offsets(levels: Sequence[Array]) -> Array:
     return np.cumsum(np.concatenate([[0], *(np.diff(np.asarray(level)) for level in levels)]))
 
 
-@rule("concat_grad", light=True, outputs=("xs_grad",), shape_only=("xs",))
+@rule(
+    "concat_grad",
+    light=True,
+    outputs=("xs_grad",),
+    shape_only=("xs",),
+    padding=Pads(as_derived("concat"), "axis unallocated"),
+)
 def concat_grad(
     xs: Sequence[Array | Ragged], out_grad: Array, axis: int = 0, *, unallocated: Sequence[bool] = ()
 ) -> list[Array | Ragged]:
@@ -72,7 +80,7 @@ def stack(xs: Sequence[Array], *, axis: int = 0) -> Array:
     return namespace(*xs).stack(xs, axis)
 
 
-@rule("stack_grad", light=True, outputs=("xs_grad",), shape_only=("xs",))
+@rule("stack_grad", light=True, outputs=("xs_grad",), shape_only=("xs",), padding=Pads(zero_filled("stack"), "axis"))
 def stack_grad(xs: Sequence[Array], out_grad: Array, *, axis: int = 0) -> list[Array]:
     return unstack(out_grad, axis=axis)
 

@@ -96,16 +96,16 @@ def flatten(x: Array, *, start_axis: int = 1, stop_axis: int = 1) -> Array:
     return x.reshape((*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:]))
 
 
-@rule("flatten_to_matrix", light=True)
+@rule("flatten_to_matrix", light=True, padding=Pads(_padding.flatten_to_matrix, "axis"))
 def flatten_to_matrix(x: Array, *, axis: int = 1) -> Array:
     return x.reshape((math.prod(x.shape[:axis]), math.prod(x.shape[axis:])) if x.ndim else 1)
 
 
-@rule("reshape_grad", light=True, shape_only=("x",))
-@rule("squeeze_grad", light=True, shape_only=("x",))
-@rule("unsqueeze_grad", light=True, shape_only=("x",))
-@rule("flatten_grad", light=True, shape_only=("x",))
-@rule("flatten_to_matrix_grad", light=True, shape_only=("x",))
+@rule("reshape_grad", light=True, shape_only=("x",), padding=Pads(_padding.reshape_grad, "axis"))
+@rule("squeeze_grad", light=True, shape_only=("x",), padding=Pads(_padding.reshape_grad, "axis"))
+@rule("unsqueeze_grad", light=True, shape_only=("x",), padding=Pads(_padding.reshape_grad, "axis"))
+@rule("flatten_grad", light=True, shape_only=("x",), padding=Pads(_padding.reshape_grad, "axis"))
+@rule("flatten_to_matrix_grad", light=True, shape_only=("x",), padding=Pads(_padding.reshape_grad, "axis"))
 def reshape_grad(x: Array, out_grad: Array, axis: Any = None) -> Array:
     return out_grad.reshape(x.shape)
 
@@ -115,7 +115,7 @@ def transpose(x: Array, *, perm: Sequence[int]) -> Array:
     return x.transpose([axis_of(axis, x.ndim) for axis in perm]) if x.ndim else x
 
 
-@rule("transpose_grad", light=True, lod=False)
+@rule("transpose_grad", light=True, lod=False, padding=Pads(_padding.transpose_grad, "perm"))
 def transpose_grad(out_grad: Array, *, perm: Sequence[int]) -> Array:
     return transpose(out_grad, perm=np.argsort([axis_of(axis, out_grad.ndim) for axis in perm]).tolist())
 

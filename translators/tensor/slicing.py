@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jax import lax
 
+from jaxexec._core.gradients import as_derived
 from jaxexec.rules import Array, OpError, Pads, Rearranges, TensorArray, Vjp, dense, namespace, rule
 
 from . import _padding
@@ -93,7 +94,7 @@ def slice(
     return _read(x, axes, starts, ends, (), decreased=decrease_axis)
 
 
-@rule("slice_grad", light=True, shape_only=("x",))
+@rule("slice_grad", light=True, shape_only=("x",), padding=Pads(as_derived("slice"), "starts ends axes decrease_axis"))
 def slice_grad(
     x: Array | TensorArray,
     out_grad: Array | TensorArray,

@@ -7,7 +7,7 @@ from jaxexec._compiler.padding import arithmetic
 from jaxexec._core import context
 from jaxexec._core.evaluate import Env, RunRegion, apply, bind_results, blaming, evaluate, read
 from jaxexec._core.ir import Op, Value
-from jaxexec._core.padding.context import Padding, PaddingContext, elementwise, is_padded, is_symbolic
+from jaxexec._core.padding.context import Padding, PaddingContext, is_padded, is_symbolic, padding_rule
 from jaxexec._core.padding.shapes import Unpaddable
 from jaxexec.errors import Error
 
@@ -24,11 +24,11 @@ def apply_padded(op: Op, env: Mapping[Value, Any], padding: Padding, run_region:
 
 def _by_rule(op: Op, env: Mapping[Value, Any], padding: Padding) -> Env:
     rule = op.rule
-    if op.regions or rule.is_random(op.args):
-        raise Unpaddable("branches, loops and random ops are not padded")
+    if op.regions:
+        raise Unpaddable("branches and loops are not padded")
     context.current().origin = op.origin
     ctx = PaddingContext(op, {name: read(arg, env) for name, arg in op.args.items()}, padding)
-    handler = next((pads.function for pads in rule.padding if op.has(pads)), elementwise if rule.elementwise else None)
+    handler = padding_rule(op)
     with blaming(op, {}):
         results = arithmetic.on_sizes(ctx)
         if results is None and handler:

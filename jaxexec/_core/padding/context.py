@@ -1,7 +1,9 @@
 """Padded values, and what a padding rule works with."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,8 +12,8 @@ from jax import lax
 
 from jaxexec._core.evaluate import call
 from jaxexec._core.ir import Op
-from jaxexec._core.padding.shapes import Dim, ShapeEnv, SymbolicDim, Unpaddable, bound_of
-from jaxexec._core.values import Array, Ragged, aligned_shape, dense
+from jaxexec._core.padding.shapes import Dim, ShapeEnv, SymbolicDim, Unpaddable, bound_of, combine
+from jaxexec._core.values import Array, Ragged, aligned_shape, dense, namespace
 
 MAX_SIZE_STEPS = 1024  # the length of the vector of sizes that an executable takes
 
@@ -22,6 +24,11 @@ class Padded:
 
     value: Any
     dims: tuple[Dim, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Opaque(Padded):
+    """What an op keeps for its grad op, at the bounds' sizes. It cannot be cropped, so nothing else may read it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,11 +92,49 @@ class Padding:
             if isinstance(dims[a], SymbolicDim)
         ]
         for inside in real:
-            data = jnp.where(inside, data, np.asarray(fill).astype(data.dtype))
+            data = jnp.where(inside, data, namespace(fill).asarray(fill).astype(data.dtype))
         return data
+
+    def filled(self, value: Any, fill: Any) -> Any:
+        """An operand, or a list of them, with `fill` in all its padded regions. It keeps its dims and its LoD."""
+        if isinstance(value, list):
+            return [self.filled(item, fill) for item in value]
+        if not isinstance(value, Padded):
+            return value
+        data = self.masked(value, range(len(dims_of(value))), fill)
+        return Padded(value.value.with_data(data) if isinstance(value.value, Ragged) else data, value.dims)
+
+    def at_least(self, size: Dim, least: int) -> None:
+        """Serve only the calls in which the size is that large."""
+        if bound_of(size) < least:
+            raise Unpaddable(f"one of its sizes is less than {least}")
+        self.shape_env.require_equal(combine("min", size, least), least)
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The true sizes of a padded operand. A rule that has the keyword `extent` gets them from `run_within`."""
+
+    padding: Padding
+    dims: tuple[Dim, ...]
+
+    def is_padded(self, axis: int) -> bool:
+        return isinstance(self.dims[axis], SymbolicDim)
+
+    def size(self, axis: int) -> Any:
+        return self.padding.read(self.dims[axis])
+
+    def count(self, axes: Iterable[int], dtype: Any) -> Any:
+        """The number of real elements along those axes."""
+        return math.prod(self.size(axis).astype(dtype) for axis in axes)
+
+    def masked(self, x: Array, axes: Iterable[int], fill: Any = 0) -> Array:
+        return self.padding.masked(Padded(x, self.dims), axes, fill)
 
 
 def dims_of(value: Any) -> tuple[Dim, ...]:
+    if isinstance(value, Opaque):
+        raise Unpaddable("what an op keeps for its gradient is read by another op, or in another segment")
     return value.dims if isinstance(value, Padded) else getattr(dense(value), "shape", ())
 
 
@@ -159,6 +204,25 @@ class PaddingContext:
         self.padding.shape_env.require_equal(a, b)
         return a
 
+    def paired(self, a: Sequence[Dim], b: Sequence[Dim]) -> list[Dim]:
+        """Two shapes that must be the same."""
+        if len(a) != len(b):
+            raise Unpaddable("it pairs tensors of different ranks")
+        return [self.same(*pair) for pair in zip(a, b)]
+
+    def alike(self, a: Sequence[Dim], b: Sequence[Dim]) -> None:
+        """Two shapes that must be the same but for axes of the fixed size 1."""
+        self.paired([size for size in a if size != 1], [size for size in b if size != 1])
+
+    def tensors(self) -> list[str]:
+        """The names of the tensor operands that the op is given."""
+        return [name for name in self.args if "Array" in self.rule.params[name].kinds and self[name] is not None]
+
+    def without_lod(self, *names: str) -> None:
+        for name in names:
+            if isinstance(self.padding.plain(self[name]), Ragged):
+                raise Unpaddable(f"its {name} has LoD")
+
     def broadcast(self, shapes: Sequence[Sequence[Dim]]) -> list[Dim]:
         rank = max(map(len, shapes))
         result: list[Dim] = [1] * rank
@@ -175,6 +239,12 @@ class PaddingContext:
             raise Unpaddable("one of its attributes depends on a size")
         return call(self.rule, {name: self.padding.plain(value) for name, value in args.items()})
 
+    def run_within(self, dims: Sequence[Dim], **changes: Any) -> tuple[Any, ...]:
+        """As `run`, for a rule that takes an `Extent`, which then has those dims."""
+        function = partial(self.rule.function, extent=Extent(self.padding, tuple(dims)))
+        op = replace(self.op, rule=replace(self.rule, function=function, declared=self.rule.params))
+        return PaddingContext(op, self.args, self.padding).run(**changes)
+
     def result(self, dims: Sequence[Dim], **changes: Any) -> Any:
         """The first result, which has those dims. Nothing may read the others."""
         return self.padding.padded(self.run(**changes)[0], dims)
@@ -182,8 +252,14 @@ class PaddingContext:
 
 def elementwise(ctx: PaddingContext) -> Any:
     """The padding rule of every op that is declared elementwise."""
-    names = [name for name in ctx.args if "Array" in ctx.rule.params[name].kinds and ctx[name] is not None]
+    names = ctx.tensors()
     ctx.only(*names)
     shapes = [dims_of(x) for name in names for x in (ctx[name] if isinstance(ctx[name], list) else [ctx[name]])]
     rank, axis = max(map(len, shapes)), ctx.args.get("axis", -1)
     return ctx.result(ctx.broadcast([aligned_shape(shape, axis, rank) for shape in shapes]))
+
+
+def padding_rule(op: Op) -> Callable[[PaddingContext], Any] | None:
+    """The first of the op's padding rules that accepts its arguments. Random numbers need one that is declared."""
+    implied = elementwise if op.rule.elementwise and not op.rule.is_random(op.args) else None
+    return next((pads.function for pads in op.rule.padding if op.has(pads)), implied)

@@ -8,13 +8,20 @@ import numpy as np
 from jax import lax
 
 from jaxexec._backends.cpu_xla.ops.convolution import conv2d, taps_of
-from jaxexec.rules import Array, rule
+from jaxexec._core.padding.gradients import zero_filled
+from jaxexec._core.traits import WINDOW
+from jaxexec.rules import Array, Pads, rule
 from jaxexec.translators._shared.axes import collapse
 from jaxexec.translators._shared.barriers import materialize
 from jaxexec.translators.image.convolution import explicit_padding
 
 
-@rule("cpu.conv2d_grad", outputs=("x_grad", "filter_grad"), autocast=("x", "filter", "out_grad"))
+@rule(
+    "cpu.conv2d_grad",
+    outputs=("x_grad", "filter_grad"),
+    autocast=("x", "filter", "out_grad"),
+    padding=Pads(zero_filled("conv2d", data_format="NHWC"), f"{WINDOW} dilations groups"),
+)
 def conv2d_grad(
     x: Array,
     filter: Array,
@@ -59,7 +66,11 @@ def conv2d_grad(
     return x_grad, jnp.stack(sums, 1).reshape(filter.shape)
 
 
-@rule("cpu.max_pool2d_grad", merging="never")
+@rule(
+    "cpu.max_pool2d_grad",
+    merging="never",
+    padding=Pads(zero_filled("pool2d", {"x": -np.inf}, data_format="NHWC"), f"{WINDOW} kernel_size"),
+)
 def max_pool2d_grad(
     x: Array,
     out: Array,
