@@ -272,6 +272,7 @@ CASES = {
             begin_norm_axis=2,
         ),
         Call("swiglu", x=text, y=[None, text]),
+        Call("dot", x=row, y=row),
         Call(
             "flash_attn",
             **dict.fromkeys("qkv", Call("reshape", x=text, shape=(0, 0, 2, 2))),
