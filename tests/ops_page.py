@@ -1,4 +1,4 @@
-"""Write the generated parts of docs/ops.md from the registry, the legalizing tables and the tests.
+"""Write the generated parts of docs/ops.md and docs/limits.md from the registry, the legalizing tables and the tests.
 
 python tests/ops_page.py
 """
@@ -16,7 +16,7 @@ from jaxexec._formats.saved_model import parse_program
 from jaxexec._formats.table import Body, rows
 
 ROOT = table.HERE.parent
-PAGE = ROOT / "docs" / "ops.md"
+PAGE, LIMITS = ROOT / "docs" / "ops.md", ROOT / "docs" / "limits.md"
 RECORDED, UNFUSED, DISTRIBUTION, OTHER = KINDS = ("recorded", "unfused", "distribution", "other")
 _GRAD = re.compile(r"((_double|_triple)?_grad)+$")
 
@@ -141,16 +141,48 @@ def on_host():
         yield f"| {', '.join(names)} | {reason} |"
 
 
-def current():
+def _why_unpadded(name, rule):
+    """The reason that follows from the op's declaration."""
+    kinds = {kind for param in rule.params.values() for kind in param.kinds}
+    if rule.host and not callable(rule.host):
+        return "They run on the host, between compiled segments, and so are never compiled."
+    if rule.random is True:
+        return "They draw random numbers, and which numbers they draw depends on the shape."
+    if rule.collective:
+        return "They exchange values between places, and a run on several places is not padded."
+    if _family(name).startswith("training/"):
+        return "They belong to an optimizer, whose shapes are those of the weights. No padding rule is written."
+    if not any(not param.static for param in rule.params.values()):
+        return "They take no tensor. One is compiled again only if an attribute, such as a size, changes."
+    if _family(name).startswith("control/"):
+        return "They belong to loops, branches and tensor arrays, and have no padding rule of their own."
+    if "Ragged" in kinds or _family(name).startswith("sequence/"):
+        return "They work on sequences, or on boxes that are grouped by LoD. No padding rule is written."
+    return "A padding rule is possible, at least along a batch axis, but none is written."
+
+
+def unpadded():
+    reasons = defaultdict(list)
+    for name, rule in op_rules().items():
+        has_body = any("Body" in param.kinds for param in rule.params.values())
+        if not (rule.padding or rule.elementwise or has_body or "_grad" in name):
+            reasons[_why_unpadded(name, rule)].append(f"`{name}`")
+    yield "| Why | Ops |\n| --- | --- |"
+    for reason, names in sorted(reasons.items(), key=lambda item: len(item[1])):
+        yield f"| {reason} | {', '.join(names)} |"
+
+
+def current(page=PAGE):
     """The page, with what stands between each pair of markers written anew."""
-    parts = {"supported": supported, "host": on_host}
+    parts = {"supported": supported, "host": on_host, "unpadded": unpadded}
     return re.sub(
         r"(?<=<!-- generated: )(\w+) -->\n.*?(?=<!-- end -->)",
         lambda found: "\n".join([f"{found[1]} -->\n", *parts[found[1]](), "\n"]),
-        PAGE.read_text(encoding="utf-8"),
+        page.read_text(encoding="utf-8"),
         flags=re.DOTALL,
     )
 
 
 if __name__ == "__main__":
-    PAGE.write_text(current(), encoding="utf-8")
+    for path in (PAGE, LIMITS):
+        path.write_text(current(path), encoding="utf-8")

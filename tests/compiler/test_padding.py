@@ -88,10 +88,10 @@ def test_sizes_that_do_not_fit_together_still_raise():
 
 def test_an_op_without_a_padding_rule_is_compiled_for_each_shape_and_warns_once():
     b = Builder()
-    run = b.runner(b.op("flip", {"X": b.input("x", (-1,))}, axis=[0]))
-    with pytest.warns(RuntimeWarning, match="flip .*no padding rule") as caught:
+    run = b.runner(b.op("roll", {"X": b.input("x", (-1,))}, shifts=[1], axis=[]))
+    with pytest.warns(RuntimeWarning, match="roll .*no padding rule") as caught:
         for size in range(1, 20):
-            assert_same(run(x=floats(size))[0], floats(size)[::-1])
+            assert_same(run(x=floats(size))[0], np.roll(floats(size), 1))
     assert (compiles(run), len(caught)) == (19, 1)
 
 

@@ -49,6 +49,7 @@ WINDOW = {
 DILATED = WINDOW | {"dilations": [(1, 1), (1, 2)]}
 POOLING = WINDOW | {"kernel_size": [(2, 2), (3, 2), (1, 1)], "ceil_mode": [False, False, True], "exclusive": BOTH}
 KINDS = ["avg", "max"]
+MODES = ["constant", "reflect", "replicate", "circular"]
 CUBES = {"strides": (1, 2, 1), "paddings": (1, 0, 1), "padding_algorithm": ["EXPLICIT", "SAME"], "data_format": "NCDHW"}
 RESIZING = {
     "align_corners": [False, False, True],
@@ -82,6 +83,9 @@ def pool(x, **args):
 def nearest(**args):
     return Call("nearest_interp", x=image, interp_method="nearest", **RESIZING | args)
 
+
+# A filter's gradient multiplies the last pixels by the zeros in the padded region, as docs/limits.md says.
+FINITE = Call("fmin", x=Call("fmax", x=last, y=F32.type([-2])), y=F32.type([2]))
 
 CASES = {
     "images": [
@@ -131,7 +135,7 @@ CASES = {
             Call(
                 "cpu.conv2d_grad",
                 results=(1, 1),
-                x=last,
+                x=FINITE,
                 out_grad=Call("conv2d", x=last, filter=kernel, groups=groups, data_format="NHWC", **DILATED),
                 filter=kernel,
                 groups=groups,
@@ -336,6 +340,100 @@ CASES = {
             dropout_prob=0.0,
             seed=0,
             is_test=False,
+        ),
+    ],
+    "moving": [
+        Call(
+            "strided_slice",
+            x=text,
+            axes=(1,),
+            starts=[(0,), (1,), (-5,)],
+            ends=[(END,), (-1,), (5,)],
+            strides=[(2,), (3,)],
+            decrease_axis=(),
+            lowest_end=None,
+        ),
+        Call(
+            "strided_slice",
+            x=text,
+            axes=(1,),
+            starts=[(END,), (-2,), (4,)],
+            ends=[(-END,), (0,), (-1,), (-20,)],
+            strides=[(-1,), (-2,)],
+            lowest_end=[None, 0, -1],
+        ),
+        Call(
+            "set_value_with_tensor",
+            x=text,
+            values=[w(4), w()],
+            axes=(1,),
+            starts=[(1,), (-1,)],
+            ends=(END,),
+            steps=[(2,), (1,)],
+            decrease_axes=(),
+            none_axes=(),
+            lowest_end=None,
+        ),
+        Call("flip", x=text, axis=[(1,), (0, -1)]),
+        Call("roll", x=text, shifts=[(2, -7), (size(0), 1)], axis=(1, 2)),
+        Call("tile", x=text, repeat_times=[(1, 2, 2), (2, 1, size(0), 1), (3,)]),
+        Call("repeat_interleave", x=text, repeats=2, axis=[1, -1], output_size=-1),
+        Call("expand_as", x=Call("exp", x=Call("cast", x=ids, dtype=F32)), y=text, target_shape=()),
+        Call("meshgrid", results=(2,), xs=(Call("sum", x=row, axis=(1,)), w(3))),
+        Call("numel", x=text),
+        Call("pad", x=text, pad_value=2.0, paddings=[(0, 1, 2, 1, 1, 0), (0, 0, -1, -1, 0, 0)]),
+        Call("pad2d", x=image, paddings=[(1, 2, 3, 0), (0, -1, -1, 2)], mode=MODES, pad_value=2.0, data_format="NCHW"),
+        Call("pad3d", x=Call("unsqueeze", x=image, axis=(2,)), paddings=(2, 1, 0, 3, 0, 0), mode=MODES),
+        Call("index_select", x=text, index=[np.array([-1, 0]), Call("argmax", x=row, axis=1)], axis=1),
+        Call("gather_nd", x=image, index=[np.array([[-1, 2, -2]]), np.array([[0], [-1]])], wraps=True),
+        Call("take_along_axis", x=text, indices=ids, axis=[2, 1], wraps=BOTH),
+        Call("index_sample", x=row, index=Call("squeeze", x=ids, axis=(2,))),
+        Call("topk", results=(1, 1), x=text, k=2, axis=[1, -1], largest=BOTH, sorted=True),
+        Call("argsort", results=(1, 1), x=text, axis=[1, -1], descending=BOTH, stable=True),
+        Call("kthvalue", results=(1, 1), x=text, k=2, axis=1, keepdim=BOTH),
+        Call("p_norm", x=text, porder=[2.0, -np.inf, 3.0], axis=1, epsilon=1e-12, keepdim=BOTH, asvector=BOTH),
+        Call("pixel_shuffle", x=image, upscale_factor=2),
+        Call("pixel_unshuffle", x=image, downscale_factor=2, data_format="NCHW"),
+        Call("unfold", x=small, kernel_sizes=(2, 2), strides=(1, 2), paddings=(0, 1, 0, 1), dilations=(1, 1)),
+        Call(
+            "grid_sample",
+            x=small,
+            grid=Call("reshape", x=row, shape=(0, 1, 2, 2)),
+            mode="bilinear",
+            padding_mode="zeros",
+            align_corners=True,
+            ties_to_even=True,
+        ),
+        Call(
+            "roi_align",
+            x=image,
+            boxes=Call(
+                "add", x=Call("tanh", x=Call("cast", x=Call("isnan", x=row), dtype=F32)), y=F32.type([1, 2, 9, 7])
+            ),
+            boxes_num=Call("full", value=1, shape=(size(0),), dtype=I32),
+            pooled_height=2,
+            pooled_width=3,
+            spatial_scale=1.0,
+            sampling_ratio=[-1, 2],
+            aligned=BOTH,
+        ),
+        *(
+            Call(
+                f"{method}_interp",
+                x=x,
+                interp_method=method,
+                **{"scale": (), "out_size": None, "size_tensor": None, "scale_tensor": None} | sizes,
+                **dict.fromkeys(("out_d", "out_h", "out_w"), 1),
+                antialias=False,
+                **RESIZING,
+            )
+            for method, x, sizes in (
+                ("bilinear", image, {"scale": [(2.0, 2.0), (1.5, 0.5), ()]}),
+                ("bilinear", image, {"size_tensor": [(size(3), size(2)), (size(2), size(3)), (5, 9)]}),
+                ("nearest", image, {"size_tensor": (size(3), size(0))}),
+                ("linear", text, {"size_tensor": (size(2),)}),
+                ("trilinear", Call("unsqueeze", x=image, axis=(2,)), {"scale": (2.0,)}),
+            )
         ),
     ],
     "sequences": [

@@ -16,6 +16,12 @@ def test_the_page_is_current():
     assert ops_page.PAGE.read_text(encoding="utf-8") == ops_page.current(), "run: python tests/ops_page.py"
 
 
+def test_the_list_of_ops_without_padding_is_current():
+    page = ops_page.LIMITS.read_text(encoding="utf-8")
+    assert "<!-- generated: unpadded -->" in page
+    assert page == ops_page.current(ops_page.LIMITS), "run: python tests/ops_page.py"
+
+
 def test_what_the_page_leaves_out_has_no_rule():
     section = ops_page.PAGE.read_text(encoding="utf-8").partition("## Left out")[2].partition("\n## ")[0]
     cells = " ".join(line.split("|")[1] for line in section.splitlines() if line.startswith("|"))

@@ -1,13 +1,15 @@
 """Pooling a feature map over regions of interest into a fixed grid of bins."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxexec.rules import Array, OpError, Ragged, Vjp, check, dense, platform, rule
+from jaxexec._core.padding.context import Extent
+from jaxexec._core.padding.shapes import bound_of
+from jaxexec.rules import Array, OpError, PaddingContext, Pads, Ragged, Vjp, check, dense, platform, rule
 
 from .._shared.dtypes import as_type, widen
 from .._shared.rounding import quotient
@@ -30,19 +32,31 @@ class _Regions(NamedTuple):
     starts: Array
     bins: Array  # the size of one
     grids: Array  # the samples in a bin
+    limits: Array  # the true size of the feature map
 
 
 def _regions(
-    boxes: Array, images: Array, pooled: tuple[int, int], scale: float, ratio: int, shift: float, least: float
+    boxes: Array,
+    images: Array,
+    pooled: tuple[int, int],
+    scale: float,
+    ratio: int,
+    shift: float,
+    least: float,
+    limits: Array,
 ) -> _Regions:
     corners = widen(boxes) * scale - shift
     sizes = jnp.maximum(corners[:, 2:] - corners[:, :2], least)
     bins = jnp.stack([quotient(sizes[:, 0], pooled[1]), quotient(sizes[:, 1], pooled[0])], 1)
     grids = jnp.full(bins.shape, ratio, jnp.int32) if ratio > 0 else jnp.ceil(bins).astype(jnp.int32).clip(min=0)
-    return _Regions(images, corners[:, :2], bins, grids)
+    return _Regions(images, corners[:, :2], bins, grids, jnp.broadcast_to(limits, grids.shape))
 
 
-def _neighbours(places: Array, size: int) -> list[tuple[Array, Array]]:
+def _limits(x: Array, extent: Extent | None) -> Array:
+    return jnp.array([extent.size(axis) if extent else x.shape[axis] for axis in (3, 2)], jnp.int32)
+
+
+def _neighbours(places: Array, size: Array) -> list[tuple[Array, Array]]:
     """The pixels on both sides of each place, with their weights. Beyond a pixel outside the map, those are 0."""
     inside = (places >= -1) & (places <= size)
     places = places.clip(0, size - 1)
@@ -67,7 +81,7 @@ def _over_samples(
     def step(trip: Array, total: Array) -> Array:
         samples = trip * chunk + jnp.arange(chunk, dtype=jnp.int32)
         boxes = (samples[:, None] >= ends[:-1]).sum(1, dtype=jnp.int32)
-        images, starts, bins, grids = (field[boxes] for field in regions)
+        images, starts, bins, grids, limits = (field[boxes] for field in regions)
         row, column = jnp.divmod(samples - ends[boxes] + counts[boxes], jnp.maximum(grids[:, 0], 1))
         within = (jnp.stack([column, row], 1).astype(dtype) + 0.5) / jnp.maximum(grids, 1).astype(dtype)
         xs, ys = (
@@ -80,10 +94,11 @@ def _over_samples(
                 ((images[:, None] * height + y) * width)[:, :, None] + x[:, None],
                 (y_weight * share)[:, :, None] * x_weight[:, None],
             )
-            for y, y_weight in _neighbours(ys, height)
-            for x, x_weight in _neighbours(xs, width)
+            for y, y_weight in _neighbours(ys, limits[:, 1:])
+            for x, x_weight in _neighbours(xs, limits[:, :1])
         ]
-        return visit(total, boxes, corners)
+        # The spare samples of the last chunk belong to no box: a weight of 0 would not hide a NaN.
+        return visit(total, jnp.where(samples < ends[-1], boxes, counts.shape[0]), corners)
 
     return lax.fori_loop(jnp.int32(0), (ends[-1] + chunk - 1) // chunk, step, total)
 
@@ -98,7 +113,7 @@ def _sample(x: Array, regions: _Regions, pooled: tuple[int, int]) -> Array:
 
     def visit(total: jax.Array, boxes: Array, corners: list[tuple[Array, Array]]) -> Array:
         samples = sum(pixels.at[at].get(mode="clip") * weight[..., None] for at, weight in corners)
-        return total.at[boxes].add(samples, indices_are_sorted=True, mode="promise_in_bounds")
+        return total.at[boxes].add(samples, indices_are_sorted=True, mode="drop")
 
     total = jnp.zeros((regions.images.shape[0], *pooled, x.shape[1]), pixels.dtype)
     return _over_samples(regions, x.shape, pooled, visit, total).transpose(0, 3, 1, 2).astype(x.dtype)
@@ -126,7 +141,26 @@ _align.defvjp(
 )
 
 
-@rule("roi_align", lod=False)
+def _padded_roi_align(ctx: PaddingContext) -> Any:
+    """The padded boxes have no area, and count to the last image."""
+    (batch, channels, *_), (rows, corners) = ctx.dims(), ctx.dims("boxes")
+    ctx.fixed([channels, corners])
+    ctx.paired([batch], ctx.dims("boxes_num"))
+    counts = jnp.asarray(ctx.padding.masked(ctx["boxes_num"], [0], 0))
+    counts = counts.at[-1].add(bound_of(rows) - ctx.padding.read(rows))
+    out = ctx.run_within(ctx.dims(), boxes=ctx.padding.masked(ctx["boxes"], [0], 0), boxes_num=counts)[0]
+    return ctx.padding.padded(out, [rows, *out.shape[1:]])
+
+
+@rule(
+    "roi_align",
+    lod=False,
+    padding=Pads(
+        _padded_roi_align,
+        "pooled_height pooled_width spatial_scale sampling_ratio aligned",
+        boxes_num=lambda counts: counts is not None,
+    ),
+)
 def roi_align(
     x: Array,
     boxes: Array | Ragged,
@@ -137,12 +171,15 @@ def roi_align(
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
     aligned: bool = False,
+    extent: Extent | None = None,
 ) -> Array:
     pooled = (pooled_height, pooled_width)
     if dense(boxes).shape[0] == 0:
         return jnp.zeros((0, x.shape[1], *pooled), x.dtype)
     bounds = (0.5, -jnp.inf) if aligned else (0.0, 1.0)
-    regions = _regions(dense(boxes), _images(x, boxes, boxes_num), pooled, spatial_scale, sampling_ratio, *bounds)
+    regions = _regions(
+        dense(boxes), _images(x, boxes, boxes_num), pooled, spatial_scale, sampling_ratio, *bounds, _limits(x, extent)
+    )
     # An aligned box without area has no samples, and Paddle's mean of none is NaN.
     return jnp.where(jnp.all(regions.grids, 1)[:, None, None, None], _align(x, regions, pooled), jnp.nan)
 
@@ -164,7 +201,11 @@ def roi_align_grad(
         return jnp.zeros(x.shape, x.dtype)
     images, pooled = _images(x, boxes, boxes_num), (pooled_height, pooled_width)
     # Paddle's gradient widens a box to one pixel even when it is aligned, which its forward op does not.
-    return _spread(x, _regions(dense(boxes), images, pooled, spatial_scale, sampling_ratio, aligned / 2, 1.0), out_grad)
+    return _spread(
+        x,
+        _regions(dense(boxes), images, pooled, spatial_scale, sampling_ratio, aligned / 2, 1.0, _limits(x, None)),
+        out_grad,
+    )
 
 
 def _bin_edges(start: Array, length: Array, parts: int, size: int, whole: bool) -> tuple[Array, Array]:

@@ -10,9 +10,9 @@ from jaxexec._core.padding.context import Padded, PaddingContext, items_of
 from jaxexec._core.padding.shapes import Dim, SymbolicDim, Unpaddable, bound_of
 from jaxexec._core.registry import builtin
 from jaxexec._core.traits import WINDOW
-from jaxexec._core.values import Array
+from jaxexec._core.values import Array, dense
 
-from .._shared.padding import divided, extreme, per_image, true_mean
+from .._shared.padding import divided, extreme, first, true_mean
 
 
 def _spatial(ctx: PaddingContext) -> tuple[int, int]:
@@ -104,16 +104,14 @@ def global_pool(ctx: PaddingContext) -> Any:
     return image_of(ctx, ctx.run(x=ctx.padding.masked(ctx["x"], axes, extreme(ctx, lowest=True)))[0], [1, 1])
 
 
-def nearest(ctx: PaddingContext) -> Any:
-    axes, dims = _spatial(ctx), ctx.dims()
-    wanted = items_of(ctx["size_tensor"]) or items_of(ctx["out_size"])
-    if not any(isinstance(size, SymbolicDim) for size in (*(dims[axis] for axis in axes), *wanted)):
-        return per_image(ctx)
-    scales = items_of(ctx["scale_tensor"]) or items_of(ctx["scale"])
-    if bool(wanted) == bool(scales) or not all(scale >= 1 and scale % 1 == 0 for scale in scales):
-        raise Unpaddable("which pixel is nearest depends on the size")
-    result = ctx.run(size_tensor=[bound_of(size) for size in wanted] or None, out_size=None)[0]
-    sizes = [dims[axis] * (result.shape[axis] // bound_of(dims[axis])) for axis in axes]
-    for size, given in zip(sizes, wanted):
-        ctx.same(size, given)
-    return image_of(ctx, result, sizes)
+def shuffle(ctx: PaddingContext) -> Any:
+    """Of ops that move pixels into channels or back, and so scale each side by a whole number."""
+    old = ctx.dims(first(ctx))
+    ctx.fixed([old[-1 if ctx["data_format"].endswith("C") else 1]])
+    result, dims = ctx.run()[0], []
+    for size, new in zip(old, dense(result).shape, strict=True):
+        shrink = max(bound_of(size) // new, 1) if isinstance(size, SymbolicDim) else 1
+        if shrink > 1:
+            ctx.padding.shape_env.require_equal(size % shrink, 0)
+        dims.append(size // shrink * max(new // bound_of(size), 1) if isinstance(size, SymbolicDim) else new)
+    return ctx.padding.padded(result, dims)

@@ -11,10 +11,11 @@ from jax import lax
 from jaxexec.rules import Array, OpError, Pads, Vjp, rule
 
 from .._shared.padding import per_image
+from . import _padding
 from .convolution import channel_axis
 
 
-@rule("pixel_shuffle", padding=Pads(per_image, "upscale_factor data_format"))
+@rule("pixel_shuffle", padding=Pads(_padding.shuffle, "upscale_factor data_format"))
 def pixel_shuffle(x: Array, *, upscale_factor: int = 1, data_format: str = "NCHW") -> Array:
     k = upscale_factor
     if data_format == "NHWC":
@@ -24,7 +25,7 @@ def pixel_shuffle(x: Array, *, upscale_factor: int = 1, data_format: str = "NCHW
     return x.reshape(n, c // k**2, k, k, h, w).transpose(0, 1, 4, 2, 5, 3).reshape(n, c // k**2, h * k, w * k)
 
 
-@rule("pixel_unshuffle")
+@rule("pixel_unshuffle", padding=Pads(_padding.shuffle, "downscale_factor data_format"))
 def pixel_unshuffle(x: Array, *, downscale_factor: int = 1, data_format: str = "NCHW") -> Array:
     k = downscale_factor
     if data_format == "NHWC":
@@ -34,24 +35,24 @@ def pixel_unshuffle(x: Array, *, downscale_factor: int = 1, data_format: str = "
     return x.reshape(n, c, h // k, k, w // k, k).transpose(0, 1, 3, 5, 2, 4).reshape(n, c * k**2, h // k, w // k)
 
 
-@rule("pixel_shuffle_grad")
+@rule("pixel_shuffle_grad", padding=Pads(_padding.shuffle, "upscale_factor data_format"))
 def pixel_shuffle_grad(out_grad: Array, *, upscale_factor: int = 1, data_format: str = "NCHW") -> Array:
     return pixel_unshuffle(out_grad, downscale_factor=upscale_factor, data_format=data_format)
 
 
-@rule("pixel_unshuffle_grad")
+@rule("pixel_unshuffle_grad", padding=Pads(_padding.shuffle, "downscale_factor data_format"))
 def pixel_unshuffle_grad(out_grad: Array, *, downscale_factor: int = 1, data_format: str = "NCHW") -> Array:
     return pixel_shuffle(out_grad, upscale_factor=downscale_factor, data_format=data_format)
 
 
-@rule("channel_shuffle", padding=Pads(per_image, "groups data_format"))
+@rule("channel_shuffle", padding=Pads(_padding.shuffle, "groups data_format"))
 def channel_shuffle(x: Array, *, groups: int, data_format: str = "NCHW") -> Array:
     axis = channel_axis(x.ndim, data_format)
     split = x.reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
     return split.swapaxes(axis, axis + 1).reshape(x.shape)
 
 
-@rule("channel_shuffle_grad")
+@rule("channel_shuffle_grad", padding=Pads(_padding.shuffle, "groups data_format"))
 def channel_shuffle_grad(out_grad: Array, *, groups: int, data_format: str = "NCHW") -> Array:
     channels = out_grad.shape[channel_axis(out_grad.ndim, data_format)]
     return channel_shuffle(out_grad, groups=channels // groups, data_format=data_format)
@@ -80,7 +81,7 @@ def temporal_shift_grad(
     return _shift_in_time(out_grad, -1, seg_num, shift_ratio, data_format)
 
 
-@rule("unfold", grad=Vjp())
+@rule("unfold", grad=Vjp(), padding=Pads(per_image, "kernel_sizes strides paddings dilations"))
 def unfold(
     x: Array, *, kernel_sizes: Sequence[int], strides: Sequence[int], paddings: Sequence[int], dilations: Sequence[int]
 ) -> Array:

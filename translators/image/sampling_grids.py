@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec.rules import Array, OpError, Scalar, Vjp, rule
+from jaxexec.rules import Array, OpError, Pads, Scalar, Vjp, rule
 
 from .._shared.axes import collapse
+from .._shared.padding import by_rows
 from .pooling import along, widen
 
 
@@ -54,7 +55,7 @@ def _to_pixels(point: Array, size: int, padding_mode: str, align_corners: bool) 
     return jnp.where(clipped == point, point, clipped)
 
 
-@rule("grid_sample", grad=Vjp())
+@rule("grid_sample", grad=Vjp(), padding=Pads(by_rows("x grid", 1), "mode padding_mode align_corners ties_to_even"))
 def grid_sample(
     x: Array,
     grid: Array,

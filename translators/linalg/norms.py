@@ -5,12 +5,14 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 
+from jaxexec._core.padding.gradients import zero_filled
 from jaxexec._core.values import absolute
-from jaxexec.rules import Array, Vjp, rule
+from jaxexec.rules import Array, Pads, Vjp, rule
 
 from .._shared.axes import Axes, axes_of, with_axes
 from .._shared.broadcasting import sum_to
 from .._shared.dtypes import widen
+from .._shared.padding import reduction
 from .._shared.rounding import quotient
 
 
@@ -45,7 +47,7 @@ def _norm_grad(x: Array, out: Array, out_grad: Array, order: float, axes: Axes, 
     return (grad * slope).astype(x.dtype)
 
 
-@rule("p_norm")
+@rule("p_norm", padding=Pads(reduction, "porder axis epsilon keepdim asvector"))
 def p_norm(
     x: Array,
     *,
@@ -59,7 +61,7 @@ def p_norm(
     return _norm(x, porder, axes_of(x, [axis], asvector), keepdim)
 
 
-@rule("p_norm_grad")
+@rule("p_norm_grad", padding=Pads(zero_filled("p_norm"), "porder axis epsilon keepdim asvector"))
 def p_norm_grad(
     x: Array,
     out: Array,

@@ -1,16 +1,19 @@
 """Padding rules of the ops that make, reshape, join and cut tensors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxexec._core.gradients import as_derived
 from jaxexec._core.padding.context import Padded, PaddingContext, dims_of, items_of, symbolic
 from jaxexec._core.padding.shapes import Dim, SymbolicDim, Unpaddable, bound_of, combine
-from jaxexec._core.values import Ragged, dense
+from jaxexec._core.values import Array, Ragged, dense
+
+from .._shared.padding import extreme
 
 _ENDLESS = 2**31 - 1  # how Paddle writes the end of `x[i:]`
 
@@ -260,14 +263,191 @@ def slice_(ctx: PaddingContext) -> Any:
     return padding.padded(jnp.squeeze(x, dropped), dims)
 
 
-def gather(ctx: PaddingContext) -> Any:
-    ctx.only("x")
+def _fixed_or_padded(ctx: PaddingContext, count: Dim, expected: int | None) -> Dim:
+    """The length of a window. If it is the expected one at the bounds, only calls in which it is so are served."""
+    if bound_of(count) < 1:
+        raise Unpaddable("it is empty")
+    if expected != bound_of(count):
+        return count
+    ctx.padding.shape_env.require_equal(count, bound_of(count))
+    return bound_of(count)
+
+
+def span(ctx: PaddingContext, size: Dim, first: Dim, last: Dim, step: int, dropped: bool) -> tuple[Dim, Dim]:
+    """Where a strided window starts on an axis, and how many elements it has."""
+    first, last = (end if isinstance(end, SymbolicDim) else min(max(end, -_ENDLESS), _ENDLESS) for end in (first, last))
+    if dropped and (first, last) == (-1, 0):
+        return size - 1, 1
+    if step > 0:
+        start, width = 0 if first == 0 else _place(first, size, ctx), _width(first, last)
+        count = (_place(last, size, ctx) - start + (step - 1)) // step
+        return start, _fixed_or_padded(ctx, count, 1 if dropped else width and -(-width // step))
+    lowest = ctx["lowest_end"]
+    if isinstance(first, SymbolicDim) or isinstance(last, SymbolicDim) or not step or lowest not in (None, 0, -1):
+        raise Unpaddable("it steps backwards from or to a place that depends on a size")
+
+    def place(index: int, least: int) -> Dim:
+        return combine("max", size + index, least) if index < 0 else combine("min", size - 1, index)
+
+    start = place(first, -1 if lowest is None else 0)
+    end = place(last, -1) if lowest is None else -1 if last == -1 else place(last, lowest)
+    return start, _fixed_or_padded(ctx, (start - end + (-step - 1)) // -step, 1 if dropped else None)
+
+
+def spans(ctx: PaddingContext, steps: str, decreased: str) -> Iterator[tuple[int, Dim, Dim, int]]:
+    """The axis, start, length and step of each side of the op's window."""
+    ctx.without_lod("x")
     dims = ctx.dims()
+    axes, dropped = ([axis % len(dims) for axis in ctx.integers(name)] for name in ("axes", decreased))
+    if len(set(axes)) < len(axes) or not set(dropped) <= set(axes):
+        raise Unpaddable("it cuts an axis twice, or drops one that it does not cut")
+    limits = zip(axes, _sizes(ctx, "starts"), _sizes(ctx, "ends"), ctx.integers(steps) or [1] * len(axes), strict=True)
+    for axis, first, last, step in limits:
+        start, count = span(ctx, dims[axis], first, last, step, axis in dropped)
+        if axis in dropped and count != 1:
+            raise Unpaddable("it drops an axis that is longer than 1")
+        yield axis, start, count, step
+
+
+def positions(size: Dim) -> Array:
+    return jnp.arange(bound_of(size), dtype=np.int32)
+
+
+def strided_slice(ctx: PaddingContext) -> Any:
+    x, dims = ctx.padding.plain(ctx["x"]), ctx.dims()
+    dropped = [axis % len(dims) for axis in ctx.integers("decrease_axis")]
+    for axis, start, count, step in spans(ctx, "strides", "decrease_axis"):
+        if isinstance(start, SymbolicDim) or step < 0:
+            x = jnp.take(x, ctx.padding.read(start) + step * positions(count), axis, mode="clip")
+        else:
+            x = lax.slice_in_dim(x, start, start + (bound_of(count) - 1) * step + 1, step, axis)
+        dims[axis] = count
+    return ctx.padding.padded(jnp.squeeze(x, dropped), [size for axis, size in enumerate(dims) if axis not in dropped])
+
+
+def flip(ctx: PaddingContext) -> Any:
+    ctx.without_lod("x")
+    dims = ctx.dims()
+    axes = {axis % len(dims) for axis in ctx.integers("axis")}
+    x = ctx.run(axis=[axis for axis in axes if not isinstance(dims[axis], SymbolicDim)])[0]
+    for axis in axes:
+        if isinstance(dims[axis], SymbolicDim):
+            x = jnp.take(x, ctx.padding.read(dims[axis]) - 1 - positions(dims[axis]), axis, mode="clip")
+    return ctx.padding.padded(x, dims)
+
+
+def roll(ctx: PaddingContext) -> Any:
+    ctx.only("x")
+    ctx.without_lod("x")
+    x, dims, shifts = ctx.padding.plain(ctx["x"]), ctx.dims(), ctx.padding.plain(ctx["shifts"])
+    amounts = [one for shift in (shifts if isinstance(shifts, list) else [shifts]) for one in jnp.ravel(shift)]
+    for amount, axis in zip(amounts, ctx.integers("axis"), strict=True):
+        x = jnp.take(x, (positions(dims[axis]) - amount) % ctx.padding.read(dims[axis]), axis, mode="clip")
+    return ctx.padding.padded(x, dims)
+
+
+def tile(ctx: PaddingContext) -> Any:
+    ctx.without_lod("x")
+    old, times = ctx.dims(), _sizes(ctx, "repeat_times")
+    old, times = [*[1] * (len(times) - len(old)), *old], [*[1] * (len(old) - len(times)), *times]
+    dims = [size * count for size, count in zip(old, times)]
+    x = ctx.run(repeat_times=[1 if isinstance(size, SymbolicDim) else bound_of(n) for size, n in zip(old, times)])[0]
+    for axis, (size, count) in enumerate(zip(old, times)):
+        if isinstance(size, SymbolicDim) and count != 1:
+            x = jnp.take(x, positions(dims[axis]) % ctx.padding.read(size), axis, mode="clip")
+    return ctx.padding.padded(x, dims)
+
+
+def repeat_interleave(ctx: PaddingContext) -> Any:
+    ctx.without_lod("x")
+    dims = ctx.dims()
+    dims[ctx.axis("axis", len(dims))] *= ctx["repeats"]
+    return ctx.result(dims)
+
+
+def expand_as(ctx: PaddingContext) -> Any:
+    wanted = [1 if size == -1 else size for size in ctx.integers("target_shape")] if ctx["y"] is None else ctx.dims("y")
+    return ctx.result(ctx.broadcast([ctx.dims(), wanted]))
+
+
+def meshgrid(ctx: PaddingContext) -> Any:
+    dims = [math.prod(dims_of(x)) for x in ctx["xs"]]
+    ctx.fixed(size for x in ctx["xs"] for size in dims_of(x)[1:])
+    return [ctx.padding.padded(grid, dims) for grid in ctx.run()[0]]
+
+
+def border(ctx: PaddingContext) -> Any:
+    """Each axis grows by as much as its bound does."""
+    ctx.only("x")
+    ctx.without_lod("x")
+    out = ctx.run_within(ctx.dims())[0]
+    return ctx.padding.padded(out, [size + (new - bound_of(size)) for size, new in zip(ctx.dims(), out.shape)])
+
+
+def _indices(ctx: PaddingContext, name: str, sizes: Sequence[Dim]) -> Array:
+    """Indices into axes of those sizes. One beyond a true size is put beyond the bound, where it is refused."""
+    index = ctx.padding.masked(ctx[name], range(len(ctx.dims(name))), 0)
+    if index.dtype.kind not in "iu" or not any(isinstance(size, SymbolicDim) for size in sizes):
+        return index
+    shape = [len(sizes)] * (len(sizes) > 1)
+    true, index = jnp.stack([ctx.padding.read(size) for size in sizes]).reshape(shape), index.astype(int)
+    if "wraps" in ctx.rule.params and ctx["wraps"]:
+        index = jnp.where(index < 0, index + true, index)
+    return jnp.where((index >= 0) & (index < true), index, np.reshape(_at_bounds(sizes), shape))
+
+
+def gather(ctx: PaddingContext) -> Any:
+    dims, picked = ctx.dims(), ctx.dims("index")
     axis = ctx.axis("axis", len(dims))
-    ctx.fixed([dims[axis]])
-    taken = ctx.run()[0]
-    picked = dense(taken).shape[axis : axis + dense(taken).ndim - len(dims) + 1]
-    return ctx.padding.padded(taken, [*dims[:axis], *picked, *dims[axis + 1 :]])
+    if axis == 0:
+        ctx.without_lod("x")
+    if len(picked) == 2 and picked[1] == 1:
+        picked.pop()
+    elif len(picked) == 2:
+        ctx.padding.at_least(picked[1], 2)  # a column of indices gives a result of another rank
+    return ctx.result([*dims[:axis], *picked, *dims[axis + 1 :]], index=_indices(ctx, "index", [dims[axis]]))
+
+
+def gather_grad(ctx: PaddingContext) -> Any:
+    if not ctx.dims("index"):
+        raise Unpaddable("its index is a 0-d tensor")
+    return as_derived("gather")(ctx)
+
+
+def gather_nd(ctx: PaddingContext) -> Any:
+    ctx.without_lod("x")
+    dims, (*picked, depth) = ctx.dims(), ctx.dims("index")
+    ctx.fixed([depth])
+    return ctx.result([*picked, *dims[bound_of(depth) :]], index=_indices(ctx, "index", dims[: bound_of(depth)]))
+
+
+def take_along_axis(ctx: PaddingContext) -> Any:
+    """Of `index_sample` too."""
+    name = "indices" if "indices" in ctx.args else "index"
+    dims, picked = ctx.dims(), ctx.dims(name)
+    axis = ctx.args.get("axis", 1) % len(dims)
+    for at, pair in enumerate(zip(picked, dims, strict=True)):
+        if at != axis and pair[0] != 1 and any(isinstance(size, SymbolicDim) for size in pair):
+            ctx.same(*pair)
+    return ctx.result(picked, **{name: _indices(ctx, name, [dims[axis]])})
+
+
+def ranking(ctx: PaddingContext) -> Any:
+    """Of ops that give the first elements in some order, and their places. Of equal ones, the real come first."""
+    ctx.without_lod("x")
+    name, dims = ctx.rule.name, ctx.dims()
+    axis = ctx.axis("axis", len(dims))
+    falls = ctx["largest"] if name == "topk" else bool(ctx.args.get("descending"))
+    fill = extreme(ctx, lowest=falls)
+    ctx.padding.at_least(dims[axis], 1 if name == "argsort" else ctx.integers("k")[0])
+    results = ctx.run(x=ctx.padding.masked(ctx["x"], [axis], np.nan if fill == np.inf else fill))
+    if name != "argsort":
+        dims[axis : axis + 1] = [results[0].shape[axis]] if results[0].ndim == len(dims) else []
+    return tuple(ctx.padding.padded(result, dims) for result in results)
+
+
+def numel(ctx: PaddingContext) -> Any:
+    return symbolic(math.prod(ctx.dims()), np.int64)
 
 
 def shape(ctx: PaddingContext) -> Any:

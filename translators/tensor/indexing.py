@@ -64,7 +64,7 @@ def gather(x: Array, index: Array, axis: int = 0, *, wraps: bool = True) -> Arra
     return index_select(x, index, axis=axis, wraps=wraps)
 
 
-@rule("gather_grad", shape_only=("x",), lod="x")
+@rule("gather_grad", shape_only=("x",), lod="x", padding=Pads(_padding.gather_grad, "axis wraps"))
 def gather_grad(
     x: Array, index: Array, out_grad: Array, axis: int = 0, *, wraps: bool = True, repeats_first: bool = False
 ) -> Array:
@@ -92,19 +92,29 @@ def index_select(x: Array, index: Array, *, axis: int = 0, wraps: bool = True) -
     return taken(x, on_axis(in_range(flat_index(index), x.shape[axis], wraps), axis))
 
 
-@rule("gather_nd", light=True, lod="x", grad=Vjp("x index out_grad", wrt="x"))
+@rule(
+    "gather_nd", light=True, lod="x", grad=Vjp("x index out_grad", wrt="x"), padding=Pads(_padding.gather_nd, "wraps")
+)
 def gather_nd(x: Array, index: Array, *, wraps: bool = True) -> Array:
     if index.shape[-1] == 0:
         return namespace(x).broadcast_to(x, index.shape[:-1] + x.shape)
     return taken(x, coordinates(index, x.shape, wraps))
 
 
-@rule("take_along_axis", light=True, lod=False, grad=Vjp("x indices out_grad", wrt="x"))
+@rule(
+    "take_along_axis",
+    light=True,
+    lod=False,
+    grad=Vjp("x indices out_grad", wrt="x"),
+    padding=Pads(_padding.take_along_axis, "axis wraps"),
+)
 def take_along_axis(x: Array, indices: Array, *, axis: int, wraps: bool = True) -> Array:
     return taken(x, along_axis(indices, x.shape, axis, wraps))
 
 
-@rule("index_sample", light=True, lod="x", grad=Vjp("x index out_grad", wrt="x"))
+@rule(
+    "index_sample", light=True, lod="x", grad=Vjp("x index out_grad", wrt="x"), padding=Pads(_padding.take_along_axis)
+)
 def index_sample(x: Array, index: Array) -> Array:
     return take_along_axis(x, index, axis=1, wraps=False)
 

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import lax
 
+from jaxexec._core.gradients import as_derived
+from jaxexec._core.padding.context import Extent
 from jaxexec.rules import GIVEN, Array, OpError, Pads, Scalar, Vjp, rule
 
-from .._shared.padding import per_image
+from . import _padding
 from .creation import scalar_of
 
 _MODES = {"reflect": "reflect", "replicate": "edge", "edge": "edge", "circular": "wrap"}
@@ -17,9 +19,25 @@ def _pairs(paddings: Sequence[int]) -> list[tuple[int, int]]:
     return list(zip(paddings[::2], paddings[1::2], strict=True))
 
 
-def _padded(x: Array, widths: Sequence[tuple[int, int]], mode: str, value: Scalar) -> Array:
+def _mirrored(x: Array, axis: int, pair: tuple[int, int], mode: str, extent: Extent) -> Array:
+    """The border along a padded axis, which goes by its true size."""
+    places, size = jnp.arange(-pair[0], x.shape[axis] + pair[1], dtype=jnp.int32), extent.size(axis)
+    if mode == "reflect":
+        extent.padding.at_least(extent.dims[axis], max(pair) + 1)
+        places = size - 1 - abs(size - 1 - abs(places))
+    return jnp.take(x, places % size if mode == "circular" else places.clip(0, size - 1), axis, mode="clip")
+
+
+def _padded(x: Array, widths: Sequence[tuple[int, int]], mode: str, value: Scalar, extent: Extent | None) -> Array:
+    moving = [axis for axis, pair in enumerate(widths) if extent and extent.is_padded(axis) and any(pair)]
     if mode == "constant":
-        return lax.pad(x, scalar_of(value, x.dtype), [(before, after, 0) for before, after in widths])
+        fill = scalar_of(value, x.dtype)
+        x = extent.masked(x, moving, fill) if extent else x
+        return lax.pad(x, fill, [(before, after, 0) for before, after in widths])
+    if extent:
+        for axis in moving:
+            x = _mirrored(x, axis, widths[axis], mode, extent)
+        widths = [(0, 0) if axis in moving else pair for axis, pair in enumerate(widths)]
     if mode not in _MODES:
         raise OpError(f"its mode must be constant, reflect, replicate or circular, not {mode!r}")
     if mode == "reflect" and any(
@@ -34,29 +52,45 @@ def _spatial(widths: list[tuple[int, int]], data_format: str) -> list[tuple[int,
     return [(0, 0), *widths, (0, 0)] if data_format.endswith("C") else [(0, 0), (0, 0), *widths]
 
 
-@rule("pad")
-def pad(x: Array, pad_value: Scalar = 0, *, paddings: Sequence[int]) -> Array:
-    return _padded(x, _pairs(paddings), "constant", pad_value)
+@rule("pad", padding=Pads(_padding.border, "pad_value paddings"))
+def pad(x: Array, pad_value: Scalar = 0, *, paddings: Sequence[int], extent: Extent | None = None) -> Array:
+    return _padded(x, _pairs(paddings), "constant", pad_value, extent)
 
 
-@rule("pad_grad", shape_only=("x",))
+@rule(
+    "pad_grad",
+    shape_only=("x",),
+    padding=Pads(as_derived("pad"), "pad_value paddings out_grad", x=lambda x: x is not None),
+)
 def pad_grad(
     x: Array | None = None, out_grad: Array = GIVEN, pad_value: Scalar = 0, *, paddings: Sequence[int]
 ) -> Array:
     return pad(out_grad, paddings=[-width for width in paddings])
 
 
-@rule("pad2d", grad=Vjp())
+@rule("pad2d", grad=Vjp(), padding=Pads(_padding.border, "paddings mode pad_value data_format"))
 def pad2d(
-    x: Array, paddings: Sequence[int], *, mode: str = "constant", pad_value: float = 0, data_format: str = "NCHW"
+    x: Array,
+    paddings: Sequence[int],
+    *,
+    mode: str = "constant",
+    pad_value: float = 0,
+    data_format: str = "NCHW",
+    extent: Extent | None = None,
 ) -> Array:
     """`paddings` are top, bottom, left, right."""
-    return _padded(x, _spatial(_pairs(paddings), data_format), mode, pad_value)
+    return _padded(x, _spatial(_pairs(paddings), data_format), mode, pad_value, extent)
 
 
-@rule("pad3d", grad=Vjp(), padding=Pads(per_image, "paddings mode pad_value data_format"))
+@rule("pad3d", grad=Vjp(), padding=Pads(_padding.border, "paddings mode pad_value data_format"))
 def pad3d(
-    x: Array, paddings: Sequence[int], *, mode: str = "constant", pad_value: float = 0, data_format: str = "NCDHW"
+    x: Array,
+    paddings: Sequence[int],
+    *,
+    mode: str = "constant",
+    pad_value: float = 0,
+    data_format: str = "NCDHW",
+    extent: Extent | None = None,
 ) -> Array:
     """`paddings` are left, right, top, bottom, front, back."""
-    return _padded(x, _spatial(_pairs(paddings)[::-1], data_format), mode, pad_value)
+    return _padded(x, _spatial(_pairs(paddings)[::-1], data_format), mode, pad_value, extent)

@@ -22,12 +22,19 @@ def expand(x: Array, shape: Sequence[int]) -> Array:
     return _broadcast(x, [old if new == -1 else new for old, new in zip(own, shape, strict=True)])
 
 
-@rule("expand_as", light=True, shape_only=("y",), lod="x", grad=Vjp("x out_grad"))
+@rule(
+    "expand_as",
+    light=True,
+    shape_only=("y",),
+    lod="x",
+    grad=Vjp("x out_grad"),
+    padding=Pads(_padding.expand_as, "y target_shape"),
+)
 def expand_as(x: Array, y: Array | None = None, *, target_shape: Sequence[int] = ()) -> Array:
     return expand(x, target_shape if y is None else y.shape)
 
 
-@rule("tile", light=True, grad=Vjp())
+@rule("tile", light=True, grad=Vjp(), padding=Pads(_padding.tile, "repeat_times"))
 def tile(x: Array, repeat_times: Sequence[int]) -> Array:
     return namespace_for([*x.shape, *repeat_times], x).tile(x, tuple(repeat_times))
 
@@ -38,13 +45,13 @@ def broadcast_tensors(xs: Sequence[Array]) -> list[Array]:
     return [_broadcast(x, shape) for x in xs]
 
 
-@rule("meshgrid", light=True, lod=False, grad=Vjp())
+@rule("meshgrid", light=True, lod=False, grad=Vjp(), padding=Pads(_padding.meshgrid))
 def meshgrid(xs: Sequence[Array]) -> list[Array]:
     shape = [x.size for x in xs]
     return [_broadcast(x.reshape((x.size,) + (1,) * (len(xs) - 1 - axis)), shape) for axis, x in enumerate(xs)]
 
 
-@rule("repeat_interleave", light=True, grad=Vjp())
+@rule("repeat_interleave", light=True, grad=Vjp(), padding=Pads(_padding.repeat_interleave, "repeats axis"))
 def repeat_interleave(x: Array, *, repeats: int, axis: int, output_size: int = -1) -> Array:
     axis = axis_of(axis, x.ndim)
     return _of_size(namespace_for([*x.shape, repeats], x).repeat(x, repeats, axis), axis, output_size)

@@ -39,7 +39,7 @@ def shape64(x: Array | SelectedRows) -> Array:
     return _sizes((x.values if isinstance(x, SelectedRows) else x).shape, np.int64)
 
 
-@rule("numel", light=True, shape_only=("x",), lod=False)
+@rule("numel", light=True, shape_only=("x",), lod=False, padding=Pads(_padding.numel))
 def numel(x: Array) -> Array:
     return _sizes([math.prod(x.shape)], np.int64).reshape(())
 
@@ -120,12 +120,12 @@ def transpose_grad(out_grad: Array, *, perm: Sequence[int]) -> Array:
     return transpose(out_grad, perm=np.argsort([axis_of(axis, out_grad.ndim) for axis in perm]).tolist())
 
 
-@rule("flip", light=True, integers=Rearranges("axis"))
+@rule("flip", light=True, integers=Rearranges("axis"), padding=Pads(_padding.flip, "axis"))
 def flip(x: Array, axis: Sequence[int] = ()) -> Array:
     return namespace(x).flip(x, tuple({axis_of(one, x.ndim) for one in axis})) if x.ndim else x
 
 
-@rule("roll", light=True, grad=Vjp("x out_grad shifts"))
+@rule("roll", light=True, grad=Vjp("x out_grad shifts"), padding=Pads(_padding.roll, axis=bool))
 def roll(x: Array, shifts: Sequence[Scalar], *, axis: Sequence[int] = ()) -> Array:
     """With no `axis`, the elements roll as one row."""
     amounts = [amount for shift in shifts for amount in namespace(shift).ravel(shift)]

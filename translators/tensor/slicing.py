@@ -4,11 +4,13 @@ import builtins
 from collections.abc import Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxexec._core.gradients import as_derived
-from jaxexec.rules import Array, OpError, Pads, Rearranges, TensorArray, Vjp, dense, namespace, rule
+from jaxexec._core.padding.shapes import bound_of
+from jaxexec.rules import Array, OpError, PaddingContext, Pads, Rearranges, TensorArray, Vjp, dense, namespace, rule
 
 from . import _padding
 from .casting import converted
@@ -112,7 +114,13 @@ def slice_grad(
     return _write(filled(x.shape, 0, x.dtype), _window(x.shape, axes, starts, ends, (), decrease_axis), dense(out_grad))
 
 
-@rule("strided_slice", light=True, grad=Vjp(), integers=Rearranges("starts ends strides axes decrease_axis lowest_end"))
+@rule(
+    "strided_slice",
+    light=True,
+    grad=Vjp(),
+    integers=Rearranges("starts ends strides axes decrease_axis lowest_end"),
+    padding=Pads(_padding.strided_slice, "starts ends strides axes decrease_axis lowest_end"),
+)
 def strided_slice(
     x: Array | TensorArray,
     starts: Sequence[int],
@@ -159,7 +167,7 @@ def _write(x: Array, window: Window, values: Array) -> Array:
     return namespace(x, values).asarray(x).at[window].set(values)
 
 
-def assigned_shape(shape: Sequence[int], decrease_axes: Sequence[int], none_axes: Sequence[int]) -> list[int]:
+def assigned_shape(shape: Sequence[Any], decrease_axes: Sequence[int], none_axes: Sequence[int]) -> list[Any]:
     """The shape that values are broadcast to, for a window of `shape`."""
     sizes: list[int] = []
     for axis, size in enumerate(shape):
@@ -180,7 +188,31 @@ def unspread(grad: Array, shape: Sequence[int]) -> Array:
     return grad.sum(axes, dtype=grad.dtype).reshape(shape)
 
 
-@rule("set_value_with_tensor", light=True, lod="x")
+def _padded_set_value(ctx: PaddingContext) -> Any:
+    """Each element of the result looks up its place in the window."""
+    padding, window, sides = ctx.padding, ctx.dims(), list(_padding.spans(ctx, "steps", "decrease_axes"))
+    for axis, _, count, _ in sides:
+        window[axis] = count
+    assigned = assigned_shape(window, ctx.integers("decrease_axes"), ctx.integers("none_axes"))
+    ctx.alike(assigned, ctx.broadcast([assigned, ctx.dims("values")]))
+    x, given = padding.plain(ctx["x"]), dense(padding.plain(ctx["values"]))
+    values = spread(converted(given, x.dtype), list(map(bound_of, assigned))).reshape(list(map(bound_of, window)))
+    padding.padded(values, window)  # so that the window is neither empty nor beyond its bounds
+    inside: Any = True
+    for axis, start, count, step in sides:
+        place, between = jnp.divmod(_padding.positions(x.shape[axis]) - padding.read(start), step)
+        hit = (between == 0) & (place >= 0) & (place < padding.read(count))
+        inside = inside & hit.reshape(-1, *[1] * (x.ndim - axis - 1))
+        values = jnp.take(values, place, axis, mode="clip")
+    return padding.padded(jnp.where(inside, values, x), ctx.dims())
+
+
+@rule(
+    "set_value_with_tensor",
+    light=True,
+    lod="x",
+    padding=Pads(_padded_set_value, "starts ends steps axes decrease_axes none_axes lowest_end"),
+)
 def set_value_with_tensor(
     x: Array,
     values: Array,

@@ -6,11 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxexec._core.padding.gradients import zero_filled
 from jaxexec.rules import Array, DType, OpError, Pads, Scalar, namespace, rule
 
 from .._shared.axes import axes_of
 from .._shared.dtypes import as_type, is_integral
 from .._shared.padding import reduction
+from . import _padding
 
 RESULTS = ("out", "indices")
 
@@ -68,12 +70,12 @@ _arg_extreme("argmax", -np.inf)
 _arg_extreme("argmin", np.inf)
 
 
-@rule("argsort", outputs=RESULTS, light=True)
+@rule("argsort", outputs=RESULTS, light=True, padding=Pads(_padding.ranking, "axis descending stable"))
 def argsort(x: Array, *, axis: int = -1, descending: bool = False, stable: bool = False) -> tuple[Array, Array]:
     return _results(*_sorted(_to_last(x, axis), descending), x, axis)
 
 
-@rule("argsort_grad", shape_only=("x",))
+@rule("argsort_grad", shape_only=("x",), padding=Pads(zero_filled("argsort"), "axis descending stable"))
 def argsort_grad(
     indices: Array, x: Array, out_grad: Array, *, axis: int = -1, descending: bool = False, stable: bool = False
 ) -> Array:
@@ -86,7 +88,7 @@ def _check_rank(k: int, lines: Array, least: int) -> None:
         raise OpError(f"its k of {k} is out of range for an axis of size {size}")
 
 
-@rule("topk", outputs=RESULTS, light=True)
+@rule("topk", outputs=RESULTS, light=True, padding=Pads(_padding.ranking, "k axis largest sorted"))
 def topk(x: Array, k: int = 1, *, axis: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Array, Array]:
     """The results are in order even if `sorted` does not ask for it."""
     lines = _to_last(x, axis)
@@ -106,7 +108,7 @@ def topk(x: Array, k: int = 1, *, axis: int = -1, largest: bool = True, sorted: 
     return _results(values, indices, x, axis)
 
 
-@rule("topk_grad", shape_only=("x", "k"))
+@rule("topk_grad", shape_only=("x", "k"), padding=Pads(zero_filled("topk"), "k axis largest sorted"))
 def topk_grad(
     x: Array,
     indices: Array,
@@ -132,7 +134,7 @@ _extreme_with_index("max_with_index", "argmax")
 _extreme_with_index("min_with_index", "argmin")
 
 
-@rule("kthvalue", outputs=RESULTS, light=True)
+@rule("kthvalue", outputs=RESULTS, light=True, padding=Pads(_padding.ranking, "k axis keepdim"))
 def kthvalue(x: Array, *, k: int = 1, axis: int = -1, keepdim: bool = False) -> tuple[Array, Array]:
     lines = _to_last(x, axis)
     _check_rank(k, lines, 1)
@@ -150,7 +152,7 @@ def mode(x: Array, *, axis: int = -1, keepdim: bool = False) -> tuple[Array, Arr
     return _results(jnp.take_along_axis(values, best, -1), jnp.take_along_axis(order, best, -1), x, axis, keepdim)
 
 
-@rule("kthvalue_grad", shape_only=("x",))
+@rule("kthvalue_grad", shape_only=("x",), padding=Pads(zero_filled("kthvalue"), "k axis keepdim"))
 @rule("mode_grad", shape_only=("x",))
 @rule("max_with_index_grad", shape_only=("x",))
 @rule("min_with_index_grad", shape_only=("x",))
