@@ -54,6 +54,7 @@ def derive(forward: Rule, vjp: Vjp) -> Rule:
     def function(**args: Any) -> Any:
         return pull_back(forward, args, wrt)
 
+    is_padded = forward.elementwise or (forward.padding and not forward.name.endswith("_grad"))
     padding = Pads(partial(_padded_pull_back, forward), " ".join(params))
     return Rule(
         vjp.name or f"{forward.name}_grad",
@@ -63,7 +64,7 @@ def derive(forward: Rule, vjp: Vjp) -> Rule:
         shape_only=tuple(word for word in operands if word not in forward.params and word not in cotangents),
         host=forward.host,
         random=forward.random,
-        padding=(padding,) if forward.padding or forward.elementwise else (),
+        padding=(padding,) if is_padded else (),
         layout=forward.layout if isinstance(forward.layout, ChannelsLast) else None,
         autocast=(*forward.autocast, cotangents[0]) if forward.autocast else (),
         merging="never" if forward.merging == "never" else "always",

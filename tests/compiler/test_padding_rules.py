@@ -374,6 +374,7 @@ CASES = {
             none_axes=(),
             lowest_end=None,
         ),
+        Call("expand", x=Call("unsqueeze", x=row, axis=(1,)), shape=(-1, size(2), 4)),
         Call("flip", x=text, axis=[(1,), (0, -1)]),
         Call("roll", x=text, shifts=[(2, -7), (size(0), 1)], axis=(1, 2)),
         Call("tile", x=text, repeat_times=[(1, 2, 2), (2, 1, size(0), 1), (3,)]),
