@@ -114,6 +114,11 @@ def reduction(ctx: PaddingContext) -> Any:
     )
 
 
+def total_of(ctx: PaddingContext) -> Any:
+    """For an op that adds up a function of each element, which is 0 at 0."""
+    return ctx.run(x=ctx.padding.filled(ctx["x"], 0))
+
+
 def look_up(ctx: PaddingContext) -> Any:
     ctx.only("x")
     dims = ctx.dims()

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxexec.rules import GIVEN, Array, rule
+from jaxexec.rules import GIVEN, Array, Pads, rule
 
+from .._shared.padding import by_rows
 from .anchors import cell_numbers
 from .boxes import iou
 
@@ -30,7 +31,15 @@ def _corners(centers: Array | float, sizes: Array) -> Array:
     return jnp.concatenate([centers - sizes / 2, centers + sizes / 2], -1)
 
 
-@rule("yolo_box", outputs=("boxes", "scores"), lod=False)
+@rule(
+    "yolo_box",
+    outputs=("boxes", "scores"),
+    lod=False,
+    padding=Pads(
+        by_rows("x img_size", 1, 2),
+        "anchors class_num conf_thresh downsample_ratio clip_bbox scale_x_y iou_aware iou_aware_factor",
+    ),
+)
 def yolo_box(
     x: Array,
     img_size: Array,

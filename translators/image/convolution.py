@@ -101,7 +101,12 @@ def conv(
     )
 
 
-@rule("conv_bias", grad=Vjp(), autocast=("x", "filter", "bias"))
+@rule(
+    "conv_bias",
+    grad=Vjp(),
+    autocast=("x", "filter", "bias"),
+    padding=Pads(_padding.convolution, f"{WINDOW} bias dilations groups data_format"),
+)
 def conv_bias(
     x: Array,
     filter: Array,
@@ -119,7 +124,12 @@ def conv_bias(
     return out if bias is None else out + jnp.expand_dims(bias, range(1, x.ndim - channel_axis(x.ndim, data_format)))
 
 
-@rule("conv3d_transpose", grad=Vjp(), autocast=("x", "filter"))
+@rule(
+    "conv3d_transpose",
+    grad=Vjp(),
+    autocast=("x", "filter"),
+    padding=Pads(per_image, f"{_TRANSPOSED} padding_algorithm output_size"),
+)
 @rule(
     "conv2d_transpose",
     grad=Vjp(),

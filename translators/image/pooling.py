@@ -217,7 +217,11 @@ def pool(
     return _sliding_pool(x, windows, maximum, exclusive)
 
 
-@rule("lp_pool2d", grad=Vjp("x out out_grad kernel_size"))
+@rule(
+    "lp_pool2d",
+    grad=Vjp("x out out_grad kernel_size"),
+    padding=Pads(per_image, f"{WINDOW} kernel_size ceil_mode data_format norm_type"),
+)
 def lp_pool2d(
     x: Array,
     kernel_size: Sequence[int],

@@ -58,3 +58,10 @@ def dense_layer(ctx: PaddingContext) -> Any:
     ctx.fixed(ctx.dims(name)[count:])
     product = ctx.run()[0]
     return ctx.padding.padded(product, [*ctx.dims(name)[:count], *dense(product).shape[count:]])
+
+
+def normalize(ctx: PaddingContext) -> Any:
+    dims = ctx.dims()
+    axis = ctx.axis("axis", len(dims))
+    out, norm = ctx.run(x=with_fill(ctx, "x", [axis], 0))
+    return ctx.padding.padded(out, dims), ctx.padding.padded(norm, [*dims[:axis], 1, *dims[axis + 1 :]])

@@ -12,8 +12,9 @@ from jaxexec.rules import Array, Pads, Vjp, rule
 from .._shared.axes import Axes, axes_of, with_axes
 from .._shared.broadcasting import sum_to
 from .._shared.dtypes import widen
-from .._shared.padding import reduction
+from .._shared.padding import reduction, total_of
 from .._shared.rounding import quotient
+from . import _padding
 
 
 def _norm(x: Array, order: float, axes: Axes, keepdim: bool = False) -> Array:
@@ -76,7 +77,7 @@ def p_norm_grad(
     return _norm_grad(x, out, out_grad, porder, axes_of(x, [axis], asvector), epsilon)
 
 
-@rule("frobenius_norm", grad=Vjp("x out out_grad axis"))
+@rule("frobenius_norm", grad=Vjp("x out out_grad axis"), padding=Pads(reduction, "axis keep_dim reduce_all"))
 def frobenius_norm(x: Array, axis: Sequence[int] = (), *, keep_dim: bool = False, reduce_all: bool = False) -> Array:
     return _norm(x, 2, axes_of(x, axis, reduce_all), keep_dim).astype(x.dtype)
 
@@ -94,7 +95,7 @@ def dist_grad(x: Array, y: Array, out: Array, out_grad: Array, *, p: float = 2.0
     return sum_to(grad, x), -sum_to(grad, y)
 
 
-@rule("l1_norm")
+@rule("l1_norm", padding=Pads(total_of))
 def l1_norm(x: Array) -> Array:
     return absolute(x).sum()
 
@@ -104,12 +105,17 @@ def l1_norm_grad(x: Array, out_grad: Array) -> Array:
     return out_grad.reshape(()) * jnp.sign(x)
 
 
-@rule("squared_l2_norm", grad=Vjp())
+@rule("squared_l2_norm", grad=Vjp(), padding=Pads(total_of))
 def squared_l2_norm(x: Array) -> Array:
     return jnp.square(widen(x)).sum().reshape(1).astype(x.dtype)
 
 
-@rule("norm", outputs=("out", "norm"), grad=Vjp("x norm out_grad"))
+@rule(
+    "norm",
+    outputs=("out", "norm"),
+    grad=Vjp("x norm out_grad"),
+    padding=Pads(_padding.normalize, "axis epsilon is_test"),
+)
 def normalize(x: Array, *, axis: int, epsilon: float = 1e-10, is_test: bool = False) -> tuple[Array, Array]:
     wide = widen(x)
     norm = jnp.sqrt(jnp.square(wide).sum(axis, keepdims=True) + epsilon)

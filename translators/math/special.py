@@ -8,10 +8,11 @@ import numpy as np
 from jax import lax
 
 from jaxexec._core.values import absolute
-from jaxexec.rules import Array, Vjp, namespace, rule
+from jaxexec.rules import Array, Pads, Vjp, namespace, rule
 
 from .._shared.broadcasting import chain, slope_at_input, slope_at_output, unary
 from .._shared.dtypes import as_float, as_type, through_jax, widen
+from .._shared.padding import broadcasting, pointwise
 
 
 def _special(name: str, function: Callable[[Array], Array], grad: Vjp | None = None) -> None:
@@ -27,13 +28,13 @@ for _name in ("lgamma", "gammaln"):
     _special(_name, lambda x: lax.lgamma(as_type(x, np.float64)), Vjp())  # in float32, XLA misses the zeros by 5e-7
 
 
-@rule("digamma", grad=Vjp())
+@rule("digamma", grad=Vjp(), padding=Pads(pointwise, "infinite_at_zero"))
 def digamma(x: Array, *, infinite_at_zero: bool = True) -> Array:
     x = as_float(x)
     return jnp.where((x == 0) & infinite_at_zero, jnp.copysign(np.inf, -x), lax.digamma(widen(x))).astype(x.dtype)
 
 
-@rule("polygamma", grad=Vjp())
+@rule("polygamma", grad=Vjp(), padding=Pads(pointwise, "n"))
 def polygamma(x: Array, *, n: int) -> Array:
     x = as_float(x)
     wide = widen(x)
@@ -55,7 +56,7 @@ slope_at_input("i0", lambda xp, x: through_jax(_i1, x))
 _special("i0e", lax.bessel_i0e)
 
 
-@rule("i0e_grad")
+@rule("i0e_grad", padding=Pads(broadcasting))
 def i0e_grad(x: Array, out: Array, out_grad: Array) -> Array:
     # At the peak, Paddle takes the slope on the side of the zero's sign.
     return out_grad * (lax.bessel_i1e(x) - jnp.copysign(out, x))

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import GIVEN, Array, DType, Vjp, rule
+from jaxexec.rules import GIVEN, Array, DType, Pads, Vjp, rule
 
 from .._shared.axes import Axes, axes_of, count_of
 from .._shared.dtypes import as_type, widen
+from .._shared.padding import reduction
 from .._shared.rounding import average
 from .reductions import total
 
 
-@rule("nansum", grad=Vjp())
+@rule("nansum", grad=Vjp(), padding=Pads(reduction, "axis dtype keepdim reduce_all"))
 def nansum(
     x: Array, axis: Sequence[int] = (), *, dtype: DType = None, keepdim: bool = False, reduce_all: bool = False
 ) -> Array:

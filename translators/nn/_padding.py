@@ -11,7 +11,7 @@ from jaxexec._core.padding.gradients import gradient_of
 from jaxexec._core.padding.shapes import SymbolicDim, bound_of
 from jaxexec.rules import PaddingContext, SelectedRows, Unpaddable, dense
 
-from .._shared.padding import by_rows, pointwise, with_fill
+from .._shared.padding import broadcasting, by_rows, pointwise, with_fill
 
 
 def per_channel(ctx: PaddingContext) -> Any:
@@ -140,3 +140,15 @@ def flash_attn(ctx: PaddingContext) -> Any:
         ctx.paired(scores, ctx.broadcast([scores, ctx.dims("attn_mask")]))
     out, seed = ctx.run_within(k, v=ctx.padding.masked(ctx["v"], [1], 0))
     return ctx.padding.padded(out, [*q[:3], v[3]]), seed
+
+
+def maxout(ctx: PaddingContext) -> Any:
+    dims = ctx.dims()
+    ctx.fixed([dims[ctx["axis"]]])
+    dims[ctx["axis"]] //= ctx["groups"]
+    return ctx.result(dims)
+
+
+def lrn(ctx: PaddingContext) -> Any:
+    _channels(ctx)
+    return broadcasting(ctx)

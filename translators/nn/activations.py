@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxexec._core.padding.gradients import zero_filled
 from jaxexec._core.values import absolute
 from jaxexec.rules import Array, OpError, Pads, Vjp, namespace, random_key, rule
 
@@ -248,13 +249,13 @@ def _grouped(x: Array, groups: int, axis: int) -> Array:
     return x.reshape(*x.shape[:axis], x.shape[axis] // groups, groups, *x.shape[axis + 1 :])
 
 
-@rule("maxout", light=True)
+@rule("maxout", light=True, padding=Pads(_padding.maxout, "groups axis"))
 def maxout(x: Array, *, groups: int, axis: int = 1) -> Array:
     axis %= x.ndim
     return _grouped(x, groups, axis).max(axis + 1)
 
 
-@rule("maxout_grad")
+@rule("maxout_grad", padding=Pads(zero_filled("maxout"), "groups axis"))
 def maxout_grad(x: Array, out: Array, out_grad: Array, *, groups: int, axis: int = 1) -> Array:
     axis %= x.ndim
     # Of equal values, the first takes the whole gradient.

@@ -51,7 +51,7 @@ def _normalized(x: Scalar, scale: Array | None, bias: Array | None, epsilon: flo
     return layer_norm(x, scale, bias, epsilon=epsilon, begin_norm_axis=x.ndim - 1)[0]
 
 
-@rule("skip_layernorm")
+@rule("skip_layernorm", padding=Pads(by_rows("x y"), "epsilon"))
 def skip_layernorm(x: Array, y: Array, scale: Array, bias: Array, *, epsilon: float) -> Array:
     return _normalized(x + y, scale, bias, epsilon)
 
@@ -100,7 +100,7 @@ def fused_gemm_epilogue_grad(
     return x_grad, y_grad, out_grad.sum(range(out_grad.ndim - 1))
 
 
-@rule("fused_bias_act")
+@rule("fused_bias_act", padding=Pads(by_rows(), "bias act_method"))
 def fused_bias_act(x: Array, bias: Array | None = None, *, act_method: str = "gelu") -> Array:
     if gate := {"swiglu": "silu", "geglu": "gelu"}.get(act_method):
         first, second = jnp.split(_plus(x, bias), 2, -1)
@@ -141,7 +141,14 @@ def rms_norm(
     return out.reshape(x.shape).astype(x.dtype), total, inv_var
 
 
-@rule("fused_bias_residual_layernorm", outputs=("out", "residual_out", "mean", "variance"))
+@rule(
+    "fused_bias_residual_layernorm",
+    outputs=("out", "residual_out", "mean", "variance"),
+    padding=Pads(
+        by_rows("x residual", "begin_norm_axis", 2),
+        "bias residual norm_weight norm_bias epsilon residual_alpha begin_norm_axis",
+    ),
+)
 def fused_bias_residual_layernorm(
     x: Array,
     bias: Array | None = None,

@@ -198,7 +198,12 @@ def affine_channel(x: Array, scale: Array, bias: Array, *, data_layout: str = "A
     return _affine(x, scale, bias, 1 if data_layout == "NCHW" else x.ndim - 1)
 
 
-@rule("lrn", outputs=("out", "mid_out"), grad=Vjp("x out mid_out out_grad"))
+@rule(
+    "lrn",
+    outputs=("out", "mid_out"),
+    grad=Vjp("x out mid_out out_grad"),
+    padding=Pads(_padding.lrn, "n k alpha beta data_format"),
+)
 def lrn(
     x: Array, *, n: int = 5, k: float = 2.0, alpha: float = 1e-4, beta: float = 0.75, data_format: str = "NCHW"
 ) -> tuple[Array, Array]:

@@ -7,8 +7,9 @@ the elements, which depends on `arch`, the GPU's compute capability.
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, OpError, rule
+from jaxexec.rules import Array, OpError, Pads, rule
 
+from .._shared.padding import by_rows
 from .._shared.rounding import quotient, rounded
 from ..linalg.matmul import matmul
 
@@ -99,7 +100,7 @@ def weight_dequantize(x: Array, scale: Array, *, algo: str = "weight_only_int8",
     return _restored(x, scale, _bits(algo), _TILED[0], group_size)
 
 
-@rule("weight_only_linear")
+@rule("weight_only_linear", padding=Pads(by_rows(), "bias weight_dtype arch group_size"))
 def weight_only_linear(
     x: Array,
     weight: Array,

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from jaxexec._core.padding.context import PaddingContext
-from jaxexec._core.padding.shapes import Dim, Unpaddable
+from jaxexec._core.padding.context import PaddingContext, items_of
+from jaxexec._core.padding.shapes import Dim, Unpaddable, bound_of
 from jaxexec._core.values import Ragged, dense
 
 
@@ -57,3 +57,10 @@ def sequence_expand_as(ctx: PaddingContext) -> Any:
 def lod_reset(ctx: PaddingContext) -> Any:
     ctx.same(ctx.dims()[0], _sequences(ctx, "y")[0])
     return ctx.result(ctx.dims())
+
+
+def sequence_mask(ctx: PaddingContext) -> Any:
+    (width,) = items_of(ctx["max_len"])
+    if bound_of(width) < 0:
+        raise Unpaddable("its width is the longest of the lengths")
+    return ctx.result([*ctx.dims(), width], max_len=bound_of(width))

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxexec.rules import Array, DType, NeedsHost, OpError, Ragged, Vjp, check, dense, is_traced, namespace, rule
+from jaxexec.rules import Array, DType, NeedsHost, OpError, Pads, Ragged, Vjp, check, dense, is_traced, namespace, rule
 
+from . import _padding
 from .sequence_layout import Layout, merged, select, take
 
 LENGTHS = "its shape depends on the lengths of the sequences"
@@ -47,7 +48,7 @@ def join(parts: Sequence[Ragged | Array]) -> Ragged | Array:
     return with_levels(namespace(*data).concatenate(data), levels)
 
 
-@rule("sequence_mask", outputs=("y",), light=True, lod=False)
+@rule("sequence_mask", outputs=("y",), light=True, lod=False, padding=Pads(_padding.sequence_mask, "max_len out_dtype"))
 def sequence_mask(x: Array, max_len: int = -1, *, out_dtype: DType) -> Array:
     if max_len < 0:
         if is_traced(x):
