@@ -39,6 +39,7 @@ class Executor:
     compiler_options: passed to XLA.
     allow_files: the folder, or folders, in which a program's `save` and `load` ops may write and read. By default none.
     native: False turns the native CPU kernels off, so that XLA generates all the code.
+    compile: False makes a run that would compile raise an error instead. `prepare` and `warmup` still compile.
     """
 
     def __init__(
@@ -51,12 +52,16 @@ class Executor:
         compiler_options: Mapping[str, Any] | None = None,
         allow_files: str | os.PathLike[str] | Sequence[Location] = (),
         native: bool = True,
+        compile: bool = True,
     ) -> None:
         if mode not in ("jit", "eager"):
             raise Error(f'mode must be "jit" or "eager", not {mode!r}')
         if precision not in PRECISIONS:
             raise Error(f"precision must be one of {PRECISIONS}, not {precision!r}")
-        self._target = Target(_places(place), mode == "jit", precision, dict(compiler_options or {}), native)
+        compiles = compile and os.environ.get("JAXEXEC_COMPILE") != "0"
+        if mode == "eager" and not compile:
+            raise Error('mode="eager" compiles op by op, so it cannot go with compile=False')
+        self._target = Target(_places(place), mode == "jit", precision, dict(compiler_options or {}), native, compiles)
         folders = allow_files if isinstance(allow_files, list | tuple) else [allow_files]
         self._folders = tuple(real_path(path_of(folder)) for folder in folders)
         self._programs: dict[tuple[str, Request, int], PreparedProgram] = {}
@@ -76,6 +81,7 @@ class Executor:
             "compiler_options": target.compiler_options,
             "allow_files": self._folders,
             "native": target.native,
+            "compile": target.compiles or not target.jit,
             "hooks": self._hooks.active,
         }
 

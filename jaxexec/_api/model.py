@@ -1,5 +1,7 @@
 """`load` and `Model`: a saved model as a function."""
 
+import os
+import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,10 +13,11 @@ from jaxexec._api.executor import Executor
 from jaxexec._api.exporting import Shapes, export, tuned_for
 from jaxexec._api.functional import Function
 from jaxexec._api.params import Params, read_model_with
-from jaxexec._api.plan import Plan, compile_plans
+from jaxexec._api.plan import Plan
 from jaxexec._api.profiling import Profile, profile
 from jaxexec._api.program import Program
 from jaxexec._api.saving import save_model
+from jaxexec._api.warmup import warm_up
 from jaxexec._compiler.cache import CacheInfo
 from jaxexec._core.place import Place
 from jaxexec._core.threads import in_xla
@@ -80,16 +83,12 @@ class Model:
         return profile(lambda: self(**feed), runs, self.executor._target, types)
 
     def warmup(self, shapes: Iterable[Mapping[str, Any]]) -> None:
-        """Compile ahead, several at once. Each item gives every input a shape, as a tuple, or an example."""
-        plans = []
-        for given in [shapes] if isinstance(shapes, Mapping) else shapes:
-            feed = {
-                name: np.zeros(shape, self.program.var(name).dtype) if isinstance(shape, tuple | list) else shape
-                for name, shape in self._feed((), given).items()
-            }
-            with in_xla:
-                plans.append(Plan(self.executor._prepared(self.program, feed, self._fetches), feed, self.scope))
-        compile_plans(plans)
+        """Compile ahead, several at once. Each item gives every input a shape, as a tuple, or an example.
+
+        A size may be a `range`, and then covers every size in it.
+        """
+        items = [self._feed((), given) for given in ([shapes] if isinstance(shapes, Mapping) else shapes)]
+        warm_up(lambda item: self.executor._prepared(self.program, item, self._fetches), items, self.scope)
 
     def to_jax(self, outputs: Sequence[str] | None = None) -> tuple[Callable[..., list[Any]], dict[str, Any]]:
         """A pure `fn(params, *inputs, key=None)` for JAX to transform, and the floating-point weights by name.
@@ -175,4 +174,9 @@ def load(
     outputs = [outputs] if isinstance(outputs, str) else outputs
     saved = read_model(path, weights) if params is None else read_model_with(params, path, weights, outputs)
     names = saved.source.fetches if outputs is None else outputs
-    return Model(Program(saved.program, saved.source), saved.weights, names, Executor(place, **options))
+    executor = Executor(place, **options)
+    if isinstance(path, str | os.PathLike):
+        files = [os.fspath(path)]
+        files += ["--weights", os.fspath(weights)] if isinstance(weights, str | os.PathLike) else []
+        executor._target.model = shlex.join([*files, *(f"--fetch={name}" for name in outputs or ())])
+    return Model(Program(saved.program, saved.source), saved.weights, names, executor)

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import as_completed
 from typing import Any, NamedTuple
 
@@ -183,15 +183,25 @@ class Plan:
 
 
 def compile_plans(plans: Sequence[Plan]) -> None:
-    """Compile every segment whose shapes are known, several at once. A terminal shows the progress."""
-    waiting = [(segment, build) for plan in plans for segment in plan.segments if (build := segment._estimate.build)]
-    shows = len(waiting) > 1 and sys.stderr.isatty()
-    builds = {_COMPILERS.submit(build): segment for segment, build in waiting}
-    for done, future in enumerate(as_completed(builds), 1):
-        builds[future]._executable = future.result()
-        if shows:
-            bar = f"\rcompiling [{'#' * (30 * done // len(builds)):30}] {done}/{len(builds)}"
-            print(bar, end="\n" * (done == len(builds)), file=sys.stderr, flush=True)
+    """Compile every segment whose shapes are known."""
+    waiting = {segment: build for plan in plans for segment in plan.segments if (build := segment._estimate.build)}
+    for segment, executable in zip(waiting, build_all(list(waiting.values()))):
+        segment._executable = executable
+
+
+def build_all(builds: Sequence[Callable[[], Any]], least_shown: int = 2) -> list[Any]:
+    """Run several at once. A terminal shows the progress, if there are at least `least_shown`."""
+    futures = [_COMPILERS.submit(build) for build in builds]
+
+    def show(done: int) -> None:
+        if len(futures) >= least_shown and sys.stderr.isatty():
+            bar = f"\rcompiling [{'#' * (30 * done // len(futures)):30}] {done}/{len(futures)}"
+            print(bar, end="\n" * (done == len(futures)), file=sys.stderr, flush=True)
+
+    show(0)
+    for done, _ in enumerate(as_completed(futures), 1):
+        show(done)
+    return [future.result() for future in futures]
 
 
 def _steps(found: list[StepEstimate]) -> list[Segment | HostStep]:

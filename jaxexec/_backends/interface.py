@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
-from jaxexec._core.evaluate import Env, RunRegion, evaluate, read
+from jaxexec._core.evaluate import Env, RunRegion, read
 from jaxexec._core.ir import Op, Region
 from jaxexec._core.padding.context import Padding
 from jaxexec._passes.manager import Pass
@@ -16,7 +17,7 @@ ApplyOp = Callable[[Op, Env, RunRegion], Env]  # traces one op by its rule, and 
 
 def trace_by_rules(region: Region, env: Env, padding: Padding | None, apply_op: ApplyOp) -> list[Any]:
     for op in region.ops:
-        env.update(apply_op(op, env, evaluate))
+        env.update(apply_op(op, env, partial(trace_by_rules, padding=padding, apply_op=apply_op)))
     results: list[Any] = read(region.results, env)
     return results
 

@@ -11,10 +11,13 @@ import jax
 from jaxexec._compiler import buckets
 from jaxexec._compiler.executable import Executable
 from jaxexec._compiler.padding.bucket import Bucket, Extents, extents_of, sizes_in
-from jaxexec._compiler.segment import Inputs, Segment
+from jaxexec._compiler.segment import Inputs, NotCompiled, Segment
 from jaxexec._compiler.staging import staged
+from jaxexec._core.ir import Op
 from jaxexec._core.padding.shapes import Unpaddable
 from jaxexec._core.values import Ragged
+
+Limits = tuple[range | None, ...]  # for each run-time size of a bucket
 
 _LOG = logging.getLogger("jaxexec")
 
@@ -22,12 +25,16 @@ _LOG = logging.getLogger("jaxexec")
 class BucketDispatcher:
     """Its lock is never held during a compilation, so calls on other shapes go on meanwhile."""
 
-    def __init__(self, segment: Segment, example: Inputs) -> None:
+    def __init__(self, segment: Segment, example: Inputs, kind: Hashable) -> None:
         self.segment, self.cache = segment, segment.target.cache
         ragged = {number: x.data.ndim for number, x in enumerate(example.dynamic) if isinstance(x, Ragged)}
         self.buckets = buckets.Buckets([value.type.shape or () for value in segment.dynamic], ragged)
         self.compiled: dict[Bucket, Hashable] = {}  # each one's key in the cache
         self.refused: dict[Bucket, str] = {}
+        self.culprit: Op | None = None  # an op that keeps the segment from being padded
+        self._index = segment.disk_entry(("pinned", kind))
+        # The buckets that were compiled ahead, here or by another process, and the sizes that each was asked for.
+        self._pinned: dict[Bucket, list[Limits]] = (self._index and self._index.read()) or {}
         self._first: Extents | None = None
         self._started: set[Bucket | Extents] = set()  # in the background; what has failed there would fail again
         self._lock = threading.Lock()
@@ -38,6 +45,9 @@ class BucketDispatcher:
         with self._lock:
             self.buckets.recent.append(extents)
             is_frequent = self.buckets.is_frequent(extents)
+        for bucket in self._pinned:
+            if bucket not in self.compiled and bucket.covers(extents):
+                self.compile(bucket, inputs)
         for bucket in sorted(self.compiled.copy(), key=lambda bucket: (bucket.volume, len(bucket.groups))):
             if self._serves(bucket, extents):
                 if is_frequent:
@@ -51,6 +61,19 @@ class BucketDispatcher:
                 self.refused[bucket] = "its sizes do not fit together once they are padded"
                 self.compiled.pop(bucket, None)
         return None
+
+    def pin(self, inputs: Inputs, bucket: Bucket, limits: Limits) -> None:
+        """Compile a bucket ahead, and note it on the disk for other processes. It must serve every size within it."""
+        executable = self.segment.executable(
+            inputs._replace(dynamic=bucket.abstract(inputs.dynamic)), bucket, ahead=True
+        )
+        if executable.crops and executable.crops.formulas.assumes_a_remainder():
+            raise Unpaddable("windows whose places depend on the size")
+        with self._lock:
+            known = {**self._pinned, **((self._index and self._index.read()) or {})}
+            self._pinned = known | {bucket: list(dict.fromkeys([*known.get(bucket, ()), limits]))}
+            if self._index:
+                self._index.write(self._pinned)
 
     def _candidates(self, extents: Extents, generates: bool) -> Iterable[Bucket]:
         with self._lock:
@@ -70,8 +93,10 @@ class BucketDispatcher:
             return False
         try:
             self.executable(bucket, inputs)
+        except NotCompiled:
+            return False
         except Unpaddable as reason:
-            self.refused[bucket] = str(reason)
+            self.refused[bucket], self.culprit = str(reason), reason.op
             _LOG.info("a segment cannot be padded, so each shape is compiled for: %s", reason)
             return False
         self.compiled[bucket] = self.segment.key(inputs._replace(dynamic=bucket.abstract(inputs.dynamic)), bucket)
@@ -99,13 +124,22 @@ class BucketDispatcher:
     def _serves(self, bucket: Bucket, extents: Extents) -> bool:
         if not bucket.covers(extents):
             return False
+        if bucket in self._pinned and not self.segment.target.compiles:
+            sizes = sizes_in(extents, bucket.groups)
+            within = (
+                [not span or span[0] <= size <= span[-1] for span, size in zip(one, sizes)]
+                for one in self._pinned[bucket]
+            )
+            if not any(map(all, within)):
+                return False
         if not (found := self.cache.peek(self.compiled.get(bucket), touch=False)):
             self.compiled.pop(bucket, None)
         return bool(found and found.crops.formulas.evaluate(sizes_in(extents, bucket.groups)))
 
     def _in_background(self, bucket: Bucket | None, inputs: Inputs) -> None:
         """Without a bucket, compile for exactly these inputs."""
-        if (name := bucket or tuple(map(extents_of, inputs.dynamic))) not in self._started:
+        name = bucket or tuple(map(extents_of, inputs.dynamic))
+        if name not in self._started and self.segment.target.compiles:
             self._started.add(name)
             shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), inputs.dynamic)
             task = functools.partial(self.compile, bucket) if bucket else self.segment.executable

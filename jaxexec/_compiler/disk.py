@@ -21,6 +21,7 @@ from jax.experimental import serialize_executable
 
 from jaxexec._compiler.executable import Executable
 from jaxexec._compiler.target import Target
+from jaxexec.errors import FileError
 
 MAX_FOLDER_BYTES = 2 << 30  # bytes; beyond it the least recently used entries go
 MIN_KEPT_SECONDS = 0.1  # seconds; what builds sooner is not worth a file
@@ -34,6 +35,14 @@ def folder() -> Path | None:
     if chosen is not None:
         return Path(chosen).expanduser() if chosen else None
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "jaxexec")
+
+
+def require_writable(home: Path) -> None:
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=home).close()
+    except OSError as error:
+        raise FileError(f"cannot write to the disk cache {home}: {error.strerror}. Set JAXEXEC_CACHE_DIR.") from None
 
 
 def files() -> list[tuple[Path, os.stat_result]]:
@@ -62,19 +71,24 @@ class Entry:
     path: Path
     device: Any
 
-    def load(self) -> Executable | None:
+    def read(self) -> Any:
+        """What was written, or None."""
         try:
             data, owner = self.path.read_bytes(), self.path.stat().st_uid
         except OSError:
             return None
         # An entry is code, so only the user's own and the superuser's are run.
-        if (hasattr(os, "geteuid") and owner not in (0, os.geteuid())) or hashlib.sha256(data[32:]).digest() != data[
-            :32
-        ]:
+        is_trusted = not hasattr(os, "geteuid") or owner in (0, os.geteuid())
+        if not is_trusted or hashlib.sha256(data[32:]).digest() != data[:32]:
             return None
         with contextlib.suppress(OSError):
             os.utime(self.path)
-        stored: Executable = pickle.loads(data[32:])
+        return pickle.loads(data[32:])
+
+    def load(self) -> Executable | None:
+        stored: Executable | None = self.read()
+        if stored is None:
+            return None
         code, inputs, outputs = stored.compiled
         try:
             with jax.enable_x64(True):
@@ -85,15 +99,18 @@ class Entry:
             return None
         return replace(stored, compiled=compiled)
 
-    def store(self, executable: Executable) -> None:
+    def store(self, executable: Executable, always: bool = False) -> None:
         text = executable.compiled.as_text() or ""
         # A LAPACK call is bound while JAX lowers it, which a process that only loads would skip.
-        if sum(executable.seconds.values()) < MIN_KEPT_SECONDS or 'custom_call_target="lapack' in text:
+        if (sum(executable.seconds.values()) < MIN_KEPT_SECONDS and not always) or 'custom_call_target="lapack' in text:
             return
         try:
-            data = pickle.dumps(replace(executable, compiled=serialize_executable.serialize(executable.compiled)))
+            self.write(replace(executable, compiled=serialize_executable.serialize(executable.compiled)))
         except (jax.errors.JaxRuntimeError, NotImplementedError, ValueError, pickle.PicklingError):
             return
+
+    def write(self, item: Any) -> None:
+        data = pickle.dumps(item)
         with contextlib.suppress(OSError):  # a read-only or full disk costs only time
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             handle, partial = tempfile.mkstemp(".partial", f"{self.path.name}.", self.path.parent)

@@ -6,22 +6,33 @@ from typing import Any
 
 import jax
 
-from jaxexec._compiler.bucket_dispatch import BucketDispatcher
+from jaxexec._compiler.bucket_dispatch import BucketDispatcher, Limits
 from jaxexec._compiler.executable import Executable, Outcome
-from jaxexec._compiler.padding.bucket import extents_of
+from jaxexec._compiler.padding.bucket import Bucket, extents_of
 from jaxexec._compiler.segment import Inputs, Segment, contents, signature
 from jaxexec._core import context
-from jaxexec._core.ir import Value
+from jaxexec._core.ir import Op, Value
 from jaxexec._core.text import escaped
 from jaxexec._core.values import Ragged, Structured, dense
 from jaxexec._passes.sharding import split_inputs
 
 MAX_BUCKET_DISPATCHERS = 64
-WARN_AFTER = 16  # compilations of one segment
+SPLIT_AFTER = 2  # compilations of one segment, such as for an epoch's full batches and its last
+WARN_AFTER = 16
+
+
+class Unshared(Exception):
+    """Shapes keep changing, and the segment cannot be padded whole: because of `op`, or else of its updates."""
+
+    def __init__(self, op: Op | None) -> None:
+        self.op = op
 
 
 class Dispatcher:
-    def __init__(self, segment: Segment) -> None:
+    """While `may_split`, a segment that would be compiled again and again raises `Unshared` instead."""
+
+    def __init__(self, segment: Segment, may_split: bool) -> None:
+        self.may_split = may_split
         self.segment, self.cache = segment, segment.target.cache
         self._bucket_dispatchers: dict[Hashable, BucketDispatcher] = {}
         self._misses = 0
@@ -34,19 +45,29 @@ class Dispatcher:
         """`donate` makes the call if it takes over the buffers of variables."""
         inputs = self.place(self.segment.inputs(env))
         key = context.current().key if self.segment.is_random else None
+        found = self.cache.peek(self.segment.key(inputs))
+        if not found and self.segment.target.mesh:
+            found = self._exact(inputs, "a step that runs on several places is not padded")
         if self.segment.donated:
-            found = self.cache.peek(self.segment.key(inputs))
-            found = found or self._exact(inputs, "a step that updates variables is not padded")
+            if not found and self.may_split and self._misses >= SPLIT_AFTER:
+                raise Unshared(None)
+            found = found or self._exact(inputs, "the shapes of the variables that it updates keep changing")
             return donate(self.segment, found, inputs, key)
-        if found := self.cache.peek(self.segment.key(inputs)):
+        if found:
             return found(inputs.dynamic, [], key)
-        if self.segment.target.mesh:
-            return self._exact(inputs, "a step that runs on several places is not padded")(inputs.dynamic, [], key)
         padded = self._bucket_dispatcher(inputs)
         self._generates = self._generates or any(0 in extents_of(given)[1:] for given in inputs.dynamic)
         if (bucket := padded.choose(inputs, self._generates)) and (results := padded.run(bucket, inputs, key)):
             return Outcome(results, None, [])
+        if padded.culprit and self.may_split and self._misses >= SPLIT_AFTER:
+            raise Unshared(padded.culprit)
         return self._exact(inputs, next(iter(padded.refused.values()), ""))(inputs.dynamic, [], key)
+
+    def has_exact(self, env: Mapping[Value, Any]) -> bool:
+        return self.cache.peek(self.segment.key(self.segment.inputs(env))) is not None
+
+    def pin(self, inputs: Inputs, bucket: Bucket, limits: Limits) -> None:
+        self._bucket_dispatcher(inputs).pin(inputs, bucket, limits)
 
     def place(self, inputs: Inputs) -> Inputs:
         """On several places, the inputs laid out as the executable takes them."""
@@ -64,7 +85,7 @@ class Dispatcher:
         if key not in self._bucket_dispatchers and len(self._bucket_dispatchers) >= MAX_BUCKET_DISPATCHERS:
             self._bucket_dispatchers.clear()
         return self._bucket_dispatchers.get(key) or self._bucket_dispatchers.setdefault(
-            key, BucketDispatcher(self.segment, inputs)
+            key, BucketDispatcher(self.segment, inputs, key)
         )
 
     def _exact(self, inputs: Inputs, why: str) -> Executable:

@@ -37,6 +37,10 @@ class Untraceable(Exception):
         self.op, self.reason = op, reason
 
 
+class NotCompiled(Exception):
+    """A run needs an executable that does not exist, and may not compile."""
+
+
 class Inputs(NamedTuple):
     static: list[Any]  # NumPy values, which the executable is compiled for
     dynamic: list[Any]
@@ -96,27 +100,38 @@ class Segment:
         given = (*map(contents, inputs.static), *map(signature, inputs.dynamic), *map(signature, inputs.donated))
         return self._identity, self.target.backend.name, given, bucket and bucket.groups
 
-    def executable(self, inputs: Inputs, bucket: Bucket | None = None, trace: Trace | None = None) -> Executable:
-        """From memory, from the disk, or from XLA. With a bucket, `inputs` are padded to it."""
+    def disk_entry(self, key: Hashable) -> disk.Entry | None:
+        is_kept = not self._identity[1] and not self.target.mesh
+        described = self._identity, self.target.backend.name, key, dict(self.policy.xla_options), self.target.precision
+        return disk.entry(described, self.target) if is_kept else None
+
+    def executable(
+        self, inputs: Inputs, bucket: Bucket | None = None, trace: Trace | None = None, ahead: bool = False
+    ) -> Executable:
+        """From memory, from the disk, or from XLA. With a bucket, `inputs` are padded to it.
+
+        ahead: no run waits for it, so it may always be compiled, and it is always kept on the disk.
+        """
         key = self.key(inputs, bucket)
 
         def build() -> Executable:
-            options = dict(self.policy.xla_options)
-            entry = (
-                None
-                if self._identity[1] or self.target.mesh
-                else disk.entry((key, options, self.target.precision), self.target)
-            )
+            entry = self.disk_entry(key)
             found = entry and entry.load()
             if found:
                 _LOG.info("loaded %s from the disk cache", self._describe(inputs, bucket))
+            elif not (ahead or self.target.compiles):
+                if not bucket:
+                    self.trace(
+                        inputs
+                    )  # the inputs may be wrong, or a run may have to cut the segment as warming it did
+                raise NotCompiled
             else:
-                found = self._compile(trace or self.trace(inputs, bucket), options)
+                found = self._compile(trace or self.trace(inputs, bucket), dict(self.policy.xla_options))
                 reason = "its first call" if not self.last_cost else "no executable that it has serves these inputs"
                 seconds = sum(found.seconds.values())
                 _LOG.info("compiled %s in %.2f s: %s", self._describe(inputs, bucket), seconds, reason)
                 if entry:
-                    entry.store(found)
+                    entry.store(found, always=ahead)
             self.last_cost = found.cost
             return found
 
@@ -163,6 +178,8 @@ class Segment:
                     with jax.named_scope(op.origin.type):
                         return apply_padded(op, env, padding, run_region) if bucket else apply(op, env, run_region)
                 except context.NeedsHost as reason:
+                    if op not in self.region.ops:  # it is the branch or loop around it that needs the host
+                        raise
                     raise Untraceable(op, str(reason)) from None
 
             with context.entering(self.target.rule_context(key=key, tracing=True, messages=trace.messages)) as traced:

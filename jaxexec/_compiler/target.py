@@ -33,6 +33,8 @@ class Target:
     precision: str = "float32"
     compiler_options: Mapping[str, Any] = field(default_factory=dict)
     native: bool = True
+    compiles: bool = True  # False lets a run only load what has been compiled ahead
+    model: str = "MODEL"  # the path that it was loaded from, as a shell takes it
     cache: ExecutableCache = field(default_factory=ExecutableCache)
     local: Target | None = None  # set on a target that spans every process, to that of this one
 

@@ -44,14 +44,9 @@ def read(arg: Any, env: Mapping[Value, Any]) -> Any:
 def evaluate(region: Region, env: Env) -> list[Any]:
     """Apply each op in turn; `env` holds the params and captures. Under a JAX trace, this is what is traced."""
     for op in region.ops:
-        env.update(apply_named(op, env))
+        with jax.named_scope(op.origin.type):
+            env.update(apply(op, env))
     return read(region.results, env)
-
-
-def apply_named(op: Op, env: Mapping[Value, Any], run_region: RunRegion = evaluate) -> Env:
-    """What is traced carries the op's type, which a profile shows."""
-    with jax.named_scope(op.origin.type):
-        return apply(op, env, run_region)
 
 
 def apply(op: Op, env: Mapping[Value, Any], run_region: RunRegion = evaluate, on_host: bool = False) -> Env:
@@ -59,7 +54,7 @@ def apply(op: Op, env: Mapping[Value, Any], run_region: RunRegion = evaluate, on
     rule = op.rule
     context.current().origin = op.origin
     args = {
-        name: _closure(arg, env, run_region) if isinstance(arg, Region) else read(arg, env)
+        name: closure_of(arg, env, run_region) if isinstance(arg, Region) else read(arg, env)
         for name, arg in op.args.items()
     }
     with blaming(op, args):
@@ -148,7 +143,7 @@ def as_static(value: Any, param: Param) -> Any:
     return flat[0]
 
 
-def _closure(region: Region, env: Mapping[Value, Any], run_region: RunRegion) -> Callable[..., list[Any]]:
+def closure_of(region: Region, env: Mapping[Value, Any], run_region: RunRegion) -> Callable[..., list[Any]]:
     captured = {value: env[value] for value in region.captures}
     return lambda *params: run_region(region, captured | dict(zip(region.params, params, strict=True)))
 

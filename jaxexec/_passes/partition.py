@@ -10,6 +10,7 @@ from jaxexec._core.vartype import VarType
 from jaxexec._passes.constant_folding import is_pure_and_light
 from jaxexec._passes.dce import has_effect
 
+APART = "it cannot be padded"  # an op that is forced out of its segment for this reason is compiled alone
 TINY = 8  # elements; a segment is specialized on an input that is no larger to spare a cut
 
 
@@ -143,7 +144,10 @@ def partition(region: Region, forced: Mapping[Op, str]) -> list[Traced | Hosted]
     steps: list[Traced | Hosted] = []
     for stage, ops in sorted(stages.items()):
         if stage % 2:
-            steps += [Hosted(op, reasons[op]) for op in ops]
+            steps += [
+                Traced((op,), frozenset(demands(op)[1])) if reasons[op] == APART else Hosted(op, reasons[op])
+                for op in ops
+            ]
         else:
             steps.append(Traced(tuple(ops), frozenset(known[stage].sources)))
     return steps

@@ -27,6 +27,7 @@ class StepEstimate:
     to_host: list[str]
     inner: list[list[StepEstimate]] = field(default_factory=list)  # a host step has a list for each of its regions
     trace: Callable[[], Trace] | None = None  # a segment has one if its input shapes are known ahead
+    inputs: Inputs | None = None
     build: Callable[[], Executable] | None = None
     held: int = 0  # bytes of the values that pass between steps and are alive during it
 
@@ -108,8 +109,9 @@ class AbstractInterpreter:
     def _results(self, step: SegmentStep, inputs: Inputs, estimate: StepEstimate) -> None:
         segment, sharding = step.segment, step.segment.target.sharding
         trace = segment.trace(inputs)
+        estimate.inputs = inputs
         estimate.trace = lambda: trace
-        estimate.build = functools.partial(segment.executable, inputs, trace=trace)
+        estimate.build = functools.partial(segment.executable, inputs, trace=trace, ahead=True)
         for position, (value, result) in enumerate(zip(segment.region.results, trace.stage.out_info[0])):
             shaped = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), result)
             self.env[value] = trace.known.get(position, shaped)

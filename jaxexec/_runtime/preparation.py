@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from jaxexec._compiler.target import Target
 from jaxexec._core.ir import Region, Value
+from jaxexec._core.traits import ChannelsLast
 from jaxexec._formats.source import Source
 from jaxexec._formats.ssa import to_graph
 from jaxexec._passes.dce import drop_unused_params, eliminate_dead_code, require_rules
@@ -11,6 +12,7 @@ from jaxexec._passes.hoist_weights import hoist_weights
 from jaxexec._passes.hooking import Hook, insert_hooks
 from jaxexec._passes.manager import COMMON, run_passes
 from jaxexec._passes.precision import lower_precision
+from jaxexec._passes.quantization import QUANTIZATION
 from jaxexec._passes.rewrite import Attempt, recording
 from jaxexec._passes.rounding import ROUNDING
 from jaxexec._passes.sharding import as_one_program, as_ranks, communicates
@@ -48,13 +50,16 @@ def prepare(source: Source, request: Request, target: Target) -> Preparation:
     fed = [param for param in region.params if param.name in request.feeds]
     stored = [param for param in region.params if param.name not in request.feeds]
     weights = stored if target.jit and not graph.mutated_variables else []
-    # Native kernels read packed weights and have no gradients, so XLA's own code suits a training step better.
-    if graph.mutated_variables or communicates(region) or any(op.name.endswith("_grad") for op in region.walk()):
+    # The native kernels have no gradients of convolutions and pools, for which XLA's path has fast forms.
+    trains_images = any(op.rule.forward and isinstance(op.rule.layout, ChannelsLast) for op in region.walk())
+    if trains_images or communicates(region):
         target = target.without_native
     with recording() as rewrites:
         if target.jit:
             with target.active():
-                region = run_passes(region, frozenset(weights), [*COMMON, *target.backend.passes(), ROUNDING])
+                region = run_passes(
+                    region, frozenset(weights), [*COMMON, QUANTIZATION, *target.backend.passes(), ROUNDING]
+                )
     prelude, region = hoist_weights(lower_precision(region, target.precision), weights)
     if communicates(region) and (mesh := target.everywhere.mesh):
         target, region = target.everywhere, as_ranks(region, fed, len(request.fetches), mesh.size)

@@ -1,16 +1,18 @@
 """A program, prepared for one choice of feeds and fetches. It moves values between user, scope and schedule."""
 
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxexec._compiler.segment import NotCompiled
 from jaxexec._compiler.target import Target
 from jaxexec._core import context
 from jaxexec._core.evaluate import Env
 from jaxexec._core.ir import Type, Value
-from jaxexec._core.values import is_jax
+from jaxexec._core.values import dense, is_jax
 from jaxexec._core.vartype import VarType
 from jaxexec._formats.source import Source
 from jaxexec._runtime.checks import Checks
@@ -22,7 +24,7 @@ from jaxexec._runtime.seeding import next_key
 from jaxexec._runtime.tensor import Tensor
 from jaxexec._runtime.transaction import Transaction, copy_of
 from jaxexec._runtime.weights import Weights
-from jaxexec.errors import FeedError, ProgramError
+from jaxexec.errors import Error, FeedError, ProgramError
 
 
 class PreparedProgram:
@@ -69,7 +71,10 @@ class PreparedProgram:
             env = self.inputs(feed, transaction.scope, borrow=waits and not self.mutated_variables)
             borrowed = list(env.values())
             with context.entering(self.target.rule_context(key=key)):
-                results = self.schedule.run(env, transaction)
+                try:
+                    results = self.schedule.run(env, transaction)
+                except NotCompiled:
+                    raise self._not_compiled(feed) from None
             fetched = results[: len(self.request.fetches)]
             if self.mutated_variables:
                 transaction.commit(dict(zip(self.mutated_variables, results[len(fetched) :])), fetched, borrowed)
@@ -111,6 +116,15 @@ class PreparedProgram:
         if param.type.kind != VarType.RAW:
             variable.require(param.type.kind)
         return variable
+
+    def _not_compiled(self, feed: Mapping[str, Any]) -> Error:
+        given = {name: dense(convert_feed(name, feed[name], declared)) for name, declared in self.feed_types.items()}
+        shapes = {name: list(value.shape) for name, value in given.items() if hasattr(value, "shape")}
+        options = " ".join("--shape " + shlex.quote(f"{name}={','.join(map(str, s))}") for name, s in shapes.items())
+        return Error(
+            f"compiling is turned off, and nothing has been compiled for the shapes {shapes}. Run this first, where a "
+            f"size may also be a range such as 1:8: jaxexec warmup {self.target.model} {options}"
+        )
 
     def _absent(self, name: str, scope: Scope) -> Exception:
         declared = self.source.declarations().get(name)

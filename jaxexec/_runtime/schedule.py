@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from jaxexec._compiler.dispatch import Dispatcher
+from jaxexec._compiler.dispatch import Dispatcher, Unshared
 from jaxexec._compiler.segment import Segment, Untraceable
 from jaxexec._compiler.target import Target
 from jaxexec._core import context
@@ -18,12 +18,17 @@ from jaxexec._core.ir import Op, Region, Value, values_in
 from jaxexec._core.place import CPUPlace
 from jaxexec._core.threads import in_xla
 from jaxexec._core.values import to_host
+from jaxexec._passes.constant_folding import is_pure_and_light
 from jaxexec._passes.dynamic_slices import has_window
-from jaxexec._passes.partition import Hosted, Traced, partition
+from jaxexec._passes.partition import APART, Hosted, Traced, partition
+from jaxexec._passes.updates import pays_to_split, split_updates
 from jaxexec._runtime.readers import readers_of
 from jaxexec._runtime.transaction import Transaction
 
 HOST_STEP_EVENT = "jaxexec host step: "  # then the op's type, in a `jax.profiler` trace
+MIN_SPLIT_OPS = 4  # a smaller segment is compiled as soon as its parts would be
+MAX_OPS_APART = 8  # each adds two calls to a run
+_IN_NUMPY = "it cannot be padded, and NumPy needs no compilation"
 
 
 class HostStep:
@@ -68,11 +73,16 @@ def _is_builtin(region: Region) -> bool:
 
 
 class SegmentStep:
-    """A segment. If tracing finds an op in it that needs the host, a schedule that is cut there takes its place."""
+    """A segment. If tracing finds an op in it that needs the host, a schedule that is cut there takes its place.
+
+    If its shapes keep changing and it cannot be padded whole, it is split round what cannot.
+    """
 
     def __init__(self, segment: Segment, forced: Mapping[Op, str]) -> None:
         self.segment, self.forced = segment, forced
-        self.dispatch = Dispatcher(segment)
+        has_room = sum(reason in (APART, _IN_NUMPY) for reason in forced.values()) < MAX_OPS_APART
+        self.dispatch = Dispatcher(segment, has_room and len(segment.region.ops) >= MIN_SPLIT_OPS)
+        self.parts: Schedule | None = None  # serves the shapes that the segment has not been compiled for
         self.reads = segment.region.params
         self.replacement: Schedule | None = None
         self.has_window = any(map(has_window, segment.region.ops))
@@ -88,27 +98,46 @@ class SegmentStep:
         segment, forced = self.segment, {**self.forced, found.op: found.reason}
         self.replacement = Schedule(segment.region, segment.target, segment.updates, forced)
 
+    def _split(self, op: Op | None) -> None:
+        segment, forced = self.segment, dict(self.forced)
+        if op:
+            forced[op] = _IN_NUMPY if is_pure_and_light(op) and segment.target.place.platform == "cpu" else APART
+        parts = Schedule(segment.region, segment.target, segment.updates, forced, updates_apart=True)
+        self.parts, self.dispatch.may_split = parts if len(parts.steps) > 1 else None, False
+
     def run(self, env: Env, transaction: Transaction) -> None:
-        segment = self.segment
-        if self.replacement is None:
-            if segment.static or segment.donated or self.has_window:
-                transaction.checks.raise_failure()
-            try:
-                results, failure, messages = self.dispatch(env, transaction.donate)
-            except Untraceable as found:
-                self.cut(found)
-            else:
-                if failure is not None and self.has_window and int(failure):
-                    results = self.without_windows.run({value: env[value] for value in self.reads}, transaction)
-                elif failure is not None:
-                    transaction.checks.pending.append((failure, messages))
-        if self.replacement is not None:
-            results = self.replacement.run({value: env[value] for value in self.reads}, transaction)
-        env.update(zip(segment.region.results, results))
+        env.update(zip(self.segment.region.results, self._results(env, transaction)))
+
+    def _results(self, env: Env, transaction: Transaction) -> list[Any]:
+        def run(schedule: Schedule) -> list[Any]:
+            return schedule.run({value: env[value] for value in self.reads}, transaction)
+
+        if self.replacement:
+            return run(self.replacement)
+        if self.segment.static or self.segment.donated or self.has_window:
+            transaction.checks.raise_failure()
+        if self.parts and not self.dispatch.has_exact(env):
+            return run(self.parts)
+        try:
+            results, failure, messages = self.dispatch(env, transaction.donate)
+        except Untraceable as found:
+            self.cut(found)
+        except Unshared as found:
+            self._split(found.op)
+        else:
+            if failure is not None and self.has_window and int(failure):
+                return run(self.without_windows)
+            if failure is not None:
+                transaction.checks.pending.append((failure, messages))
+            return results
+        return self._results(env, transaction)
 
 
 class Schedule:
-    """`updates` maps each result that replaces a variable's value to the param that holds the old one."""
+    """`updates` maps each result that replaces a variable's value to the param that holds the old one.
+
+    updates_apart: the ops that write those results get a segment of their own. Some programs have that anyway.
+    """
 
     def __init__(
         self,
@@ -116,6 +145,7 @@ class Schedule:
         target: Target,
         updates: Mapping[Value, Value] | None = None,
         forced: Mapping[Op, str] | None = None,
+        updates_apart: bool = False,
     ) -> None:
         self.region = region
         pinned = {op: "its op_device pins it to the CPU" for op in region.walk() if _is_pinned(op, target)}
@@ -123,6 +153,18 @@ class Schedule:
         # Ranks exchange values only inside compiled code.
         compiles = target.jit or any(op.name == "places.ranks" for op in region.ops)
         parts = partition(region, forced) if compiles else [Hosted(op, "eager mode") for op in region.ops]
+        if (
+            updates
+            and parts
+            and isinstance(parts[-1], Traced)
+            and not target.mesh
+            and (updates_apart or pays_to_split(region))
+        ):
+            parts[-1:] = [
+                part
+                for ops in split_updates(parts[-1].ops, updates)
+                for part in partition(Region((), tuple(ops), ()), forced)
+            ]
         self.steps: list[HostStep | SegmentStep] = []
         self.frees: list[list[Value]] = []
         later = set(values_in(region.results))

@@ -66,7 +66,7 @@ def read_feed(args: argparse.Namespace, model: Model, invent: bool = False) -> d
                 raise FeedError(f"{path} has no array {name!r}. It has {list(arrays)}.")
             arrays = arrays[name] if name in arrays else next(iter(arrays.values()))
         feed |= arrays if isinstance(arrays, dict) else {_input_name(name, model): arrays}
-    shapes = {_input_name(name, model): _shape(text) for name, text in map(_split, args.shape)}
+    shapes = dict(named_shapes(args, model))
     random = np.random.default_rng(0)
     for info in model.inputs:
         if info.name in feed or not (invent or info.name in shapes):
@@ -85,6 +85,11 @@ def read_feed(args: argparse.Namespace, model: Model, invent: bool = False) -> d
     return feed
 
 
+def named_shapes(args: argparse.Namespace, model: Model, ranges: bool = False) -> list[tuple[str, list[Any]]]:
+    """From `--shape`. With `ranges`, a size may be FIRST:LAST."""
+    return [(_input_name(name, model), _shape(text, ranges)) for name, text in map(_split, args.shape)]
+
+
 def _split(given: str) -> tuple[str | None, str]:
     name, equals, value = given.partition("=")
     return (name, value) if equals else (None, given)
@@ -99,11 +104,11 @@ def _input_name(name: str | None, model: Model) -> str:
     return names[0] if name is None else name
 
 
-def _shape(text: str) -> list[int]:
-    sizes = text.replace("x", ",").split(",") if text else []
-    if not all(size.strip().isdecimal() for size in sizes):
-        raise FeedError(f"{text!r} is not a shape. Write it as 1,3,640,640.")
-    return [int(size) for size in sizes]
+def _shape(text: str, ranges: bool) -> list[Any]:
+    sizes = [size.split(":") for size in text.replace("x", ",").split(",")] if text else []
+    if not all(len(ends) <= 1 + ranges and all(end.strip().isdecimal() for end in ends) for ends in sizes):
+        raise FeedError(f"{text!r} is not a shape. Write it as 1,3,640,640{' or 1:8,3,48,32:1280' * ranges}.")
+    return [range(int(first), int(last[0]) + 1) if last else int(first) for first, *last in sizes]
 
 
 def _read_arrays(path: str) -> Any:

@@ -10,8 +10,9 @@ import numpy as np
 from jax import lax
 
 from jaxexec._core import context
-from jaxexec.rules import Array, Body, NeedsHost, OpError, Scalar, check, dense, is_traced, rule, tracing
+from jaxexec.rules import Array, Body, NeedsHost, OpError, Pads, Scalar, check, dense, is_traced, rule, tracing
 
+from . import _padding
 from .tapes import zeros_unless
 
 
@@ -55,7 +56,7 @@ def _threading_checks() -> Iterator[list[Scalar]]:
         outer.failure = failure[0]
 
 
-@rule("if")
+@rule("if", padding=Pads(_padding.branch))
 def if_(cond: Scalar, state: Sequence[Any], *, then: Body, otherwise: Body) -> list[Any]:
     taken = _truth(cond)
     if not is_traced(taken):
@@ -93,7 +94,7 @@ def if_(cond: Scalar, state: Sequence[Any], *, then: Body, otherwise: Body) -> l
     return list(results)
 
 
-@rule("while")
+@rule("while", padding=Pads(_padding.loop, "trips"))
 def while_(cond: Scalar, state: Sequence[Any], trips: Any = None, *, body: Body) -> list[Any]:
     """`body` gives the next condition, then the state. With `trips` it is a scan, which JAX can differentiate."""
     key, state = context.current().key, list(state)
@@ -159,7 +160,7 @@ def drop_placeholder(x: Any, runs: bool) -> Any:
     return None if runs else x
 
 
-@rule("select_input", light=True, exact_rank=False)
+@rule("select_input", light=True, exact_rank=False, padding=Pads(_padding.choice))
 def select_input(xs: Sequence[Any], mask: Scalar) -> Any:
     mask = mask.reshape(())
     check((mask >= 0) & (mask < len(xs)), f"its mask is out of the range of its {len(xs)} inputs")

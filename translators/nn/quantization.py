@@ -5,16 +5,22 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jaxexec._core.values import absolute
-from jaxexec.rules import Array, OpError, rule
+from jaxexec.rules import Array, OpError, Pads, namespace, rule
 
 from .._shared.dtypes import widen
+from .._shared.padding import pointwise
+from .._shared.rounding import quotient
+from ..math.elementary import rounded
 
 FLOAT8 = {448: jnp.float8_e4m3fn, 57344: jnp.float8_e5m2}  # Paddle knows them by their highest value
 AVERAGED = ("out", "out_scale", "out_state", "out_accum")
 LINEAR = ("y", "out_state", "out_accum", "out_scale")
+_SUMS = "in_accum in_state moving_rate"
+_WITH_GIVEN_SCALE = Pads(
+    pointwise, f"{_SUMS} bit_length qmax round_type only_observer", quant_axis=lambda axis: axis < 0
+)
 
 Quantizer = Callable[[Array, Array, int, int], Array]  # of a tensor, its scale, the highest level and the round_type
 
@@ -37,21 +43,32 @@ def _abs_max(x: Array, axis: int = -1) -> Array:
     return absolute(x).max(others, initial=0).reshape(-1)
 
 
+@rule("quantization.scale", light=True)
+def only_scale(scale: Array) -> Array:
+    return namespace(scale).asarray(scale.reshape(-1)[0])
+
+
+@rule("quantization.factor", light=True)
+def level_factor(scale: Array, *, highest: int) -> Array:
+    """What turns a value into its level."""
+    return highest * (1 / namespace(scale).where(scale <= 1e-30, scale + 1e-6, scale))
+
+
 def _quantize(x: Array, scale: Array, highest: int, round_type: int) -> Array:
-    wide = widen(x)
+    wide, xp = widen(x), namespace(x, scale)
     scale = scale.astype(wide.dtype)
-    factor = highest * (1 / jnp.where(scale <= 1e-30, scale + 1e-6, scale))
+    factor = level_factor(scale, highest=highest)
     if round_type == 1:  # clips first, and rounds ties away from zero
-        levels = lax.round(factor * wide.clip(-scale, scale))
+        levels = rounded(factor * xp.clip(wide, -scale, scale), half_to_even=False)
     elif highest in FLOAT8:
         levels = (factor * wide).clip(-highest, highest).astype(FLOAT8[highest])
     else:
-        levels = jnp.rint(factor * wide).clip(-highest - 1, highest)
+        levels = xp.rint(factor * wide).clip(-highest - 1, highest)
     return levels.astype(x.dtype)
 
 
 def _dequantize(x: Array, scale: Array, highest: float) -> Array:
-    return (widen(x.astype(scale.dtype)) * widen(scale) / highest).astype(scale.dtype)
+    return quotient(widen(x.astype(scale.dtype)) * widen(scale), highest).astype(scale.dtype)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2, 3))
@@ -81,19 +98,24 @@ def _moving_average(x: Array, accum: Array | None, state: Array | None, rate: fl
 def _register(prefix: str, quantizer: Quantizer) -> None:
     """The ops that differ only in where their scale comes from."""
 
-    @rule(f"fake_{prefix}_abs_max", outputs=("out", "out_scale"))
+    @rule(f"fake_{prefix}_abs_max", outputs=("out", "out_scale"), light=True)
     def abs_max(x: Array, *, bit_length: int = 8, round_type: int = 1) -> tuple[Array, Array]:
         scale = _abs_max(x)
         return quantizer(x, _along(scale, x), _highest(bit_length), round_type), scale
 
-    @rule(f"fake_channel_wise_{prefix}_abs_max", outputs=("out", "out_scale"), statistics=("in_scale",))
+    @rule(f"fake_channel_wise_{prefix}_abs_max", outputs=("out", "out_scale"), light=True, statistics=("in_scale",))
     def channel_wise_abs_max(
         x: Array, in_scale: Array | None = None, *, bit_length: int = 8, round_type: int = 1, quant_axis: int = 0
     ) -> tuple[Array, Array]:
         scale = _abs_max(x, quant_axis) if in_scale is None else in_scale
         return quantizer(x, _along(scale, x, quant_axis), _highest(bit_length), round_type), scale
 
-    @rule(f"fake_{prefix}_moving_average_abs_max", outputs=AVERAGED, statistics=("in_scale", "in_accum", "in_state"))
+    @rule(
+        f"fake_{prefix}_moving_average_abs_max",
+        outputs=AVERAGED,
+        padding=Pads(pointwise, f"{_SUMS} bit_length round_type", is_test=[True]),
+        statistics=("in_scale", "in_accum", "in_state"),
+    )
     def moving_average_abs_max(
         x: Array,
         in_scale: Array,
@@ -138,7 +160,7 @@ def fake_quantize_range_abs_max(
     return _quantize(x, _along(scale, x), _highest(bit_length), round_type), scale, window
 
 
-@rule("moving_average_abs_max_scale", outputs=AVERAGED)
+@rule("moving_average_abs_max_scale", padding=Pads(pointwise, _SUMS, is_test=[True]), outputs=AVERAGED)
 def moving_average_abs_max_scale(
     x: Array,
     in_accum: Array | None = None,
@@ -150,7 +172,14 @@ def moving_average_abs_max_scale(
     return x, *((None, in_state, in_accum) if is_test else _moving_average(x, in_accum, in_state, moving_rate))
 
 
-@rule("quantize_linear", outputs=LINEAR, lod="x", statistics=("scale", "in_accum", "in_state"))
+@rule(
+    "quantize_linear",
+    outputs=LINEAR,
+    lod="x",
+    light=True,
+    padding=_WITH_GIVEN_SCALE,
+    statistics=("scale", "in_accum", "in_state"),
+)
 def quantize_linear(
     x: Array,
     scale: Array,
@@ -173,7 +202,14 @@ def quantize_linear(
     return y, in_state, in_accum, scale
 
 
-@rule("dequantize_linear", outputs=LINEAR, lod="x", statistics=("scale", "in_accum", "in_state"))
+@rule(
+    "dequantize_linear",
+    outputs=LINEAR,
+    lod="x",
+    light=True,
+    padding=_WITH_GIVEN_SCALE,
+    statistics=("scale", "in_accum", "in_state"),
+)
 def dequantize_linear(
     x: Array,
     scale: Array,
@@ -189,12 +225,12 @@ def dequantize_linear(
     return y, in_state, in_accum, scale
 
 
-@rule("fake_dequantize_max_abs", lod="x", statistics=("scale",))
+@rule("fake_dequantize_max_abs", light=True, padding=Pads(pointwise, "max_range"), lod="x", statistics=("scale",))
 def fake_dequantize_max_abs(x: Array, scale: Array, *, max_range: float) -> Array:
     return _dequantize(x, _along(scale, x), max_range)
 
 
-@rule("fake_channel_wise_dequantize_max_abs", lod="x", statistics=("scales",))
+@rule("fake_channel_wise_dequantize_max_abs", light=True, lod="x", statistics=("scales",))
 def fake_channel_wise_dequantize_max_abs(
     x: Array, scales: Sequence[Array], *, quant_bits: Sequence[int] = (8,), quant_axis: int = 0, x_num_col_dims: int = 1
 ) -> Array:

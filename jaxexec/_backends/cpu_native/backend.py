@@ -3,22 +3,24 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from jaxexec._backends.cpu_native import tracer
 from jaxexec._backends.cpu_native.bundling import bundle_weights
 from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.passes import fold_affine, pack_weights
-from jaxexec._backends.interface import Backend, SegmentPolicy
+from jaxexec._backends.cpu_xla.backend import CpuXla
+from jaxexec._backends.interface import SegmentPolicy
 from jaxexec._backends.pyramids import LAYOUT, PYRAMIDS
 from jaxexec._core.ir import Region
 from jaxexec._passes.manager import Pass
 from jaxexec._passes.rewrite import apply_rewrites
 
-_XLA_OPTIONS = {"xla_cpu_prefer_vector_width": 512}  # XLA stops at 256 bits where the processor has more
 
+class CpuNative(CpuXla):
+    """What no kernel covers is compiled as on XLA's own path."""
 
-class CpuNative(Backend):
     def __init__(self) -> None:
         self.name = f"native kernels ({library().isa})"
 
@@ -43,4 +45,4 @@ class CpuNative(Backend):
         library().release_memory()
 
     def policy(self, region: Region) -> SegmentPolicy:
-        return SegmentPolicy(_XLA_OPTIONS, trace=tracer.trace)
+        return replace(super().policy(region), trace=tracer.trace)

@@ -51,6 +51,11 @@ class Tensor(View):
         writer: Instruction = buffer.writers[0]
         return writer if writer.out.count == buffer.size else None
 
+    def shared(self) -> Tensor:
+        """Say that it will be read more than once."""
+        self.buffer.is_shared = True
+        return self
+
     def then(self, *steps: Step) -> Tensor:
         """The result of elementwise steps, whose operands have this tensor's shape."""
         if not steps:

@@ -5,6 +5,7 @@ all that are waiting become one custom call. So a model that the kernels cover w
 nothing to compile.
 """
 
+import itertools
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -23,7 +24,7 @@ from jaxexec._backends.cpu_native.tensor import Tensor
 from jaxexec._backends.cpu_native.views import Buffer
 from jaxexec._backends.interface import ApplyOp
 from jaxexec._core import context
-from jaxexec._core.evaluate import Env, apply_named, bind_results, read
+from jaxexec._core.evaluate import Env, bind_results, read
 from jaxexec._core.ir import Op, Region, Value, values_in
 from jaxexec._core.padding.context import Padded, Padding, SymbolicTensor, dims_of
 from jaxexec._core.padding.shapes import SymbolicDim
@@ -44,10 +45,6 @@ def trace(region: Region, env: Env, padding: Padding | None, apply_op: ApplyOp, 
     return _Tracer(region, env, padding, apply_op, in_loop).run()
 
 
-def _trace_body(region: Region, env: Env) -> list[Any]:
-    return trace(region, env, None, apply_named, in_loop=True)
-
-
 class _Tracer:
     """A value in `env` is what the rules take, or a Tensor, or a Ragged or Packed whose data is a Tensor."""
 
@@ -65,7 +62,7 @@ class _Tracer:
         for op in self.region.ops:
             results = self._lower(op) if self.is_heavy else None
             if results is None:
-                results = self.apply_op(op, self._operands_for_rule(op), _trace_body)
+                results = self.apply_op(op, self._operands_for_rule(op), self._trace_body)
                 self.from_xla.update(value for value, result in results.items() if _is_on_device(result))
             self.env.update(results)
             for value in value_operands(op):
@@ -79,6 +76,9 @@ class _Tracer:
         given, self.lingers = list(values_in(self.region.results)), True
         made: list[Any] = read(self.region.results, dict(zip(given, self._for_xla(given))))
         return made
+
+    def _trace_body(self, region: Region, env: Env) -> list[Any]:
+        return trace(region, env, self.padding, self.apply_op, in_loop=True)
 
     def _lower(self, op: Op) -> Env | None:
         lowering = lowering_of(op)
@@ -95,12 +95,11 @@ class _Tracer:
 
     def _is_worth_lowering(self, op: Op, lowering: Lowering) -> bool:
         """A cheap op on known values is left to NumPy, and one on XLA's results to XLA, which will fuse it."""
-        if lowering.is_heavy or any(
-            _data(self.env[value]).buffer.writers for value in op.operands if value in self.waiting
-        ):
+        operands = set(value_operands(op))
+        if lowering.is_heavy or any(_data(self.env[value]).buffer.writers for value in operands & self.waiting):
             return True
-        return self.from_xla.isdisjoint(op.operands) and any(
-            value in self.waiting or _is_on_device(self.env[value]) for value in op.operands
+        return self.from_xla.isdisjoint(operands) and any(
+            value in self.waiting or _is_on_device(self.env[value]) for value in operands
         )
 
     def _results(self, op: Op, lowering: Lowering) -> Env:
@@ -116,11 +115,11 @@ class _Tracer:
                     lod = next((item for item in items if isinstance(item, Ragged)), None)
                 items = list(map(dense, items))
             args[name] = items if isinstance(given, list) or param.is_list else items[0]
-        result = lowering.function(**args)
-        require(not any(map(any, op.results[1:])), "one of its further results is read")
-        if lod:
-            result = [_with_lod(item, lod) for item in result] if isinstance(result, list) else _with_lod(result, lod)
-        return bind_results(op, (result,))
+        made = lowering.function(**args)
+        count = max(number + 1 for number, group in enumerate(op.results) if any(group) or not number)
+        results = tuple(itertools.islice(made, count)) if isinstance(made, tuple | Iterator) else (made,)
+        require(len(results) == count, "one of its further results is read")
+        return bind_results(op, tuple(_with_lod(result, lod) for result in results) if lod else results)
 
     def _operands_for_rule(self, op: Op) -> Env:
         needed = list(dict.fromkeys(value_operands(op)))
@@ -219,7 +218,9 @@ def _static(value: Any, param: Param) -> Any:
 
 
 def _with_lod(result: Any, lod: Ragged) -> Any:
-    if not result.ndim or bound(result.shape[0]) != bound(lod.data.shape[0]):
+    if isinstance(result, list):
+        return [_with_lod(item, lod) for item in result]
+    if result is None or not result.ndim or bound(result.shape[0]) != bound(lod.data.shape[0]):
         return result
     require(result.shape[0] == lod.data.shape[0], "whether its result has LoD depends on the sizes")
     return lod.with_data(result)

@@ -11,7 +11,17 @@ import numpy as np
 from jax.extend import core
 
 # Library calls and the like read their operands from memory and write their results there. The rest is fused.
-_UNFUSED = {"dot_general", "conv_general_dilated", "optimization_barrier", "scan", "while", "cond", "sort", "fft"}
+_UNFUSED = {
+    "dot_general",
+    "conv_general_dilated",
+    "optimization_barrier",
+    "scan",
+    "while",
+    "cond",
+    "sort",
+    "fft",
+    "ffi_call",
+}
 _VIEWS = {"reshape", "squeeze"}
 
 

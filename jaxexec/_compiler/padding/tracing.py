@@ -5,8 +5,8 @@ from typing import Any
 
 from jaxexec._compiler.padding import arithmetic
 from jaxexec._core import context
-from jaxexec._core.evaluate import Env, RunRegion, apply, bind_results, blaming, evaluate, read
-from jaxexec._core.ir import Op, Value
+from jaxexec._core.evaluate import Env, RunRegion, apply, bind_results, blaming, closure_of, evaluate, read
+from jaxexec._core.ir import Op, Region, Value
 from jaxexec._core.padding.context import Padding, PaddingContext, is_padded, is_symbolic, padding_rule
 from jaxexec._core.padding.shapes import Unpaddable
 from jaxexec.errors import Error
@@ -15,19 +15,20 @@ from jaxexec.errors import Error
 def apply_padded(op: Op, env: Mapping[Value, Any], padding: Padding, run_region: RunRegion = evaluate) -> Env:
     operands = [env[value] for value in op.operands]
     try:
-        if is_padded(operands) or (is_symbolic(operands) and not op.regions):
-            return _by_rule(op, env, padding)
+        if is_padded(operands) or is_symbolic(operands):
+            return _by_rule(op, env, padding, run_region)
         return apply(op, dict(zip(op.operands, padding.plain(operands))), run_region)
     except (Unpaddable, Error, context.NeedsHost) as reason:  # the last two may be due to the bounds alone
-        raise Unpaddable(f"{op.origin}: {reason}") from reason
+        raise Unpaddable(f"{op.origin}: {reason}", op) from reason
 
 
-def _by_rule(op: Op, env: Mapping[Value, Any], padding: Padding) -> Env:
+def _by_rule(op: Op, env: Mapping[Value, Any], padding: Padding, run_region: RunRegion) -> Env:
     rule = op.rule
-    if op.regions:
-        raise Unpaddable("branches and loops are not padded")
+    if op.regions and not rule.padding:
+        raise Unpaddable("it has no padding rule")
     context.current().origin = op.origin
-    ctx = PaddingContext(op, {name: read(arg, env) for name, arg in op.args.items()}, padding)
+    args = {name: closure_of(arg, env, run_region) for name, arg in op.args.items() if isinstance(arg, Region)}
+    ctx = PaddingContext(op, {name: args.get(name) or read(arg, env) for name, arg in op.args.items()}, padding)
     handler = padding_rule(op)
     with blaming(op, {}):
         results = arithmetic.on_sizes(ctx)

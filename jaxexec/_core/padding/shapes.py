@@ -19,7 +19,11 @@ _OPERATIONS: dict[str, Callable[[int, int], int]] = {
 
 
 class Unpaddable(Exception):
-    """Says why padding could change a result."""
+    """Says why padding could change a result, and which op is to blame if one is."""
+
+    def __init__(self, reason: str, op: Any = None) -> None:
+        super().__init__(reason)
+        self.op = op
 
 
 @dataclass
@@ -30,7 +34,11 @@ class Formulas:
     guards: set[tuple[int, int]] = field(default_factory=set)  # pairs of steps that must be equal
     axes: set[tuple[int, int]] = field(default_factory=set)  # a step that is the size of an axis, and its bound
 
-    def evaluate(self, inputs: Sequence[int], bounded: bool = True) -> list[int] | None:
+    def assumes_a_remainder(self) -> bool:
+        """Whether it serves only sizes with the remainders of its bounds. Other guards only pair up axes."""
+        return any(self.steps[step][0] == "%" for guard in self.guards for step in guard)
+
+    def evaluate(self, inputs: Sequence[int]) -> list[int] | None:
         """The value of each step, or None if the executable does not serve these sizes."""
         values: list[int] = []
         for kind, *args in self.steps:
@@ -44,9 +52,7 @@ class Formulas:
             return None
         if any(values[a] != values[b] for a, b in self.guards):
             return None
-        return (
-            None if any(values[step] < 1 or (bounded and values[step] > most) for step, most in self.axes) else values
-        )
+        return None if any(not 1 <= values[step] <= most for step, most in self.axes) else values
 
 
 class ShapeEnv:

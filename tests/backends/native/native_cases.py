@@ -29,6 +29,7 @@ DILATED = WINDOW | {"dilations": [(1, 1), (1, 1), (2, 1), (1, 2)]}
 POOLING = WINDOW | {"kernel_size": [(3, 3), (2, 2), (3, 2), (1, 4)], "ceil_mode": [False, False, True]}
 RESIZING = {"align_corners": BOTH, "align_mode": [0, 1], "scale_sets_ratio": BOTH, "single_at_start": BOTH}
 UNARY = "exp sigmoid tanh sqrt abs square mish rounding.round relu silu reciprocal rsqrt relu6 swish gelu hardswish"
+RESHAPES = ("reshape", "flatten", "squeeze", "unsqueeze")
 BINARY = "add subtract multiply divide maximum minimum"
 
 
@@ -47,6 +48,15 @@ def size(x, axis):
 
 def heads():
     return Call("transpose", x=Call("reshape", x=Call("tanh", x=dense()), shape=(0, 0, 3, 8)), perm=(0, 2, 1, 3))
+
+
+def scores():
+    return Call("matmul", x=heads(), y=heads(), transpose_y=True)
+
+
+def squashed():
+    """Huge values would cancel in what follows, to within their rounding."""
+    return Call("tanh", x=dense(outputs=37))
 
 
 def norm(x, channels):
@@ -113,7 +123,7 @@ CASES = {
         Call("matmul", x=text, y=text, transpose_x=True),
         Call("matmul", x=vector, y=[vector, w(2, 37, 5)]),
         Call("matmul", x=small, y=[w(9, 4), w(8, 9, 17), w(2, 1, 1, 9, 2)]),
-        Call("matmul", x=Call("softmax", x=Call("matmul", x=heads(), y=heads(), transpose_y=True)), y=heads()),
+        Call("matmul", x=Call("softmax", x=scores()), y=heads()),
         Call("mul", x=small, y=w(54, 7), x_num_col_dims=2),
         Call("fc", input=text, w=w(37, 9), bias=[w(9), None], in_num_col_dims=2, activation_type=["", "relu"]),
         Call("linear_v2", x=text, weight=w(37, 37), bias=w(37), transpose_weight=BOTH),
@@ -139,6 +149,11 @@ CASES = {
         Call("prelu", x=last, alpha=w(1), data_format="NHWC"),
         Call("clip", x=[text, dense()], min=-0.5, max=[0.25, np.float32(3e38)]),
         Call("scale", x=[text, dense()], scale=[1.0, 0.3, w(1)], bias=[0.0, 2.0], bias_after_scale=BOTH),
+        Call(
+            "round",
+            x=[text, Call("scale", x=Call("round", x=text), scale=0.5)],
+            half_to_even=[True, False, False, True],
+        ),
         Call("pow", x=dense(), y=2.0),
         Call("cast", x=dense(), dtype=np.dtype("float32")),
         Call("dropout", x=dense(), p=0.3, is_test=True, mode=["upscale_in_train", "downgrade_in_infer"]),
@@ -193,6 +208,39 @@ CASES = {
             filter=w(5, 20, 3, 3),
             gate=[None, Call("reshape", x=Call("tanh", x=dense(row, 20)), shape=(0, 1, 1, 20))],
         ),
+    ],
+    "gradients": [
+        *(
+            Call(name, results=(1, 1), x=dense(outputs=37), y=[text, w(37), w(1, 1, 37)], out_grad=dense(outputs=37))
+            for name in ("add_grad", "subtract_grad", "multiply_grad")
+        ),
+        Call("add_grad", results=(1, 1), x=image, y=w(19), out_grad=conv(outputs=19), axis=1),
+        Call("matmul_grad", results=(1, 1), x=text, y=w(37, 300), out_grad=dense(outputs=300)),
+        Call("matmul_grad", results=(1, 1), x=text, y=w(24, 37), out_grad=dense(), transpose_y=True),
+        Call("matmul_grad", results=(1, 1), x=heads(), y=heads(), out_grad=scores(), transpose_y=True),
+        Call("matmul_grad", results=(1, 1), x=scores(), y=heads(), out_grad=heads(), transpose_x=BOTH),
+        Call("softmax_grad", out=Call("softmax", x=text), out_grad=squashed(), axis=[-1, 1]),
+        Call(
+            "layer_norm_grad",
+            results=(1, 1, 1),
+            x=squashed(),
+            scale=w(37),
+            bias=w(37),
+            out_grad=squashed(),
+            begin_norm_axis=2,
+        ),
+        Call("layer_norm_grad", x=squashed(), out_grad=squashed(), begin_norm_axis=2),
+        Call("layer_norm", results=(1, 1, 1), x=squashed(), begin_norm_axis=2),
+        Call("gelu_grad", x=Call("scale", x=squashed(), scale=7.0), out_grad=squashed()),
+        *(
+            Call(f"{name}_grad", out=[text, squashed()], out_grad=dense(outputs=37))
+            for name in ("relu", "tanh", "sigmoid")
+        ),
+        *(
+            Call(f"{name}_grad", x=text, out_grad=Call("unsqueeze", x=dense(outputs=37), axis=(1,)))
+            for name in RESHAPES
+        ),
+        Call("transpose_grad", out_grad=conv(), perm=[(0, 2, 3, 1), (1, 0, 3, 2)]),
     ],
     "recurrent": [
         recurrent("gru", 3, bias=[w(1, 33), None], origin_mode=[False, True, True]),

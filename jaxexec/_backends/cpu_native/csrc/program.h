@@ -52,7 +52,7 @@ struct View {
 #define JAXEXEC_STEPS(X) \
   X(add) X(subtract) X(subtract_from) X(multiply) X(divide) X(divide_into) X(maximum) X(minimum) X(leaky) X(affine) \
   X(clamp) X(hardswish) X(exp) X(sigmoid) X(tanh) X(swish) X(mish) X(gelu) X(gelu_tanh) X(sqrt) X(abs) X(square) \
-  X(round_even) X(round_away)
+  X(round_even) X(round_away) X(through_relu) X(through_gelu)
 #define JAXEXEC_KERNELS(X) \
   X(map) X(conv) X(winograd) X(depthwise) X(pool) X(fold) X(resize) X(matmul) X(reduce) X(softmax) X(normalize) \
   X(recurrent)

@@ -3,6 +3,7 @@
 from jaxexec._backends.cpu_native.lowerings import (  # noqa: F401 (they fill the table)
     convolution,
     elementwise,
+    gradients,
     layout,
     normalization,
     pooling,

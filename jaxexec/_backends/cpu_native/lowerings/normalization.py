@@ -1,5 +1,6 @@
 """Softmax and the normalizations."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from jaxexec._backends.cpu_native.lowerings.elementwise import combined, per_channel, scaled_and_shifted, step
@@ -32,9 +33,21 @@ def _normalized(x: Tensor, first: int, scale: Tensor | None, bias: Tensor | None
     return scaled_and_shifted(out, *(y and y.reshape(rows.shape[-1:]) for y in (scale, bias))).reshape(x.shape)
 
 
+def moments(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean along the last axis, the deviations from it, and the variance."""
+    mean = reduced(rows.shared(), [rows.ndim - 1], "mean").shared()
+    centered = combined("subtract", rows, mean).shared()
+    return mean, centered, reduced(centered.then(step("square")), [rows.ndim - 1], "mean")
+
+
 @lowers("layer_norm", heavy=True)
-def layer_norm(x: Tensor, scale: Tensor | None, bias: Tensor | None, epsilon: float, begin_norm_axis: int) -> Tensor:
-    return _normalized(x, begin_norm_axis, scale, bias, "centered", epsilon)
+def layer_norm(
+    x: Tensor, scale: Tensor | None, bias: Tensor | None, epsilon: float, begin_norm_axis: int
+) -> Iterator[Tensor]:
+    yield _normalized(x, begin_norm_axis, scale, bias, "centered", epsilon)
+    outer = x.shape[:begin_norm_axis]
+    mean, _, variance = moments(x.reshape(*outer, -1))
+    yield from (mean.reshape(outer), variance.reshape(outer))
 
 
 @lowers("rms_norm", heavy=True)
@@ -58,9 +71,7 @@ def group_norm(
         grouped = means.reshape(x.shape[0], groups, -1)
         return reduced(grouped, [2], "mean").broadcast_to(grouped.shape).reshape(means.shape)
 
-    x.buffer.is_shared = True
-    centered = combined("subtract", x, group_means(x))
-    centered.buffer.is_shared = True
+    centered = combined("subtract", x.shared(), group_means(x)).shared()
     factor = group_means(centered.then(step("square"))).then(step("add", epsilon), step("sqrt"), step("divide_into", 1))
     out = combined("multiply", centered, factor)
     return scaled_and_shifted(out, *(y and per_channel(y, x, axis) for y in (scale, bias)))

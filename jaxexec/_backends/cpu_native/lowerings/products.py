@@ -3,10 +3,11 @@
 from jaxexec._backends.cpu_native.lowerings.elementwise import combined, step
 from jaxexec._backends.cpu_native.lowerings.table import lowers
 from jaxexec._backends.cpu_native.packing import Packed, Packing
-from jaxexec._backends.cpu_native.sizes import Shape, broadcast_shape, count_of, same
+from jaxexec._backends.cpu_native.sizes import Shape, bound, broadcast_shape, count_of, same
 from jaxexec._backends.cpu_native.tensor import Tensor
 from jaxexec._passes.rewrite import require
 
+MIN_COPIED_STRIDE = 256  # floats; elements that far apart fall into few of the cache's sets
 MIN_PACKED_COLUMNS = 3  # with fewer, dot products along the depth fill more of a vector than a panel does
 
 
@@ -36,10 +37,14 @@ def matmul(x: Tensor, y: Tensor | Packed, transpose_x: bool = False, transpose_y
     x = x.swapaxes(-1, -2) if transpose_x and x.ndim > 1 else x
     if isinstance(y, Packed):
         return _dense(x, y)
+    if y.ndim == 2 < x.ndim and x.has_contiguous_rows:  # one product, so that `y` is packed once
+        return matmul(x.reshape(-1, x.shape[-1]), y, False, transpose_y).reshape(*x.shape[:-1], -1)
     left = x if x.ndim > 1 else x.reshape(1, -1)
     right = y.reshape(-1, 1) if y.ndim == 1 else y.swapaxes(-1, -2) if transpose_y else y
     batch, rows, columns = broadcast_shape(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1]
     depth = same(left.shape[-1], right.shape[-2])
+    if not left.has_contiguous_rows and bound(left.strides[-1]) >= MIN_COPIED_STRIDE:
+        left = left.laid_out()
     left = left.broadcast_to((*batch, rows, depth)).reshape(*_as_two(batch), rows, depth)
     right = right.broadcast_to((*batch, depth, columns)).reshape(*_as_two(batch), depth, columns)
     out = Tensor.computed_by("matmul", (*_as_two(batch), rows, columns), left, right)

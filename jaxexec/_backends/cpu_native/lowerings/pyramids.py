@@ -23,9 +23,8 @@ def add_lateral(x: Tensor, y: Tensor, widening: Tensor, filter: Tensor, gate: Te
     samples, height, width, inputs = (*map(same, y.shape[:3], x.shape), y.shape[3])
     widenings = widening.reshape(1, 1, -1, inputs).swapaxes(2, 3).broadcast_to((samples, 1, inputs, filter.shape[1]))
     taps = filter.transpose(2, 3, 1, 0).reshape(9, filter.shape[1], -1)
-    filters = matmul(combined("multiply", widenings, gate) if gate else widenings, taps)
+    filters = matmul(combined("multiply", widenings, gate) if gate else widenings, taps).shared()
     image = padded(y, {1: (1, 1), 2: (1, 1)}, 0, range(4))
-    filters.buffer.is_shared = image.buffer.is_shared = True
     for row in range(3):
         seen = image.narrowed(1, row, height).narrowed(2, 0, width)
         windows = Tensor(

@@ -28,7 +28,9 @@ LOWERINGS: dict[str, Lowering] = {}
 def lowers(
     ops: str, ignoring: str = "", *, heavy: bool = False, packs: Packs | None = None, **values: Allowed
 ) -> Callable[[F], F]:
-    """The function takes some of the op's arguments by name, and gives its first result. It may decline with `require`.
+    """The function takes some of the op's arguments by name, and gives its first result or a tuple of them.
+
+    It may instead yield its results, and is then asked only for those that are read. It may decline with `require`.
 
     Every other argument must be at its default, among `values`, or one that it is `ignoring`.
     heavy: the kernel is worth a call of its own. Other ops are lowered only where they follow or lead to such a one.

@@ -87,6 +87,13 @@ class Epilogue {
           const Vec factor = operand(step->first, 0, v);
           JAXEXEC_UNROLL for (auto& line : tile) line[v] *= factor;
         }
+      } else if (step->kind == StepKind::divide) {
+        JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
+          const Vec divisor = operand(step->first, 0, v);
+          JAXEXEC_UNROLL for (auto& line : tile) line[v] /= divisor;
+        }
+      } else if (step->kind == StepKind::round_even) {
+        JAXEXEC_UNROLL for (auto& line : tile) { JAXEXEC_UNROLL for (Vec& x : line) x = round_even(x); }
       } else if (step->first.pitch == 0) {
         JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
           const Vec term = operand(step->first, 0, v);
@@ -133,9 +140,10 @@ class Epilogue {
 
   static bool is_cheap(const Bound& step) {
     const bool is_per_column = step.first.pitch == 0 && step.second.pitch == 0;
-    if (step.kind == StepKind::affine || step.kind == StepKind::multiply) return is_per_column;
+    if (step.kind == StepKind::affine || step.kind == StepKind::multiply || step.kind == StepKind::divide)
+      return is_per_column;
     if (step.kind == StepKind::add) return is_per_column || step.first.step == 1;
-    return step.kind == StepKind::clamp || step.kind == StepKind::hardswish;
+    return step.kind == StepKind::clamp || step.kind == StepKind::hardswish || step.kind == StepKind::round_even;
   }
 
   JAXEXEC_NOINLINE void apply_from(int first, const Block& block, Source from, Index column) const {
@@ -168,6 +176,8 @@ class Epilogue {
       JAXEXEC_BINARY(maximum, maximum(x, y));
       JAXEXEC_BINARY(minimum, minimum(x, y));
       JAXEXEC_BINARY(leaky, x > 0 ? x : x * y);
+      JAXEXEC_BINARY(through_relu, y > 0 ? x : Vec{});
+      JAXEXEC_BINARY(through_gelu, x * gelu_slope(y));
       JAXEXEC_UNARY(clamp, clamp(x, a, b));
       JAXEXEC_UNARY(hardswish, hardswish(x, splat(a), splat(b), splat(c)));
       JAXEXEC_UNARY(exp, exp(x));

@@ -16,12 +16,6 @@ JAXEXEC_INLINE Vec clamp(Vec x, float low, float high) { return at_most(at_least
 JAXEXEC_INLINE Vec abs(Vec x) { return Vec(Bits(x) & INT32_MAX); }
 JAXEXEC_INLINE Vec with_sign_of(Vec sign, Vec magnitude) { return Vec(Bits(magnitude) | (Bits(sign) & INT32_MIN)); }
 
-// Adding 2^23 leaves no bits for a fraction, and larger numbers have none.
-JAXEXEC_INLINE Vec round_even(Vec x) {
-  const Vec size = abs(x);
-  return size < 0x1p23f ? with_sign_of(x, (size + 0x1p23f) - 0x1p23f) : x;
-}
-
 JAXEXEC_INLINE Vec round_away(Vec x) {
   const Vec size = abs(x), even = round_even(size);
   return with_sign_of(x, size - even == 0.5f ? even + 1.0f : even);
@@ -74,14 +68,17 @@ JAXEXEC_INLINE Vec mish(Vec x) {
   return x * (n / (n + 2.0f));
 }
 
-// The polynomial is log(erfc(t / sqrt(2))) / t.
-JAXEXEC_INLINE Vec gelu(Vec x) {
+// erf(x / sqrt(2)). The polynomial is log(erfc(t / sqrt(2))) / t.
+JAXEXEC_INLINE Vec scaled_erf(Vec x) {
   static constexpr float kTail[] = {-1.31313413e-06f, 2.04664502e-05f, -0.000101089405f, -0.000152062246f,
                                     0.00495763635f,   -0.0364216343f,  -0.318290353f,    -0.797886014f};
   const Vec t = at_most(abs(x), splat(6));
   const Exponential e(t * polynomial(t, kTail));
-  return 0.5f * x * (1.0f + with_sign_of(x, 1.0f - e.scale(e.fraction + 1.0f)));
+  return with_sign_of(x, 1.0f - e.scale(e.fraction + 1.0f));
 }
+
+JAXEXEC_INLINE Vec gelu(Vec x) { return 0.5f * x * (1.0f + scaled_erf(x)); }
+JAXEXEC_INLINE Vec gelu_slope(Vec x) { return 0.5f * (1.0f + scaled_erf(x)) + 0.398942280f * x * exp(-0.5f * x * x); }
 
 JAXEXEC_INLINE Vec gelu_tanh(Vec x) { return 0.5f * x * (1.0f + tanh(0.797884561f * fma(0.044715f * x * x, x, x))); }
 

@@ -35,6 +35,7 @@ JAXEXEC_INLINE void store(float* to, Vec x) { *reinterpret_cast<Unaligned*>(to) 
 JAXEXEC_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
 JAXEXEC_INLINE Vec at_least(Vec x, Vec bound) { return _mm512_maskz_max_ps(0xffff, bound, x); }
 JAXEXEC_INLINE Vec at_most(Vec x, Vec bound) { return _mm512_maskz_min_ps(0xffff, bound, x); }
+JAXEXEC_INLINE Vec round_even(Vec x) { return _mm512_maskz_roundscale_ps(0xffff, x, _MM_FROUND_NO_EXC); }
 JAXEXEC_INLINE Vec sqrt(Vec x) { return _mm512_maskz_sqrt_ps(0xffff, x); }
 JAXEXEC_INLINE Vec load_first(const float* from, int count) { return _mm512_maskz_loadu_ps((1u << count) - 1, from); }
 JAXEXEC_INLINE void store_first(float* to, Vec x, int count) { _mm512_mask_storeu_ps(to, (1u << count) - 1, x); }
@@ -44,6 +45,7 @@ JAXEXEC_INLINE void store_first(float* to, Vec x, int count) { _mm512_mask_store
 JAXEXEC_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
 JAXEXEC_INLINE Vec at_least(Vec x, Vec bound) { return _mm256_max_ps(bound, x); }
 JAXEXEC_INLINE Vec at_most(Vec x, Vec bound) { return _mm256_min_ps(bound, x); }
+JAXEXEC_INLINE Vec round_even(Vec x) { return _mm256_round_ps(x, _MM_FROUND_NO_EXC); }
 JAXEXEC_INLINE Vec sqrt(Vec x) { return _mm256_sqrt_ps(x); }
 JAXEXEC_INLINE __m256i first_lanes(int count) { return __m256i(Bits{0, 1, 2, 3, 4, 5, 6, 7} < count); }
 JAXEXEC_INLINE Vec load_first(const float* from, int count) { return _mm256_maskload_ps(from, first_lanes(count)); }
@@ -55,11 +57,15 @@ JAXEXEC_INLINE void store_first(float* to, Vec x, int count) { _mm256_maskstore_
 JAXEXEC_INLINE Vec fma(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
 JAXEXEC_INLINE Vec at_least(Vec x, Vec bound) { return vmaxq_f32(x, bound); }
 JAXEXEC_INLINE Vec at_most(Vec x, Vec bound) { return vminq_f32(x, bound); }
+JAXEXEC_INLINE Vec round_even(Vec x) { return vrndnq_f32(x); }
 JAXEXEC_INLINE Vec sqrt(Vec x) { return vsqrtq_f32(x); }
 #else
 JAXEXEC_INLINE Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
 JAXEXEC_INLINE Vec at_least(Vec x, Vec bound) { return bound > x ? bound : x; }
 JAXEXEC_INLINE Vec at_most(Vec x, Vec bound) { return bound < x ? bound : x; }
+JAXEXEC_NOINLINE inline Vec round_even(Vec x) {
+  return Vec{std::rint(x[0]), std::rint(x[1]), std::rint(x[2]), std::rint(x[3])};
+}
 JAXEXEC_INLINE Vec sqrt(Vec x) { return Vec{std::sqrt(x[0]), std::sqrt(x[1]), std::sqrt(x[2]), std::sqrt(x[3])}; }
 #endif
 

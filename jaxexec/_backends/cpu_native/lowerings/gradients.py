@@ -1,0 +1,121 @@
+"""The gradients of dense layers and attention. They are made of the forward kernels."""
+
+from collections.abc import Sequence
+
+from jaxexec._backends.cpu_native.lowerings.elementwise import combined, step, with_operand
+from jaxexec._backends.cpu_native.lowerings.layout import axis_of
+from jaxexec._backends.cpu_native.lowerings.normalization import moments
+from jaxexec._backends.cpu_native.lowerings.pooling import reduced
+from jaxexec._backends.cpu_native.lowerings.products import matmul
+from jaxexec._backends.cpu_native.lowerings.table import lowers
+from jaxexec._backends.cpu_native.sizes import broadcast_shape, same
+from jaxexec._backends.cpu_native.tensor import Tensor
+from jaxexec._core.values import aligned_shape
+from jaxexec._passes.rewrite import require
+
+Pair = tuple[Tensor, Tensor]
+
+
+def _aligned(operand: Tensor, grad: Tensor, axis: int) -> Tensor:
+    return operand.reshape(aligned_shape(operand.shape, axis, grad.ndim))
+
+
+def _summed_to(grad: Tensor, operand: Tensor, axis: int = -1) -> Tensor:
+    """The gradient of an operand, from that of the result which it was broadcast to."""
+    shape = aligned_shape(operand.shape, axis, grad.ndim)
+    require(len(shape) == grad.ndim, "its gradient has too few axes")
+    for size, whole in zip(shape, grad.shape):
+        if size != 1:
+            same(size, whole)
+    return reduced(grad, [number for number, size in enumerate(shape) if size == 1], "sum").reshape(operand.shape)
+
+
+def _like(grad: Tensor, model: Tensor) -> Tensor:
+    require(grad.ndim == model.ndim, "its gradient has another rank")
+    return grad.broadcast_to(model.shape)
+
+
+@lowers("add_grad")
+def add_grad(x: Tensor, y: Tensor, out_grad: Tensor, axis: int) -> Pair:
+    return _summed_to(out_grad.shared(), x, axis), _summed_to(out_grad, y, axis)
+
+
+@lowers("subtract_grad")
+def subtract_grad(x: Tensor, y: Tensor, out_grad: Tensor, axis: int) -> Pair:
+    x_grad, y_grad = add_grad(x, y, out_grad, axis)
+    return x_grad, y_grad.then(step("multiply", -1))
+
+
+@lowers("multiply_grad")
+def multiply_grad(x: Tensor, y: Tensor, out_grad: Tensor, axis: int) -> Pair:
+    x_part, y_part = (combined("multiply", out_grad.shared(), _aligned(z, out_grad, axis).shared()) for z in (y, x))
+    return _summed_to(x_part, x, axis), _summed_to(y_part, y, axis)
+
+
+@lowers("matmul_grad", heavy=True)
+def matmul_grad(x: Tensor, y: Tensor, out_grad: Tensor, transpose_x: bool, transpose_y: bool) -> Pair:
+    require(min(x.ndim, y.ndim) >= 2, "it multiplies by a vector")
+    a = x.shared().reshape(-1, x.shape[-1]) if y.ndim == 2 and not transpose_x else x.shared()
+    rows, columns = a.shape[-2 + transpose_x], y.shared().shape[-1 - transpose_y]
+    grad = out_grad.shared().reshape(*broadcast_shape(a.shape[:-2], y.shape[:-2]), rows, columns).shared()
+    a_grad = matmul(y, grad, transpose_y, True) if transpose_x else matmul(grad, y, False, not transpose_y)
+    y_grad = matmul(grad, a, True, transpose_x) if transpose_y else matmul(a, grad, not transpose_x, False)
+    return _summed_to(a_grad, a).reshape(x.shape), _summed_to(y_grad, y)
+
+
+@lowers("softmax_grad", heavy=True)
+def softmax_grad(out: Tensor, out_grad: Tensor, axis: int) -> Tensor:
+    grad = _like(out_grad.shared(), out.shared())
+    total = reduced(combined("multiply", grad, out), [axis_of(axis, out.ndim)], "sum")
+    return combined("multiply", combined("subtract", grad, total), out)
+
+
+@lowers("layer_norm_grad", "mean variance", heavy=True)
+def layer_norm_grad(
+    x: Tensor, scale: Tensor | None, bias: Tensor | None, out_grad: Tensor, epsilon: float, begin_norm_axis: int
+) -> tuple[Tensor | None, ...]:
+    first = axis_of(begin_norm_axis, x.ndim)
+    rows, grad = (z.shared().reshape(*x.shape[:first], -1).shared() for z in (x, _like(out_grad, x)))
+    _, centered, variance = moments(rows)
+    factor = variance.then(step("add", epsilon), step("sqrt"), step("divide_into", 1)).shared()
+    normal = combined("multiply", centered, factor).shared()
+    scaled = combined("multiply", grad, scale.reshape(-1)).shared() if scale else grad
+    slope = combined("multiply", normal, reduced(combined("multiply", scaled, normal), [first], "mean"))
+    level = reduced(scaled, [first], "mean")
+    x_grad = slope.then(*(with_operand(*one) for one in (("add", slope, level), ("subtract_from", slope, scaled))))
+    parts = (combined("multiply", grad, normal), scale), (grad, bias)
+    others = (like and reduced(part, range(first), "sum").reshape(like.shape) for part, like in parts)
+    return combined("multiply", x_grad, factor).reshape(x.shape), *others
+
+
+@lowers("gelu_grad", approximate=[False])
+def gelu_grad(x: Tensor, out_grad: Tensor) -> Tensor:
+    return _like(out_grad, x).then(with_operand("through_gelu", x, x))
+
+
+@lowers("relu_grad")
+def relu_grad(out: Tensor, out_grad: Tensor) -> Tensor:
+    return _like(out_grad, out).then(with_operand("through_relu", out, out))
+
+
+@lowers("tanh_grad")
+def tanh_grad(out: Tensor, out_grad: Tensor) -> Tensor:
+    return combined("multiply", out.then(step("square"), step("subtract_from", 1)), out_grad)
+
+
+@lowers("sigmoid_grad")
+def sigmoid_grad(out: Tensor, out_grad: Tensor) -> Tensor:
+    slope = combined("multiply", out.shared().then(step("subtract_from", 1)), out)
+    return combined("multiply", slope, out_grad)
+
+
+@lowers("reshape_grad flatten_grad squeeze_grad unsqueeze_grad", "axis")
+def reshape_grad(x: Tensor, out_grad: Tensor) -> Tensor:
+    return out_grad.reshape(x.shape)
+
+
+@lowers("transpose_grad")
+def transpose_grad(out_grad: Tensor, perm: Sequence[int]) -> Tensor:
+    order = [axis_of(axis, out_grad.ndim) for axis in perm]
+    require(sorted(order) == list(range(out_grad.ndim)), "its axes are not a permutation")
+    return out_grad.unpermuted(order)
