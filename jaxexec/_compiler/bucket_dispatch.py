@@ -124,7 +124,7 @@ class BucketDispatcher:
     def _serves(self, bucket: Bucket, extents: Extents) -> bool:
         if not bucket.covers(extents):
             return False
-        if bucket in self._pinned and not self.segment.target.compiles:
+        if not self.segment.target.compiles and bucket in self._pinned:
             sizes = sizes_in(extents, bucket.groups)
             within = (
                 [not span or span[0] <= size <= span[-1] for span, size in zip(one, sizes)]

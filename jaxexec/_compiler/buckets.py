@@ -21,6 +21,7 @@ class BucketPolicy:
     frequent: int = 32  # a shape that made up that many of them gets an executable of its own
     constant: int = 3  # so does the only shape that has come, after that many calls
     refinements: int = 3  # the most buckets that are compiled only because they waste less
+    horizon: int = 2000  # a saving that takes more calls than this to repay a compilation is not counted
     refusals: int = 4  # after that many buckets that cannot be padded, each shape is compiled exactly
     waste: int = 4  # how many times larger than the largest recent input a new bucket may be
     small: int = 4096  # a bucket whose bounds multiply to no more than this may waste any amount
@@ -84,7 +85,7 @@ class Buckets:
 
     def refined(self, used: Bucket, extents: Extents, cost: Cost) -> Bucket | None:
         """Account for one call. Returns a tighter bucket once that would have saved the cost of compiling it."""
-        if self.refinements >= POLICY.refinements or cost.call * POLICY.recent**2 < cost.compilation:
+        if self.refinements >= POLICY.refinements or cost.call * POLICY.horizon < cost.compilation:
             return None
         sizes, volume = sizes_in(extents, used.groups), used.volume
         choices = [self._between(size, bound, group) for size, bound, group in zip(sizes, used.bounds, used.groups)]
@@ -138,7 +139,7 @@ class Buckets:
         A network that halves an image five times and doubles it again fits together only on multiples of 32.
         """
         number, axis = group[0]
-        common = math.gcd(*(one[number][axis] for one in self.recent)) or 1
+        common = math.gcd(*(one[number][axis] for one in itertools.islice(reversed(self.recent), 16))) or 1
         coarsest = 16 if bits < 2 and size > 4 and axis else 1
         step = max(1 << max(size.bit_length() - 1 - bits, 0), min(common & -common, 32), coarsest)
         return -(-size // step) * step

@@ -35,6 +35,7 @@ class Dispatcher:
         self.may_split = may_split
         self.segment, self.cache = segment, segment.target.cache
         self._bucket_dispatchers: dict[Hashable, BucketDispatcher] = {}
+        self.was_padded = False  # its last call
         self._misses = 0
         self._generates = False  # an input has been empty, as a decoder's cache is at its first call
         self._split = split_inputs(segment.region)
@@ -46,6 +47,7 @@ class Dispatcher:
         inputs = self.place(self.segment.inputs(env))
         key = context.current().key if self.segment.is_random else None
         found = self.cache.peek(self.segment.key(inputs))
+        self.was_padded = False
         if not found and self.segment.target.mesh:
             found = self._exact(inputs, "a step that runs on several places is not padded")
         if self.segment.donated:
@@ -56,8 +58,8 @@ class Dispatcher:
         if found:
             return found(inputs.dynamic, [], key)
         padded = self._bucket_dispatcher(inputs)
-        self._generates = self._generates or any(0 in extents_of(given)[1:] for given in inputs.dynamic)
         if (bucket := padded.choose(inputs, self._generates)) and (results := padded.run(bucket, inputs, key)):
+            self.was_padded = True
             return Outcome(results, None, [])
         if padded.culprit and self.may_split and self._misses >= SPLIT_AFTER:
             raise Unshared(padded.culprit)
@@ -82,6 +84,8 @@ class Dispatcher:
 
     def _bucket_dispatcher(self, inputs: Inputs) -> BucketDispatcher:
         key = (*map(contents, inputs.static), *map(_kind, inputs.dynamic))
+        if key not in self._bucket_dispatchers:
+            self._generates |= any(0 in extents_of(given)[1:] for given in inputs.dynamic)
         if key not in self._bucket_dispatchers and len(self._bucket_dispatchers) >= MAX_BUCKET_DISPATCHERS:
             self._bucket_dispatchers.clear()
         return self._bucket_dispatchers.get(key) or self._bucket_dispatchers.setdefault(

@@ -24,7 +24,7 @@ from jaxexec._core.evaluate import Env, RunRegion, apply
 from jaxexec._core.ir import Op, Region, Value
 from jaxexec._core.padding.context import MAX_SIZE_STEPS, Padding
 from jaxexec._core.text import escaped
-from jaxexec._core.values import Structured, is_jax, to_host
+from jaxexec._core.values import Encoded, Structured, is_jax, to_host
 from jaxexec.errors import Error
 
 _LOG = logging.getLogger("jaxexec")
@@ -59,6 +59,8 @@ class Trace:
 
 
 def signature(value: Any) -> Hashable:
+    if isinstance(value, Encoded):
+        return value.signature
     if value is None or isinstance(value, Structured):
         leaves, structure = jax.tree.flatten(value)
         return structure, *(signature(leaf) if hasattr(leaf, "shape") else leaf for leaf in leaves)

@@ -1,5 +1,6 @@
 """Host memory in which inputs are laid out for a call. Each thread keeps its own, since fresh pages are slow."""
 
+import functools
 import math
 import threading
 from collections.abc import Iterator
@@ -37,9 +38,19 @@ class Staging:
         return room
 
 
+@functools.cache
+def _let_malloc_keep_results() -> None:
+    """glibc hands freed memory back to the system, unless the process has once freed a block about half as large.
+
+    So every call's results would land on fresh pages. This block is never touched, and costs nothing.
+    """
+    np.empty(30 << 20, np.uint8)
+
+
 @contextmanager
 def staged() -> Iterator[Staging]:
     """If the block uses any memory, it must wait for the call that reads it. After an exception none is reused."""
+    _let_malloc_keep_results()
     staging = Staging(vars(_KEPT).pop("memory", _NOTHING))
     yield staging
     grows = staging.memory.size < staging.used <= MAX_KEPT_BYTES

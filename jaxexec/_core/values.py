@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeAlias
 
@@ -63,6 +63,11 @@ class Encoded(Structured):
     """A dense tensor in a backend's own layout. It loses nothing, so a variable may hold it in place of the tensor."""
 
     kind = VarType.DENSE_TENSOR
+
+    @property
+    def signature(self) -> Hashable:
+        """All that compiled code depends on."""
+        raise NotImplementedError
 
     def decoded(self) -> Array:
         raise NotImplementedError

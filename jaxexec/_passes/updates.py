@@ -27,7 +27,12 @@ def split_updates(ops: Sequence[Op], updates: Collection[Value]) -> tuple[list[O
     return [op for op in ops if op not in last], [op for op in ops if op in last]
 
 
+def takes_any_length(region: Region) -> bool:
+    """Whether an input has a free axis other than its batch."""
+    return any(-1 in (param.type.shape or ())[1:] for param in region.params)
+
+
 def pays_to_split(region: Region) -> bool:
     """Whether a step takes inputs of varying lengths, or has a sparse update, which must not copy its whole table."""
-    varies = any(-1 in (param.type.shape or ())[1:] for param in region.params)
-    return varies or any(value.type.kind == VarType.SELECTED_ROWS for op in region.ops for value in op.operands)
+    is_sparse = any(value.type.kind == VarType.SELECTED_ROWS for op in region.ops for value in op.operands)
+    return is_sparse or takes_any_length(region)

@@ -76,6 +76,7 @@ def find_fast_path(prepared: PreparedProgram, feed: Mapping[str, Any], scope: Sc
         not isinstance(step, SegmentStep)
         or step.replacement
         or step.has_window
+        or step.dispatch.was_padded
         or prepared.mutated_variables
         or prepared.state
     ):

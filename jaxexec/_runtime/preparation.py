@@ -16,6 +16,7 @@ from jaxexec._passes.quantization import QUANTIZATION
 from jaxexec._passes.rewrite import Attempt, recording
 from jaxexec._passes.rounding import ROUNDING
 from jaxexec._passes.sharding import as_one_program, as_ranks, communicates
+from jaxexec._passes.updates import takes_any_length
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,7 @@ def prepare(source: Source, request: Request, target: Target) -> Preparation:
     fed = [param for param in region.params if param.name in request.feeds]
     stored = [param for param in region.params if param.name not in request.feeds]
     weights = stored if target.jit and not graph.mutated_variables else []
-    # The native kernels have no gradients of convolutions and pools, for which XLA's path has fast forms.
-    trains_images = any(op.rule.forward and isinstance(op.rule.layout, ChannelsLast) for op in region.walk())
-    if trains_images or communicates(region):
+    if communicates(region) or not _suits_native_kernels(region):
         target = target.without_native
     with recording() as rewrites:
         if target.jit:
@@ -66,3 +65,14 @@ def prepare(source: Source, request: Request, target: Target) -> Preparation:
     elif target.mesh:
         region = as_one_program(region, fed)
     return Preparation(region, prelude, fed, [] if weights else stored, graph.mutated_variables, target, rewrites)
+
+
+def _suits_native_kernels(region: Region) -> bool:
+    """A training step has no packed weights, so XLA's products are as fast. It gains only if it would be padded.
+
+    The kernels have no gradients of convolutions and pools.
+    """
+    gradients = [op.rule for op in region.walk() if op.name.endswith("_grad")]
+    return not gradients or (
+        takes_any_length(region) and not any(isinstance(rule.layout, ChannelsLast) for rule in gradients)
+    )

@@ -95,13 +95,15 @@ class PreparedProgram:
             env = self.weights.of(scope, self._variable)
             for param in self.state:
                 variable = self._variable(param, scope)
+                env[param] = value = variable.value
                 if self.target.jit or self.target.place.platform != "cpu":
-                    moved = jax.tree.map(self.target.put, variable.value)
-                    if moved is not variable.value:
-                        variable.value = moved
-                env[param] = variable.value
+                    moved = self.target.put(value) if is_jax(value) else jax.tree.map(self.target.put, value)
+                    if moved is not value:
+                        env[param] = variable.value = moved
         for param in self.fed:
-            env[param] = jax.tree.map(lambda leaf: self._own(leaf, borrow), values[param.name])
+            value = values[param.name]
+            is_ready = borrow and isinstance(value, np.ndarray)
+            env[param] = value if is_ready else jax.tree.map(lambda leaf: self._own(leaf, borrow), value)
         return env
 
     def _own(self, leaf: Any, borrow: bool) -> Any:

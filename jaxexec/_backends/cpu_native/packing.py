@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -102,6 +103,10 @@ class Packed(Encoded):
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @cached_property
+    def signature(self) -> str:
+        return repr(self.packing)
 
     def decoded(self) -> Array:
         return self.packing.unpack(self.data)

@@ -103,7 +103,7 @@ def positive(size: Size) -> Size:
     require(bound(size) > 0, "a tensor is empty")
     for factor in size.factors if isinstance(size, Product) else ():
         factor.shape_env.formulas.axes.add((factor.step, factor.bound))
-    return size
+    return 1 if bound(size) == 1 else size
 
 
 def same(a: Size, b: Size) -> Size:

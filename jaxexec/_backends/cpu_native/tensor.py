@@ -126,7 +126,8 @@ class Tensor(View):
         if -1 in shape:
             free = shape.index(-1)
             shape[free] = self.count // count_of(map(positive, shape[:free] + shape[free + 1 :]))
-        same(self.count, count_of(map(positive, shape)))
+        shape = list(map(positive, shape))
+        same(self.count, count_of(shape))
         if view := self.viewed(shape):
             return view
         # The axes that merge are brought together. The others keep their order, so an image stays channels-last.

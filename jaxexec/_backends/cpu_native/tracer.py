@@ -197,6 +197,8 @@ def _operand(value: Any, param: Param) -> Any:
     if "Scalar" in param.kinds and isinstance(array, np.ndarray) and array.size == 1 and array.dtype.kind in "if":
         return array.item()
     require(array.dtype == np.float32, f"its {param.name} is not float32")
+    if param.is_list and plain is array and not array.size:
+        return None  # a concatenation leaves it out
     tensor: Any = Tensor.of(array, [positive(size_of(dim)) for dim in dims_of(value)])
     return plain.with_data(tensor) if isinstance(plain, Ragged) else tensor
 

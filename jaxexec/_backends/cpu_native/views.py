@@ -109,7 +109,10 @@ def axis_groups(before: Sequence[Size], after: Sequence[Size]) -> Iterator[tuple
         groups: tuple[list[int], list[int]] = [], []
         counts: list[Size] = [1, 1]
         while any(waiting) and (counts[0] != counts[1] or not any(groups)):
-            side = int(not waiting[0] or (bool(waiting[1]) and bound(counts[1]) < bound(counts[0])))
+            side = int(
+                not waiting[0]
+                or (bool(waiting[1]) and (bound(counts[1]), len(groups[1])) < (bound(counts[0]), len(groups[0])))
+            )
             groups[side].append(waiting[side].pop(0))
             counts[side] = counts[side] * shapes[side][groups[side][-1]]
         yield groups

@@ -14,7 +14,7 @@ import numpy as np
 from jaxexec._compiler.staging import Staging
 from jaxexec._core.padding.context import Padding, dims_of
 from jaxexec._core.padding.shapes import Dim, Formulas, SymbolicDim
-from jaxexec._core.values import Ragged, Structured, aligned_zeros, dense, to_host
+from jaxexec._core.values import Ragged, Structured, aligned_zeros, dense, ready
 
 Extents = tuple[tuple[int, ...], ...]  # for each input, the sizes that padding could change
 Address = tuple[int, int]  # an input, and one of its extents
@@ -132,7 +132,7 @@ def _crop(result: Any, sizes: list[int | None]) -> Any:
     wholes = [None] * len(sizes) if isinstance(result, Ragged) else extents_of(result)
     if all(size in (None, whole) for size, whole in zip(sizes, wholes)):
         return result
-    data = to_host(dense(result))
+    data = np.asarray(ready(dense(result)))
     data = data[tuple(slice(size) for size in sizes[: data.ndim])]
     if not isinstance(result, Ragged):
         return data

@@ -81,6 +81,8 @@ class Padding:
         if sizes and 0 in dense(value).shape:
             raise Unpaddable("it is empty")
         self.shape_env.formulas.axes.update((size.step, size.bound) for size in sizes)
+        dims = [1 if bound_of(size) == 1 else size for size in dims]  # it can be neither less nor more
+        sizes = [size for size in sizes if size.bound > 1]
         return Padded(value, tuple(dims)) if sizes or isinstance(value, Ragged) else value
 
     def masked(self, value: Any, axes: Iterable[int], fill: Any) -> Array:

@@ -100,10 +100,14 @@ def tile(x: Tensor, repeat_times: list[Size]) -> Tensor:
 def joined(parts: Sequence[Tensor], axis: int) -> Tensor:
     """The result is laid out as its largest part is."""
     require(len({part.ndim for part in parts}) == 1, "its operands differ in rank")
+    if len(parts) == 1:
+        return parts[0]
     shape = list(parts[0].shape)
     shape[axis] = positive(sum(part.shape[axis] for part in parts))
     model = max(parts, key=lambda part: (bool(part.buffer.writers), sum(map(bool, part.strides)), bound(part.count)))
-    out = Tensor.dense(shape, model.order)
+    is_cache = not isinstance(shape[axis], int) and model.ndim > axis + 1 and model.strides[-1] == 1
+    # What grows along an axis is likely to be a result too, so it is laid out as XLA would take it.
+    out = Tensor.dense(shape, room=list(map(bound, shape))) if is_cache else Tensor.dense(shape, model.order)
     start: Size = 0
     for part in parts:
         place = out.narrowed(axis, start, part.shape[axis])
@@ -116,7 +120,8 @@ def joined(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 @lowers("concat")
 def concat(xs: list[Any], axis: Size) -> Any:
-    parts: list[Any] = list(map(dense, xs))
+    parts: list[Any] = [dense(x) for x in xs if x is not None]
+    require(parts, "all its operands are empty")
     axis = axis_of(axis, parts[0].ndim)
     require(axis or not any(isinstance(x, Ragged) for x in xs), "it joins sequences")
     out: Any = joined(parts, axis)
@@ -125,6 +130,7 @@ def concat(xs: list[Any], axis: Size) -> Any:
 
 @lowers("stack")
 def stack(xs: list[Tensor], axis: int) -> Tensor:
+    require(all(xs), "one of its operands is empty")
     axis = axis_of(axis, xs[0].ndim + 1)
     return joined([x.reshape(*x.shape[:axis], 1, *x.shape[axis:]) for x in xs], axis)
 

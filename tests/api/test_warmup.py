@@ -1,0 +1,98 @@
+"""Compiling ahead for ranges of shapes, and refusing to compile."""
+
+import os
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from networks import image_network, text_network
+from programs import Builder
+from replay import assert_same
+from table import floats, ints
+
+import jaxexec
+from jaxexec import demo
+from jaxexec.cli import main
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXEXEC_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_one_executable_from_the_disk_serves_a_range_and_nothing_outside_it(native, cache):
+    b, out = image_network(["excite", "strided"])
+    b.model(out, native=native).warmup([{"x": (range(1, 4), 3, range(9, 22), range(10, 31))}])
+    served, eager = b.model(out, native=native, compile=False), b.model(out, mode="eager")
+    for shape in (1, 3, 9, 10), (3, 3, 21, 30), (2, 3, 14, 11):
+        assert_same(served(floats(*shape))[0], eager(floats(*shape))[0])
+    for shape in (4, 3, 9, 10), (1, 3, 22, 10), (1, 3, 9, 9):
+        with pytest.raises(jaxexec.Error, match=f"jaxexec warmup MODEL --shape x={','.join(map(str, shape))}"):
+            served(floats(*shape))
+    assert served.cache_info().compiles == 0
+
+
+def test_a_warm_range_needs_no_disk_and_no_later_compilation():
+    b, *fetches = text_network()
+    model = b.model(*fetches)
+    model.warmup({"ids": (range(1, 5), range(1, 31))})
+    for shape in (1, 1), (4, 30), (2, 7):
+        model(ints(*shape, high=20))
+    assert model.cache_info().compiles == 1
+
+
+def test_the_segments_after_a_host_step_are_warmed_too(cache):
+    b = Builder()
+    printed = b.op("print", {"In": b.linear(b.input("x", (-1, 4)), 5)}, first_n=0, summarize=1, message="")
+    out = b.op("softmax", {"X": b.linear(printed, 3)})
+    b.model(out).warmup({"x": (range(1, 100), 4)})
+    assert_same(b.model(out, compile=False)(floats(37, 4))[0], b.model(out)(floats(37, 4))[0])
+
+
+def test_a_range_may_start_empty(cache):
+    b = Builder()
+    joined = b.op("concat", {"X": [b.input("past", (1, -1, 4)), b.input("new", (1, -1, 4))]}, axis=1)
+    out = b.op("softmax", {"X": joined}, axis=1)
+    b.model(out).warmup({"past": (1, range(40), 4), "new": (1, range(1, 9), 4)})
+    for past, new in (0, 8), (39, 1):
+        assert b.model(out, compile=False)(floats(1, past, 4), floats(1, new, 4))[0].shape == (1, past + new, 4)
+
+
+def test_a_range_that_cannot_be_padded_is_compiled_shape_by_shape_or_refused(cache):
+    b = Builder()
+    out = b.op("inverse", {"Input": b.input("x", (-1, -1))}, out="Output")
+    with pytest.raises(jaxexec.Error, match=r"(?s)inverse .*9,801 shapes"):
+        b.model(out).warmup({"x": (range(1, 100), range(1, 100))})
+    model = b.model(out, compile=False)
+    model.warmup({"x": (range(2, 4), range(2, 4))})
+    assert_same(model(2 * np.eye(3, dtype="float32"))[0], np.eye(3, dtype="float32") / 2)
+
+
+@pytest.mark.parametrize("span", [range(0), range(5, 1, -1), range(-1, 3)])
+def test_a_range_without_sizes_is_refused(span):
+    with pytest.raises(jaxexec.FeedError, match="range"):
+        jaxexec.load(demo.folder()).warmup({"image": (span, 1, 28, 28)})
+
+
+def test_the_command_in_the_error_makes_the_call_work_on_one_core_from_a_read_only_cache(cache, monkeypatch):
+    monkeypatch.setenv("JAXEXEC_COMPILE", "0")
+    with pytest.raises(jaxexec.Error, match="compiling is turned off") as refusal:
+        jaxexec.load(demo.folder())(np.zeros((2, 1, 20, 24), "float32"))
+    assert main(shlex.split(str(refusal.value).partition(": jaxexec ")[2].replace("=2,", "=1:3,"))) == 0
+    cache.chmod(0o500)
+    code = """
+import os
+hasattr(os, "sched_setaffinity") and os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+import numpy, jaxexec.demo
+jaxexec.load(jaxexec.demo.folder())(numpy.zeros((3, 1, 20, 24), "float32"))
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, env=os.environ)
+
+
+def test_the_command_says_when_it_has_nowhere_to_write(capsys):
+    assert main(["warmup", str(demo.folder()), "--shape", "image=1:2,1,28,28"]) == 1
+    assert "JAXEXEC_CACHE_DIR" in capsys.readouterr().err
