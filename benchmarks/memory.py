@@ -40,6 +40,7 @@ if __name__ == "__main__":
     model = jaxexec.load(demo.folder(), place=jaxexec.CPUPlace())
     stream("padded", model, model)
     builder = Builder()
-    flipped = builder.op("flip", {"X": builder.input("x", (1, 1, -1, -1))}, axis=[3])
+    jaxexec.rule("mirrored")(lambda x: x[..., ::-1])  # it declares no padding
+    flipped = builder.op("mirrored", {"X": builder.input("x", (1, 1, -1, -1))})
     run = builder.runner(builder.op("softmax", {"X": flipped}), place=jaxexec.CPUPlace())
     stream("compiled for each shape", lambda x: run(x=x), run.executor)
