@@ -62,7 +62,9 @@ def test_only_the_op_that_cannot_be_padded_is_compiled_for_each_shape(caplog):
         run(x=floats(rows, 4))
     caplog.set_level("INFO", "jaxexec")
     got = [run(x=floats(rows, 4))[0] for rows in (5, 9, 16)]
-    assert [message[:28] for message in caplog.messages if "compiled a" in message] == ["compiled a segment of 1 ops "] * 2
+    assert [message[:28] for message in caplog.messages if "compiled a" in message] == [
+        "compiled a segment of 1 ops "
+    ] * 2
     for result in got:
         assert_same(result, eager(x=floats(len(result), 4))[0])
 
