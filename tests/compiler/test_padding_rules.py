@@ -18,7 +18,7 @@ from table import floats
 
 from jaxexec._compiler.padding.bucket import Bucket, extents_of
 from jaxexec._core import evaluate
-from jaxexec._core.ir import Op, Origin, Value
+from jaxexec._core.ir import Op, Origin, Region, Value
 from jaxexec._core.padding.shapes import Unpaddable
 from jaxexec._core.registry import BUILTIN, Rule
 from jaxexec._core.traits import Pads
@@ -791,8 +791,36 @@ def gives_when_padded(rule, args, results):
     return all(verdicts) if verdicts else None
 
 
+def test_a_branch_and_a_loop_give_their_bodies_the_true_sizes():
+    def op(name, **args):
+        return Op(BUILTIN[name], args, ((Value(name),),), Origin(name))
+
+    def region(name, *more):
+        state = Value("state")
+        inner = op(name, x=state, axis=1)
+        return Region((state,), (inner,), (*more, inner.result))
+
+    x, cond = Value("x"), Value("cond")
+    ops = (
+        op("if", cond=cond, state=(x,), then=region("softmax"), otherwise=region("cumsum")),
+        op("while", cond=cond, state=(x,), body=region("softmax", np.array(False))),
+    )
+    both = Together([Drawn([one]) for one in ops], [x, cond])
+    bucket = Bucket(((4, 9), ()), (((0, 0),), ((0, 1),)))
+    for taken in True, False:
+        arrays = [floats(3, 5), np.array(taken)]
+        crops = both.segment.executable(both.inputs(bucket.abstract(arrays)), bucket).crops
+        got = both.run(with_nan_margins(bucket, arrays), bucket, crops.formulas.evaluate([3, 5]))
+        assert not both.differences(got, both.run(arrays))
+
+
 @pytest.mark.parametrize(
-    "name", [name for name, rule in BUILTIN.items() if (rule.padding or rule.elementwise) and not is_drawn(name)]
+    "name",
+    [
+        name
+        for name, rule in BUILTIN.items()
+        if (rule.padding or rule.elementwise) and not is_drawn(name) and name not in ("if", "while")
+    ],
 )
 def test_an_op_without_drawn_calls_is_exact_when_its_recorded_operands_are_padded(name):
     served = False

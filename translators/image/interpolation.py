@@ -86,7 +86,7 @@ def _blend(x: Array, axis: int, taps: Taps, last: Scalar) -> Array:
 
 
 def _resampled(
-    x: Array, axis: int, steps: Array, ratio: Array, last: Scalar, method: str, corners: bool, mode: int
+    x: Array, axis: int, steps: Array, ratio: Any, last: Scalar, method: str, corners: bool, mode: int
 ) -> Array:
     """`last` is the last position that may be read."""
     if method == "nearest":
