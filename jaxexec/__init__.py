@@ -1,6 +1,6 @@
 """Run PaddlePaddle programs on JAX and XLA, without Paddle."""
 
-from jaxexec import inference, testing
+from jaxexec import inference, testing, training
 from jaxexec._api.comparison import compare
 from jaxexec._api.executor import Executor
 from jaxexec._api.loading import load_inference_model, load_persistables
@@ -65,4 +65,5 @@ __all__ = [
     "scope_guard",
     "seed",
     "testing",
+    "training",
 ]

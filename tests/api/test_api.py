@@ -66,6 +66,7 @@ SURFACE = {
     "scope_guard": "scope",
     "seed": "seed",
     "testing": None,
+    "training": None,
 }
 RULES = (
     "GIVEN AlongAxis Array Body ChannelsLast DType Formula Inequality NeedsHost OpError PaddingContext Pads Ragged "
