@@ -1,43 +1,101 @@
-"""Run an unchanged Python script, with `import paddle` served by jaxexec."""
+"""Run an unchanged Python script, module or command on jaxexec.
+
+`import paddle` gives the stand-in for inference. With --train it gives real Paddle, whose programs run on jaxexec.
+"""
 
 import argparse
 import atexit
+import importlib
+import importlib.util
 import os
 import runpy
 import shutil
+import subprocess
 import sys
+import sysconfig
 import tempfile
 import traceback
+from importlib.machinery import FileFinder
 from pathlib import Path
 
-from jaxexec import inference
 from jaxexec.errors import Error, FileError
 
-# Python processes that the script starts, such as `spawn` workers, find this as `paddle`.
-_STUB = "import sys, jaxexec.inference\ndel sys.modules[__name__]\njaxexec.inference.install()\n"
+_USAGE = "jaxexec exec [--train] (SCRIPT | COMMAND | -m MODULE) [ARGS]"
+
+# Python processes that the script starts, such as `spawn` workers, find this as `paddle`. It hides its own folder,
+# and so makes way for the stand-in or for real Paddle.
+_STUB = """\
+import importlib.machinery, os, sys, {package}
+folder = os.path.dirname(__file__)
+sys.path_importer_cache[folder] = importlib.machinery.FileFinder(folder)
+del sys.modules[__name__]
+{package}.install()
+import paddle
+"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = _USAGE
+    parser.add_argument("--train", action="store_true", help="keep real Paddle, and run its programs on jaxexec")
+    parser.add_argument("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
     parser.add_argument(
-        "command", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS]", help="the script and its arguments"
+        "command", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS]", help="what to run, and its own arguments"
     )
 
 
 def run(args: argparse.Namespace) -> int:
-    command = args.command[1:] if args.command[:1] == ["--"] else args.command
-    if not command or not os.path.isfile(command[0]):
-        raise FileError(
-            f"cannot find the script {' '.join(command[:1])}".rstrip() + ". Use: jaxexec exec SCRIPT [ARGS]"
-        )
-    inference.install()
-    folder, owner = tempfile.mkdtemp(prefix="jaxexec-"), os.getpid()
-    atexit.register(lambda: shutil.rmtree(folder) if os.getpid() == owner else None)  # not from a forked worker
-    Path(folder, "paddle.py").write_text(_STUB)
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
-    sys.argv, sys.path[:0] = command, [str(Path(command[0]).resolve().parent), folder]
+    name, *arguments = (args.command[1:] if args.command[:1] == ["--"] else args.command) or [""]
+    target = _find_module(name) if args.module else _find_script(name)
+    _serve("jaxexec.training" if args.train else "jaxexec.inference")
+    if not args.module and not _is_python(target):
+        status = subprocess.call([os.path.abspath(target), *arguments])
+        return status if status >= 0 else 128 - status  # a shell reports a signal in this way
+    sys.argv = [target, *arguments]
     try:
-        runpy.run_path(command[0], run_name="__main__")
+        if args.module:
+            runpy.run_module(target, run_name="__main__", alter_sys=True)
+        else:
+            sys.path.insert(0, str(Path(target).resolve().parent))
+            runpy.run_path(target, run_name="__main__")
     except Error:  # where in the script it arose is what the user needs to know
         traceback.print_exc()
         return 1
     return 0
+
+
+def _find_module(name: str) -> str:
+    """It looks only for the top package, because nothing may be imported before `paddle` is served."""
+    sys.path.insert(0, os.getcwd())
+    top = name.partition(".")[0]
+    if not top or (top != "paddle" and importlib.util.find_spec(top) is None):
+        raise FileError(f"cannot find the module {name}".rstrip() + f". Use: {_USAGE}")
+    return name
+
+
+def _find_script(name: str) -> str:
+    """A file comes first, then a command on the PATH, then one that pip installed for this interpreter."""
+    if os.path.isfile(name):
+        return name
+    if found := shutil.which(name) or shutil.which(name, path=sysconfig.get_path("scripts")):
+        return found
+    raise FileError(f"cannot find the script {name}".rstrip() + f". Use: {_USAGE}")
+
+
+def _is_python(path: str) -> bool:
+    """Whether this process runs it. A shell script or a binary needs a process of its own."""
+    if path.endswith((".py", ".pyc", ".pyz")) or not os.access(path, os.X_OK):
+        return True
+    with open(path, "rb") as file:
+        start = file.read(256)
+    return b"python" in start.partition(b"\n")[0] if start.startswith(b"#!") else b"\0" not in start
+
+
+def _serve(package: str) -> None:
+    """Call the package's `install` in this process, and arrange the same for those that it starts."""
+    importlib.import_module(package).install()
+    folder, owner = tempfile.mkdtemp(prefix="jaxexec-"), os.getpid()
+    atexit.register(lambda: shutil.rmtree(folder) if os.getpid() == owner else None)  # not from a forked worker
+    Path(folder, "paddle.py").write_text(_STUB.format(package=package))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
+    sys.path.insert(0, folder)  # `spawn` workers inherit this list
+    sys.path_importer_cache[folder] = FileFinder(folder)  # it has no loaders, so this process finds nothing there
