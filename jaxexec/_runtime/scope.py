@@ -50,8 +50,9 @@ class Variable:
         return self._holder._value
 
     def encode(self, form: Encoded) -> None:
-        """Hold the same value in another form, so that the old one can be freed."""
-        self._holder._value = form
+        """Hold the same value in another form, so that the old one can be freed. The first form stays."""
+        if not isinstance(self.held, Encoded):
+            self._holder._value = form
 
     def kind(self) -> VarType | None:
         """What it holds, or None while it is empty."""
