@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from jaxexec._backends.interface import Backend
 from jaxexec._passes.fold_batch_norm import FOLD_BATCH_NORM
 from jaxexec._passes.manager import Pass
+from jaxexec._passes.quantization import QUANTIZATION
 
 
 class Accelerator(Backend):
     name = "XLA"
 
     def passes(self) -> Sequence[Pass]:
-        return [FOLD_BATCH_NORM]
+        return [FOLD_BATCH_NORM, QUANTIZATION]
 
     def matmul_precision(self, precision: str) -> str | None:
         # Accelerators round float32 products to fewer bits unless they are told not to.

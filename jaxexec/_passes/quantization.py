@@ -1,6 +1,7 @@
 """Writing the quantization of activations as elementwise ops, which can be padded, and fuse with the op before them.
 
 The arithmetic is that of the rules, step for step. Weights need no rewrite: their ops are light, and so run only once.
+The pass follows the folding of batch norms, which would take in the first step and change its rounding.
 """
 
 from functools import partial

@@ -12,7 +12,6 @@ from jaxexec._passes.hoist_weights import hoist_weights
 from jaxexec._passes.hooking import Hook, insert_hooks
 from jaxexec._passes.manager import COMMON, run_passes
 from jaxexec._passes.precision import lower_precision
-from jaxexec._passes.quantization import QUANTIZATION
 from jaxexec._passes.rewrite import Attempt, recording
 from jaxexec._passes.rounding import ROUNDING
 from jaxexec._passes.sharding import as_one_program, as_ranks, communicates
@@ -56,9 +55,7 @@ def prepare(source: Source, request: Request, target: Target) -> Preparation:
     with recording() as rewrites:
         if target.jit:
             with target.active():
-                region = run_passes(
-                    region, frozenset(weights), [*COMMON, QUANTIZATION, *target.backend.passes(), ROUNDING]
-                )
+                region = run_passes(region, frozenset(weights), [*COMMON, *target.backend.passes(), ROUNDING])
     prelude, region = hoist_weights(lower_precision(region, target.precision), weights)
     if communicates(region) and (mesh := target.everywhere.mesh):
         target, region = target.everywhere, as_ranks(region, fed, len(request.fetches), mesh.size)

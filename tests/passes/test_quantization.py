@@ -40,3 +40,13 @@ def test_a_quantized_layer_is_one_native_call_on_weights_that_are_dequantized_ah
     (segment,) = b.model(out).plan({"x": given}).segments
     assert segment.ops.count("dequantize_linear") == 1 and len(segment.jaxpr.eqns) == 1
     np.testing.assert_allclose(b.model(out)(given)[0], b.model(out, mode="eager")(given)[0], atol=1e-6)
+
+
+def test_a_kernel_quantizes_its_result_as_the_rules_do():
+    b = Builder()
+    x = b.input("x", (-1, 19))
+    identity = b.weight(19, 19)
+    b.weights[identity.name] = np.eye(19, dtype="float32")
+    out = round_trip(b, b.op("matmul_v2", {"X": x, "Y": identity}), b.weight(1, low=1.3, high=1.3), **PAIR)
+    given = b.random.uniform(-2, 2, (50, 19)).astype("float32")
+    np.testing.assert_array_equal(b.model(out)(given)[0], b.model(out, mode="eager")(given)[0])

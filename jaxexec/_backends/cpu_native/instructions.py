@@ -19,6 +19,21 @@ class Step(NamedTuple):
     numbers: tuple[float, ...] = ()
 
 
+def merged(steps: tuple[Step, ...]) -> tuple[Step, ...]:
+    """Quantizing and dequantizing again is five steps, which the kernels do as one with the same roundings."""
+    match steps:
+        case (
+            *before,
+            Step("multiply", (factor,)),
+            Step("round_even"),
+            Step("clamp", (), (low, high)),
+            Step("multiply", (scale,)),
+            Step("divide", (), (highest,)),
+        ):
+            return (*before, Step("requantize", (factor, scale), (low, high, highest)))
+    return steps
+
+
 class Window(NamedTuple):
     size: Size = 1
     stride: Size = 1

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec._backends.cpu_native.instructions import MAX_RANK, MAX_STEPS, Instruction, Step
+from jaxexec._backends.cpu_native.instructions import MAX_RANK, MAX_STEPS, Instruction, Step, merged
 from jaxexec._backends.cpu_native.sizes import Size, at_bound, bound, computed, count_of, fixed, positive, same
 from jaxexec._backends.cpu_native.views import Axes, Buffer, View, axis_groups, descending
 from jaxexec._passes.rewrite import require
@@ -66,7 +66,7 @@ class Tensor(View):
             if all(view and (view.strides[-1] in (0, 1)) for views in seen for view in views):
                 steps = tuple(step._replace(operands=views) for step, views in zip(steps, seen))
                 buffer = Buffer(self.buffer.size)
-                buffer.writers.append(replace(writer, out=writer.out.on(buffer), steps=writer.steps + steps))
+                buffer.writers.append(replace(writer, out=writer.out.on(buffer), steps=merged(writer.steps + steps)))
                 return self.on(buffer)
         out = Tensor.dense(self.shape, self.order)
         self._map_to(out, steps)

@@ -13,6 +13,7 @@ from jaxexec._backends.pyramids import LAYOUT, PYRAMIDS
 from jaxexec._core.ir import Region
 from jaxexec._passes.fold_batch_norm import FOLD_BATCH_NORM
 from jaxexec._passes.manager import Pass
+from jaxexec._passes.quantization import QUANTIZATION
 from jaxexec._passes.rewrite import apply_rewrites
 
 _ALWAYS = {
@@ -33,6 +34,7 @@ class CpuXla(Backend):
     def passes(self) -> Sequence[Pass]:
         return [
             FOLD_BATCH_NORM,
+            QUANTIZATION,
             LAYOUT,
             ("training", partial(apply_rewrites, training.REWRITES)),
             *PYRAMIDS,

@@ -52,7 +52,7 @@ struct View {
 #define JAXEXEC_STEPS(X) \
   X(add) X(subtract) X(subtract_from) X(multiply) X(divide) X(divide_into) X(maximum) X(minimum) X(leaky) X(affine) \
   X(clamp) X(hardswish) X(exp) X(sigmoid) X(tanh) X(swish) X(mish) X(gelu) X(gelu_tanh) X(sqrt) X(abs) X(square) \
-  X(round_even) X(round_away) X(through_relu) X(through_gelu)
+  X(round_even) X(round_away) X(requantize) X(through_relu) X(through_gelu)
 #define JAXEXEC_KERNELS(X) \
   X(map) X(conv) X(winograd) X(depthwise) X(pool) X(fold) X(resize) X(matmul) X(reduce) X(softmax) X(normalize) \
   X(recurrent)
@@ -71,8 +71,11 @@ const char* name_of(Kernel kernel);
 // One elementwise operation on an instruction's result. The steps of an instruction are its epilogue.
 struct Step {
   StepKind kind;
-  int operand;  // a view with the result's dims, or 0 for the constant numbers[0]. `affine` also reads the next view
+  int operand;  // a view with the result's dims, or 0 for the constant numbers[0].
   float numbers[3];
+
+  // Whether it also reads the view after `operand`.
+  bool reads_two() const { return kind == StepKind::affine || kind == StepKind::requantize; }
 };
 
 // A sliding window along one axis.

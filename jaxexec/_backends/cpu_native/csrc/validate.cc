@@ -26,7 +26,7 @@ bool is_flat(const View& view, double size) { return view.rank == 1 && view.dims
 int check_steps(const Instruction& op) {
   int first = int(op.views.size());
   for (const Step& step : op.steps) {
-    const int count = step.kind == StepKind::affine ? 2 : step.operand != 0;
+    const int count = step.reads_two() ? 2 : step.operand != 0;
     if (!count) continue;
     require(step.operand >= 2 && size_t(step.operand + count) <= op.views.size(), "a step lacks its operand");
     first = std::min(first, step.operand);

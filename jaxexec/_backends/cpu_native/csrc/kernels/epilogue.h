@@ -53,7 +53,7 @@ class Epilogue {
       bound.kind = step.kind;
       bound.numbers = step.numbers;
       bound.first = step.operand ? locate(op.views[step.operand]) : Source{step.numbers, 0, 0};
-      bound.second = step.kind == StepKind::affine ? locate(op.views[step.operand + 1]) : bound.first;
+      bound.second = step.reads_two() ? locate(op.views[step.operand + 1]) : bound.first;
       if (cheap_ == i && is_cheap(bound)) ++cheap_;
       if (op.views[step.operand].is_cold && step.operand && bound.first.step) cold_ = bound.first;
     }
@@ -87,13 +87,12 @@ class Epilogue {
           const Vec factor = operand(step->first, 0, v);
           JAXEXEC_UNROLL for (auto& line : tile) line[v] *= factor;
         }
-      } else if (step->kind == StepKind::divide) {
+      } else if (step->kind == StepKind::requantize) {
+        const float numbers[] = {step->numbers[0], step->numbers[1], step->numbers[2]};
         JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
-          const Vec divisor = operand(step->first, 0, v);
-          JAXEXEC_UNROLL for (auto& line : tile) line[v] /= divisor;
+          const Vec factor = operand(step->first, 0, v), scale = operand(step->second, 0, v);
+          JAXEXEC_UNROLL for (auto& line : tile) line[v] = requantize(line[v], factor, scale, numbers);
         }
-      } else if (step->kind == StepKind::round_even) {
-        JAXEXEC_UNROLL for (auto& line : tile) { JAXEXEC_UNROLL for (Vec& x : line) x = round_even(x); }
       } else if (step->first.pitch == 0) {
         JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
           const Vec term = operand(step->first, 0, v);
@@ -140,10 +139,10 @@ class Epilogue {
 
   static bool is_cheap(const Bound& step) {
     const bool is_per_column = step.first.pitch == 0 && step.second.pitch == 0;
-    if (step.kind == StepKind::affine || step.kind == StepKind::multiply || step.kind == StepKind::divide)
+    if (step.kind == StepKind::affine || step.kind == StepKind::multiply || step.kind == StepKind::requantize)
       return is_per_column;
     if (step.kind == StepKind::add) return is_per_column || step.first.step == 1;
-    return step.kind == StepKind::clamp || step.kind == StepKind::hardswish || step.kind == StepKind::round_even;
+    return step.kind == StepKind::clamp || step.kind == StepKind::hardswish;
   }
 
   JAXEXEC_NOINLINE void apply_from(int first, const Block& block, Source from, Index column) const {
@@ -193,7 +192,10 @@ class Epilogue {
       JAXEXEC_UNARY(round_even, round_even(x));
       JAXEXEC_UNARY(round_away, round_away(x));
       case StepKind::affine:
-        return apply_affine(block, from, step.first, step.second);
+        return combine_two(block, from, step, [&](Vec x, Vec y, Vec z) JAXEXEC_LAMBDA { return fma(x, y, z); });
+      case StepKind::requantize:
+        return combine_two(block, from, step,
+                           [&](Vec x, Vec y, Vec z) JAXEXEC_LAMBDA { return requantize(x, y, z, {a, b, c}); });
       case StepKind::count:
         return;
     }
@@ -201,12 +203,14 @@ class Epilogue {
 #undef JAXEXEC_BINARY
   }
 
-  static void apply_affine(const Block block, const Source from, const Source factor, const Source shift) {
+  template <class Function>
+  static JAXEXEC_INLINE void combine_two(const Block block, const Source from, const Bound step,
+                                         const Function& function) {
     for (Index row = 0; row < block.rows; ++row) {
       for_vectors(block.columns, [&](Index i, int lanes) JAXEXEC_LAMBDA {
         const Vec x = load(from.data + row * from.pitch + i, lanes);
         store(block.data + row * block.pitch + i,
-              fma(x, operand_at(factor, row, i, lanes), operand_at(shift, row, i, lanes)), lanes);
+              function(x, operand_at(step.first, row, i, lanes), operand_at(step.second, row, i, lanes)), lanes);
       });
     }
   }

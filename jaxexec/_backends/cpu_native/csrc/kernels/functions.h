@@ -82,6 +82,11 @@ JAXEXEC_INLINE Vec gelu_slope(Vec x) { return 0.5f * (1.0f + scaled_erf(x)) + 0.
 
 JAXEXEC_INLINE Vec gelu_tanh(Vec x) { return 0.5f * x * (1.0f + tanh(0.797884561f * fma(0.044715f * x * x, x, x))); }
 
+// To the nearest level between numbers[0] and numbers[1], and back. numbers[2] is the level that `scale` stands for.
+JAXEXEC_INLINE Vec requantize(Vec x, Vec factor, Vec scale, const float (&numbers)[3]) {
+  return clamp(round_even(x * factor), numbers[0], numbers[1]) * scale / numbers[2];
+}
+
 JAXEXEC_INLINE Vec hardswish(Vec x, Vec offset, Vec threshold, Vec inverse_scale) {
   return at_most(at_least(x + offset, Vec{}), threshold) * x * inverse_scale;
 }
