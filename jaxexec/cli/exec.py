@@ -97,5 +97,5 @@ def _serve(package: str) -> None:
     atexit.register(lambda: shutil.rmtree(folder) if os.getpid() == owner else None)  # not from a forked worker
     Path(folder, "paddle.py").write_text(_STUB.format(package=package))
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
-    sys.path.insert(0, folder)  # `spawn` workers inherit this list
+    sys.path.insert(1, folder)  # `spawn` workers inherit this list
     sys.path_importer_cache[folder] = FileFinder(folder)  # it has no loaders, so this process finds nothing there

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -12,6 +13,9 @@ from jaxexec._core.place import CPUPlace, CUDAPlace, Place, TPUPlace
 from jaxexec._formats.files import Location
 from jaxexec.errors import FileError, PlaceError
 from jaxexec.inference.enums import PrecisionType
+from jaxexec.inference.helpers import may_use_cuda
+
+_LOG = logging.getLogger("jaxexec")
 
 # These tune Paddle's own engines, and change nothing here. Clients do read some back, so each is kept under its getter:
 # getter, its first value, the switches that set it (to their first argument, or to True), and those that clear it.
@@ -131,8 +135,19 @@ class Config:
     def enable_use_gpu(
         self, memory_pool_init_size_mb: int = 0, device_id: int = 0, precision_mode: Any = PrecisionType.Float32
     ) -> None:
-        """Run on `CUDAPlace(device_id)`, in the model's own precision."""
-        self._place, self._pool_size = CUDAPlace(device_id), memory_pool_init_size_mb
+        """Run on `CUDAPlace(device_id)`, in the model's own precision.
+
+        Without JAX's CUDA plugin it logs a line and changes no place, as Paddle's CPU build does.
+        """
+        self._pool_size = memory_pool_init_size_mb
+        if may_use_cuda():
+            self._place = CUDAPlace(device_id)
+        else:
+            _LOG.warning(
+                "jaxexec: enable_use_gpu has no effect, because JAX has no CUDA plugin or JAX_PLATFORMS leaves it out. "
+                "The model runs on %s.",
+                self._place,
+            )
 
     def disable_gpu(self) -> None:
         if self.use_gpu():

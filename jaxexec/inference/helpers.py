@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import importlib
 import importlib.metadata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from types import ModuleType
 from typing import Any, NoReturn
 
+import jax
 import numpy as np
 
 from jaxexec._core.place import CPUPlace, CUDAPlace, Place
@@ -22,11 +23,18 @@ _chosen: list[Place] = []
 class EagerTensor(np.ndarray):
     """Stands for `paddle.Tensor` on the way into and out of a predictor. It is a NumPy array."""
 
+    name = ""
+
     def numpy(self) -> np.ndarray:
         return np.array(self)
 
     def cpu(self) -> EagerTensor:
         return self
+
+    detach = cpu
+
+    def unsqueeze(self, axis: int | Sequence[int]) -> EagerTensor:
+        return unsqueeze(self, axis)
 
 
 def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True) -> EagerTensor:
@@ -36,10 +44,45 @@ def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bo
     return array.view(EagerTensor)
 
 
+def unsqueeze(x: Any, axis: int | Sequence[int], name: str | None = None) -> EagerTensor:
+    """Paddle inserts several axes one after another."""
+    array = np.asarray(x)
+    for one in np.ravel(axis):
+        array = np.expand_dims(array, int(one))
+    return array.view(EagerTensor)
+
+
+def argmax(
+    x: Any, axis: int | None = None, keepdim: bool = False, dtype: Any = "int64", name: str | None = None
+) -> EagerTensor:
+    return to_tensor(np.argmax(np.asarray(x), axis, keepdims=keepdim), dtype)
+
+
+def softmax(x: Any, axis: int = -1, dtype: Any = None, name: str | None = None) -> EagerTensor:
+    array = np.asarray(x, dtype)
+    powers = np.exp(array - array.max(axis, keepdims=True))
+    return to_tensor(powers / powers.sum(axis, keepdims=True))
+
+
+def sigmoid(x: Any, name: str | None = None) -> EagerTensor:
+    return to_tensor(np.exp(-np.logaddexp(0, -np.asarray(x))))
+
+
 @cache
 def is_compiled_with_cuda() -> bool:
     """Whether JAX's CUDA plugin is installed. Asking starts no backend."""
     return any("cuda" in entry.value for entry in importlib.metadata.entry_points(group="jax_plugins"))
+
+
+def may_use_cuda() -> bool:
+    """Whether the plugin is installed, and JAX_PLATFORMS allows it. Asking starts no backend."""
+    platforms = jax.config.values["jax_platforms"]
+    return is_compiled_with_cuda() and (not platforms or not {"cuda", "gpu"}.isdisjoint(platforms.split(",")))
+
+
+def chosen_place() -> Place | None:
+    """The place that `set_device` chose, if it was called."""
+    return _chosen[0] if _chosen else None
 
 
 def cuda_device_count() -> int:
@@ -47,12 +90,12 @@ def cuda_device_count() -> int:
 
 
 def get_device() -> str:
-    place = _chosen[0] if _chosen else CUDAPlace() if cuda_device_count() else CPUPlace()
+    place = chosen_place() or (CUDAPlace() if cuda_device_count() else CPUPlace())
     return f"gpu:{place.index}" if isinstance(place, CUDAPlace) else "cpu"
 
 
 def set_device(device: str) -> Place:
-    """Only `get_device` reads this. As in Paddle, a predictor runs where its Config says."""
+    """For layers and executors that are made later. As in Paddle, a predictor runs where its Config says."""
     kind, _, index = device.lower().partition(":")
     if kind != "cpu" and (kind != "gpu" or not (index or "0").isdecimal() or int(index or 0) >= cuda_device_count()):
         raise PlaceError(f"the device {device!r} is not available. {CUDAPlace.remedy}")

@@ -26,26 +26,37 @@ from jaxexec.inference.helpers import EagerTensor
 class Engine:
     """The weights and compiled code that a predictor shares with its clones."""
 
-    def __init__(self, config: Config) -> None:
-        self.model = model = config._load()
-        self.by_name = config._settings.get("specify_input_name", False)
+    def __init__(self, model: Model, by_name: bool = False) -> None:
+        self.model, self.by_name = model, by_name
         self.inputs = {info.name: info for info in model.inputs}
         self.outputs = {info.name: info for info in model.outputs}
 
-    def run(self, feed: Mapping[str, Any]) -> list[Any]:
-        """Paddle Inference does not hold an input to its declared sizes, and clients count on that."""
+    def run(self, feed: Mapping[str, Any], inner: Sequence[str] = ()) -> list[Any]:
+        """The outputs, and then the `inner` variables.
+
+        Paddle Inference does not hold an input to its declared sizes, and clients count on that.
+        """
+        fetches = [self.model.outputs, inner]
         try:
-            return self._run(self.model.program, feed)
+            return self._run(self.model.program, feed, fetches)
         except FeedError as refusal:
             try:
-                return self._run(self._with_free_sizes, feed)
+                return self._run(self._with_free_sizes, feed, fetches)
             except OpError as error:
                 raise refusal from error
 
-    def _run(self, program: Program, feed: Mapping[str, Any]) -> list[Any]:
+    def repeats(self, feed: Mapping[str, Any], outputs: Sequence[Any]) -> bool:
+        """Whether another run on `feed` computes what the one did that gave `outputs`."""
+        with in_xla:
+            prepared = self.model.executor._prepared(self.model.program, feed, self.model.outputs)
+        if prepared.is_random or prepared.mutated_variables:
+            return False
+        return all(map(_agree, self.run(feed), outputs))  # the caller may have changed an array that it shared
+
+    def _run(self, program: Program, feed: Mapping[str, Any], fetches: Sequence[Any]) -> list[Any]:
         model = self.model
         with in_xla:
-            values, checks = model.executor._prepared(program, feed, model.outputs).run(feed, model.scope, waits=True)
+            values, checks = model.executor._prepared(program, feed, fetches).run(feed, model.scope, waits=True)
             # Wait, so that a failed check raises here and the caller's timings are true.
             checks.raise_failure()
             return [deliver(value, checks, as_numpy=False) for value in jax.block_until_ready(values)]
@@ -61,6 +72,17 @@ class Engine:
         return Program(self.model.program.serialize_to_string() + b"free sizes", replace(source, blocks=blocks))
 
 
+def _agree(first: Any, second: Any) -> bool:
+    if isinstance(first, list):
+        return len(first) == len(second) and all(map(_agree, first, second))
+    if not isinstance(first, runtime.Tensor):
+        return bool(first == second)
+    x, y = np.asarray(first), np.asarray(second)
+    if x.dtype.kind in "biu" or x.shape != y.shape:
+        return np.array_equal(x, y)
+    return np.allclose(x.astype(complex), y.astype(complex), rtol=1e-4, atol=1e-6, equal_nan=True)
+
+
 @dataclass
 class _Exchange:
     """What one thread has put into the handles, and what came of it."""
@@ -69,6 +91,7 @@ class _Exchange:
     lods: dict[str, list[list[int]]] = field(default_factory=dict)
     shapes: dict[str, list[int]] = field(default_factory=dict)
     outputs: dict[str, Any] = field(default_factory=dict)
+    ran_on: dict[str, Any] | None = None  # the feed that gave those
 
 
 class _Exchanges(threading.local):
@@ -87,7 +110,10 @@ class Predictor:
             raise Error(
                 f"expected a jaxexec.inference.Config, not {config!r:.60}. Call install() before importing Config."
             )
-        self._engine = config if isinstance(config, Engine) else Engine(config)
+        if isinstance(config, Config):
+            config = Engine(config._load(), config._settings.get("specify_input_name", False))
+        self._engine = config
+        self._inner: tuple[str, ...] = ()  # the variables, other than outputs, that have a handle
         self._threads, self._latest = _Exchanges(), _Exchange()
 
     @property
@@ -117,9 +143,32 @@ class Predictor:
         return Tensor(self, self._engine.inputs[name], is_input=True)
 
     def get_output_handle(self, name: str) -> Tensor:
-        if name not in self._engine.outputs:
-            raise ProgramError(f"the model has no output {name!r}. Its outputs are {self.get_output_names()}.")
-        return Tensor(self, self._engine.outputs[name], is_input=False)
+        """On an output, or on any other variable of the outermost block. Every later run then keeps that one too."""
+        program = self.model.program
+        own_name = name if name in self._engine.outputs else program._source.aliases.get(name, name)
+        if own_name in self._engine.outputs:
+            return Tensor(self, self._engine.outputs[own_name], is_input=False)
+        if own_name not in program._source.blocks[0].variables:
+            raise ProgramError(
+                f"the model has no output {name!r}, and no such variable outside its loops and branches. "
+                f"Its outputs are {self.get_output_names()}, and `jaxexec inspect --ops` lists the other names."
+            )
+        self._catch_up(own_name)
+        if own_name not in self._inner:
+            self._inner += (own_name,)
+        return Tensor(self, program.var(own_name), is_input=False)
+
+    def _catch_up(self, name: str) -> None:
+        """Compute a variable that the last run did not keep."""
+        exchange = self._reading()
+        if exchange.ran_on is None or name in exchange.outputs:
+            return
+        if not self._engine.repeats(exchange.ran_on, [exchange.outputs[out] for out in self.get_output_names()]):
+            raise ProgramError(
+                f"the last run did not keep {name!r}, and cannot be repeated: the model is random or has state, or "
+                "a shared input has changed. Call get_output_handle before the first run."
+            )
+        exchange.outputs[name] = self._engine.run(exchange.ran_on, [name])[-1]
 
     def run(self, inputs: Sequence[Any] | None = None) -> Any:
         """Run on the handles; or on `inputs`, in the order of their names, and return the outputs."""
@@ -129,11 +178,12 @@ class Predictor:
                 raise FeedError(f"run takes a list with an array for each of {names}")
             self._writing().inputs.update(zip(names, inputs))
         exchange = self._reading()
-        exchange.outputs = {}  # a run that fails must not leave the last one's results to be read
+        exchange.outputs, exchange.ran_on = {}, None  # a run that fails must not leave the last one's results
         feed = {name: with_lod(value, exchange.lods.get(name)) for name, value in exchange.inputs.items()}
-        outputs = self._engine.run(feed)
-        exchange.outputs = dict(zip(self.get_output_names(), outputs))
-        return None if inputs is None else [np.array(output).view(EagerTensor) for output in outputs]
+        own, inner = self.get_output_names(), self._inner
+        outputs = self._engine.run(feed, inner)
+        exchange.outputs, exchange.ran_on = dict(zip([*own, *inner], outputs)), feed
+        return None if inputs is None else [np.array(output).view(EagerTensor) for output in outputs[: len(own)]]
 
     def clone(self, stream: Any = None) -> Any:
         """A predictor with handles of its own, that shares this one's weights and compiled code."""

@@ -10,14 +10,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from jaxexec._api.executor import Executor
-from jaxexec._api.loading import load_inference_model
+from jaxexec._api.loading import load_persistables
 from jaxexec._core.place import CPUPlace, CUDAPlace
 from jaxexec._runtime.scope import Scope, global_scope, scope_guard
 from jaxexec._runtime.seeding import seed
-from jaxexec._runtime.tensor import create_lod_tensor
+from jaxexec._runtime.tensor import Tensor, create_lod_tensor
 from jaxexec.errors import Error
-from jaxexec.inference import fluid, helpers
+from jaxexec.inference import fluid, helpers, jit, static
 from jaxexec.inference.config import Config
 from jaxexec.inference.enums import DataType
 
@@ -49,8 +48,32 @@ _BUILD = {
 }
 _DEVICES = {**_BUILD, "get_device": helpers.get_device, "set_device": helpers.set_device}
 _PLACES = {"CPUPlace": CPUPlace, "CUDAPlace": CUDAPlace}
-_STATIC = {"Executor": Executor, "Scope": Scope, "global_scope": global_scope, "scope_guard": scope_guard}
-_FLUID = {**_BUILD, **_PLACES, **_STATIC, "create_lod_tensor": create_lod_tensor}
+_EXECUTOR = {"Executor": static.Executor, "Scope": Scope, "global_scope": global_scope, "scope_guard": scope_guard}
+_FRAMEWORK = {
+    **dict.fromkeys(("Program", "default_main_program", "default_startup_program"), static.Program),
+    "cpu_places": static.cpu_places,
+    "cuda_places": static.cuda_places,
+    "program_guard": static.program_guard,
+}
+_COMPILER = {
+    **dict.fromkeys(("BuildStrategy", "ExecutionStrategy"), static.Strategy),
+    "CompiledProgram": static.CompiledProgram,
+}
+_STATIC = {**_EXECUTOR, **_FRAMEWORK, **_COMPILER}
+_STATIC_IO = {
+    "deserialize_persistables": static.deserialize_persistables,
+    "deserialize_program": static.deserialize_program,
+    "load_from_file": static.load_from_file,
+    "load_inference_model": static.load_inference_model,
+}
+_JIT_LOAD = {"TranslatedLayer": jit.TranslatedLayer, "load": jit.load_layer}
+_FLUID = {
+    **_BUILD,
+    **_PLACES,
+    **_STATIC,
+    **dict.fromkeys(("DenseTensor", "LoDTensor", "Tensor"), Tensor),
+    "create_lod_tensor": create_lod_tensor,
+}
 _CORE = {
     **_FLUID,
     "AnalysisConfig": Config,
@@ -61,7 +84,16 @@ _CORE = {
     "create_paddle_predictor": fluid.create_paddle_predictor,
     "get_cuda_device_count": helpers.cuda_device_count,
 }
+_BELOW_FLUID: dict[str, dict[str, Any]] = {
+    "": _FLUID,
+    ".compiler": _COMPILER,
+    ".core": _CORE,
+    ".executor": _EXECUTOR,
+    ".framework": _FRAMEWORK,
+    ".io": {"load_inference_model": static.load_fluid_model, "load_persistables": load_persistables},
+}
 _WORKING: dict[str, dict[str, Any]] = {
+    **{f"paddle.{top}{below}": names for top in ("base", "fluid") for below, names in _BELOW_FLUID.items()},
     "paddle": {
         **_DEVICES,
         **_PLACES,
@@ -69,24 +101,26 @@ _WORKING: dict[str, dict[str, Any]] = {
         **dict.fromkeys(("disable_signal_handler", "disable_static", "enable_static", "set_flags"), _nothing),
         "__version__": helpers.PADDLE_VERSION,
         "Tensor": helpers.EagerTensor,
+        "argmax": helpers.argmax,
         "no_grad": helpers.no_grad,
         "seed": seed,
         "to_tensor": helpers.to_tensor,
+        "unsqueeze": helpers.unsqueeze,
     },
     "paddle.amp": {"is_bfloat16_supported": _no, "is_float16_supported": _no},
-    "paddle.base": _FLUID,
-    "paddle.base.core": _CORE,
     "paddle.device": {**_DEVICES, "get_all_custom_device_type": list},
     "paddle.device.cuda": {"device_count": helpers.cuda_device_count, "empty_cache": _nothing, "synchronize": _nothing},
     "paddle.distributed": {
         "get_rank": lambda group=None: int(os.environ.get("PADDLE_TRAINER_ID", "0")),
         "get_world_size": lambda group=None: int(os.environ.get("PADDLE_TRAINERS_NUM", "1")),
     },
-    "paddle.fluid": _FLUID,
-    "paddle.fluid.core": _CORE,
     "paddle.framework": {"use_pir_api": lambda: True},
-    "paddle.jit": {"not_to_static": _undecorated, "to_static": _undecorated},
-    "paddle.static": {**_STATIC, "load_inference_model": load_inference_model},
+    "paddle.jit": {**_JIT_LOAD, "not_to_static": _undecorated, "to_static": _undecorated},
+    "paddle.jit.api": _JIT_LOAD,
+    "paddle.jit.translated_layer": _JIT_LOAD,
+    "paddle.nn.functional": {"sigmoid": helpers.sigmoid, "softmax": helpers.softmax},
+    "paddle.static": {**_STATIC, **_STATIC_IO},
+    "paddle.static.io": _STATIC_IO,
     "paddle.utils": {"try_import": helpers.try_import},
     "paddle.version": {
         **dict(zip(("major", "minor", "patch"), helpers.PADDLE_VERSION.split("."))),
@@ -105,7 +139,8 @@ class _Placeholder(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
         raise Error(
             f"{cls._stands_for} cannot be used: this `paddle` is jaxexec's stand-in, which only runs saved models. "
-            "For the rest, install Paddle and import it before calling jaxexec.inference.install()."
+            "For the rest, install Paddle, and import it before calling jaxexec.inference.install() "
+            "or use `jaxexec exec --train`."
         )
 
     def __getattr__(cls, name: str) -> Any:

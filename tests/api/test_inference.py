@@ -148,7 +148,8 @@ def test_tuning_switches_are_kept_and_change_no_result():
     assert_close(through_handles(create_predictor(config), feed), expected)
 
 
-def test_device_switches_choose_the_place():
+def test_device_switches_choose_the_place(monkeypatch):
+    monkeypatch.setattr("jaxexec.inference.config.may_use_cuda", lambda: True)
     config = Config(demo.folder())
     config.enable_use_gpu(100, 99)
     with pytest.raises(PlaceError, match=r"CUDAPlace\(99\)"):
