@@ -4,6 +4,7 @@ import re
 import sys
 import warnings
 import weakref
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 
 from jaxexec._api.program import Program
 from jaxexec._core.place import CPUPlace, CUDAPlace
+from jaxexec._core.vartype import VarType
 from jaxexec._formats import pir_in_memory
 from jaxexec._runtime.scope import Scope
 from jaxexec.errors import ProgramError
@@ -28,6 +30,15 @@ class Snapshot:
 
 
 _SNAPSHOTS: weakref.WeakKeyDictionary[Any, Snapshot] = weakref.WeakKeyDictionary()
+_CHECKSUMS: weakref.WeakKeyDictionary[Scope, dict[str, int]] = weakref.WeakKeyDictionary()  # of Paddle's variables
+
+
+def warn_in_script(message: str) -> None:
+    """Warn at the nearest line that is neither jaxexec's nor Paddle's."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("jaxexec", "paddle"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
 
 
 def _is_paddles(thing: Any) -> bool:
@@ -110,6 +121,27 @@ def _resolved(live: Any, variables: Any, trusting: bool = False) -> tuple[Snapsh
         return snapshot, names_of(variables, snapshot.names)
 
 
+def _warn_of_paddles_values(program: Program, scope: Scope) -> None:
+    """Say so if Paddle's scope has been given values since the last run that `scope` does not hold."""
+    theirs, seen, ignored = sys.modules["paddle"].static.global_scope(), _CHECKSUMS.setdefault(scope, {}), []
+    for name, declared in program._variables.items():
+        found = theirs.find_var(name) if declared.persistable and declared.kind == VarType.DENSE_TENSOR else None
+        if found is None or not (tensor := found.get_tensor())._is_initialized():
+            continue
+        array = np.ascontiguousarray(tensor)
+        before, seen[name] = seen.get(name), zlib.crc32(array.data)
+        if before != seen[name]:
+            ours = scope.find_var(name)
+            if ours is None or ours.held is None or np.array(ours.get_tensor()).tobytes() != array.tobytes():
+                ignored.append(name)
+    if ignored:
+        warn_in_script(
+            f"Paddle's scope has new values for {', '.join(map(repr, ignored[:3]))}{' and more' * (len(ignored) > 3)}, "
+            "but jaxexec.Executor neither reads nor updates that scope. Set them in jaxexec.global_scope(), or keep "
+            "paddle.static.Executor and run the script with `jaxexec exec --train`."
+        )
+
+
 def for_run(program: Any, feed: Any, fetch_list: Any, scope: Scope, trusting: bool) -> tuple[Program, Any, Any]:
     """The arguments of a run in jaxexec's terms. It also sets the learning rate, as Paddle's executor does."""
     live = _unwrapped(program)
@@ -120,6 +152,7 @@ def for_run(program: Any, feed: Any, fetch_list: Any, scope: Scope, trusting: bo
     if isinstance(feed, Mapping) and (spare := [name for name in feed if name not in declared]):
         warnings.warn(f"the program has no variables {spare}, so they are not fed", stacklevel=4)
         feed = {name: value for name, value in feed.items() if name in declared}
+    _warn_of_paddles_values(snapshot.program, scope)
     scheduler = getattr(live, "lr_scheduler", None)
     if scheduler and (rate := declared.get(getattr(live, "lr_name", None) or scheduler._var_name)):
         with scope.lock:

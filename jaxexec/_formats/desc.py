@@ -88,8 +88,9 @@ def _op(op: Any, block: int, index: int, blocks: list[SourceBlock]) -> SourceOp:
     if op.type == "pylayer" and isinstance(attrs.get("blocks"), tuple) and attrs["blocks"]:
         # A second block is the gradient's, which the grad op runs.
         attrs["blocks"] = _block(attrs["blocks"][0], blocks)
+    kind = "fetch" if op.type == "fetch_v2" else _text(op.type)  # the name that Paddle's executor gives those it adds
     return SourceOp(
-        Origin(_text(op.type), block, index, str(attrs.pop("op_device", ""))),
+        Origin(kind, block, index, str(attrs.pop("op_device", ""))),
         slots(op.inputs),
         slots(op.outputs),
         attrs,
