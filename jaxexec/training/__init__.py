@@ -3,6 +3,7 @@
 import importlib.abc
 import importlib.machinery
 import importlib.util
+import logging
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -35,6 +36,8 @@ def _hook(paddle: ModuleType) -> None:
         )
     if not vars(paddle).get("_trains_on_jaxexec"):
         vars(paddle)["_trains_on_jaxexec"] = True
+        for logger in map(logging.getLogger, ("jax", "jaxexec")):  # Paddle 3 lowers the root logger's level to INFO
+            logger.setLevel(logger.level or logging.WARNING)
         _static.install(paddle)
         _dynamic.install(paddle)
 

@@ -5,7 +5,6 @@ final program and an engine, and there it is handed an engine that computes on j
 """
 
 import functools
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from types import ModuleType

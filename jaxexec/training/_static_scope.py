@@ -70,7 +70,9 @@ class Mirror:
 
     def push(self, theirs: Any, written: Iterable[str], fed: Mapping[str, Any], fetched: Sequence[Any]) -> None:
         """Give Paddle all of a run's writes and its `fed` persistable variables, or raise and give it none."""
-        values = {name: found.value for name in written if (found := self.scope.find_var(name)) and found.held is not None}
+        values = {
+            name: found.value for name in written if (found := self.scope.find_var(name)) and found.held is not None
+        }
         for name, value in values.items():
             if isinstance(value, Structured) and not isinstance(value, Ragged):
                 raise KindError(f"it keeps a {kind_of(value).name} in {name!r}, and only dense tensors are shared")

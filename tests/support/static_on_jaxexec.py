@@ -158,19 +158,16 @@ def staying_on_paddle(folder):
 
 
 def paddles_errors(folder):
-    _, out = linear()
-    exe = static.Executor(CPU)
-    with pytest.raises(Exception, match="(?i)initiali|holds no memory|not found|nullptr") as raised:
-        exe.run(feed=ROWS, fetch_list=[out])
-    assert not isinstance(raised.value, jaxexec.Error)
-    exe.run(static.default_startup_program())
+    out, exe = nn.Embedding(4, 2, weight_attr="w")(static.data("ids", [-1], "int64")), started()
+    with pytest.raises(ValueError, match="InvalidArgument"):
+        exe.run(feed={"ids": np.array([4])}, fetch_list=[out])
     with on_jaxexec():
-        np.testing.assert_allclose(exe.run(feed=ROWS, fetch_list=[out])[0], ROWS["x"] @ np.array(weight()), atol=1e-6)
+        np.testing.assert_array_equal(exe.run(feed={"ids": np.array([3])}, fetch_list=[out])[0], np.array(weight())[3:])
 
 
 def plain_executor(folder):
-    _, out = linear()
-    exe = jaxexec.Executor(CPU)
+    zeros = paddle.ParamAttr("w", nn.initializer.Constant(0))
+    out, exe = nn.Linear(3, 2, zeros)(static.data("x", [-1, 3])), jaxexec.Executor(CPU)
     exe.run(static.default_startup_program())
     with warnings.catch_warnings():
         warnings.simplefilter("error", RuntimeWarning)
