@@ -27,6 +27,7 @@ class Request:
     block: int = 0
     keep_all: bool = False  # leave the temporaries in the scope
     hooks: tuple[Hook, ...] = ()
+    prefers_native: bool = False  # more programs will follow, as for each new shape, so a short compilation counts
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def prepare(source: Source, request: Request, target: Target) -> Preparation:
     fed = [param for param in region.params if param.name in request.feeds]
     stored = [param for param in region.params if param.name not in request.feeds]
     weights = stored if target.jit and not graph.mutated_variables else []
-    if communicates(region) or not _suits_native_kernels(region):
+    if communicates(region) or not _suits_native_kernels(region, request):
         target = target.without_native
     with recording() as rewrites:
         if target.jit:
@@ -64,12 +65,13 @@ def prepare(source: Source, request: Request, target: Target) -> Preparation:
     return Preparation(region, prelude, fed, [] if weights else stored, graph.mutated_variables, target, rewrites)
 
 
-def _suits_native_kernels(region: Region) -> bool:
+def _suits_native_kernels(region: Region, request: Request) -> bool:
     """A training step has no packed weights, so XLA's products are as fast. It gains only if it would be padded.
 
     The kernels have no gradients of convolutions and pools.
     """
     gradients = [op.rule for op in region.walk() if op.name.endswith("_grad")]
     return not gradients or (
-        takes_any_length(region) and not any(isinstance(rule.layout, ChannelsLast) for rule in gradients)
+        (request.prefers_native or takes_any_length(region))
+        and not any(isinstance(rule.layout, ChannelsLast) for rule in gradients)
     )

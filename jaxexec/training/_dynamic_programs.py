@@ -1,0 +1,76 @@
+"""Reading the program, with its gradients, that `to_static` has made of a layer or a function."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import Any
+
+from jaxexec._core.vartype import VarType
+from jaxexec._formats import pir_in_memory
+from jaxexec._formats.saved_model import parse_program
+from jaxexec._formats.source import Source
+from jaxexec.errors import ProgramError
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A program, and the names in it of a call's tensors. None stands for a gradient that it does not have."""
+
+    source: Source
+    tensors: list[str]  # the inputs, then the parameters and buffers
+    gradients: list[str | None]  # of the tensors
+    outputs: list[str]
+    cotangents: list[str | None]  # the gradients of the outputs, which the backward pass is given
+    stops: list[bool]  # each output's `stop_gradient`
+
+    def __post_init__(self) -> None:
+        declared = self.source.blocks[0].variables
+        for name in filter(None, [*self.gradients, *self.outputs]):
+            if name in declared and declared[name].type.kind != VarType.DENSE_TENSOR:
+                raise ProgramError(f"it gives a {declared[name].type.kind.name}, as a sparse embedding's gradient is")
+        for name in self.tensors:  # so that a write to any of them counts
+            if name in declared:
+                declared[name] = replace(declared[name], is_input=True)
+
+
+def from_pir(layer: Any, paddle: ModuleType) -> Subgraph:
+    """For a `PartialProgramLayer` of Paddle 3, in its present mode."""
+    runnable = layer.program
+    data, numbers = pir_in_memory.read(runnable.program, paddle)
+    source = parse_program(data)
+
+    def names(values: list[Any]) -> list[Any]:
+        keys = [None if paddle.pir.is_fake_value(value) else pir_in_memory.key_of(value) for value in values]
+        return [key and source.aliases.get(numbers[key], numbers[key]) for key in keys]
+
+    tensors, outputs = names(runnable.x_values + runnable.param_values), names(runnable.out_values)
+    gradients = names(runnable.x_grad_values + runnable.param_grad_values) or [None] * len(tensors)
+    cotangents = names(runnable.out_grad_values) or [None] * len(outputs)
+    labels = {op.outputs["0"][0] for op in source.blocks[0].ops if op.type == "shadow_output"} - {*tensors}
+    _remove_writers(source, {*labels, *filter(None, cotangents)})
+    return Subgraph(source, tensors, gradients, outputs, cotangents, list(runnable.out_stop_gradients))
+
+
+def _remove_writers(source: Source, names: Collection[str | None]) -> None:
+    block = source.blocks[0]
+    block.ops = [op for op in block.ops if not any(name in names for name in op.outputs.get("0", ()))]
+
+
+def from_desc(layer: Any, inputs: list[str]) -> Subgraph:
+    """For a `PartialProgramLayer` of Paddle 2.6, in its present mode."""
+    program = layer.program if layer.training else layer._create_program(is_infer_mode=True)
+    source = parse_program(program.desc.serialize_to_string())
+    variables = [layer._outputs[index] for index in layer._outputs.var_ids]
+    tensors, outputs = [*inputs, *(param.name for param in layer._params)], [found.name for found in variables]
+    stops = [found.stop_gradient for found in variables]
+    if not layer.training or not outputs:
+        return Subgraph(source, tensors, [None] * len(tensors), outputs, [None] * len(outputs), stops)
+    ops, end = source.blocks[0].ops, layer.get_forward_end_op_idx(program)
+    del ops[end : end + len(outputs)]  # they fill the outputs' gradients with ones
+    written = {name for op in ops[end:] for names in op.outputs.values() for name in names}
+    known = layer._grad_var_names
+    cotangents = [name if name in source.blocks[0].variables else None for name in known["out"]]
+    if len(given := list(filter(None, cotangents))) > len(set(given)):
+        raise ProgramError("it returns one tensor twice")
+    gradients = [name if name in written or name in given else None for name in (*known["x"], *known["param"])]
+    return Subgraph(source, tensors, gradients, outputs, cotangents, stops)
