@@ -12,6 +12,7 @@ from jaxexec._api.display import program_html
 from jaxexec._api.executor import Executor
 from jaxexec._api.exporting import Shapes, export, tuned_for
 from jaxexec._api.functional import Function
+from jaxexec._api.layers import is_layer, read_layer
 from jaxexec._api.params import Params, read_model_with
 from jaxexec._api.plan import Plan
 from jaxexec._api.profiling import Profile, profile
@@ -27,7 +28,7 @@ from jaxexec._runtime.fast_path import FastPaths, find_fast_path
 from jaxexec._runtime.forking import require_own_backend
 from jaxexec._runtime.hooks import HookHandle
 from jaxexec._runtime.scope import Scope
-from jaxexec.errors import FeedError
+from jaxexec.errors import Error, FeedError
 
 
 class Model:
@@ -157,9 +158,10 @@ class Model:
 
 
 def load(
-    path: Location,
+    path: Location | Any,
     weights: Location | None = None,
     *,
+    input_spec: Sequence[Any] | None = None,
     outputs: Sequence[str] | None = None,
     params: Params | None = None,
     place: Place | Sequence[Place] | None = None,
@@ -167,12 +169,21 @@ def load(
 ) -> Model:
     """Load a saved inference model: a folder, prefix, program file or archive, or a program and its weights.
 
+    path: may also be a live `paddle.nn.Layer`. The model is then a copy of it in evaluation mode.
+    input_spec: for a layer, its inputs as `paddle.jit.save` takes them.
     outputs: the names of the variables to return, if not the model's own. What they do not need is never run.
     params: weights to use in place of its own, as a dict or a checkpoint's path. Untrained ones may be left out.
     options: those of `Executor`.
     """
     outputs = [outputs] if isinstance(outputs, str) else outputs
-    saved = read_model(path, weights) if params is None else read_model_with(params, path, weights, outputs)
+    if is_layer(path):
+        if weights is not None:
+            raise Error("a layer has weights of its own. Pass others as params=, and its inputs as input_spec=.")
+        saved = read_layer(path, input_spec, params, outputs)
+    elif input_spec is not None:
+        raise Error("input_spec is for a live paddle.nn.Layer. A saved model declares its own inputs.")
+    else:
+        saved = read_model(path, weights) if params is None else read_model_with(params, path, weights, outputs)
     names = saved.source.fetches if outputs is None else outputs
     executor = Executor(place, **options)
     if isinstance(path, str | os.PathLike):

@@ -5,7 +5,7 @@ Paddle's own serializer aborts on, or erases, the stack ops of the gradient of a
 
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +26,14 @@ def key_of(value: Any) -> Key | None:
     return None if op is None else (op.id(), value.index())
 
 
-def read(program: Any, paddle: Any) -> tuple[bytes, dict[Key, str]]:
-    """The program as JSON that jaxexec parses, and the name in it of each value of the outermost block."""
+def read(program: Any, paddle: Any, without: Collection[int] = ()) -> tuple[bytes, dict[Key, str]]:
+    """The program as JSON that jaxexec parses, and the name in it of each value of the outermost block.
+
+    without: the ids of ops to leave out.
+    """
     release = (int(paddle.version.major), int(paddle.version.minor))
     version = max((number for number, first in RELEASES.items() if first <= release), default=max(RELEASES))
-    walk, block = _Walk(paddle), program.global_block()
+    walk, block = _Walk(paddle, without), program.global_block()
     document = {"base_code": {"magic": "pir", "version": version}, "program": {"regions": [walk.region(block)]}}
     names = {
         (op.id(), index): f"%{walk.number(value)}"
@@ -42,7 +45,8 @@ def read(program: Any, paddle: Any) -> tuple[bytes, dict[Key, str]]:
 
 
 class _Walk:
-    def __init__(self, paddle: Any) -> None:
+    def __init__(self, paddle: Any, without: Collection[int]) -> None:
+        self.without = without
         self.dtype_class = paddle.base.core.DataType
         self.numbers: dict[int, int] = {}
 
@@ -53,7 +57,7 @@ class _Walk:
 
     def region(self, block: Any) -> Any:
         args = [{"#": self.number(arg), "TT": _value_type(arg)} for arg in block.args()]
-        return {"blocks": [{"args": args, "ops": [self.op(op) for op in block.ops]}]}
+        return {"blocks": [{"args": args, "ops": [self.op(op) for op in block.ops if op.id() not in self.without]}]}
 
     def op(self, op: Any) -> Any:
         dialect, _, kind = op.name().partition(".")

@@ -82,8 +82,8 @@ class _Runner:
         translator = set_eval_frame(None)  # or else SOT would translate jaxexec's own functions
         try:
             return ours()
-        except Error as error:
-            reason = str(error)
+        except Exception as error:
+            reason = str(error) if isinstance(error, Error) else repr(error)
         finally:
             set_eval_frame(translator)
         results = theirs()
@@ -108,8 +108,6 @@ class _Runner:
         # Paddle's generator gives the key, so `paddle.seed` and `set_rng_state` repeat the draws.
         key = paddle.randint(0, 2**31 - 1, [2]).numpy().astype(np.uint32) if passes.is_random else None
         forward = passes.run(lambda position: array_of(tensors[position]), key)
-        for position, array in forward.changed.items():
-            overwrite(tensors[position], array)
         place = paddle.base.framework._current_expected_place()
         outputs = [tensor_of(array, place, paddle) for array in forward.outputs]
         varying = [position for position, stops in enumerate(subgraph.stops) if not stops]
@@ -120,6 +118,8 @@ class _Runner:
         elif paddle.is_grad_enabled():
             for position in varying:
                 outputs[position].stop_gradient = False
+        for position, array in forward.changed.items():
+            overwrite(tensors[position], array, paddle)
         return outputs
 
 

@@ -48,7 +48,7 @@ class Passes:
         self.count = len(fetches)
         fetches += [str(subgraph.gradients[position]) for position in wanted]
         found = prepare(source, Request((*positions, *given), tuple(fetches), prefers_native=True), target)
-        if stray := [*found.mutated_variables, *(param.name for param in found.prelude.params + tuple(found.state))]:
+        if stray := [*found.mutated_variables, *(param.name for param in (*found.prelude.params, *found.state))]:
             raise ProgramError(f"it uses the variable {stray[0]!r}, which is none of its inputs and parameters")
         region, self.target = found.region, found.target
         self.inputs = {param: positions[param.name] for param in found.fed if param.name in positions}

@@ -1,6 +1,5 @@
 """Reading the program, with its gradients, that `to_static` has made of a layer or a function."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
@@ -36,7 +35,13 @@ class Subgraph:
 def from_pir(layer: Any, paddle: ModuleType) -> Subgraph:
     """For a `PartialProgramLayer` of Paddle 3, in its present mode."""
     runnable = layer.program
-    data, numbers = pir_in_memory.read(runnable.program, paddle)
+    own = {*runnable.x_names, *runnable.param_names}
+    labels = {  # they only name values, some of which are absent or are stacks
+        op.id()
+        for op in runnable.program.global_block().ops
+        if op.name() == "builtin.shadow_output" and op.attrs()["output_name"] not in own
+    }
+    data, numbers = pir_in_memory.read(runnable.program, paddle, labels)
     source = parse_program(data)
 
     def names(values: list[Any]) -> list[Any]:
@@ -46,14 +51,9 @@ def from_pir(layer: Any, paddle: ModuleType) -> Subgraph:
     tensors, outputs = names(runnable.x_values + runnable.param_values), names(runnable.out_values)
     gradients = names(runnable.x_grad_values + runnable.param_grad_values) or [None] * len(tensors)
     cotangents = names(runnable.out_grad_values) or [None] * len(outputs)
-    labels = {op.outputs["0"][0] for op in source.blocks[0].ops if op.type == "shadow_output"} - {*tensors}
-    _remove_writers(source, {*labels, *filter(None, cotangents)})
+    block, given = source.blocks[0], set(filter(None, cotangents))
+    block.ops = [op for op in block.ops if given.isdisjoint(op.outputs.get("0", ()))]  # those fill them with ones
     return Subgraph(source, tensors, gradients, outputs, cotangents, list(runnable.out_stop_gradients))
-
-
-def _remove_writers(source: Source, names: Collection[str | None]) -> None:
-    block = source.blocks[0]
-    block.ops = [op for op in block.ops if not any(name in names for name in op.outputs.get("0", ()))]
 
 
 def from_desc(layer: Any, inputs: list[str]) -> Subgraph:

@@ -74,8 +74,9 @@ def tensor_of(array: np.ndarray, place: Any, paddle: ModuleType) -> Any:
     )
 
 
-def overwrite(tensor: Any, array: np.ndarray) -> None:
-    tensor.get_tensor().set(_spelled(array), tensor.place)
+def overwrite(tensor: Any, array: np.ndarray, paddle: ModuleType) -> None:
+    place = paddle.CPUPlace() if tensor.place.is_cpu_place() else paddle.base.framework._current_expected_place()
+    tensor.get_tensor().set(_spelled(array), place)
 
 
 def _spelled(array: np.ndarray) -> np.ndarray:

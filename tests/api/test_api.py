@@ -53,7 +53,7 @@ SURFACE = {
     "create_lod_tensor": "data recursive_seq_lens place",
     "global_scope": "",
     "inference": None,
-    "load": "path weights outputs params place options",
+    "load": "path weights input_spec outputs params place options",
     "load_checkpoint": "path",
     "load_inference_model": "path_prefix executor model_filename params_filename",
     "load_persistables": "executor dirname main_program filename",
