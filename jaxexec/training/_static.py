@@ -96,8 +96,6 @@ class _Job:
     def _program(self) -> Program:
         if "read" in self._op_types:
             raise Error("it reads from one of Paddle's queues. Make the DataLoader iterable, and feed its batches")
-        if "coalesce_tensor" in self._op_types:
-            raise Error("its variables are fused in one buffer. Turn off the build strategy's fuse_all_* switches")
         if self.paddle.distributed.get_world_size() > 1:
             raise Error("it is one rank of a job that Paddle's communicators join")
         return paddle_objects.as_program(self.final)
