@@ -139,13 +139,24 @@ class Executor:
         feed: Mapping[str, Any] | None = None,
         fetch_list: Sequence[Any] | None = None,
         scope: Scope | None = None,
+        *,
+        target: str | None = None,
     ) -> Plan:
-        """Compile what `run` would need for these arguments, without running anything, and say how it would run."""
+        """Compile what `run` would need for these arguments, without running anything, and say how it would run.
+
+        target: "h100" or "a100" plans for that card instead, which need not be there. It needs JAX's CUDA plugin.
+        """
         scope = _scope(scope)
         if not isinstance(program, Program):
             program, feed, fetch_list = paddle_objects.for_run(program, feed, fetch_list, scope, trusting=False)
         with in_xla:
-            plan = Plan(self._prepared(program, feed, fetch_list), feed or {}, scope)
+            if target is None:
+                prepared = self._prepared(program, feed, fetch_list)
+            else:
+                prepared = PreparedProgram(
+                    program._source, self._request(feed, fetch_list), self._target.for_absent(target)
+                )
+            plan = Plan(prepared, feed or {}, scope)
         compile_plans([plan])
         return plan
 
@@ -163,15 +174,18 @@ class Executor:
         """
         return self._hooks.add(hook, ops, after=True)
 
-    def _prepared(
-        self, program: Program, feed: Any, fetch_list: Any, block: int = 0, keep_all: bool = False
-    ) -> PreparedProgram:
+    def _request(self, feed: Any, fetch_list: Any, block: int = 0, keep_all: bool = False) -> Request:
         require_own_backend()
         if not isinstance(feed, Mapping | None):
             raise FeedError(f"feed must be a dict from input names to arrays, not a {type(feed).__name__}")
-        request = Request(
+        return Request(
             tuple(sorted(feed or ())), paddle_objects.names_of(fetch_list), block, keep_all, self._hooks.active
         )
+
+    def _prepared(
+        self, program: Program, feed: Any, fetch_list: Any, block: int = 0, keep_all: bool = False
+    ) -> PreparedProgram:
+        request = self._request(feed, fetch_list, block, keep_all)
         key = (program._digest, request, registry.revision)
         if (prepared := self._programs.get(key)) is None:
             with self._lock:

@@ -20,7 +20,7 @@ from jaxexec._formats.ssa import to_graph
 from jaxexec._passes.dce import drop_unused_params, eliminate_dead_code, require_rules
 from jaxexec._passes.manager import COMMON, run_passes
 from jaxexec._passes.partition import Traced, partition, value_operands
-from jaxexec._passes.precision import lower_precision
+from jaxexec._passes.precision import HALVES, lower_precision
 from jaxexec._passes.rounding import keep_rounding
 from jaxexec._runtime.feeds import convert_feed
 from jaxexec._runtime.scope import Scope
@@ -37,7 +37,7 @@ class Function:
     ) -> None:
         self._declared, self._outputs, self._platform = source.declarations(), outputs, platform
         backend = select_backend(platform)
-        self._matmul = backend.matmul_precision(precision)
+        self._matmul, self._half = backend.matmul_precision(precision), HALVES.get(precision)
         self._written = written = _pure_region(source, outputs)
         stored = [param for param in written.params if param.name not in source.feeds]
         self._weights = {param.name: _weight(scope, param.name) for param in stored}
@@ -106,7 +106,7 @@ class Function:
         bits = None if key is None else jax.random.bits(key, (2,), np.uint32)
         with (
             paddle_semantics(self._matmul),
-            context.entering(context.RuleContext(self._platform, bits, tracing=True)) as traced,
+            context.entering(context.RuleContext(self._platform, bits, tracing=True, half=self._half)) as traced,
         ):
             for op in self._region.ops:
                 try:

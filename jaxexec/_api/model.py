@@ -62,6 +62,11 @@ class Model:
                     fast_paths[key] = fast_path
             return results
 
+    def on_device(self, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Like a call, but it gives Tensors, which stay on the device and may still be being computed."""
+        feed = self._feed(args, kwargs)
+        return self.executor.run(self.program, feed, self._fetches, scope=self.scope, return_numpy=False)
+
     def _feed(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         names = [found.name for found in self.inputs]
         if len(args) > len(names):
@@ -74,9 +79,12 @@ class Model:
                 raise FeedError(f"the input {name!r} is given twice, by position and by name")
         return feed | dict(kwargs)
 
-    def plan(self, feed: Mapping[str, Any]) -> Plan:
-        """Compile what a call with this feed would need, without running anything, and say how it would run."""
-        return self.executor.prepare(self.program, self._feed((), feed), self._fetches, self.scope)
+    def plan(self, feed: Mapping[str, Any], *, target: str | None = None) -> Plan:
+        """Compile what a call with this feed would need, without running anything, and say how it would run.
+
+        target: "h100" or "a100" plans for that card instead, which need not be there. It needs JAX's CUDA plugin.
+        """
+        return self.executor.prepare(self.program, self._feed((), feed), self._fetches, self.scope, target=target)
 
     def profile(self, feed: Mapping[str, Any], runs: int = 20) -> Profile:
         """Call the model that many times, and say how long one call spends on each type of op."""

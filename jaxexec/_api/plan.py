@@ -121,7 +121,8 @@ class Plan:
         with jax.enable_x64(True):
             env = prepared.inputs(feed, scope, borrow=False)
             results = list(values_in(prepared.schedule.region.results))
-            interpreter = AbstractInterpreter(env, device_values(env), results)
+            resident = env.keys() - prepared.fed if prepared.target.is_absent else device_values(env)
+            interpreter = AbstractInterpreter(env, resident, results)
             self.steps = _steps(interpreter.walk(prepared.schedule))
         self.to_host = interpreter.fetch(values_in(prepared.schedule.region.results[: len(prepared.request.fetches)]))
         self.places = list(prepared.target.chosen or [prepared.target.place])

@@ -6,9 +6,16 @@ from jaxexec._backends.interface import Backend
 from jaxexec._core.registry import rules
 
 
-def select_backend(platform: str, native: bool = False) -> Backend:
-    """With `native`, the CPU gets the native kernels if they load. JAX can neither transform nor export those."""
+def select_backend(platform: str, native: bool = False, capability: float = 0.0, precision: str = "float32") -> Backend:
+    """With `native`, the CPU gets the native kernels if they load. JAX can neither transform nor export those.
+
+    capability: the compute capability of the NVIDIA GPU, if the code is for one card and is not transformed.
+    """
     rules()  # a backend's own ops call the built-in rules
+    if capability:
+        from jaxexec._backends.cuda.backend import Cuda
+
+        return Cuda(capability, precision)
     if platform != "cpu":
         from jaxexec._backends.accelerator import Accelerator
 

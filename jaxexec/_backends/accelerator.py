@@ -1,4 +1,4 @@
-"""GPUs and TPUs. XLA chooses their layouts and calls their vendors' convolutions, so there is little to add."""
+"""What all GPUs and TPUs share. XLA chooses their layouts and calls their vendors' convolutions."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,7 @@ from jaxexec._passes.quantization import QUANTIZATION
 
 class Accelerator(Backend):
     name = "XLA"
+    runs_ahead = True
 
     def passes(self) -> Sequence[Pass]:
         return [FOLD_BATCH_NORM, QUANTIZATION]

@@ -41,6 +41,7 @@ class Workspace(Protocol):
 
 class Backend(ABC):
     name: str  # what computes, in words for a plan
+    runs_ahead = False  # the host should queue the next step while the device works, and so must not wait for it
 
     @abstractmethod
     def passes(self) -> Sequence[Pass]:

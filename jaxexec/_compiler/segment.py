@@ -103,7 +103,8 @@ class Segment:
         return self._identity, self.target.backend.name, given, bucket and bucket.groups
 
     def disk_entry(self, key: Hashable) -> disk.Entry | None:
-        is_kept = not self._identity[1] and not self.target.mesh
+        # Code for an absent card is not tuned, so a real one must never be given it.
+        is_kept = not self._identity[1] and not self.target.mesh and not self.target.is_absent
         described = self._identity, self.target.backend.name, key, dict(self.policy.xla_options), self.target.precision
         return disk.entry(described, self.target) if is_kept else None
 

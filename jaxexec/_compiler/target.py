@@ -14,12 +14,14 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 from jaxexec._backends import Backend, select_backend
+from jaxexec._backends.cuda.cards import XLA_OPTIONS, AbsentCard
 from jaxexec._compiler.cache import ExecutableCache
 from jaxexec._core.context import RuleContext
 from jaxexec._core.evaluate import paddle_semantics
-from jaxexec._core.place import Place, places
+from jaxexec._core.place import CPUPlace, Place, places
 from jaxexec._core.values import is_jax
 from jaxexec._passes.precision import HALVES
+from jaxexec.errors import PlaceError
 
 _ACTIVE: ContextVar[Target | None] = ContextVar("jaxexec_target", default=None)
 
@@ -45,7 +47,23 @@ class Target:
     @cached_property
     def backend(self) -> Backend:
         is_plain = self.jit and self.precision not in HALVES and len(self.chosen) < 2
-        return select_backend(self.place.platform, self.native and is_plain)
+        return select_backend(self.place.platform, self.native and is_plain, self.capability, self.precision)
+
+    @cached_property
+    def capability(self) -> float:
+        return self.place._capability
+
+    @property
+    def is_absent(self) -> bool:
+        """Whether code is only compiled. The arrays then stay where they are."""
+        return isinstance(self.place, AbsentCard)
+
+    def for_absent(self, model: str) -> Target:
+        """The same options for a card that need not be there. It shares no code with this one."""
+        if not self.jit or len(self.chosen) > 1:
+            raise PlaceError('target= plans for one card, so it goes neither with mode="eager" nor with several places')
+        options = XLA_OPTIONS | dict(self.compiler_options)
+        return replace(self, chosen=(AbsentCard(model=model),), compiler_options=options, cache=ExecutableCache())
 
     @cached_property
     def without_native(self) -> Target:
@@ -78,6 +96,8 @@ class Target:
 
     def put(self, leaf: Any, only_read: bool = False) -> Any:
         """An array on the device. Unless it is `only_read`, it shares no memory with a NumPy `leaf`."""
+        if self.is_absent:
+            return leaf
         if not isinstance(leaf, np.ndarray) and (not is_jax(leaf) or leaf.sharding == self.sharding):
             return leaf
         if self.local or (is_jax(leaf) and not leaf.is_fully_addressable):  # each process has a value of its own
@@ -97,15 +117,17 @@ class Target:
         )
 
     def rule_context(self, **fields: Any) -> RuleContext:
-        return RuleContext(self.place.platform, mesh=self.mesh, **fields)
+        half = HALVES.get(self.precision)
+        return RuleContext(self.place.platform, mesh=self.mesh, half=half, capability=self.capability, **fields)
 
     @contextmanager
     def active(self) -> Iterator[None]:
         """The setting in which rules run or are traced. Every compilation in it counts as this target's."""
         matmul = self.backend.matmul_precision(self.precision)
+        device = CPUPlace().device if self.is_absent else self.device
         token = _ACTIVE.set(self)
         try:
-            with jax.enable_x64(True), jax.default_device(self.device), paddle_semantics(matmul):
+            with jax.enable_x64(True), jax.default_device(device), paddle_semantics(matmul):
                 yield
         finally:
             _ACTIVE.reset(token)

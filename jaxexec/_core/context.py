@@ -31,6 +31,8 @@ class RuleContext:
     probing: bool = False  # tracing only to learn the shapes of the results
     checking: bool = True
     mesh: Any = None  # the devices, if there are several
+    half: Any = None  # the dtype to which `precision=` rounds the operands of products
+    capability: float = 0.0  # of the NVIDIA GPU, unless the code may be exported or transformed
     failure: Array | None = None  # while tracing: 0, or the number of the first check that failed, counting from 1
     messages: list[str] = field(default_factory=list)  # the message of each check; nested contexts share the list
     origin: Origin = field(default_factory=lambda: Origin(""))  # where the running op came from

@@ -49,6 +49,11 @@ class Place:
             raise PlaceError(f"{self} is not available: JAX sees {len(devices)} such devices. {advice}")
         return devices[self.index]
 
+    @property
+    def _capability(self) -> float:
+        """The compute capability of an NVIDIA GPU, such as 9.0. For any other device, 0."""
+        return float(self.device.compute_capability) if self.platform == "cuda" else 0.0
+
     def memory_stats(self) -> dict[str, int]:
         """The device's own counters, such as `bytes_in_use`. A CPU has none, so its live JAX arrays are added up."""
         device = self.device

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from jaxexec._core.ir import Region, Value
 from jaxexec._core.printer import to_text
+from jaxexec._passes.branches import join_branches
 from jaxexec._passes.constant_folding import fold_constants
 from jaxexec._passes.dce import eliminate_dead_code
 from jaxexec._passes.dynamic_slices import make_slices_dynamic
@@ -19,6 +20,7 @@ Pass = tuple[str, Callable[[Region, Weights], Region]]
 COMMON: Sequence[Pass] = (
     ("constant_folding", lambda region, _: fold_constants(region)),
     ("dynamic_slices", lambda region, _: make_slices_dynamic(region)),
+    ("branches", lambda region, _: join_branches(region)),
 )
 
 _LOG = logging.getLogger("jaxexec.passes")

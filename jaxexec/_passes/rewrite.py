@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from jaxexec._core.ir import Op, Origin, Region, Value, type_of
 from jaxexec._core.traits import Accepts, Allowed
 from jaxexec._passes.builder import Builder, fixed_values
+from jaxexec._passes.ranks import guessed_ranks
 
 _LOG = logging.getLogger("jaxexec.passes")
 _ATTEMPTS: ContextVar[list[Attempt] | None] = ContextVar("jaxexec_attempts", default=None)
@@ -53,6 +55,12 @@ class RewriteBuilder(Builder):
         super().__init__(region)
         self.fixed = fixed_values(region, weights)
         self.replaced: Op  # the op that the pattern matched, unless the rewrite chooses a later one
+
+    @cached_property
+    def guessed(self) -> set[Value]:
+        """The values whose declared rank may be wrong."""
+        captures = self.region.captures
+        return guessed_ranks(self.region, [*captures, *self.region.params] if captures else ())
 
     def add(self, name: str, /, **args: Any) -> Value:
         """Emit an op that does part of the work of the replaced one."""

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from jaxexec._api.program import Program
+from jaxexec._backends.cuda.cards import CARDS
 from jaxexec._core.text import escaped
 from jaxexec._formats.layouts import find_model
 from jaxexec._formats.saved_model import read_program, read_stored, stored_variables
@@ -21,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ops", action="store_true", help="list every weight and op, with the names of the values")
     parser.add_argument("--plan", action="store_true", help="compile it, and show its segments and host steps")
     parser.add_argument("--why", action="store_true", help="like --plan, and say why each rewrite did or did not fire")
+    parser.add_argument("--target", choices=CARDS, help="like --plan, for that card, which need not be there")
     _options.add_feed(parser)
     _options.add_executor(parser)
 
@@ -32,10 +34,13 @@ def run(args: argparse.Namespace) -> None:
         print(escaped(layout.program.label), program)
         _describe(program, source, args.ops)
         read_stored(source, layout, args.weights)  # last, so that a program is described even without them
-    if args.plan or args.why:
+    if args.plan or args.why or args.target:
         model = _options.load_model(args)
-        plan = model.plan(_options.read_feed(args, model, invent=True))
+        plan = model.plan(_options.read_feed(args, model, invent=True), target=args.target)
         print(plan, *[plan.explain()] * args.why, sep="\n")
+        if args.target:
+            used = ", ".join(f"{size / 2**20:,.1f} MiB of {part}" for part, size in plan.memory()._asdict().items())
+            print(f"memory: {used}; the card has {CARDS[args.target].memory / 2**20:,.0f} MiB")
 
 
 def _describe(program: Program, source: Source, in_full: bool) -> None:

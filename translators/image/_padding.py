@@ -55,7 +55,8 @@ def _slid(ctx: PaddingContext, result: Any, window: Sequence[int]) -> Any:
 
 def convolution(ctx: PaddingContext) -> Any:
     shape = ctx.dims("filter")
-    window = shape[:2] if ctx.rule.name == "cpu.conv2d" else shape[2:]
+    start = 0 if ctx.rule.name == "cpu.conv2d" else 1 if ctx.args.get("channels_last") else 2
+    window = shape[start : start + 2]
     reads_margin = window != [1, 1] or any(ctx.integers("paddings"))
     result = ctx.run(x=ctx.padding.masked(ctx["x"], _spatial(ctx) if reads_margin else (), 0))[0]
     return _slid(ctx, result, [bound_of(width) for width in window])

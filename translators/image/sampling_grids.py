@@ -12,6 +12,7 @@ from jaxexec.rules import Array, OpError, Pads, Scalar, Vjp, rule
 
 from .._shared.axes import collapse
 from .._shared.padding import by_rows
+from .._shared.products import contraction
 from .pooling import along, widen
 
 
@@ -127,5 +128,5 @@ def deformable_conv(
     pixels, taps = math.prod(counts), math.prod(window)
     columns = jnp.moveaxis(columns.reshape(batch, deformable_groups, pixels, taps, images.shape[-1]), 1, 3)
     columns = columns.reshape(batch, pixels, taps, groups, channels // groups)
-    out = jnp.einsum("nptgc,goct->ngop", columns, filter.reshape(groups, -1, channels // groups, taps))
+    out = contraction("nptgc,goct->ngop", columns, filter.reshape(groups, -1, channels // groups, taps))
     return out.reshape(batch, filter.shape[0], *counts)

@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxexec._core import context
 from jaxexec._core.padding.gradients import zero_filled
 from jaxexec.rules import Array, OpError, Pads, Vjp, rule
 
+from .._shared.products import factors
 from . import _padding
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -40,7 +42,8 @@ def sum_to(grad: Array, operand: Array) -> Array:
 
 
 def _dot(x: Array, y: Array, x_axes: tuple[int, ...], y_axes: tuple[int, ...], batch: int = 0) -> Array:
-    return lax.dot_general(x, y, ((x_axes, y_axes), (tuple(range(batch)),) * 2))
+    axes = (x_axes, y_axes), (tuple(range(batch)),) * 2
+    return lax.dot_general(*factors(x, y), axes, preferred_element_type=x.dtype)
 
 
 @rule("matmul", lod="x", padding=Pads(_padding.matmul, "transpose_x transpose_y"), autocast=("x", "y"))
@@ -49,7 +52,8 @@ def matmul(x: Array, y: Array, *, transpose_x: bool = False, transpose_y: bool =
         raise OpError("it cannot multiply a 0-d tensor. Use an elementwise product.")
     dtype = jnp.result_type(x, y)
     if jnp.issubdtype(dtype, jnp.integer):  # Paddle multiplies integers as float32, and so rounds large ones
-        out = matmul(x.astype(jnp.float32), y.astype(jnp.float32), transpose_x=transpose_x, transpose_y=transpose_y)
+        with context.nested(half=None):
+            out = matmul(x.astype(jnp.float32), y.astype(jnp.float32), transpose_x=transpose_x, transpose_y=transpose_y)
         return out.astype(jnp.promote_types(dtype, jnp.int32))
     x, y = x.astype(dtype), y.astype(dtype)
     x_axis, y_axis = -1 - (transpose_x and x.ndim > 1), -1 - (not transpose_y and y.ndim > 1)

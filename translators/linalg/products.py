@@ -9,6 +9,7 @@ from jaxexec.rules import Array, OpError, Pads, Vjp, rule
 
 from .._shared.dtypes import widen
 from .._shared.padding import by_rows
+from .._shared.products import contraction, factors
 from . import _padding
 from .matmul import matmul
 
@@ -28,7 +29,7 @@ def addmm(input: Array, x: Array, y: Array, *, beta: float = 1.0, alpha: float =
 
 @rule("multi_dot", grad=Vjp())
 def multi_dot(x: Sequence[Array]) -> Array:
-    return jnp.linalg.multi_dot(x)
+    return jnp.linalg.multi_dot(factors(*x)).astype(jnp.result_type(*x))
 
 
 @rule(
@@ -40,7 +41,8 @@ def multi_dot(x: Sequence[Array]) -> Array:
 )
 def einsum(x: Sequence[Array], *, equation: str) -> tuple[Array, list[Array], list[Array]]:
     """Despite its name, `xshape` holds the operands themselves: the grad op has no other way to them."""
-    return jnp.einsum(equation, *x).astype(jnp.result_type(*x)), list(x), list(x)
+    out = contraction(equation, *x) if len(x) > 1 else jnp.einsum(equation, *x)
+    return out.astype(jnp.result_type(*x)), list(x), list(x)
 
 
 @rule("kron")
@@ -93,16 +95,16 @@ def trace(x: Array, *, offset: int = 0, axis1: int = 0, axis2: int = 1, sort_axe
 
 @rule("bilinear")
 def bilinear(x: Array, y: Array, weight: Array, bias: Array | None = None) -> Array:
-    out = jnp.einsum("bi,oij,bj->bo", x, weight, y)
+    out = contraction("bi,oij,bj->bo", x, weight, y)
     return out if bias is None else out + bias
 
 
 @rule("bilinear_grad", outputs=("x_grad", "y_grad", "weight_grad", "bias_grad"))
 def bilinear_grad(x: Array, y: Array, weight: Array, out_grad: Array) -> tuple[Array, Array, Array, Array]:
     return (
-        jnp.einsum("bo,oij,bj->bi", out_grad, weight, y),
-        jnp.einsum("bo,oij,bi->bj", out_grad, weight, x),
-        jnp.einsum("bo,bi,bj->oij", out_grad, x, y),
+        contraction("bo,oij,bj->bi", out_grad, weight, y),
+        contraction("bo,oij,bi->bj", out_grad, weight, x),
+        contraction("bo,bi,bj->oij", out_grad, x, y),
         out_grad.sum(0, keepdims=True),
     )
 
@@ -110,4 +112,4 @@ def bilinear_grad(x: Array, y: Array, weight: Array, out_grad: Array) -> tuple[A
 @rule("fsp", grad=Vjp())
 def fsp(x: Array, y: Array) -> Array:
     """The mean product of each pair of channels of two feature maps, which distillation compares."""
-    return jnp.einsum("nihw,njhw->nij", x, y) / jnp.asarray(x.shape[2] * x.shape[3], x.dtype)
+    return contraction("nihw,njhw->nij", x, y) / jnp.asarray(x.shape[2] * x.shape[3], x.dtype)

@@ -11,36 +11,12 @@ import jax.numpy as jnp
 
 from jaxexec._core.declaration import F
 from jaxexec._core.padding.context import Extent
-from jaxexec.rules import GIVEN, Array, OpError, Pads, Vjp, check, platform, random_key, rule
+from jaxexec.rules import GIVEN, Array, OpError, Pads, Vjp, check, random_key, rule
 
+from .._shared.products import product
 from . import _padding
+from .attending import attend, masked_softmax
 from .dropout import UPSCALE, dropout_grad
-
-
-def _softmax(x: Array, seen: Array | None = None) -> Array:
-    return jax.nn.softmax(x.astype(jnp.promote_types(x.dtype, jnp.float32)), where=seen).astype(x.dtype)
-
-
-def attend(
-    q: Array,
-    k: Array,
-    v: Array,
-    *,
-    bias: Array | None = None,
-    seen: Array | None = None,
-    scale: float | None = None,
-    drop: Callable[[Array], Array] | None = None,
-) -> Array:
-    """Attention on [batch, position, head, width]. `bias` and `seen` broadcast to [batch, head, query, key]."""
-    scale = q.shape[-1] ** -0.5 if scale is None else scale
-    # JAX's attention takes its softmax in float32, and gives a query that sees nothing the mean of the values.
-    if platform() == "cuda" and drop is None and q.dtype != jnp.float64 and k.shape == v.shape:
-        out = jax.nn.dot_product_attention(q, k, v, bias, seen, scale=scale)
-        return out if seen is None else jnp.where(jnp.any(seen, -1)[..., None, None], out, 0)
-    k, v = (z if z.shape[2] == q.shape[2] else jnp.repeat(z, q.shape[2] // z.shape[2], 2) for z in (k, v))
-    scores = jnp.einsum("bqhd,bkhd->bhqk", q * scale, k, preferred_element_type=jnp.promote_types(q.dtype, jnp.float32))
-    weights = _softmax(scores if bias is None else scores + bias, seen).astype(v.dtype)
-    return jnp.einsum("bhqk,bkhd->bqhd", drop(weights) if drop else weights, v)
 
 
 def _drops(args: Mapping[str, Any]) -> bool:
@@ -66,10 +42,9 @@ def _earlier(queries: int, keys: int) -> Array:
     return jnp.tri(queries, keys, dtype=bool)
 
 
-def _earlier_in_pair(q: Array, k: Array, from_start: bool = False) -> Array:
-    if not from_start and q.shape[1] != k.shape[1]:
+def _require_same_length(q: Array, k: Array) -> None:
+    if q.shape[1] != k.shape[1]:
         raise OpError("builds of Paddle align a causal mask differently when the lengths differ. Pass an attn_mask.")
-    return _earlier(q.shape[1], k.shape[1])
 
 
 def _earlier_in_sequences(query_offsets: Array, key_offsets: Array, queries: int, keys: int) -> Array:
@@ -102,11 +77,11 @@ def flash_attn(
 ) -> tuple[Array, Array]:
     """A negative `scale` asks for the usual one. With `from_start`, a causal mask lines up the first query and key."""
     drop, words = _seeded_dropout(0 if is_test else dropout, fixed_seed_offset if seed_offset is None else seed_offset)
-    seen = _earlier_in_pair(q, k, from_start) if causal else None
-    if extent and extent.is_padded(1):
-        real = jnp.broadcast_to(jnp.arange(k.shape[1], dtype=jnp.int32) < extent.size(1), (q.shape[1], k.shape[1]))
-        seen = real if seen is None else seen & real
-    return attend(q, k, v, bias=attn_mask, seen=seen, scale=None if scale < 0 else scale, drop=drop), words
+    if causal and not from_start:
+        _require_same_length(q, k)
+    seen = jnp.arange(k.shape[1], dtype=jnp.int32) < extent.size(1) if extent and extent.is_padded(1) else None
+    factor = None if scale < 0 else scale
+    return attend(q, k, v, bias=attn_mask, seen=seen, causal=causal, scale=factor, drop=drop), words
 
 
 @_flash("flash_attn_unpadded", "q k v cu_seqlens_q cu_seqlens_k seed_offset out_grad", wrt="q k v")
@@ -215,23 +190,23 @@ def flashmask_attention(
         case _:
             raise OpError(f"it takes {'1 or 2' if causal else '2 or 4'} indices for each key, not {len(passed)}")
     if causal:
-        seen &= _earlier_in_pair(q, k)
+        _require_same_length(q, k)
     drop, words = _seeded_dropout(0 if is_test else dropout, fixed_seed_offset if seed_offset is None else seed_offset)
-    return attend(q, k, v, seen=jnp.repeat(seen, q.shape[2] // seen.shape[1], 1), drop=drop), words
+    return attend(q, k, v, seen=jnp.repeat(seen, q.shape[2] // seen.shape[1], 1), causal=causal, drop=drop), words
 
 
 @rule("multihead_matmul")
 def multihead_matmul(
     input: Array, w: Array, bias: Array, bias_qk: Array | None = None, *, alpha: float = 1.0, head_number: int = 1
 ) -> Array:
-    projected = input @ w.reshape(w.shape[0], -1) + bias.reshape(-1)
+    projected = product(input, w.reshape(w.shape[0], -1)) + bias.reshape(-1)
     q, k, v = jnp.unstack(projected.reshape(*input.shape[:2], 3, head_number, -1), axis=2)
     return attend(q, k, v, bias=bias_qk, scale=alpha).reshape(*input.shape[:2], -1)
 
 
 @rule("fused_softmax_mask")
 def fused_softmax_mask(x: Array, mask: Array | None = None, *, causal: bool = False) -> Array:
-    return _softmax(x if mask is None else x + mask, _earlier(*x.shape[-2:]) if causal else None).astype(x.dtype)
+    return masked_softmax(x if mask is None else x + mask, _earlier(*x.shape[-2:]) if causal else None).astype(x.dtype)
 
 
 @rule("fused_softmax_mask_grad")

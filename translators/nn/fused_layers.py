@@ -14,7 +14,7 @@ from jaxexec.rules import Array, OpError, Pads, Scalar, Vjp, check, random_key, 
 
 from .._shared.padding import by_rows
 from ..linalg.matmul import activate, fc, matmul, matmul_grad
-from .attention import attend
+from .attending import attend
 from .dropout import dropout_grad, is_training
 from .normalization import layer_norm
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxexec.rules import Array, OpError, check, rule
 
 from ..linalg.matmul import matmul
-from .attention import attend
+from .attending import attend
 from .fused_layers import fused_bias_act, rms_norm
 from .normalization import layer_norm
 
@@ -37,7 +37,7 @@ def _prompt(
 ) -> tuple[Array, Array | None]:
     """Attention and the new cache. With `real`, the tokens that are not padding, it is causal and reads no mask."""
     length = q.shape[1]
-    out = attend(q, k, v, bias=mask) if real is None else attend(q, k, v, seen=jnp.tri(length, dtype=bool)[None, None])
+    out = attend(q, k, v, bias=mask) if real is None else attend(q, k, v, causal=True)
     if cache is None:
         return out, None
     if length > cache.shape[3]:

@@ -18,6 +18,7 @@ from jaxexec.rules import Array, OpError, Pads, Scalar, TensorArray, Vjp, random
 
 from .._shared.axes import collapse
 from .._shared.barriers import materialize
+from .._shared.products import product
 from . import _padding
 
 State = tuple[Array, ...]  # the hidden state, then an LSTM's cell state
@@ -67,12 +68,12 @@ class _Sweep:
 
         def advance(state: State, inputs: tuple[Array, Array | None]) -> tuple[State, Any]:
             given, live = inputs
-            kept = state[0] @ transposed
+            kept = product(state[0], transposed)
             gates = materialize((given, kept + state_bias) if apart else (given + kept,))
             new, out = self._step(gates, state, live)
             return new, (out, (gates, state))
 
-        projected = x @ input_matrix.T + (input_bias if apart else input_bias + state_bias)
+        projected = product(x, input_matrix.T) + (input_bias if apart else input_bias + state_bias)
         state, (out, history) = lax.scan(advance, state, (projected, self.live), reverse=self.reverse)
         return out, state, history
 
@@ -84,14 +85,14 @@ class _Sweep:
             (gates, state), live, out_grad = materialize(inputs)
             _, pull = jax.vjp(lambda gates, state: self._step(gates, state, live), gates, state)
             gates_grad, (hidden_grad, *rest) = pull((state_grad, out_grad))
-            return (hidden_grad + gates_grad[-1] @ state_matrix, *rest), gates_grad
+            return (hidden_grad + product(gates_grad[-1], state_matrix), *rest), gates_grad
 
         state_grad, grads = lax.scan(retreat, state_grad, (history, self.live, out_grad), reverse=not self.reverse)
         sides = [(grads[0], x), (grads[-1], history[1][0])]
-        matrices = [collapse(grad, 0, 2).T @ collapse(source, 0, 2) for grad, source in sides]
+        matrices = [product(collapse(grad, 0, 2).T, collapse(source, 0, 2)) for grad, source in sides]
         ones = materialize(jnp.ones((1, x.shape[0] * x.shape[1]), x.dtype))  # a product is faster than a sum of rows
-        biases = [(ones @ collapse(grad, 0, 2))[0] for grad, _ in sides]
-        return grads[0] @ input_matrix, state_grad, [*matrices, *biases]
+        biases = [product(ones, collapse(grad, 0, 2))[0] for grad, _ in sides]
+        return product(grads[0], input_matrix), state_grad, [*matrices, *biases]
 
 
 def _layers(
@@ -268,8 +269,8 @@ def gru_unit(
     given = input if bias is None else input + bias.ravel()
     # The weight's memory holds two matrices, one after the other, whatever its shape says.
     gate_matrix, candidate_matrix = (part.reshape(size, -1) for part in jnp.split(weight.ravel(), [2 * size * size]))
-    gates = _ACTIVATIONS[gate_activation](given[:, : 2 * size] + hidden_prev @ gate_matrix)
+    gates = _ACTIVATIONS[gate_activation](given[:, : 2 * size] + product(hidden_prev, gate_matrix))
     update, reset_hidden = gates[:, :size], gates[:, size:] * hidden_prev
-    candidate = _ACTIVATIONS[activation](given[:, 2 * size :] + reset_hidden @ candidate_matrix)
+    candidate = _ACTIVATIONS[activation](given[:, 2 * size :] + product(reset_hidden, candidate_matrix))
     start, end = (candidate, hidden_prev) if origin_mode else (hidden_prev, candidate)
     return jnp.concatenate([gates, candidate], 1), reset_hidden, start + update * (end - start)

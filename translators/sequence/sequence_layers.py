@@ -9,6 +9,7 @@ from jax import lax
 
 from jaxexec.rules import GIVEN, Array, OpError, Pads, Ragged, Vjp, check, dense, is_traced, namespace, rule
 
+from .._shared.products import product
 from .._shared.rounding import quotient
 from . import _padding
 from .sequence_layout import Layout, merged, select, take
@@ -106,7 +107,7 @@ def sequence_conv(
         return layout.shifted(x.data, shift, select(layout.real, take(padding_data, before + outside)))
 
     window = [neighbours(shift) for shift in range(context_start, context_start + context_length)]
-    return x.with_data(select(layout.real, jnp.concatenate(window, 1) @ filter))
+    return x.with_data(select(layout.real, product(jnp.concatenate(window, 1), filter)))
 
 
 @rule("row_conv", lod=False, grad=Vjp(), padding=Pads(_padding.row_for_row, "filter"))

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxexec.rules import GIVEN, Array, OpError, Pads, Ragged, Vjp, rule
 
+from .._shared.products import product
 from . import _padding
 from .sequence_layout import Layout
 from .sequence_loop import recur
@@ -44,9 +45,9 @@ def _initial(layout: Layout, given: Array | None, weight: Array, name: str) -> A
 
 def _gru_step(activations: Any, origin_mode: bool, inner: bool, weights: Any, hidden: Array, x: Array) -> Any:
     (gate, squash), size = activations, hidden.shape[1]
-    gates = gate(x[:, : 2 * size] + hidden @ weights[0])
+    gates = gate(x[:, : 2 * size] + product(hidden, weights[0]))
     update, kept = gates[:, :size], gates[:, size:] * hidden
-    candidate = squash(x[:, 2 * size :] + kept @ weights[1])
+    candidate = squash(x[:, 2 * size :] + product(kept, weights[1]))
     start, end = (candidate, hidden) if origin_mode else (hidden, candidate)
     hidden = start - update * start + update * end
     return hidden, (jnp.concatenate([gates, candidate], 1), kept, hidden) if inner else hidden
@@ -92,7 +93,7 @@ def _lstm_step(activations: Any, inner: bool, weights: Any, state: Any, x: Array
     def opening(total: Array, cell: Array, number: int) -> Any:
         return gate(total if peepholes is None else total + cell * peepholes[number])
 
-    candidate, enter, forget, leave = jnp.split(x + hidden @ weight, 4, axis=1)
+    candidate, enter, forget, leave = jnp.split(x + product(hidden, weight), 4, axis=1)
     candidate, enter, forget = squash(candidate), opening(enter, cell, 0), opening(forget, cell, 1)
     cell = candidate * enter + cell * forget
     leave, squashed = opening(leave, cell, 2), squash_cell(cell)
