@@ -2,15 +2,25 @@
 PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= 2
+CUDA ?= cuda12
 SOURCES = pyproject.toml setup.py $(shell find jaxexec -name '*.cc' -o -name '*.h')
 
-.PHONY: notebooks demo test
+.PHONY: notebooks demo test gpu
 
 demo: $(VENV)/.has-jaxexec
 	$(VENV)/bin/python -m jaxexec demo
 
 test: $(VENV)/.has-test
 	$(VENV)/bin/python -m pytest -n $(JOBS) $(ARGS)
+
+# For a machine with an NVIDIA GPU: the tests of values run on it, and then the race, which writes docs/performance.md.
+gpu: export XLA_FLAGS =
+gpu: export XLA_PYTHON_CLIENT_PREALLOCATE = false
+gpu: $(VENV)/.has-test
+	$(VENV)/bin/python -m pip install --quiet --editable '.[$(CUDA)]'
+	$(VENV)/bin/python -c 'import jaxexec; print(jaxexec.CUDAPlace().device.device_kind)'
+	$(VENV)/bin/python -m pytest -n $(JOBS) -m 'not paddle and not published' tests/ops tests/backends/cuda
+	$(VENV)/bin/python benchmarks/race.py --device gpu --write $(ARGS)
 
 # Executes them in place. They show timings, so use an idle machine.
 notebooks: $(VENV)/.has-notebooks

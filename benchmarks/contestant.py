@@ -38,6 +38,8 @@ def eager(folder, feed, gpu):
 def paddle(folder, feed, gpu):
     import paddle.inference
 
+    if gpu and not paddle.is_compiled_with_cuda():
+        sys.exit("it is built for the CPU only")
     config = paddle.inference.Config(*files_of(folder))
     config.disable_glog_info()
     config.set_cpu_math_library_num_threads(CORES)
@@ -74,15 +76,38 @@ def onnxruntime(folder, feed, gpu):
     onnxruntime.disable_telemetry_events()
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = CORES
-    with tempfile.TemporaryDirectory() as scratch:
-        convert = (
-            f"import paddle2onnx; paddle2onnx.export(*{(*files_of(folder), f'{scratch}/model')!r}, opset_version=16)"
-        )
-        subprocess.run([sys.executable, "-c", convert], check=True)
-        session = onnxruntime.InferenceSession(
-            f"{scratch}/model", settings, [f"{'CUDA' if gpu else 'CPU'}ExecutionProvider"]
-        )
+    provider = "CUDAExecutionProvider" if gpu else "CPUExecutionProvider"
+    session = onnxruntime.InferenceSession(as_onnx(folder, 16), settings, [provider])
+    if provider not in session.get_providers():
+        sys.exit("it has no CUDA provider")
     return lambda: session.run(None, feed)
+
+
+def pytorch(folder, feed, gpu):
+    """PyTorch reads no Paddle model, so onnx2torch builds the module."""
+    import onnx
+    import onnx2torch
+    import torch
+
+    device = "cuda" if gpu else "cpu"
+    torch.set_num_threads(CORES)
+    torch.backends.cudnn.benchmark = True
+    module = onnx2torch.convert(onnx.load_from_string(as_onnx(folder, 13))).eval().to(device)
+
+    @torch.inference_mode()
+    def call():
+        results = module(*(torch.from_numpy(array).to(device) for array in feed.values()))
+        return [result.cpu().numpy() for result in (results if isinstance(results, list | tuple) else [results])]
+
+    return call
+
+
+def as_onnx(folder, opset):
+    with tempfile.TemporaryDirectory() as scratch:
+        paths = (*files_of(folder), f"{scratch}/model")
+        convert = f"import paddle2onnx; paddle2onnx.export(*{paths!r}, opset_version={opset})"
+        subprocess.run([sys.executable, "-c", convert], check=True)
+        return Path(paths[-1]).read_bytes()
 
 
 def timed(call):

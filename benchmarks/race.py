@@ -3,6 +3,7 @@
     python benchmarks/race.py                                  PP-OCRv4's three models, fetched on first use
     python benchmarks/race.py FOLDER --shape x=1,3,224,224     any saved model
     python benchmarks/race.py --python paddle=venv/bin/python  a peer that has an environment of its own
+    python benchmarks/race.py --device gpu                     on CUDAPlace(0); `make gpu` does it with --write
     python benchmarks/race.py --write                          also put the table into docs/performance.md
 
 Each engine has its own process, must agree with jaxexec's result, and takes turns with the others. A model is run at
@@ -29,6 +30,7 @@ ENGINES = {
     "paddle": "Paddle Inference",
     "openvino": "OpenVINO",
     "onnxruntime": "ONNX Runtime",
+    "pytorch": "PyTorch",
 }
 PUBLISHED = {"ocr_det": (1, 3, 640, 640), "ocr_rec": (6, 3, 48, 320), "ocr_cls": (6, 3, 48, 192)}
 HEADER = [
@@ -50,6 +52,8 @@ class Contestant:
             device,
         ]
         settings = os.environ | {"JAXEXEC_CACHE_DIR": str(scratch / "cache"), "FLAGS_enable_pir_api": "0"}
+        # On a GPU, the engines share its memory, and none may round float32 products to TF32.
+        settings |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "NVIDIA_TF32_OVERRIDE": "0"}
         with open(scratch / "log", "w") as log:
             self.process = subprocess.Popen(
                 command, env=settings, stdin=-1, stdout=-1, stderr=log, text=True, bufsize=1
@@ -127,7 +131,7 @@ def main():
     rows, random = list(HEADER), np.random.default_rng(0)
     print(*rows, sep="\n")
     for label, folder, shapes in workloads(args):
-        inputs = jaxexec.load(folder).inputs
+        inputs = jaxexec.load(folder, place=jaxexec.CPUPlace()).inputs
         for times in (1, 10):
             sizes = {found: (shapes[found.name][0] * times, *shapes[found.name][1:]) for found in inputs}
             feed = {found.name: random.uniform(0, 2, size).astype(found.dtype) for found, size in sizes.items()}
@@ -138,8 +142,9 @@ def main():
                 rows.append(row)
     if args.write:
         page = ROOT / "docs" / "performance.md"
-        table = "\n".join(["<!-- race -->", *rows, "<!-- end -->"])
-        page.write_text(re.sub(r"(?s)<!-- race -->.*?<!-- end -->", lambda _: table, page.read_text()))
+        start = f"<!-- race on the {args.device} -->"
+        table = "\n".join([start, *rows, "<!-- end -->"])
+        page.write_text(re.sub(rf"(?s){start}.*?<!-- end -->", lambda _: table, page.read_text()))
 
 
 if __name__ == "__main__":

@@ -27,3 +27,12 @@ jobs:
             3.12
             3.11
       - run: bash .ci/run
+  absent-card: # a job of its own, because NVIDIA's libraries are a download of several gigabytes
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install --editable '.[test,cuda12]' && pytest -m cuda_plugin

@@ -4,6 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from jaxexec._api import paddle_objects
@@ -17,6 +18,7 @@ from jaxexec._core.threads import in_xla
 from jaxexec._formats.files import Location, path_of
 from jaxexec._formats.permissions import allowed_folders, real_path
 from jaxexec._passes.precision import PRECISIONS
+from jaxexec._runtime.checks import raise_late
 from jaxexec._runtime.fast_path import FastPaths
 from jaxexec._runtime.fetches import deliver
 from jaxexec._runtime.forking import require_own_backend
@@ -129,7 +131,10 @@ class Executor:
                 values, checks = prepared.run(feed or {}, scope, return_numpy and bool(prepared.request.fetches))
             finally:
                 allowed_folders.reset(token)
-            if return_numpy or not values:
+            with scope.lock if scope.unchecked else nullcontext():
+                is_late = bool(scope.unchecked) and scope.unchecked[-1] is checks
+                raise_late(scope.unchecked, checks)
+            if (return_numpy or not values) and not is_late:
                 checks.raise_failure()
             return [deliver(value, checks, return_numpy) for value in values]
 

@@ -16,6 +16,7 @@ from jaxexec._formats.files import File, Location, path_of
 from jaxexec._formats.layouts import INFO_SUFFIX, WEIGHTS_SUFFIX
 from jaxexec._formats.saved_model import stored_variables
 from jaxexec._formats.writing import Writer, write_file, write_files, write_values
+from jaxexec._runtime.checks import raise_late
 from jaxexec._runtime.scope import Scope, global_scope
 from jaxexec.errors import FileError, ProgramError
 
@@ -94,6 +95,7 @@ def _write_model(prefix: Path, program: Program, scope: Scope, given: Mapping[st
 
 
 def _values(program: Program, scope: Scope, given: Mapping[str, Any]) -> dict[str, Any]:
+    raise_late(scope.unchecked)
     """In the order of a combined file."""
     names = [found.name for found in stored_variables(program._source)]
     values = {name: given.get(name, getattr(scope.find_var(name), "value", None)) for name in names}

@@ -108,8 +108,12 @@ class BucketDispatcher:
         sizes = executable.crops and executable.crops.formulas.evaluate(sizes_in(extents, bucket.groups))
         if not sizes:
             return None
+        target = self.segment.target
         with jax.enable_x64(True), staged() as staging:
-            results, failure, _ = executable(bucket.pad(inputs.dynamic, staging), [], key, sizes)
+            resident = bucket.pad_on_device(inputs.dynamic) if target.backend.runs_ahead and target.compiles else None
+            results, failure, _ = executable(
+                resident or bucket.pad(inputs.dynamic, staging), [], key, sizes, bool(resident)
+            )
             if staging.used:
                 jax.block_until_ready(results)
         if failure is not None and int(failure):

@@ -35,8 +35,15 @@ class Executable:
         found = self.compiled.memory_analysis()
         return found.temp_size_in_bytes + max(found.output_size_in_bytes - found.alias_size_in_bytes, 0) if found else 0
 
-    def __call__(self, dynamic: list[Any], donated: list[Any], key: Any, sizes: Sequence[int] | None = None) -> Outcome:
-        """`sizes` are the values of a padded executable's formulas."""
+    def __call__(
+        self,
+        dynamic: list[Any],
+        donated: list[Any],
+        key: Any,
+        sizes: Sequence[int] | None = None,
+        on_device: bool = False,
+    ) -> Outcome:
+        """`sizes` are the values of a padded executable's formulas. The host crops, unless `on_device`."""
         vector = None
         if sizes is not None:
             vector = np.zeros(MAX_SIZE_STEPS, np.int32)
@@ -48,4 +55,6 @@ class Executable:
             results, failure = self.compiled(dynamic, donated, key, vector)
         for position, value in self.known.items():
             results[position] = value
-        return Outcome(self.crops.apply(results, sizes) if self.crops and sizes else results, failure, self.messages)
+        if self.crops and sizes:
+            results = self.crops.apply(results, sizes, on_device)
+        return Outcome(results, failure, self.messages)

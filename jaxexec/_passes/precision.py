@@ -26,9 +26,13 @@ def lower_precision(region: Region, precision: str) -> Region:
     return builder.finish()
 
 
+def may_be_depthwise(op: Op) -> bool:
+    """Such a layer stays in float32: it is bound by memory, and its sum of taps would be rounded at each step."""
+    return op.args.get("groups", 1) != 1 and 1 in (type_of(op.args.get("filter")).shape or (1,))
+
+
 def _is_float32_product(op: Op) -> bool:
-    # A depthwise layer is bound by memory, and its sum of taps would be rounded at each step.
-    if not op.rule.autocast or not op.outputs or op.args.get("groups", 1) != 1:
+    if not op.rule.autocast or not op.outputs or may_be_depthwise(op):
         return False
     values = (*op.outputs, *(op.args.get(name) for name in op.rule.autocast))
     return {type_of(value).dtype for value in values} - {None} == {_FLOAT32}

@@ -3,12 +3,13 @@
 from typing import Any
 
 import jax
+import jax.dlpack
 import numpy as np
 
 from jaxexec._core.ir import Type
 from jaxexec._core.values import Ragged, String, Strings, Structured, TensorArray, dense, kind_of
 from jaxexec._core.vartype import SPELLINGS, VarType
-from jaxexec._runtime.tensor import Tensor
+from jaxexec._runtime.tensor import Tensor, is_foreign
 from jaxexec.errors import FeedError
 
 
@@ -16,6 +17,8 @@ def convert_feed(name: str, given: Any, declared: Type) -> Any:
     """The value of a feed, in the declared dtype. It may share memory with `given`."""
     if isinstance(given, Tensor):
         given = given.value
+    elif is_foreign(given):
+        given = jax.dlpack.from_dlpack(given)
     elif hasattr(given, "lod"):  # Paddle's own tensor
         given = Ragged.of(np.array(given), given.lod()) if given.lod() else np.array(given)
     if declared.kind in (VarType.STRINGS, VarType.STRING) and not isinstance(given, Structured):
@@ -46,6 +49,8 @@ def _text(name: str, given: Any, declared: Type) -> Strings | String:
 def _as_dtype(name: str, given: Any, declared: Type) -> Any:
     if isinstance(given, jax.Array) and given.dtype == declared.dtype:
         return given
+    if isinstance(given, jax.Array) and not _lies_on_host(given) and _converts_unchecked(given.dtype, declared.dtype):
+        return given.astype(declared.dtype or given.dtype)
     try:
         array = np.asarray(given)
     except ValueError as error:
@@ -70,6 +75,17 @@ def _as_dtype(name: str, given: Any, declared: Type) -> Any:
             f"{name!r} expects {declared} but got {array.dtype} values that are fractions or out of its range"
         )
     return converted
+
+
+def _lies_on_host(array: jax.Array) -> bool:
+    return next(iter(array.devices())).platform == "cpu"
+
+
+def _converts_unchecked(source: np.dtype[Any], wanted: np.dtype[Any] | None) -> bool:
+    """Whether every value is acceptable, so that the device can convert them without the host looking."""
+    if wanted is None or source.kind == "c" or (wanted in SPELLINGS and source == SPELLINGS[wanted]):
+        return wanted is None
+    return bool(jax.numpy.issubdtype(wanted, np.inexact) or np.can_cast(source, wanted))
 
 
 def _fits(shape: tuple[int, ...], declared: tuple[int, ...]) -> bool:

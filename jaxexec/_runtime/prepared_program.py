@@ -77,7 +77,8 @@ class PreparedProgram:
                     raise self._not_compiled(feed) from None
             fetched = results[: len(self.request.fetches)]
             if self.mutated_variables:
-                transaction.commit(dict(zip(self.mutated_variables, results[len(fetched) :])), fetched, borrowed)
+                new = dict(zip(self.mutated_variables, results[len(fetched) :]))
+                transaction.commit(new, fetched, borrowed, ahead=self.target.backend.runs_ahead and not waits)
             for name, value in zip(self.request.fetches, fetched):
                 if value is None:
                     raise ProgramError(f"{name!r} cannot be fetched: nothing wrote it in this run")

@@ -23,6 +23,7 @@ from jaxexec._core.values import (
     to_host,
 )
 from jaxexec._core.vartype import VarType
+from jaxexec._runtime.checks import Checks
 from jaxexec._runtime.tensor import Revision, Tensor
 from jaxexec._runtime.variable_views import SelectedRowsView, TensorArrayView
 from jaxexec.errors import KindError
@@ -116,6 +117,7 @@ class Scope:
         self._parent: Scope | None = None
         self.lock = threading.RLock()  # held to read or replace several variables as of one moment
         self.runs: set[Any] = set()  # the transactions that are under way
+        self.unchecked: list[Checks] = []  # of the steps that an accelerator may still be running
 
     def __getstate__(self) -> tuple[Scope | None, dict[str, Any]]:
         with self.lock, in_xla:
@@ -142,7 +144,7 @@ class Scope:
     def new_scope(self) -> Scope:
         """A scope inside this one."""
         inner = Scope()
-        inner._parent, inner.lock, inner.runs = self, self.lock, self.runs
+        inner._parent, inner.lock, inner.runs, inner.unchecked = self, self.lock, self.runs, self.unchecked
         return inner
 
     def local_var_names(self) -> list[str]:

@@ -13,14 +13,15 @@ import jax
 import numpy as np
 
 from jaxexec._compiler.executable import Executable, Outcome
-from jaxexec._compiler.segment import Inputs, Segment
+from jaxexec._compiler.segment import Inputs, Segment, signature
 from jaxexec._core.signals import HeldSignals
 from jaxexec._core.values import is_jax, ready
 from jaxexec._runtime.checks import Checks
 from jaxexec._runtime.scope import Scope
 from jaxexec.errors import OpError, PlaceError
 
-_FITTING: weakref.WeakSet[Executable] = weakref.WeakSet()  # those that have run to their end
+# The executables that have run to their end, each with the variables that it hands back unchanged if a check fails.
+_FITTING: weakref.WeakKeyDictionary[Executable, frozenset[str]] = weakref.WeakKeyDictionary()
 
 
 class Transaction:
@@ -31,6 +32,7 @@ class Transaction:
         self.thread, self.running = threading.get_ident(), threading.Lock()
         self._signals: HeldSignals | None = None
         self._sealed = False
+        self._guarded = frozenset[str]()
 
     def begin(self) -> None:
         """Wait for the runs of other threads that write any of the same variables."""
@@ -67,6 +69,7 @@ class Transaction:
             _require_memory(executable.allocated * len(segment.target.chosen or [None]))
         if executable not in _FITTING:
             return self._try_out(segment, executable, inputs._replace(donated=donated), key)
+        self._guarded = _FITTING[executable]
         return executable(inputs.dynamic, donated, key)
 
     def _try_out(self, segment: Segment, executable: Executable, inputs: Inputs, key: Any) -> Outcome:
@@ -78,15 +81,23 @@ class Transaction:
         except Exception:
             self._store({param.name: value for param, value in zip(segment.donated, kept)})
             raise
-        _FITTING.add(executable)
+        before, after = dict(zip(segment.donated, kept)), dict(zip(segment.region.results, outcome.results))
+        same = (old.name for new, old in segment.updates.items() if signature(after[new]) == signature(before[old]))
+        _FITTING[executable] = frozenset(same)
         return outcome
 
-    def commit(self, new: Mapping[str, Any], fetched: Sequence[Any], borrowed: Sequence[Any]) -> None:
-        """Write the new state. Each variable gets a buffer that nothing else holds, so that it can be donated."""
+    def commit(self, new: Mapping[str, Any], fetched: Sequence[Any], borrowed: Sequence[Any], ahead: bool) -> None:
+        """Write the new state. Each variable gets a buffer that nothing else holds, so that it can be donated.
+
+        ahead: if a failed check would leave every variable as it was, do not wait to learn whether one has failed.
+        """
         if not self._sealed:
             _wait_for([*new.values(), *fetched])
         try:
-            self.checks.raise_failure()
+            if ahead and self.checks.pending and new.keys() <= self._guarded:
+                self.scope.unchecked.append(self.checks)
+            else:
+                self.checks.raise_failure()
         except OpError:
             # What was donated has come back unchanged in the results.
             self._store({name: value for name, value in new.items() if _is_gone(self.scope, name)})

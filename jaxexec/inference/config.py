@@ -16,6 +16,7 @@ from jaxexec.inference.enums import PrecisionType
 from jaxexec.inference.helpers import may_use_cuda
 
 _LOG = logging.getLogger("jaxexec")
+_HALVES = {PrecisionType.Half: "float16", PrecisionType.Bfloat16: "bfloat16"}
 
 # These tune Paddle's own engines, and change nothing here. Clients do read some back, so each is kept under its getter:
 # getter, its first value, the switches that set it (to their first argument, or to True), and those that clear it.
@@ -36,7 +37,7 @@ _IGNORED = """
     delete_pass disable_mkldnn_fc_passes disable_onednn_fc_passes enable_cinn enable_custom_passes enable_lite_engine
     enable_low_precision_io enable_memory_optim enable_mkldnn_bfloat16 enable_new_executor enable_onednn_bfloat16
     enable_openvino_engine enable_ort_optimization enable_profile enable_save_optim_model enable_tensorrt_dla
-    enable_tensorrt_engine enable_tensorrt_explicit_quantization enable_tensorrt_inspector enable_tensorrt_memory_optim
+    enable_tensorrt_explicit_quantization enable_tensorrt_inspector enable_tensorrt_memory_optim
     enable_tensorrt_varseqlen enable_tuned_tensorrt_dynamic_shape exp_disable_mixed_precision_ops
     exp_disable_tensorrt_dynamic_shape_ops exp_disable_tensorrt_ops exp_disable_tensorrt_subgraph
     exp_enable_mixed_precision_ops exp_enable_use_cutlass exp_sparse_conv_using_buffer
@@ -91,6 +92,7 @@ class Config:
     def __init__(self, model: Config | Location = "", params: Location = "") -> None:
         self._place: Place = CPUPlace()
         self._pool_size = 0
+        self._gpu_precision = self._tensorrt_precision = PrecisionType.Float32
         self._folder: Any = ""
         self._program: Any = ""
         self._params: Any = ""
@@ -135,11 +137,11 @@ class Config:
     def enable_use_gpu(
         self, memory_pool_init_size_mb: int = 0, device_id: int = 0, precision_mode: Any = PrecisionType.Float32
     ) -> None:
-        """Run on `CUDAPlace(device_id)`, in the model's own precision.
+        """Run on `CUDAPlace(device_id)`, with the products in `precision_mode`.
 
         Without JAX's CUDA plugin it logs a line and changes no place, as Paddle's CPU build does.
         """
-        self._pool_size = memory_pool_init_size_mb
+        self._pool_size, self._gpu_precision = memory_pool_init_size_mb, PrecisionType(precision_mode)
         if may_use_cuda():
             self._place = CUDAPlace(device_id)
         else:
@@ -148,6 +150,26 @@ class Config:
                 "The model runs on %s.",
                 self._place,
             )
+
+    def enable_tensorrt_engine(
+        self,
+        workspace_size: int = 0,
+        max_batch_size: int = 1,
+        min_subgraph_size: int = 3,
+        precision_mode: Any = PrecisionType.Float32,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        """XLA runs the model instead. On a GPU, a half `precision_mode` applies to its products."""
+        self._tensorrt_precision = PrecisionType(precision_mode)
+
+    def tensorrt_precision_mode(self) -> PrecisionType:
+        return self._tensorrt_precision
+
+    def _precision(self) -> str:
+        """Int8 needs no setting: a quantized model says itself where it rounds."""
+        asked = (self._tensorrt_precision, self._gpu_precision) if self.use_gpu() else ()
+        return next((_HALVES[one] for one in asked if one in _HALVES), "float32")
 
     def disable_gpu(self) -> None:
         if self.use_gpu():
@@ -182,14 +204,14 @@ class Config:
 
     def summary(self) -> str:
         model = "in memory" if self.model_from_memory() else self._program or self._folder
-        return f"engine: jaxexec\nmodel: {model}\nplace: {self._place}\n"
+        return f"engine: jaxexec\nmodel: {model}\nplace: {self._place}\nprecision: {self._precision()}\n"
 
     def _load(self) -> Model:
         if not (self._program or self._folder):
             raise FileError(
                 "the Config names no model. Pass its path to Config, or call set_model or set_model_buffer."
             )
-        return load(self._program or self._folder, self._params or None, place=self._place)
+        return load(self._program or self._folder, self._params or None, place=self._place, precision=self._precision())
 
 
 def _getter(key: str, first: Any) -> Callable[[Config], Any]:
@@ -208,7 +230,6 @@ def _add_switches() -> None:
     methods: list[tuple[str, Callable[..., Any]]] = [
         (_IGNORED, lambda config, *args, **kwargs: None),
         (_NEVER_ON, lambda config: False),
-        ("tensorrt_precision_mode", lambda config: PrecisionType.Float32),
     ]
     for getters, first, on, off in _REMEMBERED:
         methods += [

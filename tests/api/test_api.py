@@ -25,7 +25,7 @@ SURFACE = {
         "": "place mode precision check_nan_inf compiler_options allow_files native compile",
         "attach_reader": "name batches capacity",
         "place": None,
-        "prepare": "program feed fetch_list scope",
+        "prepare": "program feed fetch_list scope target",
         "run": "program feed fetch_list feed_var_name fetch_var_name scope return_numpy use_program_cache use_prune "
         "block use_local_scope",
         **HOOKS,
@@ -37,7 +37,8 @@ SURFACE = {
     "Model": {
         "export": "shapes platforms",
         "profile": "feed runs",
-        "plan": "feed",
+        "plan": "feed target",
+        "on_device": "args kwargs",
         "save": "path params",
         "to_jax": "outputs",
         "trainable": None,

@@ -1,8 +1,11 @@
 """`precision=` rounds the operands of each op that declares `autocast`."""
 
+import re
+
 import numpy as np
 import pytest
 from programs import Builder
+from replay import Replay
 from table import floats
 
 import jaxexec
@@ -37,3 +40,14 @@ def assert_rounded(got, want, precision):
     """The error is far above that of float32, and within that of the half type."""
     bound = {"bfloat16": 2e-2, "float16": 3e-3}[precision]
     assert got.dtype == np.float32 and 1e-5 < abs(got - want).max() / abs(want).max() < bound
+
+
+PRODUCTS = [("recurrent", "lstm"), ("recurrent", "gru"), ("products", "bilinear"), ("fused_layers", "attention_layer")]
+
+
+@pytest.mark.parametrize(("family", "name"), PRODUCTS)
+def test_the_option_reaches_the_products_inside_a_larger_op(family, name):
+    replay = Replay(family, name, "desc", precision="float16")
+    plan = replay.executor.prepare(replay.program, replay.feed(), replay.record.fetch, replay.scope)
+    assert re.search(r"dot_general.*\(tensor<[\dx]*f16>, tensor<[\dx]*f16>\)", plan.segments[0].stablehlo)
+    assert_rounded(replay.run()[0], Replay(family, name, "desc").run()[0], "float16")

@@ -122,7 +122,7 @@ def test_fetch_lists_share_the_prepared_weights():
     assert alone and set(map(id, alone)) == set(map(id, both))
 
 
-def test_a_long_computation_is_compiled_in_pieces_that_give_the_same(monkeypatch):
+def test_a_long_computation_is_compiled_in_pieces_that_give_the_same(monkeypatch, on_xla):
     b, result = build(dense_layers, 12)
     weight = next(iter(b.weights))
     b.op("scale", {"X": Var(weight, (4, 4))}, out={"Out": Var(weight, (4, 4))}, scale=0.5)

@@ -9,6 +9,7 @@ from jaxexec._backends.cpu_native.sizes import Shape, Size, bound, count_of, sam
 from jaxexec._passes.rewrite import require
 
 Axes = Sequence[int]
+MAX_ELEMENTS = 1 << 40  # `kMaxNumber` in `csrc/program.cc`
 
 
 @dataclass(eq=False, slots=True)
@@ -36,6 +37,7 @@ class View:
         for axis in reversed(range(len(shape)) if order is None else order):
             strides[axis] = 0 if shape[axis] == 1 else size
             size = size * (room or shape)[axis]
+        require(bound(size) < MAX_ELEMENTS, "its result is too large")
         return cls(Buffer(size), tuple(shape), tuple(strides))
 
     @property

@@ -10,7 +10,7 @@ import numpy as np
 from jaxexec._core.ir import Op, Value, type_of
 from jaxexec._core.traits import WINDOW
 from jaxexec._core.values import aligned_shape
-from jaxexec._passes.precision import HALVES
+from jaxexec._passes.precision import HALVES, may_be_depthwise
 from jaxexec._passes.rewrite import ADD, Declined, Match, Rewrite, RewriteBuilder, either_way, require, rewrite
 from jaxexec.rules import Array, Pads, rule
 from jaxexec.translators.image import _padding
@@ -62,7 +62,7 @@ def fuse_convolution(is_half: bool, prefers_channels_last: bool) -> Rewrite:
             b.replaced, fused["bias"] = add, bias
         if (relu := b.only_reader(b.replaced.result)) and RELU(relu):
             b.replaced, fused["relu"] = relu, True
-        if prefers_channels_last or declared.dtype != np.float32 or (is_half and conv["groups"] == 1):
+        if prefers_channels_last or declared.dtype != np.float32 or (is_half and not may_be_depthwise(conv)):
             moved = Value(filter.name, replace(declared, shape=tuple(declared.shape[axis] for axis in TO_LAST)))
             fused |= {"filter": b.emit("transpose", conv, moved, x=filter, perm=TO_LAST), "channels_last": True}
         return b.emit("cuda.conv2d", conv, **{**conv.args, **fused})

@@ -9,12 +9,13 @@ from functools import cached_property
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxexec._compiler.staging import Staging
 from jaxexec._core.padding.context import Padding, dims_of
 from jaxexec._core.padding.shapes import Dim, Formulas, SymbolicDim
-from jaxexec._core.values import Ragged, Structured, aligned_zeros, dense, ready
+from jaxexec._core.values import Ragged, Structured, aligned_zeros, dense, is_jax, ready
 
 Extents = tuple[tuple[int, ...], ...]  # for each input, the sizes that padding could change
 Address = tuple[int, int]  # an input, and one of its extents
@@ -60,6 +61,16 @@ class Bucket:
         for number in {number for group in self.groups for number, _ in group}:
             padded[number] = _pad(inputs[number], self.extents[number], staging)
         return padded
+
+    def pad_on_device(self, inputs: Sequence[Any]) -> list[Any] | None:
+        """None unless a dense tensor that it pads is on the device already. Each new shape compiles one small op."""
+        padded, numbers = list(inputs), {number for group in self.groups for number, _ in group}
+        if not (resident := [number for number in numbers if is_jax(inputs[number])]):
+            return None
+        for number in resident:
+            if (x := inputs[number]).shape != self.extents[number]:
+                padded[number] = jnp.pad(x, [(0, bound - size) for size, bound in zip(x.shape, self.extents[number])])
+        return self.pad(padded)
 
     def abstract(self, inputs: Sequence[Any]) -> list[Any]:
         """Stand-ins for the padded inputs, which have only shapes and dtypes."""
@@ -121,17 +132,19 @@ class Crops:
             steps.append(tuple(size.step if isinstance(size, SymbolicDim) else None for size in dims))
         return cls(padding.shape_env.formulas, steps)
 
-    def apply(self, results: Sequence[Any], values: Sequence[int]) -> list[Any]:
+    def apply(self, results: Sequence[Any], values: Sequence[int], on_device: bool = False) -> list[Any]:
         return [
-            _crop(result, [None if step is None else values[step] for step in steps])
+            _crop(result, [None if step is None else values[step] for step in steps], on_device)
             for result, steps in zip(results, self.steps)
         ]
 
 
-def _crop(result: Any, sizes: list[int | None]) -> Any:
+def _crop(result: Any, sizes: list[int | None], on_device: bool) -> Any:
     wholes = [None] * len(sizes) if isinstance(result, Ragged) else extents_of(result)
     if all(size in (None, whole) for size, whole in zip(sizes, wholes)):
         return result
+    if on_device and is_jax(result):
+        return result[tuple(map(slice, sizes))]
     data = np.asarray(ready(dense(result)))
     data = data[tuple(slice(size) for size in sizes[: data.ndim])]
     if not isinstance(result, Ragged):
