@@ -1,6 +1,7 @@
 """`paddle.jit.to_static` on jaxexec. Each call of a converted program becomes one node of Paddle's autograd tape."""
 
 import importlib
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property, wraps
@@ -27,6 +28,8 @@ def install(paddle: ModuleType) -> None:
     else:
         _wrap_calls(new, runner.refuse)
     _wrap_calls(old, runner.run_desc if int(paddle.version.major) == 2 else runner.refuse)
+    if "MIN_GRAPH_SIZE" not in os.environ:  # SOT would run each graph of fewer than ten ops itself, and not say so
+        importlib.import_module("paddle.jit.sot.utils.envs").ENV_MIN_GRAPH_SIZE.set(0)
 
 
 def _wrap_calls(layer_class: type, run: Callable[..., Any]) -> None:
