@@ -66,12 +66,7 @@ def prepare(source: Source, request: Request, target: Target) -> Preparation:
 
 
 def _suits_native_kernels(region: Region, request: Request) -> bool:
-    """A training step has no packed weights, so XLA's products are as fast. It gains only if it would be padded.
-
-    The kernels have no gradients of convolutions and pools.
-    """
+    """A training step has no packed weights, so XLA's products are as fast. It gains on images, or if it is padded."""
     gradients = [op.rule for op in region.walk() if op.name.endswith("_grad")]
-    return not gradients or (
-        (request.prefers_native or takes_any_length(region))
-        and not any(isinstance(rule.layout, ChannelsLast) for rule in gradients)
-    )
+    has_images = any(isinstance(rule.layout, ChannelsLast) for rule in gradients)
+    return not gradients or has_images or request.prefers_native or takes_any_length(region)

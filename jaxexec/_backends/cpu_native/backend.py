@@ -10,6 +10,7 @@ from jaxexec._backends.cpu_native import tracer
 from jaxexec._backends.cpu_native.bundling import bundle_weights
 from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.passes import fold_affine, pack_weights
+from jaxexec._backends.cpu_xla import training
 from jaxexec._backends.cpu_xla.backend import CpuXla
 from jaxexec._backends.interface import SegmentPolicy
 from jaxexec._backends.pyramids import LAYOUT, PYRAMIDS
@@ -30,6 +31,7 @@ class CpuNative(CpuXla):
             ("fold_affine", partial(apply_rewrites, [fold_affine])),
             QUANTIZATION,
             LAYOUT,
+            ("training", partial(apply_rewrites, training.WITHOUT_KERNELS)),
             *PYRAMIDS,
             ("pack_weights", pack_weights),
             ("bundle_weights", bundle_weights),

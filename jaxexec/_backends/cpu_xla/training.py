@@ -19,14 +19,18 @@ def _as(name: str, op: Op, *needed: str) -> Op:
     return replace(op, rule=builtin(name), args=arguments_for(name, op))
 
 
-@rewrite(Match("conv2d_grad", f"{WINDOW} out_grad dilations groups", data_format=["NHWC"]))
+@rewrite(Match("conv2d_grad", f"{WINDOW} out_grad dilations", data_format=["NHWC"]))
 def conv_grad_by_taps(b: RewriteBuilder, grad: Op) -> Op:
     """XLA's own gradient is left for full filters over many channels, where it is fast."""
-    outputs, inputs, height, width = float32_shape(grad, "filter", 4)
-    if grad["groups"] == 1:
-        require(height * width == 1 or height * width * inputs <= tuning.MAX_STEM_PRODUCTS, "it has a full filter")
-    else:
-        require((outputs, inputs) == (grad["groups"], 1), "it is grouped but not depthwise")
+    _, inputs, height, width = float32_shape(grad, "filter", 4)
+    require(height * width == 1 or height * width * inputs <= tuning.MAX_STEM_PRODUCTS, "it has a full filter")
+    return _as("cpu.conv2d_grad", grad, "out_grad")
+
+
+@rewrite(Match("conv2d_grad", f"{WINDOW} out_grad dilations groups", data_format=["NHWC"]))
+def depthwise_grad_by_taps(b: RewriteBuilder, grad: Op) -> Op:
+    outputs, inputs, _, _ = float32_shape(grad, "filter", 4)
+    require(outputs == grad["groups"] != 1 and inputs == 1, "it is not depthwise")
     return _as("cpu.conv2d_grad", grad, "out_grad")
 
 
@@ -42,4 +46,5 @@ def trained_max_pool_by_taps(b: RewriteBuilder, pool: Op) -> Op:
     return _as("cpu.max_pool2d", pool)
 
 
-REWRITES = (conv_grad_by_taps, max_pool_grad_by_taps, trained_max_pool_by_taps)
+WITHOUT_KERNELS = (depthwise_grad_by_taps, max_pool_grad_by_taps)  # the gradients that no native kernel covers
+REWRITES = (conv_grad_by_taps, *WITHOUT_KERNELS, trained_max_pool_by_taps)

@@ -30,6 +30,7 @@ POOLING = WINDOW | {"kernel_size": [(3, 3), (2, 2), (3, 2), (1, 4)], "ceil_mode"
 RESIZING = {"align_corners": BOTH, "align_mode": [0, 1], "scale_sets_ratio": BOTH, "single_at_start": BOTH}
 UNARY = "exp sigmoid tanh sqrt abs square mish rounding.round relu silu reciprocal rsqrt relu6 swish gelu hardswish"
 RESHAPES = ("reshape", "flatten", "squeeze", "unsqueeze")
+STATISTICS, GLOBAL = ("mean", "variance"), ("adaptive", "global_pooling")
 BINARY = "add subtract multiply divide maximum minimum"
 
 
@@ -62,6 +63,18 @@ def squashed():
 def norm(x, channels):
     statistics = {"mean": w(channels), "variance": w(channels, low=0.1), "scale": [w(channels), None]}
     return Call("batch_norm_inference", x=x, bias=[w(channels), None], **statistics)
+
+
+def affine(channels):
+    return {"scale": [w(channels), None], "bias": [w(channels), None]}
+
+
+def conv_grad(x, inputs, outputs, window, **args):
+    """The gradient is finite: the kernel multiplies it by the padding's zeros, as Paddle does, and XLA may not."""
+    args |= {"x": x, "filter": w(outputs, inputs, *window)}
+    out = Call("tanh", x=Call("conv2d", **args))
+    finite = Call("where", condition=Call("isfinite", x=out), x=out, y=np.ones((), "float32"))
+    return Call("conv2d_grad", results=(1, 1), out_grad=finite, **args)
 
 
 def recurrent(name, gates, **args):
@@ -241,6 +254,26 @@ CASES = {
             for name in RESHAPES
         ),
         Call("transpose_grad", out_grad=conv(), perm=[(0, 2, 3, 1), (1, 0, 3, 2)]),
+    ],
+    "image gradients": [
+        *(conv_grad(image, 19, n, k, **DILATED) for n, k in ((5, (3, 3)), (70, (1, 1)), (16, (2, 3)))),
+        conv_grad(planes, 3, 33, (5, 2), **DILATED),
+        conv_grad(last, 6, 8, (3, 3), paddings=(1, 1), data_format="NHWC"),
+        *(
+            Call("batch_norm", results=(1,) * 5, x=x, **dict.fromkeys(STATISTICS, w(n)), **affine(n), momentum=0.8)
+            for x, n in ((Call("tanh", x=conv()), 21), (Call("tanh", x=row), 37))
+        ),
+        Call("batch_norm", x=squashed(), **dict.fromkeys(STATISTICS, w(37)), epsilon=0.1, data_format="NHWC"),
+        Call(
+            "batch_norm_grad",
+            results=(1, 1, 1),
+            **{name: Call("tanh", x=conv()) for name in ("x", "out_grad")},
+            **{"saved_mean": w(21), "saved_variance": w(21), "scale": [w(21), None]},
+        ),
+        *(
+            Call("pool2d_grad", x=image, out_grad=Call("pool2d", x=image, **pool), **pool)
+            for pool in ({"pooling_type": "avg", "kernel_size": (1, 1), name: True} for name in GLOBAL)
+        ),
     ],
     "recurrent": [
         recurrent("gru", 3, bias=[w(1, 33), None], origin_mode=[False, True, True]),

@@ -26,7 +26,8 @@ Index weights_of(const Instruction& op) {
 
 // An estimate of the time, in multiply-adds of a product.
 double cost_of(const Instruction& op) {
-  const bool is_product = op.kernel == Kernel::conv || op.kernel == Kernel::matmul || op.kernel == Kernel::recurrent;
+  const bool is_product = op.kernel == Kernel::conv || op.kernel == Kernel::matmul || op.kernel == Kernel::recurrent ||
+                          op.kernel == Kernel::filter_grad;
   const double each = op.kernel == Kernel::winograd ? 0.4 : is_product ? 1 : op.kernel == Kernel::depthwise ? 2 : 8;
   return each * work_of(op) + 4.0 * op.out().count() * (1 + op.steps.size());
 }
@@ -100,7 +101,8 @@ class Scheduler {
 
  private:
   static bool runs_by_rows(const Instruction& op) {
-    return op.kernel != Kernel::resize && op.kernel != Kernel::recurrent && op.out().dims[0] == 1;
+    const bool sums_in_parts = op.kernel == Kernel::filter_grad || op.kernel == Kernel::comoment;
+    return op.kernel != Kernel::resize && op.kernel != Kernel::recurrent && !sums_in_parts && op.out().dims[0] == 1;
   }
 
   // Whether only the next instruction reads this one's result, row by row, and it is too large to stay in the cache.

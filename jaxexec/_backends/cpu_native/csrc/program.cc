@@ -139,6 +139,8 @@ double work_of(const Instruction& op) {
       return results * taps;
     case Kernel::matmul:
       return results * op.in().dims[3];
+    case Kernel::filter_grad:
+      return double(op.views[2].count()) * op.out().dims[2];
     case Kernel::recurrent:
       return double(op.in().count()) * op.out().dims[1];
     default:

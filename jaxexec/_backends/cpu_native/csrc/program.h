@@ -55,7 +55,7 @@ struct View {
   X(round_even) X(round_away) X(requantize) X(through_relu) X(through_gelu)
 #define JAXEXEC_KERNELS(X) \
   X(map) X(conv) X(winograd) X(depthwise) X(pool) X(fold) X(resize) X(matmul) X(reduce) X(softmax) X(normalize) \
-  X(recurrent)
+  X(recurrent) X(filter_grad) X(comoment)
 #define JAXEXEC_MODES(X) \
   X(none) X(max) X(sum) X(mean) X(mean_inside) X(nearest) X(bilinear) X(centered) X(taps) X(gru) X(gru_origin) X(lstm)
 // clang-format on

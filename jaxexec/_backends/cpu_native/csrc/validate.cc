@@ -86,12 +86,31 @@ void check_recurrent(const Instruction& op, Index lanes, Index max_panel) {
   }
 }
 
+// These two write [1, parts, rows, columns], and have no steps.
+void check_sum_in_parts(const Instruction& op) {
+  const View &out = op.out(), &in = op.in();
+  require(op.views.size() == (op.kernel == Kernel::comoment ? 5 : 3) && op.steps.empty(), "it has the wrong operands");
+  for (const View& view : op.views) require(view.rank == 4, "it does not have four axes");
+  require(out.dims[0] == 1 && out.dims[1] < 0x1p20 && out.is_contiguous(3), "its result is not a list of parts");
+  if (op.kernel == Kernel::filter_grad) {
+    const View& grad = op.views[2];
+    for (int axis = 0; axis < 4; ++axis)
+      require(grad.dims[axis] == 1 || grad.strides[axis] == grad.count(axis + 1), "its gradient is not dense");
+    return require(op.groups == 1 && grad.dims[0] == in.dims[0] && grad.dims[3] == out.dims[3] &&
+                       out.dims[2] == double(op.y.size) * op.x.size * in.dims[3],
+                   "its shapes do not agree");
+  }
+  for (const View& view : op.views) require(view.dims[3] == out.dims[3] && view.is_contiguous(3), "its rows differ");
+  require(agree(in, op.views[3], 4), "its shapes do not agree");
+}
+
 void check_instruction(const Instruction& op, Index lanes, Index max_panel) {
   const View &out = op.out(), &in = op.in();
   const int own_views = check_steps(op);
   for (const Window& window : {op.y, op.x})
     require(window.size && window.stride && window.dilation, "a window is empty");
   if (op.kernel == Kernel::recurrent) return check_recurrent(op, lanes, max_panel);
+  if (op.kernel == Kernel::filter_grad || op.kernel == Kernel::comoment) return check_sum_in_parts(op);
   const bool has_weights = op.kernel == Kernel::conv || op.kernel == Kernel::depthwise || op.kernel == Kernel::matmul;
   require(own_views == 2 + has_weights, "it has the wrong number of operands");
   if (op.kernel == Kernel::map) return require(out.rank >= 2 && agree(in, out, out.rank), "its shapes do not agree");

@@ -4,6 +4,7 @@ from jaxexec._backends.cpu_native.lowerings import (  # noqa: F401 (they fill th
     convolution,
     elementwise,
     gradients,
+    image_gradients,
     layout,
     normalization,
     pooling,

@@ -29,7 +29,7 @@ def _patch_packing(shape: tuple[int, ...], groups: int) -> Packing:
     return Packing.of(shape, (0, 2, 3, 1), 1)
 
 
-def _reaches(window: Sequence[int], dilations: Sequence[int]) -> list[int]:
+def reaches_of(window: Sequence[int], dilations: Sequence[int]) -> list[int]:
     require(len(dilations) == 2 and min(dilations) > 0, "its dilations are not those of an image")
     return [dilation * (size - 1) + 1 for size, dilation in zip(window, dilations)]
 
@@ -48,7 +48,7 @@ def conv2d(
     image, packing = channels_last(x, data_format), _filter_packing(tuple(map(fixed, filter.shape)), groups)
     outputs, inputs, *window = packing.shape
     require(image.shape[3] == inputs * groups, "its filter does not fit its input's channels")
-    reaches = _reaches(window, dilations)
+    reaches = reaches_of(window, dilations)
     padding = margins(image, reaches, strides, paddings, padding_algorithm)
     counts = map(window_count, image.shape[1:3], reaches, strides, map(sum, padding))
     rows, columns = map(Window, window, strides, dilations, (before for before, _ in padding))
@@ -78,12 +78,11 @@ def conv2d_transpose(
     dilations: list[int],
     data_format: str,
 ) -> Tensor:
-    """A 1x1 convolution gives each pixel's patch of the result, and `fold` adds the patches up."""
     image, packing = channels_last(x, data_format), _patch_packing(tuple(map(fixed, filter.shape)), groups)
-    inputs, outputs, *window = packing.shape
+    inputs, _, *window = packing.shape
     require(image.shape[3] == inputs, "its filter does not fit its input's channels")
     require({len(output_size or ()), len(output_padding)} <= {0, 2}, "its output's size is not that of an image")
-    reaches = _reaches(window, dilations)
+    reaches = reaches_of(window, dilations)
     padding = margins(image, reaches, strides, paddings, padding_algorithm)
     counts = []
     for axis, size in enumerate(image.shape[1:3]):
@@ -91,8 +90,13 @@ def conv2d_transpose(
         extra = fixed(output_size[axis] - least) if output_size else output_padding[axis] if output_padding else 0
         require(0 <= extra < strides[axis], "its output's size is out of reach")
         counts.append(least + extra)
+    rows, columns = map(Window, window, strides, dilations, (before for before, _ in padding))
+    return in_format(folded(image, filter, counts, rows, columns), data_format)
+
+
+def folded(image: Tensor, filter: Tensor | Packed, sizes: Sequence[Size], rows: Window, columns: Window) -> Tensor:
+    """A 1x1 convolution gives each pixel's patch of the result, and `fold` adds the patches up."""
+    packing = _patch_packing(tuple(map(fixed, filter.shape)), 1)
     image, weights = image.with_contiguous_rows(), packing.for_kernel(filter)
     patches = Tensor.computed_by("conv", (*image.shape[:3], *packing.blocks), image, weights, panel=packing.panel)
-    rows, columns = map(Window, window, strides, dilations, (before for before, _ in padding))
-    out = Tensor.computed_by("fold", (image.shape[0], *counts, outputs), patches, y=rows, x=columns)
-    return in_format(out, data_format)
+    return Tensor.computed_by("fold", (image.shape[0], *sizes, packing.shape[1]), patches, y=rows, x=columns)

@@ -53,7 +53,7 @@ def per_channel(values: Tensor, x: Tensor, axis: int) -> Tensor:
     return values.reshape(-1, *[1] * (x.ndim - 1 - axis))
 
 
-def _number(value: Operand) -> float:
+def number_of(value: Operand) -> float:
     number = value.constant if isinstance(value, Tensor) else value
     require(number is not None, "one of its numbers is computed on the device")
     assert number is not None
@@ -108,7 +108,7 @@ def prelu(x: Tensor, alpha: Tensor, data_format: str, mode: str) -> Tensor:
 
 @lowers("clip")
 def clip(x: Tensor, min: Operand, max: Operand) -> Tensor:
-    low, high = _number(min), _number(max)
+    low, high = number_of(min), number_of(max)
     require(low <= high, "its max is less than its min")
     return x.then(step("clamp", low, high))
 
@@ -124,13 +124,13 @@ def scale(x: Tensor, scale: Operand, bias: float, bias_after_scale: bool) -> Ten
 
 @lowers("pow")
 def power(x: Tensor, y: Operand) -> Tensor:
-    require(_number(y) == 2, "its exponent is not 2")
+    require(number_of(y) == 2, "its exponent is not 2")
     return x.then(step("square"))
 
 
 @lowers("dropout", "seed_tensor seed fix_seed axis", is_test=[True])
 def dropout(x: Tensor, p: Operand, mode: str) -> Tensor:
-    return x if mode == "upscale_in_train" else x.then(step("multiply", float(1 - np.float32(_number(p)))))
+    return x if mode == "upscale_in_train" else x.then(step("multiply", float(1 - np.float32(number_of(p)))))
 
 
 @lowers("add_n")

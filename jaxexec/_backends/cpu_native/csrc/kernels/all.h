@@ -30,8 +30,10 @@ JAXEXEC_PRAGMA(GCC push_options)
 JAXEXEC_PRAGMA(GCC target(JAXEXEC_TARGET))
 #endif
 
+#include "comoment.h"
 #include "conv.h"
 #include "depthwise.h"
+#include "filter_grad.h"
 #include "fold.h"
 #include "map.h"
 #include "matmul.h"

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "gemm.h"
+#include "patches.h"
 
 namespace jaxexec::JAXEXEC_ISA {
 
@@ -21,32 +22,6 @@ struct Spacing {
     }
   }
 };
-
-struct Pixel {
-  Index n, y, x;
-
-  Pixel(const View& view, Index number)
-      : n(number / (view.dims[1] * view.dims[2])), y(number / view.dims[2] % view.dims[1]), x(number % view.dims[2]) {}
-
-  // Moves on by at most the rest of the row.
-  void advance(const View& view, Index count) {
-    if ((x += count) < view.dims[2]) return;
-    x = 0;
-    if (++y == view.dims[1]) y = 0, ++n;
-  }
-};
-
-// The outputs among [begin, end) for which a tap of the window lies inside an axis of that size.
-JAXEXEC_INLINE std::pair<Index, Index> outputs_inside(const Window& window, Index tap, Index size, Index begin,
-                                                      Index end) {
-  const Index first = window.start(0) + tap * window.dilation;
-  const auto reaching = [&](Index position) {
-    const Index distance = std::max<Index>(position - first, 0);
-    return window.stride == 1 ? distance : window.stride == 2 ? (distance + 1) / 2 : ceil_div(distance, window.stride);
-  };
-  const Index low = std::clamp(reaching(0), begin, end);
-  return {low, std::clamp(reaching(size), low, end)};
-}
 
 class Convolution {
  public:
@@ -132,10 +107,9 @@ class Convolution {
       if (reads_in_place_) {
         product.a = locate(in_);
         product.a.data += (group * inputs_ + k) * in_.strides[3];
-      } else if (in_.is_contiguous(3) && inputs_ * op_.x.size >= kLanes / 2) {
-        product.a = gather_pixels(pixel, rows, group, k, product.depth, worker.scratch);
       } else {
-        product.a = gather_planes(pixel, rows, group, k, product.depth, worker.scratch);
+        float* const room = worker.scratch.get(Patches::room(rows, product.depth));
+        product.a = Patches(op_, out_).gather(pixel, rows, group, k, product.depth, room);
       }
       for (Index panel = begin; panel < end; ++panel) {
         product.column = group * outputs_ + panel * op_.panel;
@@ -152,55 +126,6 @@ class Convolution {
         multiply(product);
       }
     }
-  }
-
-  // Copies what the pixels' windows see, for `depth` positions from `k` on. Each pixel becomes a row.
-  Source gather_pixels(Pixel pixel, Index rows, Index group, Index k, Index depth, Memory& memory) const {
-    const Index pitch =
-        round_up(depth, kLineFloats) | kLineFloats;  // an odd number of lines spreads over the cache's sets
-    float* const patches = memory.get(rows * pitch);
-    const Window &wy = op_.y, &wx = op_.x;
-    for (Index row = 0, count; row < rows; row += count, pixel.advance(out_, count)) {
-      count = std::min(rows - row, out_.dims[2] - pixel.x);
-      for (Index tap = k / inputs_; tap * inputs_ < k + depth; ++tap) {
-        const Index low = std::max(k, tap * inputs_), width = std::min(k + depth, (tap + 1) * inputs_) - low;
-        const Index y = wy.start(pixel.y) + tap / wx.size * wy.dilation, column = tap % wx.size;
-        auto [begin, end] = outputs_inside(wx, column, in_.dims[2], pixel.x, pixel.x + count);
-        if (y < 0 || y >= in_.dims[1]) end = begin;
-        const auto patch = [&](Index x) { return patches + (row + x - pixel.x) * pitch + low - k; };
-        for (Index x = pixel.x; x < begin; ++x) fill_floats(patch(x), 0, width);
-        for (Index x = end; x < pixel.x + count; ++x) fill_floats(patch(x), 0, width);
-        if (begin == end) continue;
-        const float* seen = in_.at(pixel.n, y, wx.start(begin) + column * wx.dilation) + (group - tap) * inputs_ + low;
-        copy({patch(begin), pitch, end - begin, width}, {seen, wx.stride * in_.strides[2], 1});
-      }
-    }
-    return {patches, pitch, 1};
-  }
-
-  // The same, transposed, for an input with few channels or one that is not channels-last.
-  Source gather_planes(Pixel pixel, Index rows, Index group, Index k, Index depth, Memory& memory) const {
-    const Index pitch = round_up(rows, kLineFloats) | kLineFloats;
-    float* const patches = memory.get(depth * pitch);
-    const Window &wy = op_.y, &wx = op_.x;
-    for (Index row = 0, count; row < rows; row += count, pixel.advance(out_, count)) {
-      count = std::min(rows - row, out_.dims[2] - pixel.x);
-      for (Index tap = k / inputs_; tap * inputs_ < k + depth; ++tap) {
-        const Index y = wy.start(pixel.y) + tap / wx.size * wy.dilation, column = tap % wx.size;
-        auto [begin, end] = outputs_inside(wx, column, in_.dims[2], pixel.x, pixel.x + count);
-        if (y < 0 || y >= in_.dims[1]) end = begin;
-        for (Index at = std::max(k, tap * inputs_); at < std::min(k + depth, (tap + 1) * inputs_); ++at) {
-          float* const line = patches + (at - k) * pitch + row;
-          fill_floats(line, 0, begin - pixel.x);
-          fill_floats(line + end - pixel.x, 0, pixel.x + count - end);
-          if (begin == end) continue;
-          const float* seen = in_.at(pixel.n, y, wx.start(begin) + column * wx.dilation);
-          copy_strided(line + begin - pixel.x, seen + ((group - tap) * inputs_ + at) * in_.strides[3],
-                       wx.stride * in_.strides[2], end - begin);
-        }
-      }
-    }
-    return {patches, 1, pitch};
   }
 
   const Instruction& op_;
