@@ -1,10 +1,15 @@
 import json
+import os
 import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
-from run_notebooks import NOTEBOOKS, executed
+import run_notebooks
 
-each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+each_notebook = pytest.mark.parametrize("path", run_notebooks.NOTEBOOKS, ids=lambda path: path.stem)
 
 
 def outputs_of(notebook):
@@ -13,8 +18,14 @@ def outputs_of(notebook):
 
 @pytest.mark.notebook
 @each_notebook
-def test_it_runs_and_plots(path):
-    assert any("image/png" in output.get("data", ()) for output in outputs_of(executed(path)))
+def test_it_runs_and_plots(path, tmp_path):
+    python = os.environ.get("PADDLE3_PYTHON") if "import paddle" in path.read_text("utf8") else sys.executable
+    if not python:
+        pytest.skip("set PADDLE3_PYTHON to a Python that has Paddle and jaxexec[notebooks]")
+    copy = Path(shutil.copy(path, tmp_path))
+    done = subprocess.run([python, run_notebooks.__file__, copy], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert any("image/png" in output.get("data", ()) for output in outputs_of(json.loads(copy.read_bytes())))
 
 
 @each_notebook

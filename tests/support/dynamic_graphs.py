@@ -75,9 +75,13 @@ def several_results():
 
 
 def control_flow():
+    """No gradient goes through the loop, since Paddle 3.3.1 itself fails on that."""
+
     def function(x):
-        while x.abs().max() > 1:
-            x = x / 2
+        largest = x.detach().abs().max()
+        while largest > 1:
+            largest = largest / 2
+        x = x * largest
         if x.mean() > 0:  # noqa: SIM108
             y = x * x
         else:

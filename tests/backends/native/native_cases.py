@@ -270,6 +270,12 @@ CASES = {
             **{name: Call("tanh", x=conv()) for name in ("x", "out_grad")},
             **{"saved_mean": w(21), "saved_variance": w(21), "scale": [w(21), None]},
         ),
+        Call(
+            "batch_norm_inference_grad",
+            results=(1, 1, 1),
+            **{name: Call("tanh", x=conv()) for name in ("x", "out_grad")},
+            **{"mean": w(21), "variance": w(21, low=0.1), "scale": w(21), "bias": w(21)},
+        ),
         *(
             Call("pool2d_grad", x=image, out_grad=Call("pool2d", x=image, **pool), **pool)
             for pool in ({"pooling_type": "avg", "kernel_size": (1, 1), name: True} for name in GLOBAL)

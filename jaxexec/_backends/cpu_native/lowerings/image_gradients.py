@@ -127,10 +127,16 @@ class _Channels:
     def total(self, x: Tensor) -> Tensor:
         return self.each(reduced(x, range(x.ndim - 1), "sum"))
 
-    def comoment(self, x: Tensor, a: Tensor, y: Tensor, b: Tensor) -> Tensor:
+    def comoment(self, x: Tensor, a: Tensor, y: Tensor, b: Tensor | None = None) -> Tensor:
+        """For each channel, the sum of `(x - a) * (y - b)`."""
+        b = b or Tensor.of(np.zeros(fixed(self.shape[-1]), np.float32))
         operands = [z.reshape(1, 1, -1, self.shape[-1]) for z in (x, a, y, b)]
         shape = (1, _parts(operands[0].shape[2]), 1, self.shape[-1])
         return self.total(Tensor.computed_by("comoment", shape, *operands))
+
+
+def _inverse_root(variance: Tensor, epsilon: float) -> Tensor:
+    return variance.then(step("add", epsilon), step("sqrt"), step("divide_into", 1)).shared()
 
 
 def _times(x: Tensor, y: Tensor | None) -> Tensor:
@@ -152,7 +158,7 @@ def batch_norm(
     x = channels.last(x)
     center = combined("divide", channels.total(x), channels.count).shared()
     spread = combined("divide", channels.comoment(x, center, x, center), channels.count).shared()
-    inverse = spread.then(step("add", epsilon), step("sqrt"), step("divide_into", 1)).shared()
+    inverse = _inverse_root(spread, epsilon)
     out = scaled_and_shifted(combined("subtract", x, center), _times(inverse, scale), bias and channels.each(bias))
     yield out.unpermuted(channels.order)
     for old, new in (mean, center), (variance, spread):
@@ -167,9 +173,18 @@ def batch_norm_grad(
 ) -> tuple[Tensor, Tensor, Tensor]:
     channels = _Channels(x, data_format)
     x, grad, center, inverse = *map(channels.last, (x, out_grad)), *map(channels.each, (saved_mean, saved_variance))
-    zeros = Tensor.of(np.zeros(fixed(x.shape[-1]), np.float32))
-    scale_grad, bias_grad = _times(channels.comoment(x, center, grad, zeros), inverse), channels.total(grad)
+    scale_grad, bias_grad = _times(channels.comoment(x, center, grad), inverse), channels.total(grad)
     slope, level = (combined("divide", y, channels.count).shared() for y in (_times(scale_grad, inverse), bias_grad))
     fitted = scaled_and_shifted(combined("subtract", x, center), slope, level)
     steps = with_operand("subtract_from", x, grad), with_operand("multiply", x, _times(inverse, scale))
     return fitted.then(*steps).unpermuted(channels.order), scale_grad, bias_grad
+
+
+@lowers("batch_norm_inference_grad", "bias", heavy=True)
+def batch_norm_inference_grad(
+    x: Tensor, mean: Tensor, variance: Tensor, scale: Tensor | None, out_grad: Tensor, epsilon: float, data_format: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    channels = _Channels(x, data_format)
+    x, grad, inverse = channels.last(x), channels.last(out_grad), _inverse_root(channels.each(variance), epsilon)
+    x_grad = combined("multiply", grad, _times(inverse, scale)).unpermuted(channels.order)
+    return x_grad, _times(channels.comoment(x, channels.each(mean), grad), inverse), channels.total(grad)
