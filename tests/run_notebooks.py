@@ -7,7 +7,8 @@ import os
 import sys
 from pathlib import Path
 
-NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+FOLDER = Path(__file__).parents[1] / "notebooks"
+NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
 
 
 def executed(path):
@@ -16,7 +17,7 @@ def executed(path):
 
     notebook = nbformat.read(path, as_version=4)
     options = {"timeout": 600, "record_timing": False, "coalesce_streams": True}
-    return nbclient.execute(notebook, cwd=path.parent, **options)
+    return nbclient.execute(notebook, cwd=FOLDER, **options)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """`paddle.jit.to_static` on jaxexec. Each call of a converted program becomes one node of Paddle's autograd tape."""
 
 import importlib
-import os
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property, wraps
@@ -13,9 +12,15 @@ import numpy as np
 from jaxexec._compiler.target import Target
 from jaxexec._core import registry
 from jaxexec.errors import Error
+from jaxexec.training import _small_graphs
 from jaxexec.training._dynamic_passes import Forward, Passes
 from jaxexec.training._dynamic_programs import Subgraph, from_desc, from_pir
 from jaxexec.training._dynamic_tensors import array_of, overwrite, tensor_of
+
+_FIRST_ORDER_ONCE = (
+    "{} cannot go through a to_static program, on jaxexec or on Paddle. Take to_static off that function. "
+    "If it has fewer than ten ops, MIN_GRAPH_SIZE=10 in the environment leaves it to Paddle's dynamic graph."
+)
 
 
 def install(paddle: ModuleType) -> None:
@@ -28,8 +33,7 @@ def install(paddle: ModuleType) -> None:
     else:
         _wrap_calls(new, runner.refuse)
     _wrap_calls(old, runner.run_desc if int(paddle.version.major) == 2 else runner.refuse)
-    if "MIN_GRAPH_SIZE" not in os.environ:  # SOT would run each graph of fewer than ten ops itself, and not say so
-        importlib.import_module("paddle.jit.sot.utils.envs").ENV_MIN_GRAPH_SIZE.set(0)
+    _small_graphs.install([old, new])
 
 
 def _wrap_calls(layer_class: type, run: Callable[..., Any]) -> None:
@@ -118,6 +122,7 @@ class _Runner:
             call = _Call(forward, outputs, varying, [tensors[position] for position in wanted], paddle)
             for position, tensor in zip(varying, self.node.apply(call, *(tensors[position] for position in wanted))):
                 outputs[position] = tensor
+                tensor.register_hook(call.require_first_pass)
         elif paddle.is_grad_enabled():
             for position in varying:
                 outputs[position].stop_gradient = False
@@ -135,12 +140,21 @@ class _Call:
         self.pull_back, self.varying, self.count, self.paddle = forward.backward, varying, len(outputs), paddle
         self.places = [tensor.place for tensor in inputs]
         self.outputs = [outputs[position] for position in varying]
+        self.has_run = False
+
+    def require_first_pass(self, gradient: Any) -> None:
+        """Paddle crashes if it reaches a PyLayer twice. This hook runs just before."""
+        if self.has_run:
+            raise Error(_FIRST_ORDER_ONCE.format("a second backward pass"))
 
     def take_outputs(self) -> tuple[Any, ...]:
         outputs, self.outputs = self.outputs, []
         return tuple(outputs)
 
     def backward(self, gradients: Sequence[Any]) -> tuple[Any, ...]:
+        if self.paddle.is_grad_enabled():
+            raise Error(_FIRST_ORDER_ONCE.format("create_graph=True"))
+        self.has_run = True
         given = {position: array_of(found) for position, found in zip(self.varying, gradients) if found is not None}
         arrays = self.pull_back([given.get(position) for position in range(self.count)])
         return tuple(

@@ -12,7 +12,7 @@ from jaxexec import demo
 
 SCRIPT = Path(__file__).parents[1] / "support" / "dynamic_graphs.py"
 NAMES = ["statistics_and_modes", "loss_of_any_length", "several_results", "control_flow", "buffers", "dropout"]
-NAMES += ["stays_on_paddle", "live_layer"]
+NAMES += ["stays_on_paddle", "live_layer", "beyond_one_backward_pass"]
 
 
 @pytest.fixture(scope="module")

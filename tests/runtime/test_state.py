@@ -13,7 +13,7 @@ import jaxexec
 from jaxexec._runtime import transaction
 
 X = np.ones((4, 1), "float32")
-HUGE = np.ones((1 << 23, 1), "float32")  # its square fits no address space
+HUGE = np.ones((8_000_001, 1), "float32")  # its square fits no address space. A power of two crashes XLA 0.12
 
 
 class Counters:

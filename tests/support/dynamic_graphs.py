@@ -12,10 +12,17 @@ import jaxexec  # isort: skip
 import jax
 import numpy as np
 import paddle
+import pytest
 from paddle import nn
 
 import jaxexec.training
+from jaxexec.rules import Array
 from jaxexec.training._dynamic_passes import Passes
+
+
+@jaxexec.rule("softsign")
+def softsign(x: Array) -> Array:
+    raise jaxexec.OpError("it is refused")
 
 
 def tensor(seed, *shape, varies=False):
@@ -50,13 +57,12 @@ def statistics_and_modes():
 
 
 def loss_of_any_length():
-    """With Paddle's default translator. The loss is scaled, and its backward pass runs twice."""
+    """With Paddle's default translator. The loss is scaled, and the gradients accumulate."""
     net, found = filled(nn.Linear(3, 2)), []
     loss_of = paddle.jit.to_static(lambda x: paddle.tanh(net(x)).mean())
     for length in (2, 5, 7):
         loss = loss_of(tensor(length, 2, length, 3))
-        (loss / length).backward(retain_graph=True)
-        loss.backward()
+        (loss / length).backward()
         found += [loss, *gradients(*net.parameters())]
     return found
 
@@ -121,8 +127,9 @@ def dropout():
 
 
 def stays_on_paddle():
-    net = paddle.jit.to_static(filled(nn.Embedding(5, 2, sparse=True)), full_graph=True)
-    return [net(paddle.to_tensor([index, 3])) for index in range(2)]
+    """Its activation's rule refuses, as if there were none."""
+    net = paddle.jit.to_static(filled(nn.Sequential(nn.Linear(3, 2), nn.Softsign())), full_graph=True)
+    return [net(tensor(seed, 2, 3)) for seed in range(2)]
 
 
 def live_layer():
@@ -140,6 +147,23 @@ def live_layer():
     np.testing.assert_allclose(model(x.numpy())[0], net(x).numpy(), atol=1e-5)
 
 
+def beyond_one_backward_pass():
+    """Paddle's own programs crash on these, or leave a gradient out."""
+
+    def squares(x):
+        return (x * x).sum()
+
+    function, x = paddle.jit.to_static(squares, full_graph=True), tensor(1, 3, varies=True)
+    (loss := function(x)).backward(retain_graph=True)
+    with pytest.raises(Exception, match="a second backward pass cannot"):
+        loss.backward()
+    with pytest.raises(Exception, match="create_graph=True cannot"):
+        paddle.grad(function(x), x, create_graph=True)
+    x.clear_grad()
+    function(x).backward()
+    np.testing.assert_allclose(x.grad.numpy(), 2 * x.numpy(), 1e-6)
+
+
 def compare(name, expected):
     runs.clear()
     with warnings.catch_warnings(record=True) as caught:
@@ -147,7 +171,7 @@ def compare(name, expected):
         found = globals()[name]()
     refusals = [str(warning.message) for warning in caught if "stays on Paddle" in str(warning.message)]
     if name == "stays_on_paddle":
-        assert len(refusals) == 1 and "sparse" in refusals[0], refusals
+        assert len(refusals) == 1 and "softsign" in refusals[0], refusals
     else:
         assert runs and not refusals, refusals
     for number, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
@@ -156,13 +180,13 @@ def compare(name, expected):
 
 if __name__ == "__main__":
     FOLDER, names = Path(sys.argv[1]), sys.argv[2:]
-    on_paddle = {name: globals()[name]() for name in names if name != "live_layer"}
+    on_paddle = {name: globals()[name]() for name in names if name not in ("live_layer", "beyond_one_backward_pass")}
     jaxexec.training.install()
     runs, run = [], Passes.run
     Passes.run = lambda *args: runs.append(args) or run(*args)
     for name in names:
         try:
-            compare(name, on_paddle[name]) if name in on_paddle else live_layer()
+            compare(name, on_paddle[name]) if name in on_paddle else globals()[name]()
             outcome = "passed"
         except Exception:
             outcome = traceback.format_exc()
