@@ -24,7 +24,7 @@ from jaxexec._compiler.target import Target
 from jaxexec.errors import FileError
 
 MAX_FOLDER_BYTES = 2 << 30  # bytes; beyond it the least recently used entries go
-MIN_KEPT_SECONDS = 0.1  # seconds; what builds sooner is not worth a file
+MIN_KEPT_SECONDS = 0.02  # what builds sooner would not load much sooner
 SUFFIX = ".xla"
 _OWN_NAME = re.compile(r"[0-9a-f]{64}\.xla(\.\w{8}\.partial)?")  # an entry, or one that is being written
 
