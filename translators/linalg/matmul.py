@@ -42,8 +42,8 @@ def sum_to(grad: Array, operand: Array) -> Array:
 
 
 def _dot(x: Array, y: Array, x_axes: tuple[int, ...], y_axes: tuple[int, ...], batch: int = 0) -> Array:
-    axes = (x_axes, y_axes), (tuple(range(batch)),) * 2
-    return lax.dot_general(*factors(x, y), axes, preferred_element_type=x.dtype)
+    left, right = factors(x, y)
+    return lax.dot_general(left, right, ((x_axes, y_axes), (tuple(range(batch)),) * 2), preferred_element_type=x.dtype)
 
 
 @rule("matmul", lod="x", padding=Pads(_padding.matmul, "transpose_x transpose_y"), autocast=("x", "y"))

@@ -88,7 +88,7 @@ def _fused(q: Array, k: Array, v: Array, bias: Array | None, seen: Array | None,
     out = jax.nn.dot_product_attention(
         q, k, v, bias, seen, scale=scale, is_causal=causal and seen is None, implementation="cudnn"
     )
-    return out if seen is None else jnp.where(seen.any(-1).swapaxes(1, 2)[..., None], out, 0)
+    return out if seen is None else jnp.where(jnp.any(seen, -1).swapaxes(1, 2)[..., None], out, 0)
 
 
 @jax.custom_jvp

@@ -85,7 +85,9 @@ def rmsprop(
     def formula(p: Array, g: Array, step: Array, squares: Array, mean: Array) -> tuple[Array, ...]:
         squares = decay * squares + (1 - decay) * g * g
         mean = decay * mean + (1 - decay) * g if centered else mean
-        step = momentum * step + rate * g / jnp.sqrt((squares - mean * mean if centered else squares) + epsilon)
+        variance = squares - mean * mean if centered else squares
+        root = jnp.sqrt(variance + epsilon)
+        step = momentum * step + rate * g / root
         return p - step, step, squares, mean
 
     state = (moment, mean_square, mean_grad)
@@ -110,8 +112,11 @@ def ftrl(
 
     def formula(p: Array, g: Array, squares: Array, linear: Array) -> tuple[Array, ...]:
         grown = squares + g * g
-        linear = linear + g - (grown**-lr_power - squares**-lr_power) / rate * p
-        shrunk = (l1 * jnp.sign(linear) - linear) / (grown**-lr_power / rate + 2 * l2)
+        root, old_root = grown**-lr_power, squares**-lr_power
+        rise = (root - old_root) / rate
+        linear = linear + g - rise * p
+        divisor = root / rate + 2 * l2
+        shrunk = (l1 * jnp.sign(linear) - linear) / divisor
         return jnp.where(jnp.abs(linear) > l1, shrunk, 0), grown, linear
 
     return update(formula, param, grad, squared_accumulator, linear_accumulator, lazy=True)[:3]

@@ -49,7 +49,7 @@ def fuse_attention(is_half: bool) -> Rewrite:
 def _sole_source(b: RewriteBuilder, arg: Any, match: Match) -> Op | None:
     """The op that made an operand, if it matches and nothing else reads that."""
     op = b.producer(arg, match)
-    return op if op and arg is op.result and b.uses[arg] == 1 else None
+    return op if op and b.uses[arg] == 1 and arg is op.result else None
 
 
 def _scores(b: RewriteBuilder, logits: Any) -> tuple[Op, float, Any]:

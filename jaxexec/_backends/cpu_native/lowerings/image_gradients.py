@@ -154,7 +154,7 @@ def batch_norm(
     epsilon: float,
     data_format: str,
 ) -> Iterator[Any]:
-    channels, kept = _Channels(x, data_format), np.float32(number_of(momentum))
+    channels, kept = _Channels(x, data_format), float(np.float32(number_of(momentum)))
     x = channels.last(x)
     center = combined("divide", channels.total(x), channels.count).shared()
     spread = combined("divide", channels.comoment(x, center, x, center), channels.count).shared()
