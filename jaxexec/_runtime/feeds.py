@@ -18,7 +18,7 @@ def convert_feed(name: str, given: Any, declared: Type) -> Any:
     if isinstance(given, Tensor):
         given = given.value
     elif is_foreign(given):
-        given = jax.dlpack.from_dlpack(given)
+        given = _from_dlpack(name, given)
     elif hasattr(given, "lod"):  # Paddle's own tensor
         given = Ragged.of(np.array(given), given.lod()) if given.lod() else np.array(given)
     if declared.kind in (VarType.STRINGS, VarType.STRING) and not isinstance(given, Structured):
@@ -36,6 +36,13 @@ def convert_feed(name: str, given: Any, declared: Type) -> Any:
             + _hint(array.shape, declared.shape)
         )
     return given.with_data(array) if isinstance(given, Ragged) else array
+
+
+def _from_dlpack(name: str, given: Any) -> jax.Array:
+    try:
+        return jax.dlpack.from_dlpack(given)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise FeedError(f"DLPack cannot read {name!r}. Pass a contiguous tensor with no gradient: {error}") from error
 
 
 def _text(name: str, given: Any, declared: Type) -> Strings | String:

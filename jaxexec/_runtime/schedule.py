@@ -59,7 +59,7 @@ class HostStep:
             if not _is_pinned(op, self.target):
                 env.update(apply(op, env, run_region, self.on_host))
                 return
-            with jax.default_device(CPUPlace().device), context.nested(platform="cpu"):
+            with jax.default_device(CPUPlace().device), context.nested(platform="cpu", capability=0.0):
                 env.update({value: to_host(result) for value, result in apply(op, env, on_host=True).items()})
 
 

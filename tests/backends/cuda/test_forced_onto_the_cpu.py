@@ -246,3 +246,9 @@ def test_a_config_gets_its_precision_on_a_gpu_only(gpu, tensorrt, precision, mon
     assert (config._load(), config.tensorrt_precision_mode().name) == (precision, tensorrt)
     config.disable_gpu()
     assert config._load() == "float32"
+
+
+def test_a_tensor_that_dlpack_refuses_is_named():
+    b = Builder()
+    with pytest.raises(jaxexec.FeedError, match="DLPack cannot read 'x'"):
+        b.model(b.op("relu", {"X": b.input("x", (1,))}))(OnlyDlpack(np.array(["text"])))
