@@ -52,7 +52,7 @@ class Place:
     @property
     def _capability(self) -> float:
         """The compute capability of an NVIDIA GPU, such as 9.0. For any other device, 0."""
-        return float(self.device.compute_capability) if self.platform == "cuda" else 0.0
+        return float(getattr(self.device, "compute_capability", 0)) if self.platform == "cuda" else 0.0
 
     def memory_stats(self) -> dict[str, int]:
         """The device's own counters, such as `bytes_in_use`. A CPU has none, so its live JAX arrays are added up."""

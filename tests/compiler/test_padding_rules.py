@@ -91,6 +91,8 @@ CASES = {
     "images": [
         Call("conv2d", x=image, filter=[w(4, 2, 3, 2), w(2, 2, 1, 1)], groups=2, data_format="NCHW", **DILATED),
         Call("conv2d", x=last, filter=w(2, 9, 3, 3), data_format="NHWC"),
+        Call("cuda.conv2d", x=image, filter=w(4, 2, 3, 2), bias=w(4), groups=2, relu=True, **DILATED),
+        Call("cuda.conv2d", x=last, filter=w(2, 3, 2, 9), channels_last=True, data_format="NHWC"),
         Call("cpu.conv2d", x=last, filter=w(2, 2, 1, 9), groups=9, **DILATED),
         Call("conv2d_transpose", x=image, filter=w(4, 1, 3, 3), groups=2, data_format="NCHW", **DILATED),
         Call("conv2d_transpose", x=image, filter=w(4, 1, 3, 3), strides=(2, 2), output_padding=(1, 0)),

@@ -17,7 +17,8 @@ from jaxexec._passes.hoist_weights import hoist_weights
 from jaxexec._passes.manager import COMMON, run_passes
 
 OUTLIERS = (1e9, -1e30, 1e-30, np.inf, -np.inf, np.nan)
-select_backend("cpu")  # which registers its own ops
+select_backend("cpu")  # each registers its own ops
+select_backend("cuda", capability=9.0)
 
 
 @dataclass(frozen=True)
