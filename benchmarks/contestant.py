@@ -92,7 +92,12 @@ def pytorch(folder, feed, gpu):
     device = "cuda" if gpu else "cpu"
     torch.set_num_threads(CORES)
     torch.backends.cudnn.benchmark = True
-    module = onnx2torch.convert(onnx.load_from_string(as_onnx(folder, 13))).eval().to(device)
+    model = onnx.load_from_string(as_onnx(folder, 13))
+    for node in [node for node in model.graph.node if node.op_type == "Constant"]:  # weights must be initializers
+        node.attribute[0].t.name = node.output[0]
+        model.graph.initializer.append(node.attribute[0].t)
+        model.graph.node.remove(node)
+    module = onnx2torch.convert(model).eval().to(device)
 
     @torch.inference_mode()
     def call():
