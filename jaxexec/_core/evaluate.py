@@ -80,6 +80,8 @@ def blaming(op: Op, args: Mapping[str, Any]) -> Iterator[None]:
         TypeError,
         ValueError,
     ) as error:
+        if str(error).rstrip().endswith("\nKeyboardInterrupt:"):  # JAX 0.12 wraps one that arrives during a look-up
+            raise KeyboardInterrupt from error
         if op.regions or op.name == "hook.call":  # what a hook raises is the user's own
             raise
         given = ", ".join(f"{name}: {_describe(value)}" for name, value in args.items() if _describe(value))

@@ -54,7 +54,8 @@ class PreparedProgram:
     def run(self, feed: Mapping[str, Any], scope: Scope, waits: bool) -> tuple[list[Any], Checks]:
         """The fetched values, and the checks that are still to raise. `waits` promises to read the values at once."""
         transaction = Transaction(scope, self._written)
-        with transaction.running:
+        # Ctrl-C inside a JAX op can leave the thread without a current trace. Leaving this context puts it back.
+        with jax.core.eval_context(), transaction.running:
             try:
                 transaction.begin()
                 return self._run(feed, transaction, waits), transaction.checks

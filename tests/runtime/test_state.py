@@ -74,6 +74,8 @@ def test_a_signal_at_any_moment_leaves_one_step(mode, hooked):
                 signal.setitimer(signal.ITIMER_REAL, 0)
                 assert counters.count() - before in (0, 1)
         finally:
+            armed = False
+            signal.setitimer(signal.ITIMER_REAL, 0)
             signal.signal(signal.SIGALRM, handler)
     assert interrupts > 20
     assert not counters.scope.runs

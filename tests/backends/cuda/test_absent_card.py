@@ -97,7 +97,7 @@ def test_its_code_is_kept_from_a_real_card(tmp_path, monkeypatch):
     model = b.model(x)
     plan = model.plan(IMAGE, target="h100")
     assert plan.memory().arguments > IMAGE["x"].nbytes and plan.segments[0].to_device == ["x"]
-    assert not list(tmp_path.iterdir()) and not any(model.cache_info())
+    assert not list(tmp_path.iterdir()) and model.cache_info().size == 0
 
 
 @needs_plugin

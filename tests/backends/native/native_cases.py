@@ -28,7 +28,7 @@ WINDOW = {
 DILATED = WINDOW | {"dilations": [(1, 1), (1, 1), (2, 1), (1, 2)]}
 POOLING = WINDOW | {"kernel_size": [(3, 3), (2, 2), (3, 2), (1, 4)], "ceil_mode": [False, False, True]}
 RESIZING = {"align_corners": BOTH, "align_mode": [0, 1], "scale_sets_ratio": BOTH, "single_at_start": BOTH}
-UNARY = "exp sigmoid tanh sqrt abs square mish rounding.round relu silu reciprocal rsqrt relu6 swish gelu hardswish"
+UNARY = "exp sigmoid tanh sqrt abs square mish rounding.round relu silu relu6 swish gelu hardswish"
 RESHAPES = ("reshape", "flatten", "squeeze", "unsqueeze")
 STATISTICS, GLOBAL = ("mean", "variance"), ("adaptive", "global_pooling")
 BINARY = "add subtract multiply divide maximum minimum"
@@ -152,6 +152,8 @@ CASES = {
     ],
     "activations": [
         *(Call(name, x=[text, dense()]) for name in UNARY.split()),
+        # A sum that cancels has few right digits, and its inverse would be large.
+        *(Call(name, x=[text, Call("exp", x=squashed())]) for name in ("reciprocal", "rsqrt")),
         Call("gelu", x=text, approximate=True),
         Call("swish", x=text, beta=0.3),
         Call("relu6", x=dense(), threshold=1.5),
