@@ -141,7 +141,7 @@ class Config:
 
         Without JAX's CUDA plugin it logs a line and changes no place, as Paddle's CPU build does.
         """
-        self._pool_size, self._gpu_precision = memory_pool_init_size_mb, PrecisionType(precision_mode)
+        self._pool_size, self._gpu_precision = memory_pool_init_size_mb, precision_mode
         if may_use_cuda():
             self._place = CUDAPlace(device_id)
         else:
@@ -161,7 +161,7 @@ class Config:
         **kwargs: Any,
     ) -> None:
         """XLA runs the model instead. On a GPU, a half `precision_mode` applies to its products."""
-        self._tensorrt_precision = PrecisionType(precision_mode)
+        self._tensorrt_precision = precision_mode
 
     def tensorrt_precision_mode(self) -> PrecisionType:
         return self._tensorrt_precision
