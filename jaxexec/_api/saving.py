@@ -95,8 +95,8 @@ def _write_model(prefix: Path, program: Program, scope: Scope, given: Mapping[st
 
 
 def _values(program: Program, scope: Scope, given: Mapping[str, Any]) -> dict[str, Any]:
-    raise_late(scope.unchecked)
     """In the order of a combined file."""
+    raise_late(scope.unchecked)
     names = [found.name for found in stored_variables(program._source)]
     values = {name: given.get(name, getattr(scope.find_var(name), "value", None)) for name in names}
     if empty := [name for name in names if values[name] is None]:

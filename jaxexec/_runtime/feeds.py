@@ -9,15 +9,17 @@ import numpy as np
 from jaxexec._core.ir import Type
 from jaxexec._core.values import Ragged, String, Strings, Structured, TensorArray, dense, kind_of
 from jaxexec._core.vartype import SPELLINGS, VarType
-from jaxexec._runtime.tensor import Tensor, is_foreign
+from jaxexec._runtime.tensor import Tensor
 from jaxexec.errors import FeedError
+
+DLPACK_CUDA = 2  # `kDLCUDA`
 
 
 def convert_feed(name: str, given: Any, declared: Type) -> Any:
     """The value of a feed, in the declared dtype. It may share memory with `given`."""
     if isinstance(given, Tensor):
         given = given.value
-    elif is_foreign(given):
+    elif _is_foreign(given):
         given = _from_dlpack(name, given)
     elif hasattr(given, "lod"):  # Paddle's own tensor
         given = Ragged.of(np.array(given), given.lod()) if given.lod() else np.array(given)
@@ -36,6 +38,13 @@ def convert_feed(name: str, given: Any, declared: Type) -> Any:
             + _hint(array.shape, declared.shape)
         )
     return given.with_data(array) if isinstance(given, Ragged) else array
+
+
+def _is_foreign(array: Any) -> bool:
+    """Whether it is another library's tensor that only DLPack reaches: one on a GPU, or one that NumPy cannot read."""
+    if not hasattr(array, "__dlpack_device__") or isinstance(array, np.ndarray | jax.Array):
+        return False
+    return not hasattr(array, "__array__") or array.__dlpack_device__()[0] == DLPACK_CUDA
 
 
 def _from_dlpack(name: str, given: Any) -> jax.Array:

@@ -5,15 +5,12 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxexec._core.threads import in_xla
 from jaxexec._core.values import Ragged, decoded, dense, ready, to_host
 from jaxexec._runtime.checks import Checks
 from jaxexec.errors import FeedError, ProgramError
-
-DLPACK_CUDA = 2  # `kDLCUDA`
 
 
 class Revision:
@@ -25,13 +22,6 @@ class Revision:
     @classmethod
     def advance(cls) -> None:
         cls.number = next(cls._counter)
-
-
-def is_foreign(array: Any) -> bool:
-    """Whether it is another library's tensor that only DLPack reaches: one on a GPU, or one that NumPy cannot read."""
-    if not hasattr(array, "__dlpack_device__") or isinstance(array, np.ndarray | jax.Array | Tensor):
-        return False
-    return not hasattr(array, "__array__") or array.__dlpack_device__()[0] == DLPACK_CUDA
 
 
 class Tensor:

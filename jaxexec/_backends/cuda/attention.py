@@ -7,11 +7,21 @@ import numpy as np
 
 from jaxexec._core.ir import Op, Type, Value, type_of, values_in
 from jaxexec._passes.precision import HALVES
-from jaxexec._passes.rewrite import Declined, Match, Rewrite, RewriteBuilder, either_way, profitable, require, rewrite
+from jaxexec._passes.rewrite import (
+    MULTIPLY,
+    Declined,
+    Match,
+    Rewrite,
+    RewriteBuilder,
+    either_way,
+    profitable,
+    require,
+    rewrite,
+)
 
 SCORES = Match("matmul scaled_matmul", "transpose_y alpha")
 SCALE = Match("scale", "scale bias_after_scale")
-MASK, MULTIPLY, DIVIDE = Match("add"), Match("multiply", "axis"), Match("divide", "axis")
+MASK, DIVIDE = Match("add"), Match("divide", "axis")
 SOFTMAX = Match("softmax", axis=[-1, 3])
 IDLE_DROPOUT = Match("dropout", "p seed fix_seed seed_tensor axis", is_test=[True], mode=["upscale_in_train"])
 SWAP_HEADS = (0, 2, 1, 3)  # between [batch, head, position, width] and the op's [batch, position, head, width]

@@ -10,6 +10,7 @@ import numpy as np
 from jaxexec._core.ir import Op, Value, type_of
 from jaxexec._core.traits import WINDOW
 from jaxexec._core.values import aligned_shape
+from jaxexec._passes.layout import TO_FIRST, TO_LAST
 from jaxexec._passes.precision import HALVES, may_be_depthwise
 from jaxexec._passes.rewrite import ADD, Declined, Match, Rewrite, RewriteBuilder, either_way, require, rewrite
 from jaxexec.rules import Array, Pads, rule
@@ -17,7 +18,6 @@ from jaxexec.translators.image import _padding
 from jaxexec.translators.image.convolution import conv_bias
 
 RELU = Match("relu")
-TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
 @rule(

@@ -47,6 +47,10 @@ class Bucket:
         return sizes_in(self.extents, self.groups)
 
     @property
+    def _padded_inputs(self) -> set[int]:
+        return {number for group in self.groups for number, _ in group}
+
+    @property
     def volume(self) -> int:
         return math.prod(self.bounds)
 
@@ -58,14 +62,14 @@ class Bucket:
 
     def pad(self, inputs: Sequence[Any], staging: Staging | None = None) -> list[Any]:
         padded = list(inputs)
-        for number in {number for group in self.groups for number, _ in group}:
+        for number in self._padded_inputs:
             padded[number] = _pad(inputs[number], self.extents[number], staging)
         return padded
 
     def pad_on_device(self, inputs: Sequence[Any]) -> list[Any] | None:
         """None unless a dense tensor that it pads is on the device already. Each new shape compiles one small op."""
-        padded, numbers = list(inputs), {number for group in self.groups for number, _ in group}
-        if not (resident := [number for number in numbers if is_jax(inputs[number])]):
+        padded = list(inputs)
+        if not (resident := [number for number in self._padded_inputs if is_jax(inputs[number])]):
             return None
         for number in resident:
             if (x := inputs[number]).shape != self.extents[number]:
@@ -75,7 +79,7 @@ class Bucket:
     def abstract(self, inputs: Sequence[Any]) -> list[Any]:
         """Stand-ins for the padded inputs, which have only shapes and dtypes."""
         shaped = list(inputs)
-        for number in {number for group in self.groups for number, _ in group}:
+        for number in self._padded_inputs:
             value, extents = inputs[number], self.extents[number]
             data: Any = jax.ShapeDtypeStruct(extents[: dense(value).ndim], dense(value).dtype)
             offsets: Any = tuple(jax.ShapeDtypeStruct((count + 1,), np.int32) for count in extents[data.ndim : -1])

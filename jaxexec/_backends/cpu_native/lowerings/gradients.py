@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from jaxexec._backends.cpu_native.lowerings.elementwise import combined, step, with_operand
 from jaxexec._backends.cpu_native.lowerings.layout import axis_of
-from jaxexec._backends.cpu_native.lowerings.normalization import moments
+from jaxexec._backends.cpu_native.lowerings.normalization import inverse_root, moments
 from jaxexec._backends.cpu_native.lowerings.pooling import reduced
 from jaxexec._backends.cpu_native.lowerings.products import matmul
 from jaxexec._backends.cpu_native.lowerings.table import lowers
@@ -77,7 +77,7 @@ def layer_norm_grad(
     first = axis_of(begin_norm_axis, x.ndim)
     rows, grad = (z.shared().reshape(*x.shape[:first], -1).shared() for z in (x, _like(out_grad, x)))
     _, centered, variance = moments(rows)
-    factor = variance.then(step("add", epsilon), step("sqrt"), step("divide_into", 1)).shared()
+    factor = inverse_root(variance, epsilon).shared()
     normal = combined("multiply", centered, factor).shared()
     scaled = combined("multiply", grad, scale.reshape(-1)).shared() if scale else grad
     slope = combined("multiply", normal, reduced(combined("multiply", scaled, normal), [first], "mean"))

@@ -18,6 +18,7 @@ from jaxexec._backends.cpu_native.lowerings.elementwise import (
     with_operand,
 )
 from jaxexec._backends.cpu_native.lowerings.images import channels_last, in_format, margins, window_count
+from jaxexec._backends.cpu_native.lowerings.normalization import inverse_root
 from jaxexec._backends.cpu_native.lowerings.pooling import reduced
 from jaxexec._backends.cpu_native.lowerings.table import lowers
 from jaxexec._backends.cpu_native.sizes import Size, bound, count_of, fixed, positive, same
@@ -135,10 +136,6 @@ class _Channels:
         return self.total(Tensor.computed_by("comoment", shape, *operands))
 
 
-def _inverse_root(variance: Tensor, epsilon: float) -> Tensor:
-    return variance.then(step("add", epsilon), step("sqrt"), step("divide_into", 1)).shared()
-
-
 def _times(x: Tensor, y: Tensor | None) -> Tensor:
     return combined("multiply", x, y.reshape(x.shape)).shared() if y else x
 
@@ -158,7 +155,7 @@ def batch_norm(
     x = channels.last(x)
     center = combined("divide", channels.total(x), channels.count).shared()
     spread = combined("divide", channels.comoment(x, center, x, center), channels.count).shared()
-    inverse = _inverse_root(spread, epsilon)
+    inverse = inverse_root(spread, epsilon).shared()
     out = scaled_and_shifted(combined("subtract", x, center), _times(inverse, scale), bias and channels.each(bias))
     yield out.unpermuted(channels.order)
     for old, new in (mean, center), (variance, spread):
@@ -185,6 +182,7 @@ def batch_norm_inference_grad(
     x: Tensor, mean: Tensor, variance: Tensor, scale: Tensor | None, out_grad: Tensor, epsilon: float, data_format: str
 ) -> tuple[Tensor, Tensor, Tensor]:
     channels = _Channels(x, data_format)
-    x, grad, inverse = channels.last(x), channels.last(out_grad), _inverse_root(channels.each(variance), epsilon)
+    x, grad = channels.last(x), channels.last(out_grad)
+    inverse = inverse_root(channels.each(variance), epsilon).shared()
     x_grad = combined("multiply", grad, _times(inverse, scale)).unpermuted(channels.order)
     return x_grad, _times(channels.comoment(x, channels.each(mean), grad), inverse), channels.total(grad)

@@ -40,6 +40,10 @@ def moments(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return mean, centered, reduced(centered.then(step("square")), [rows.ndim - 1], "mean")
 
 
+def inverse_root(variance: Tensor, epsilon: float) -> Tensor:
+    return variance.then(step("add", epsilon), step("sqrt"), step("divide_into", 1))
+
+
 @lowers("layer_norm", heavy=True)
 def layer_norm(
     x: Tensor, scale: Tensor | None, bias: Tensor | None, epsilon: float, begin_norm_axis: int
@@ -72,7 +76,7 @@ def group_norm(
         return reduced(grouped, [2], "mean").broadcast_to(grouped.shape).reshape(means.shape)
 
     centered = combined("subtract", x.shared(), group_means(x)).shared()
-    factor = group_means(centered.then(step("square"))).then(step("add", epsilon), step("sqrt"), step("divide_into", 1))
+    factor = inverse_root(group_means(centered.then(step("square"))), epsilon)
     out = combined("multiply", centered, factor)
     return scaled_and_shifted(out, *(y and per_channel(y, x, axis) for y in (scale, bias)))
 
