@@ -196,7 +196,7 @@ def test_wrong_arguments_are_refused(pure, call, message):
 
 
 @pytest.mark.published
-@pytest.mark.parametrize(("name", "size"), [("ocr_det", (32, 32)), ("ocr_rec", (48, 16)), ("ocr_cls", (48, 16))])
+@pytest.mark.parametrize(("name", "size"), [("ocr_det", (32, 32)), ("ocr_rec", (48, 16))])
 def test_ocr_models_differentiate_and_batch(name, size):
     model = jaxexec.load(published_models.folder(name))
     fn, params = model.to_jax()

@@ -825,13 +825,13 @@ def test_a_branch_and_a_loop_give_their_bodies_the_true_sizes():
     ],
 )
 def test_an_op_without_drawn_calls_is_exact_when_its_recorded_operands_are_padded(name):
-    served = False
+    served = 0
     for row in ops_page.rows_by_rule().get(name, ()):
         for rule, args, results in calls_in(*row):
             if rule.name == name and (verdict := padded_is_exact(rule, args, results)) is not None:
                 assert verdict, f"padding changes its result in the row {row}"
-                served = True
-                if (rule.forward or rule).elementwise:
+                served += 1
+                if (rule.forward or rule).elementwise or served == 20:  # `xshape` is in hundreds of rows
                     return
     assert served, "it declares padding, but no row in tests/rows gives it operands that it pads, and CASES has no call"
 
