@@ -30,6 +30,8 @@ def rule(
     integers: Rearranges | Formula | None = None,
     exact_rank: bool | Callable[[Args], bool | None] | None = None,
     merging: Merging = "always",
+    jumps: Sequence[str] = (),
+    ties: bool = False,
     identity: str = "",
     statistics: Sequence[str] = (),
     collective: bool = False,
@@ -61,6 +63,10 @@ def rule(
         guess; or a function of the arguments that says which. By default it is as right as those of the operands.
     merging: when XLA could merge the op's arithmetic with a neighbour's, and so change the rounding. A choice between
         values "never" merges, nor does an op with `autocast`; a sum merges only where both ops have "constants".
+    jumps: operands in which a float result has a jump or an unbounded slope, as `floor` and `sqrt` have. A result of
+        another type is always taken to jump. The convolution before such an op is computed by its plain sums.
+    ties: the result depends on which elements are exactly equal, as that of `argmax` does. Every convolution before
+        such an op is computed by its plain sums.
     identity: the operand that the op gives, unchanged, as its first result.
     statistics: operands that are measured rather than learned, so that `Model.trainable` leaves them out.
     collective: the op exchanges values between the places of a run.
@@ -89,6 +95,8 @@ def rule(
             integers=integers,
             exact_rank=exact_rank,
             merging="never" if autocast else merging,
+            jumps=tuple(jumps),
+            ties=ties,
             identity=identity,
             statistics=tuple(statistics),
             collective=collective,

@@ -40,12 +40,13 @@ class Value:
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """Where in the file an op stands."""
+    """Where in the file an op stands. The ops that a pass makes of it have the same origin."""
 
     type: str
     block: int = 0
     index: int = 0
     device: str = ""  # Paddle's op_device
+    exact: bool = False  # a later op would show its rounding, so its sums must be the plain ones
 
     def __str__(self) -> str:
         return f"{escaped(self.type)} (block {self.block}, op {self.index})"

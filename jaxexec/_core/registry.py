@@ -50,6 +50,8 @@ class Rule:
     integers: Rearranges | Formula | None = None
     exact_rank: bool | Callable[[Args], bool | None] | None = None
     merging: Merging = "always"
+    jumps: tuple[str, ...] = ()
+    ties: bool = False
     identity: str = ""
     statistics: tuple[str, ...] = ()
     collective: bool = False

@@ -33,6 +33,7 @@ def _corners(centers: Array | float, sizes: Array) -> Array:
 
 @rule(
     "yolo_box",
+    jumps=("x",),
     outputs=("boxes", "scores"),
     lod=False,
     padding=Pads(

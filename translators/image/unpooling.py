@@ -34,8 +34,8 @@ def _planes(x: Array, places: Array) -> tuple[Array, Array, Array]:
     return samples[:, None, None], channels[:, None], collapse(places, 2)
 
 
-@rule("max_pool3d_with_index", outputs=("out", "mask"))
-@rule("max_pool2d_with_index", outputs=("out", "mask"))
+@rule("max_pool3d_with_index", outputs=("out", "mask"), ties=True)
+@rule("max_pool2d_with_index", outputs=("out", "mask"), ties=True)
 def max_pool_with_index(
     x: Array,
     *,
@@ -68,8 +68,8 @@ def _draws(args: Mapping[str, Any]) -> bool:
     return not args.get("random_u")
 
 
-@rule("fractional_max_pool3d", outputs=("out", "mask"), random=_draws)
-@rule("fractional_max_pool2d", outputs=("out", "mask"), random=_draws)
+@rule("fractional_max_pool3d", outputs=("out", "mask"), random=_draws, ties=True)
+@rule("fractional_max_pool2d", outputs=("out", "mask"), random=_draws, ties=True)
 def fractional_max_pool(
     x: Array, *, output_size: Sequence[int], kernel_size: Sequence[int] = (), random_u: float = 0.0
 ) -> tuple[Array, Array]:

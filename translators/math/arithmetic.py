@@ -72,10 +72,10 @@ def _floored_quotient(xp: Any, x: Array, y: Array) -> Array:
     return x // _divisor(y) if is_integral(x) else xp.where(y == 0, x / y, x // y)
 
 
-binary("divide", lambda xp, x, y: _truncated_quotient(xp, x, y) if is_integral(x) else quotient(x, y))
-binary("trunc_divide", _truncated_quotient)
-binary("floor_divide", _floored_quotient, integers=Formula(lambda x, y: x // y))
-binary("remainder", lambda xp, x, y: x % _divisor(y), integers=Formula(lambda x, y: x % y))
+binary("divide", lambda xp, x, y: _truncated_quotient(xp, x, y) if is_integral(x) else quotient(x, y), jumps=("y",))
+binary("trunc_divide", _truncated_quotient, jumps=("x", "y"))
+binary("floor_divide", _floored_quotient, integers=Formula(lambda x, y: x // y), jumps=("x", "y"))
+binary("remainder", lambda xp, x, y: x % _divisor(y), integers=Formula(lambda x, y: x % y), jumps=("x", "y"))
 binary_gradient("remainder", lambda xp, x, y, grad: (grad, -grad * (x // y)))
 
 
@@ -99,11 +99,11 @@ def _power_partials(xp: Any, x: Array, y: Array, grad: Array) -> tuple[Array, Ar
     return grad * conj(by_base), grad * conj(by_exponent)
 
 
-binary("elementwise_pow", _power)
+binary("elementwise_pow", _power, jumps=("x",))
 binary_gradient("elementwise_pow", _power_partials)
 
 
-@rule("pow", elementwise=True)
+@rule("pow", elementwise=True, jumps=("x",))
 def power(x: Array, y: Scalar = 1.0) -> Array:
     if isinstance(y, int | float) and y in range(5):
         return x ** int(y)  # multiplications, far cheaper than a general power
@@ -152,13 +152,15 @@ binary("fmax", lambda xp, x, y: xp.fmax(x, y))
 binary_gradient("fmax", lambda xp, x, y, grad: route((x >= y) | xp.isnan(y), grad))
 binary("fmin", lambda xp, x, y: xp.fmin(x, y))
 binary_gradient("fmin", lambda xp, x, y, grad: route((x <= y) | xp.isnan(y), grad))
-binary("heaviside", lambda xp, x, y: xp.where(x == 0, y, (x > 0).astype(x.dtype)))
+binary("heaviside", lambda xp, x, y: xp.where(x == 0, y, (x > 0).astype(x.dtype)), jumps=("x",))
 binary_gradient("heaviside", lambda xp, x, y, grad: (xp.zeros_like(grad), xp.where(x == 0, grad, 0)))
-binary("copysign", lambda xp, x, y: xp.copysign(x, y).astype(x.dtype))
+binary("copysign", lambda xp, x, y: xp.copysign(x, y).astype(x.dtype), jumps=("y",))
 binary_gradient("copysign", lambda xp, x, y, grad: (grad * xp.sign(x) * xp.copysign(1, y), xp.zeros_like(grad)))
 binary("nextafter", lambda xp, x, y: xp.nextafter(x, y))
 # Unlike the other functions of real numbers, it gives float64 for integers.
-binary("atan2", lambda xp, x, y: xp.arctan2(*(z.astype(float) if is_integral(z) else z for z in (x, y))))
+binary(
+    "atan2", lambda xp, x, y: xp.arctan2(*(z.astype(float) if is_integral(z) else z for z in (x, y))), jumps=("x", "y")
+)
 binary_gradient("atan2", lambda xp, x, y, grad: (grad * y / (x * x + y * y), -grad * x / (x * x + y * y)))
 
 

@@ -12,13 +12,13 @@ from .._shared.broadcasting import align, binary, padded_gradients, sum_to_both
 from .._shared.dtypes import as_type, is_integral, number
 from .arithmetic import merge_rows, on_values, route
 
-binary("less_than", lambda xp, x, y: x < y, integers=Inequality(lambda x, y: x - y))
-binary("less_equal", lambda xp, x, y: x <= y, integers=Inequality(lambda x, y: x - y - 1))
-binary("greater_than", lambda xp, x, y: x > y, integers=Inequality(lambda x, y: y - x))
-binary("greater_equal", lambda xp, x, y: x >= y, integers=Inequality(lambda x, y: y - x - 1))
+binary("less_than", lambda xp, x, y: x < y, integers=Inequality(lambda x, y: x - y), ties=True)
+binary("less_equal", lambda xp, x, y: x <= y, integers=Inequality(lambda x, y: x - y - 1), ties=True)
+binary("greater_than", lambda xp, x, y: x > y, integers=Inequality(lambda x, y: y - x), ties=True)
+binary("greater_equal", lambda xp, x, y: x >= y, integers=Inequality(lambda x, y: y - x - 1), ties=True)
 
 
-@rule("equal", elementwise=True)
+@rule("equal", elementwise=True, ties=True)
 def equal(x: Array, y: Array, *, axis: int = -1, tolerance: float = 1e-15) -> Array:
     x, y = align(x, y, axis)
     if x.dtype not in (np.float32, np.float64):
@@ -27,12 +27,12 @@ def equal(x: Array, y: Array, *, axis: int = -1, tolerance: float = 1e-15) -> Ar
     return (x == y) | (absolute(x - y) < tolerance)
 
 
-@rule("not_equal", elementwise=True)
+@rule("not_equal", elementwise=True, ties=True)
 def not_equal(x: Array, y: Array, *, axis: int = -1, tolerance: float = 1e-15) -> Array:
     return ~equal(x, y, axis=axis, tolerance=tolerance)
 
 
-@rule("equal_all", light=True)
+@rule("equal_all", light=True, ties=True)
 def equal_all(x: Array, y: Array, *, tolerance: float = 1e-15) -> Array | np.bool_:
     return equal(x, y, tolerance=tolerance).all() if x.shape == y.shape else np.False_
 

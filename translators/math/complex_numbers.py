@@ -37,7 +37,7 @@ def imag_grad(out_grad: Array) -> Array:
 rule("conj", elementwise=True)(conj)
 
 
-@rule("angle", elementwise=True)
+@rule("angle", elementwise=True, jumps=("x",))
 def angle(x: Array, *, keep_nan: bool = True) -> Array:
     xp, x = namespace(x), as_float(x)
     if x.dtype.kind == "c":

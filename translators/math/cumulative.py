@@ -69,7 +69,7 @@ def logcumsumexp(
 
 
 def _running_extreme(name: str, running: Callable[[Any, int], Array]) -> None:
-    @rule(name, outputs=RESULTS, padding=Pads(broadcasting, "axis dtype"))
+    @rule(name, outputs=RESULTS, padding=Pads(broadcasting, "axis dtype"), ties=True)
     def forward(x: Array, *, axis: int = -1, dtype: DType = None) -> tuple[Array, Array]:
         line = jnp.atleast_1d(x)
         (axis,) = axes_of(line, [axis])

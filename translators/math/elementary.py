@@ -16,17 +16,17 @@ unary("exp", lambda xp, x: xp.exp(x))
 slope_at_output("exp", lambda xp, out: out)
 unary("expm1", lambda xp, x: xp.expm1(x))
 slope_at_output("expm1", lambda xp, out: out + 1)
-unary("log", lambda xp, x: xp.log(x))
+unary("log", lambda xp, x: xp.log(x), jumps=("x",))
 slope_at_input("log", lambda xp, x: 1 / x)
-unary("log2", lambda xp, x: xp.log2(x) if xp is np or x.dtype.kind == "c" else _exact_log2(x))
+unary("log2", lambda xp, x: xp.log2(x) if xp is np or x.dtype.kind == "c" else _exact_log2(x), jumps=("x",))
 slope_at_input("log2", lambda xp, x: 1 / (x * math.log(2)))
-unary("log10", lambda xp, x: xp.log10(x))
+unary("log10", lambda xp, x: xp.log10(x), jumps=("x",))
 slope_at_input("log10", lambda xp, x: 1 / (x * math.log(10)))
 unary("log1p", lambda xp, x: xp.log1p(x))
 slope_at_input("log1p", lambda xp, x: 1 / (1 + x))
-unary("rsqrt", lambda xp, x: 1 / np.sqrt(x) if xp is np else jax.lax.rsqrt(x))
+unary("rsqrt", lambda xp, x: 1 / np.sqrt(x) if xp is np else jax.lax.rsqrt(x), jumps=("x",))
 slope_at_output("rsqrt", lambda xp, out: -0.5 * out * out * out)
-unary("reciprocal", lambda xp, x: 1 / x)
+unary("reciprocal", lambda xp, x: 1 / x, jumps=("x",))
 slope_at_output("reciprocal", lambda xp, out: -out * out)
 
 unary("sin", lambda xp, x: xp.sin(x))
@@ -63,7 +63,7 @@ def _exact_log2(x: Array) -> Array:
     return rough + miss
 
 
-@rule("sqrt", elementwise=True)
+@rule("sqrt", elementwise=True, jumps=("x",))
 def sqrt(x: Array | SelectedRows) -> Array | SelectedRows:
     return on_values(x, lambda x: namespace(x).sqrt(as_float(x)))
 
@@ -84,7 +84,7 @@ def absolute(x: Array) -> Array:
     return namespace(x).abs(x)
 
 
-@rule("sign", elementwise=True)
+@rule("sign", elementwise=True, jumps=("x",))
 def sign(x: Array) -> Array:
     return namespace(x).sign(x)
 
@@ -94,7 +94,7 @@ def abs_grad(x: Array, out_grad: Array) -> Array:
     return out_grad * sign(x)
 
 
-@rule("round", elementwise=True)
+@rule("round", elementwise=True, jumps=("x",))
 def rounded(x: Array, *, decimals: int = 0, half_to_even: bool = True) -> Array:
     xp = namespace(x)
     if is_integral(x):
@@ -111,7 +111,7 @@ def rounded(x: Array, *, decimals: int = 0, half_to_even: bool = True) -> Array:
 
 
 def _to_whole(name: str) -> None:
-    @rule(name, elementwise=True)
+    @rule(name, elementwise=True, jumps=("x",))
     def whole(x: Array) -> Array:
         return x if is_integral(x) else getattr(namespace(x), name)(x)
 

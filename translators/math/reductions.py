@@ -89,7 +89,7 @@ def _padded_extreme_grad(ctx: PaddingContext) -> Any:
 def _extreme(name: str, method: str, **traits: Any) -> None:
     _reduction(name, lambda x, axes, keepdim: getattr(x, method)(axes, keepdims=keepdim), **traits)
 
-    @rule(f"{name}_grad", light=True, padding=Pads(_padded_extreme_grad, f"{_ALONG} share_ties"))
+    @rule(f"{name}_grad", light=True, padding=Pads(_padded_extreme_grad, f"{_ALONG} share_ties"), ties=True)
     def backward(
         x: Array,
         out: Array,

@@ -66,7 +66,7 @@ _special("i1", _i1, Vjp("x out out_grad"))
 _special("i1e", lax.bessel_i1e, Vjp("x out out_grad"))
 
 
-@rule("logit", elementwise=True)
+@rule("logit", elementwise=True, jumps=("x",))
 def logit(x: Array, *, eps: float = 1e-6) -> Array:
     xp, share = namespace(x), widen(x)
     share = xp.clip(share, eps, 1 - eps) if eps else share

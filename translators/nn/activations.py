@@ -97,7 +97,7 @@ def rrelu_grad(x: Array, noise: Array, out_grad: Array) -> Array:
     return namespace(x).where(x > 0, out_grad, noise * out_grad)
 
 
-@rule("thresholded_relu", elementwise=True, grad=Vjp())
+@rule("thresholded_relu", elementwise=True, grad=Vjp(), jumps=("x",))
 def thresholded_relu(x: Array, *, threshold: float = 1.0, value: float = 0.0) -> Array:
     return namespace(x).where(x <= threshold, value, x)
 
@@ -136,7 +136,7 @@ def hardswish_grad(
     return chain(namespace(x).where(x + offset < threshold, rising, threshold / scale), out_grad)
 
 
-@rule("hardshrink", elementwise=True, grad=Vjp())
+@rule("hardshrink", elementwise=True, grad=Vjp(), jumps=("x",))
 def hardshrink(x: Array, *, threshold: float = 0.5, keep_threshold: bool = True) -> Array:
     return namespace(x).where(absolute(x) < threshold if keep_threshold else absolute(x) <= threshold, 0, x)
 

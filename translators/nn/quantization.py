@@ -98,12 +98,18 @@ def _moving_average(x: Array, accum: Array | None, state: Array | None, rate: fl
 def _register(prefix: str, quantizer: Quantizer) -> None:
     """The ops that differ only in where their scale comes from."""
 
-    @rule(f"fake_{prefix}_abs_max", outputs=("out", "out_scale"), light=True)
+    @rule(f"fake_{prefix}_abs_max", outputs=("out", "out_scale"), light=True, jumps=("x",))
     def abs_max(x: Array, *, bit_length: int = 8, round_type: int = 1) -> tuple[Array, Array]:
         scale = _abs_max(x)
         return quantizer(x, _along(scale, x), _highest(bit_length), round_type), scale
 
-    @rule(f"fake_channel_wise_{prefix}_abs_max", outputs=("out", "out_scale"), light=True, statistics=("in_scale",))
+    @rule(
+        f"fake_channel_wise_{prefix}_abs_max",
+        outputs=("out", "out_scale"),
+        light=True,
+        statistics=("in_scale",),
+        jumps=("x",),
+    )
     def channel_wise_abs_max(
         x: Array, in_scale: Array | None = None, *, bit_length: int = 8, round_type: int = 1, quant_axis: int = 0
     ) -> tuple[Array, Array]:
@@ -112,6 +118,7 @@ def _register(prefix: str, quantizer: Quantizer) -> None:
 
     @rule(
         f"fake_{prefix}_moving_average_abs_max",
+        jumps=("x",),
         outputs=AVERAGED,
         padding=Pads(pointwise, f"{_SUMS} bit_length round_type", is_test=[True]),
         statistics=("in_scale", "in_accum", "in_state"),
@@ -135,7 +142,7 @@ _register("quantize", _quantize)
 _register("quantize_dequantize", _round_trip)
 
 
-@rule("fake_quantize_range_abs_max", outputs=("out", "out_scale", "out_scales"), statistics=("in_scale",))
+@rule("fake_quantize_range_abs_max", outputs=("out", "out_scale", "out_scales"), statistics=("in_scale",), jumps=("x",))
 def fake_quantize_range_abs_max(
     x: Array,
     in_scale: Array,
@@ -174,6 +181,7 @@ def moving_average_abs_max_scale(
 
 @rule(
     "quantize_linear",
+    jumps=("x",),
     outputs=LINEAR,
     lod="x",
     light=True,

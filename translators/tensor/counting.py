@@ -37,7 +37,7 @@ def _found(x: Array, axis: Sequence[int], places: Array, dtype: DType, *numbers:
     return x.take(places, axis[0] if axis else None), *(each.astype(dtype or np.int64) for each in numbers)
 
 
-@rule("unique", outputs=("out", "indices", "inverse", "counts"), host=_BY_DATA, lod=False)
+@rule("unique", outputs=("out", "indices", "inverse", "counts"), host=_BY_DATA, lod=False, ties=True)
 def unique(
     x: Array,
     *,
@@ -59,7 +59,7 @@ def unique(
     return _found(x, axis, firsts, dtype, firsts, inverse, counts)
 
 
-@rule("unique_consecutive", outputs=("out", "index", "counts"), host=_BY_DATA, lod=False)
+@rule("unique_consecutive", outputs=("out", "index", "counts"), host=_BY_DATA, lod=False, ties=True)
 def unique_consecutive(
     x: Array,
     *,

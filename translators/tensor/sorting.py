@@ -56,7 +56,7 @@ def _sorted(lines: Array, descending: bool = False) -> tuple[Array, Array]:
 
 
 def _arg_extreme(name: str, worst: float) -> None:
-    @rule(name, light=True, padding=Pads(reduction, "axis dtype keepdims"))
+    @rule(name, light=True, padding=Pads(reduction, "axis dtype keepdims"), ties=True)
     def position(
         x: Array, axis: int = -1, *, keepdims: bool = False, flatten: bool = False, dtype: DType = None
     ) -> Array:
@@ -70,7 +70,7 @@ _arg_extreme("argmax", -np.inf)
 _arg_extreme("argmin", np.inf)
 
 
-@rule("argsort", outputs=RESULTS, light=True, padding=Pads(_padding.ranking, "axis descending stable"))
+@rule("argsort", outputs=RESULTS, light=True, padding=Pads(_padding.ranking, "axis descending stable"), ties=True)
 def argsort(x: Array, *, axis: int = -1, descending: bool = False, stable: bool = False) -> tuple[Array, Array]:
     return _results(*_sorted(_to_last(x, axis), descending), x, axis)
 
@@ -123,7 +123,7 @@ def topk_grad(
 
 
 def _extreme_with_index(name: str, find: str) -> None:
-    @rule(name, outputs=RESULTS, light=True)
+    @rule(name, outputs=RESULTS, light=True, ties=True)
     def extreme(x: Array, *, axis: int, keepdim: bool = False) -> tuple[Array, Array]:
         lines = _to_last(x, axis)
         places = getattr(lines, find)(-1, keepdims=True)
@@ -134,7 +134,7 @@ _extreme_with_index("max_with_index", "argmax")
 _extreme_with_index("min_with_index", "argmin")
 
 
-@rule("kthvalue", outputs=RESULTS, light=True, padding=Pads(_padding.ranking, "k axis keepdim"))
+@rule("kthvalue", outputs=RESULTS, light=True, padding=Pads(_padding.ranking, "k axis keepdim"), ties=True)
 def kthvalue(x: Array, *, k: int = 1, axis: int = -1, keepdim: bool = False) -> tuple[Array, Array]:
     lines = _to_last(x, axis)
     _check_rank(k, lines, 1)
@@ -142,7 +142,7 @@ def kthvalue(x: Array, *, k: int = 1, axis: int = -1, keepdim: bool = False) -> 
     return _results(values[..., k - 1 : k], order[..., k - 1 : k], x, axis, keepdim)
 
 
-@rule("mode", outputs=RESULTS)
+@rule("mode", outputs=RESULTS, ties=True)
 def mode(x: Array, *, axis: int = -1, keepdim: bool = False) -> tuple[Array, Array]:
     """The smallest of the most frequent values, and the last place where it stands."""
     values, order = _sorted(_to_last(x, axis))

@@ -15,6 +15,7 @@ from jaxexec._backends.cpu_xla.backend import CpuXla
 from jaxexec._backends.interface import SegmentPolicy
 from jaxexec._backends.pyramids import LAYOUT, PYRAMIDS
 from jaxexec._core.ir import Region
+from jaxexec._passes.exactness import EXACTNESS
 from jaxexec._passes.manager import Pass
 from jaxexec._passes.quantization import QUANTIZATION
 from jaxexec._passes.rewrite import apply_rewrites
@@ -28,6 +29,7 @@ class CpuNative(CpuXla):
 
     def passes(self) -> Sequence[Pass]:
         return [
+            EXACTNESS,
             ("fold_affine", partial(apply_rewrites, [fold_affine])),
             QUANTIZATION,
             LAYOUT,

@@ -8,7 +8,7 @@ from jaxexec._backends.cpu_native.views import View
 from jaxexec._core import context
 from jaxexec._core.ir import Origin
 
-MAX_RANK, MAX_STEPS = 6, 16
+MAX_RANK = 9  # `kMaxRank` in `csrc/program.h`
 
 
 class Step(NamedTuple):

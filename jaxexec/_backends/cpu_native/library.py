@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import warnings
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,6 +37,8 @@ class Library:
     def __init__(self, path: Path) -> None:
         self._functions = ctypes.CDLL(str(path))
         self._functions.jaxexec_start.restype = self._functions.jaxexec_profile.restype = ctypes.c_char_p
+        self._functions.jaxexec_refusal.argtypes = ctypes.c_char_p, ctypes.c_size_t
+        self._functions.jaxexec_refusal.restype = ctypes.c_char_p
         self._functions.jaxexec_peak.restype = ctypes.c_double
         jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(self._functions.jaxexec_handler), platform="cpu")
         self.use(os.environ.get("JAXEXEC_ISA") or INSTRUCTION_SETS[0])
@@ -56,6 +59,11 @@ class Library:
 
     def _start(self, isa: str) -> Any:
         return json.loads(self._functions.jaxexec_start(isa.encode()))
+
+    def refusal(self, program: "array[int]") -> str:
+        """Why it would not run a program that reads no run-time size. Empty if it would."""
+        reason: bytes = self._functions.jaxexec_refusal(program.tobytes(), len(program))
+        return reason.decode()
 
     def call(self, program: np.ndarray, arguments: Sequence[Any], shapes: Iterable[Any], **notes: Any) -> Any:
         """Trace a run of the program, whose results have those shapes. The first argument is the run-time sizes."""

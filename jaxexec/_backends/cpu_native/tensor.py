@@ -2,6 +2,9 @@
 
 Nothing here changes an instruction. Fusing makes a new one that writes a new buffer, and the old one runs only if
 something still reads it. So a lowering that declines halfway has spoiled nothing.
+
+The library is asked about each instruction as it is made. If it refuses a fusion, the two stay apart, and if it refuses
+anything else, the lowering declines.
 """
 
 from __future__ import annotations
@@ -12,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec._backends.cpu_native.instructions import MAX_RANK, MAX_STEPS, Instruction, Step, merged
+from jaxexec._backends.cpu_native.encoding import refusal
+from jaxexec._backends.cpu_native.instructions import MAX_RANK, Instruction, Step, merged
 from jaxexec._backends.cpu_native.sizes import Size, at_bound, bound, computed, count_of, fixed, positive, same
 from jaxexec._backends.cpu_native.views import Axes, Buffer, View, axis_groups, descending
 from jaxexec._passes.rewrite import require
@@ -33,7 +37,7 @@ class Tensor(View):
     @classmethod
     def computed_by(cls, kernel: str, shape: Sequence[Size], *inputs: View, **fields: Any) -> Tensor:
         out = cls.dense([positive(size) for size in shape])
-        out.buffer.writers.append(Instruction(kernel, out, inputs, **fields))
+        _record(Instruction(kernel, out, inputs, **fields))
         return out
 
     @property
@@ -60,14 +64,13 @@ class Tensor(View):
         """The result of elementwise steps, whose operands have this tensor's shape."""
         if not steps:
             return self
-        writer = self.writer
-        if writer and writer.kernel != "recurrent" and len(writer.steps) + len(steps) <= MAX_STEPS:
+        if writer := self.writer:
             seen: list[Any] = [tuple(self._as_seen_by(writer, view) for view in step.operands) for step in steps]
             if all(view and (view.strides[-1] in (0, 1)) for views in seen for view in views):
-                steps = tuple(step._replace(operands=views) for step, views in zip(steps, seen))
+                fused = merged((*writer.steps, *(step._replace(operands=views) for step, views in zip(steps, seen))))
                 buffer = Buffer(self.buffer.size)
-                buffer.writers.append(replace(writer, out=writer.out.on(buffer), steps=merged(writer.steps + steps)))
-                return self.on(buffer)
+                if _try_to_record(replace(writer, out=writer.out.on(buffer), steps=fused)):
+                    return self.on(buffer)
         out = Tensor.dense(self.shape, self.order)
         self._map_to(out, steps)
         return out
@@ -75,9 +78,8 @@ class Tensor(View):
     def write_to(self, out: View) -> None:
         """Have this tensor's elements put into part of a new buffer: by their own kernel if it can, or by a copy."""
         writer = self.writer
-        if writer and (seen := self._as_seen_by(writer, out)) and seen.has_contiguous_rows:
-            out.buffer.writers.append(replace(writer, out=seen))
-        else:
+        seen = writer and self._as_seen_by(writer, out)
+        if not (writer and seen and seen.has_contiguous_rows and _try_to_record(replace(writer, out=seen))):
             self._map_to(out, ())
 
     def laid_out(self, order: Axes | None = None) -> Tensor:
@@ -103,7 +105,6 @@ class Tensor(View):
         if not 2 <= len(shape) <= MAX_RANK:
             shape = [size for size in shape if size != 1]
             shape = [1] * (2 - len(shape)) + shape
-            require(len(shape) <= MAX_RANK, "it has too many axes")
         last = next((axis for axis in reversed(order) if out.shape[axis] != 1), None)
 
         def arranged(view: View) -> View:
@@ -119,7 +120,7 @@ class Tensor(View):
             return Tensor(view.buffer, tuple(own), view.strides, view.offset).laid_out(order).broadcast_to(view.shape)
 
         steps = [step._replace(operands=tuple(arranged(readable(view)) for view in step.operands)) for step in steps]
-        out.buffer.writers.append(Instruction("map", arranged(out), (arranged(self),), steps=tuple(steps)))
+        _record(Instruction("map", arranged(out), (arranged(self),), steps=tuple(steps)))
 
     def reshape(self, *sizes: Any) -> Tensor:
         shape = list(sizes[0] if len(sizes) == 1 and isinstance(sizes[0], list | tuple) else sizes)
@@ -162,6 +163,18 @@ class Tensor(View):
             view = view.narrowed(axis, start, positive((length + (step - 1)) // step), step)
         dropped = [axis for axis, index in enumerate(indices) if not isinstance(index, slice)]
         return view.permuted([axis for axis in range(self.ndim) if axis not in dropped])
+
+
+def _record(instruction: Instruction) -> None:
+    reason = refusal(instruction)
+    require(not reason, f"the {instruction.kernel} kernel refuses it: {reason}")
+    instruction.out.buffer.writers.append(instruction)
+
+
+def _try_to_record(instruction: Instruction) -> bool:
+    if is_accepted := not refusal(instruction):
+        instruction.out.buffer.writers.append(instruction)
+    return is_accepted
 
 
 def _place(index: Size, size: Size) -> Size:

@@ -16,12 +16,13 @@ import numpy as np
 
 from jaxexec._backends.cpu_native import program
 from jaxexec._backends.cpu_native.bundling import Bundle
+from jaxexec._backends.cpu_native.instructions import MAX_RANK
 from jaxexec._backends.cpu_native.lowerings import lowering_of
 from jaxexec._backends.cpu_native.lowerings.table import Lowering
 from jaxexec._backends.cpu_native.packing import Packed
 from jaxexec._backends.cpu_native.sizes import bound, dim_of, positive, size_of
 from jaxexec._backends.cpu_native.tensor import Tensor
-from jaxexec._backends.cpu_native.views import Buffer
+from jaxexec._backends.cpu_native.views import MAX_ELEMENTS, Buffer
 from jaxexec._backends.interface import ApplyOp
 from jaxexec._core import context
 from jaxexec._core.evaluate import Env, bind_results, read
@@ -119,7 +120,11 @@ class _Tracer:
         count = max(number + 1 for number, group in enumerate(op.results) if any(group) or not number)
         results = tuple(itertools.islice(made, count)) if isinstance(made, tuple | Iterator) else (made,)
         require(len(results) == count, "one of its further results is read")
-        return bind_results(op, tuple(_with_lod(result, lod) for result in results) if lod else results)
+        found = bind_results(op, tuple(_with_lod(result, lod) for result in results) if lod else results)
+        for result in found.values():
+            if isinstance(tensor := _data(result), Tensor):
+                _require_copyable(tensor)
+        return found
 
     def _operands_for_rule(self, op: Op) -> Env:
         needed = list(dict.fromkeys(value_operands(op)))
@@ -161,6 +166,12 @@ class _Tracer:
             return replace(value, data=array)
         held = value.with_data(array) if isinstance(value, Ragged) else array
         return self.padding.padded(held, list(map(dim_of, dense(value).shape))) if self.padding else held
+
+
+def _require_copyable(tensor: Tensor) -> None:
+    """A view costs no instruction, but XLA may later need a copy of it, when it is too late to decline."""
+    require(tensor.ndim <= MAX_RANK, "its result has too many axes")
+    require(bound(tensor.count) < MAX_ELEMENTS, "its result is too large")
 
 
 def _as_xla_lays_out(tensor: Tensor) -> Tensor:

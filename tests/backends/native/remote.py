@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxexec._backends.cpu_native.library import INSTRUCTION_SETS, Library
 
-START, RUN = range(2)
+START, RUN, REFUSAL = range(3)
 
 
 class RemoteLibrary(Library):
@@ -34,6 +34,9 @@ class RemoteLibrary(Library):
 
     def _start(self, isa):
         return json.loads(self._ask(START, [isa.encode()], 1)[0])
+
+    def refusal(self, program):
+        return self._ask(REFUSAL, [program.tobytes()], 1)[0].decode()
 
     def call(self, program, arguments, shapes, **notes):
         shapes = list(shapes)

@@ -6,6 +6,7 @@
 #include "library.h"
 
 extern "C" const char* jaxexec_start(const char* name);
+extern "C" const char* jaxexec_refusal(const int64_t* words, size_t count);
 
 namespace {
 
@@ -33,6 +34,12 @@ void start() {
   send(description.data(), description.size());
 }
 
+void refusal() {
+  const auto program = receive<int64_t>();
+  const std::string reason = jaxexec_refusal(program.data(), program.size());
+  send(reason.data(), reason.size());
+}
+
 void run() {
   const auto program = receive<int64_t>(), counts = receive<int64_t>();  // of arguments, then of each result's floats
   const auto sizes = receive<int32_t>();
@@ -56,5 +63,6 @@ void run() {
 }  // namespace
 
 int main() {
-  for (;;) receive<int64_t>()[0] ? run() : start();
+  void (*const requests[])() = {start, run, refusal};
+  for (;;) requests[receive<int64_t>()[0]]();
 }

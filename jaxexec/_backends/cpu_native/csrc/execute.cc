@@ -89,9 +89,11 @@ class ChainRunner {
   void provide(size_t position, Rows rows) {
     Window& window = windows_[position];
     const View& result = result_of(position);
-    if (rows.begin < window.begin || rows.begin >= window.end) window.begin = window.end = rows.begin;
+    const Instruction& op = frame_.schedule.instructions[stage_.begin + position];
+    if (rows.begin < window.begin || rows.begin >= window.end)
+      window.begin = window.end = rows.begin - rows.begin % row_alignment(op);
     if (rows.end <= window.end) return;
-    const Index grain = row_grain(frame_.schedule.instructions[stage_.begin + position]), pitch = result.strides[1];
+    const Index grain = row_grain(op), pitch = result.strides[1];
     const Index end = std::min(window.end + round_up(rows.end - window.end, grain), result.dims[1]);
     if (end - window.begin > stage_.windows[position]) {
       float* const data = memory_ + window.place;

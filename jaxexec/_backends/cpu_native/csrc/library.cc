@@ -1,5 +1,6 @@
 #include "library.h"
 
+#include <cstdio>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -131,6 +132,19 @@ JAXEXEC_EXPORT const char* jaxexec_start(const char* name) {
                      JAXEXEC_WORD) "\", \"modes\": \"" JAXEXEC_MODES(JAXEXEC_WORD) "\"}";
 #undef JAXEXEC_WORD
   return state().text.c_str();
+}
+
+// Why `run` would refuse a program that reads no run-time size, or an empty text. The text is the thread's own.
+JAXEXEC_EXPORT const char* jaxexec_refusal(const int64_t* words, size_t count) {
+  static thread_local char reason[128];
+  try {
+    const Isa& isa = *state().isa;
+    decode({words, count}, {}, isa.lanes, isa.max_panel);
+    return "";
+  } catch (const std::exception& error) {
+    std::snprintf(reason, sizeof reason, "%s", error.what());
+    return reason;
+  }
 }
 
 // Turns timing on or off, and returns what was timed since the last call. Each line is an instruction: its label,

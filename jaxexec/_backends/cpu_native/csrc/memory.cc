@@ -20,7 +20,8 @@ void Memory::grow(Index count) {
   Index bytes = count * sizeof(float), alignment = kLineFloats * sizeof(float);
 #ifndef JAXEXEC_EXACT_MEMORY  // with which a sanitizer sees an access past the end
   // Huge pages spare the TLB, and map evenly onto the cache. Pages that are never touched cost nothing.
-  if (bytes >= kHugePage / 8) bytes = round_up(bytes + bytes / 2, alignment = kHugePage);
+  constexpr Index kMaxSpare = 32 << 20;  // room for a slightly larger call
+  if (bytes >= kHugePage / 8) bytes = round_up(bytes + std::min(bytes / 2, kMaxSpare), alignment = kHugePage);
 #endif
   void* found = nullptr;
   if (posix_memalign(&found, alignment, bytes)) throw std::bad_alloc();

@@ -21,6 +21,7 @@ class Memory {
     if (count > capacity_) grow(count);
     return data_;
   }
+  Index bytes() const { return capacity_ * Index(sizeof(float)); }
   void release();
 
  private:

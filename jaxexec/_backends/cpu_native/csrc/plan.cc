@@ -35,9 +35,10 @@ double cost_of(const Instruction& op) {
 bool suits_winograd(const Instruction& op) {
   const View &out = op.out(), &in = op.in();
   const auto is_plain = [](const Window& w) { return w.size == 3 && w.stride == 1 && w.dilation == 1; };
-  if (op.kernel != Kernel::conv || op.groups != 1 || !is_plain(op.y) || !is_plain(op.x)) return false;
-  const Index tiles = out.dims[0] * ceil_div(out.dims[1], 4) * ceil_div(out.dims[2], 4);
-  const bool fills_tiles = 2 * out.count() / out.dims[3] > 16 * tiles;
+  if (op.kernel != Kernel::conv || op.mode == Mode::direct || op.groups != 1) return false;
+  if (!is_plain(op.y) || !is_plain(op.x)) return false;
+  const Index tiles = out.dims[0] * ceil_div(out.dims[1], kWinogradTile) * ceil_div(out.dims[2], kWinogradTile);
+  const bool fills_tiles = 2 * out.count() / out.dims[3] > kWinogradTile * kWinogradTile * tiles;
   return in.is_contiguous(3) && std::min(in.dims[3], out.dims[3]) >= kMinWinogradChannels &&
          tiles >= kMinWinogradTiles && fills_tiles;
 }
@@ -145,7 +146,9 @@ class Scheduler {
     for (size_t number = end - 1; number > begin; --number) {
       const Instruction& writer = ops_[number - 1];
       const Index all = writer.out().dims[1], grain = row_grain(writer);
-      rows = stage.windows[number - 1 - begin] = std::min(rows_needed(number, rows) + grain - 1, all);
+      // A window either moves on by whole grains, or starts afresh at an aligned row.
+      const Index needed = rows_needed(number, rows), afresh = round_up(needed + row_alignment(writer) - 1, grain);
+      rows = stage.windows[number - 1 - begin] = std::min(std::max(needed + grain - 1, afresh), all);
       least = std::min(rows_needed(number, least), all);
       floats += rows * writer.out().strides[1] + weights_of(writer);
       cost += cost_of(writer);
@@ -212,9 +215,12 @@ Rows rows_read(const Instruction& op, Rows rows) {
           floor_div(rows.end - 1 + y.padding, y.stride) + 1};
 }
 
+Index row_alignment(const Instruction& op) { return op.kernel == Kernel::winograd ? kWinogradTile : 1; }
+
 Index row_grain(const Instruction& op) {
   const Index width = op.out().dims[2];
-  if (op.kernel == Kernel::winograd) return 4 * ceil_div(kWinogradTilesPerStrip, ceil_div(width, 4));
+  if (op.kernel == Kernel::winograd)
+    return kWinogradTile * ceil_div(kWinogradTilesPerStrip, ceil_div(width, kWinogradTile));
   return op.kernel == Kernel::conv ? ceil_div(kPixelsPerStrip, width) : 1;
 }
 

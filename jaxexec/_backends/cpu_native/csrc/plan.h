@@ -38,7 +38,11 @@ struct Rows {
 };
 Rows rows_read(const Instruction& op, Rows rows);
 
-// An instruction in a chain runs on multiples of this many rows, since fewer would waste its registers.
+// An instruction in a chain starts at a multiple of this row. A result's rounding depends on its place in its tile, and
+// must not depend on where a thread happens to begin.
+Index row_alignment(const Instruction& op);
+
+// It runs on multiples of this many rows, since fewer would waste its registers. That keeps the alignment.
 Index row_grain(const Instruction& op);
 
 }  // namespace jaxexec

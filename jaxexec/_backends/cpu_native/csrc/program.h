@@ -11,8 +11,9 @@ namespace jaxexec {
 
 using Index = int64_t;
 
-constexpr int kMaxRank = 6;
+constexpr int kMaxRank = 9;  // as in Paddle
 constexpr int kMaxSteps = 16;
+constexpr int kWinogradTile = 4;  // the results along each side
 
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
@@ -57,7 +58,8 @@ struct View {
   X(map) X(conv) X(winograd) X(depthwise) X(pool) X(fold) X(resize) X(matmul) X(reduce) X(softmax) X(normalize) \
   X(recurrent) X(filter_grad) X(comoment)
 #define JAXEXEC_MODES(X) \
-  X(none) X(max) X(sum) X(mean) X(mean_inside) X(nearest) X(bilinear) X(centered) X(taps) X(gru) X(gru_origin) X(lstm)
+  X(none) X(max) X(sum) X(mean) X(mean_inside) X(nearest) X(bilinear) X(centered) X(taps) X(gru) X(gru_origin) X(lstm) \
+  X(direct)
 // clang-format on
 
 #define JAXEXEC_ENUMERATOR(name) name,

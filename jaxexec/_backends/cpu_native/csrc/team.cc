@@ -12,6 +12,8 @@ namespace {
 // Waking a thread takes tens of microseconds, so a helper spins between the kernels of a call, though not for long.
 constexpr int64_t kPatienceInCall = 1'000'000, kPatienceAfterCall = 500'000;
 
+constexpr Index kMaxIdleBytes = 512 << 20;  // of all the teams that are not in a call
+
 struct Idle {
   std::mutex mutex;
   std::vector<Team*> teams;
@@ -87,15 +89,23 @@ Team::Lease::~Lease() {
   --idle().calls;
   const std::lock_guard<std::mutex> lock(idle().mutex);
   idle().teams.push_back(team_);
+  trim_idle_memory(kMaxIdleBytes);
 }
 
 void Team::release_memory() {
   const std::lock_guard<std::mutex> lock(idle().mutex);
-  for (Team* team : idle().teams) {
-    for (int seat = 0; seat < team->size_; ++seat) {
-      Worker& worker = team->seats_[seat].worker;
-      for (Memory* memory : {&worker.arena, &worker.windows, &worker.shared, &worker.transforms, &worker.scratch})
-        memory->release();
+  trim_idle_memory(0);
+}
+
+// The teams that ran last keep their memory first. The caller holds the mutex.
+void Team::trim_idle_memory(Index most) {
+  for (auto team = idle().teams.rbegin(); team != idle().teams.rend(); ++team) {
+    for (int seat = 0; seat < (*team)->size_; ++seat) {
+      Worker& worker = (*team)->seats_[seat].worker;
+      for (Memory* memory : {&worker.scratch, &worker.transforms, &worker.shared, &worker.windows, &worker.arena}) {
+        if (memory->bytes() > most) memory->release();
+        most -= memory->bytes();
+      }
     }
   }
 }

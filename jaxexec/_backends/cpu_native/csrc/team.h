@@ -61,6 +61,7 @@ class Team {
   };
 
   explicit Team(int size);
+  static void trim_idle_memory(Index most);
   static void help(void* seat);
   void work(Seat& own);
   bool steal(Seat& own, uint32_t& first);

@@ -10,6 +10,7 @@ from jaxexec._backends.cpu_native.lowerings.table import lowers
 from jaxexec._backends.cpu_native.packing import Packed, Packing
 from jaxexec._backends.cpu_native.sizes import Size, fixed
 from jaxexec._backends.cpu_native.tensor import Tensor
+from jaxexec._core import context
 from jaxexec._passes.rewrite import require
 
 
@@ -56,7 +57,10 @@ def conv2d(
     if kernel == "depthwise" or inputs * groups >= library().lanes // 2:  # fewer are gathered from their planes
         image = image.with_contiguous_rows()
     shape, weights = (image.shape[0], *counts, outputs), packing.for_kernel(filter)
-    out = Tensor.computed_by(kernel, shape, image, weights, y=rows, x=columns, groups=groups, panel=packing.panel)
+    mode = "direct" if context.current().origin.exact else "none"  # which leaves the planner free to choose Winograd
+    out = Tensor.computed_by(
+        kernel, shape, image, weights, mode=mode, y=rows, x=columns, groups=groups, panel=packing.panel
+    )
     return in_format(out, data_format)
 
 

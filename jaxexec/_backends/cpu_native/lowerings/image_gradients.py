@@ -27,10 +27,11 @@ from jaxexec._passes.rewrite import require
 
 MAX_PARTS = 32  # a long sum is taken in this many parts, which threads share out
 PARTIAL_FLOATS = 1 << 18  # the parts of a filter's gradient together, so that they stay in the cache
+MAX_TERMS = 1 << 15  # of one part, whose rounding error grows with its length
 
 
 def _parts(terms: Size, most: int = MAX_PARTS) -> int:
-    return max(min(bound(terms) // 256, most, MAX_PARTS), 1)
+    return max(min(bound(terms) // 256, most, MAX_PARTS), -(-bound(terms) // MAX_TERMS))
 
 
 def _counted(sizes: Sequence[Size]) -> Tensor:

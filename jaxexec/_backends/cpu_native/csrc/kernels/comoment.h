@@ -4,7 +4,8 @@
 // over its own share of the rows.
 #pragma once
 
-#include "reduce.h"
+#include "blocks.h"
+#include "sums.h"
 
 namespace jaxexec::JAXEXEC_ISA {
 
@@ -13,8 +14,8 @@ inline void comoment_part(const Instruction& op, Index part) {
   const Index begin = x.dims[2] * part / out.dims[1], end = x.dims[2] * (part + 1) / out.dims[1];
   float* const totals = out.at(0, part, 0);
   fill_floats(totals, 0, out.dims[3]);
-  for (Index first = begin; first < end; first += kReducedTogether) {
-    const Index last = std::min(first + kReducedTogether, end);
+  for (Index first = begin; first < end; first += kSummedTogether) {
+    const Index last = std::min(first + kSummedTogether, end);
     for_vectors(out.dims[3], [&](Index c, int lanes) JAXEXEC_LAMBDA {
       const Vec a = load(op.views[2].data + c, lanes), b = load(op.views[4].data + c, lanes);
       const float *const xs = x.data + c, *const ys = y.data + c;

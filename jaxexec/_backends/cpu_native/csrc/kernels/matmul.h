@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gemm.h"
+#include "sums.h"
 
 namespace jaxexec::JAXEXEC_ISA {
 
@@ -10,22 +11,30 @@ inline void dot_products(float* out, Index out_step, const float* one, const flo
                          Index depth) {
   constexpr int kTogether = 4;  // so that their latencies overlap
   for (Index first = 0; first < count; first += kTogether) {
-    Vec sums[kTogether] = {};
+    double totals[kTogether] = {};
     const float* rows[kTogether];
     JAXEXEC_UNROLL for (int i = 0; i < kTogether; ++i) rows[i] = many + std::min(first + i, count - 1) * pitch;
-    for_vectors(depth, [&](Index k, int lanes) JAXEXEC_LAMBDA {
-      const Vec x = load(one + k, lanes);
-      JAXEXEC_UNROLL for (int i = 0; i < kTogether; ++i) sums[i] = fma(x, load(rows[i] + k, lanes), sums[i]);
-    });
-    JAXEXEC_UNROLL for (int i = 0; i < kTogether; ++i) out[std::min(first + i, count - 1) * out_step] = sum_of(sums[i]);
+    for (Index start = 0; start < depth; start += kSummedFloats) {
+      Vec sums[kTogether] = {};
+      for_vectors(std::min(kSummedFloats, depth - start), [&](Index k, int lanes) JAXEXEC_LAMBDA {
+        const Vec x = load(one + start + k, lanes);
+        JAXEXEC_UNROLL for (int i = 0; i < kTogether; ++i) sums[i] = fma(x, load(rows[i] + start + k, lanes), sums[i]);
+      });
+      JAXEXEC_UNROLL for (int i = 0; i < kTogether; ++i) totals[i] += sum_of(sums[i]);
+    }
+    JAXEXEC_UNROLL for (int i = 0; i < kTogether; ++i) out[std::min(first + i, count - 1) * out_step] =
+        float(totals[i]);
   }
 }
 
-// Some rows and columns of one matrix of the batch. The block starts at that column of the result.
-inline void matmul_block(const Block c, Index column, const Source a, const Source b, Index depth,
+// How much of the depth a product takes at a time. A panel of that depth stays in the cache.
+inline Index matmul_depth() { return cache_floats() / 16 / kMaxPanel; }
+
+// Some rows and columns of one matrix of the batch. The block starts at that column of the result. How the threads
+// have cut the matrix must not change the order of a sum, so nothing here that decides it looks at the block's size.
+inline void matmul_block(const Block c, Index column, const Source a, const Source b, Index depth, bool by_dots,
                          const Epilogue& epilogue, Memory& memory) {
-  // With one or two rows or columns, a tile would leave most of its lanes or registers unused.
-  if (a.step == 1 && b.pitch == 1 && std::min(c.rows, c.columns) <= 2) {
+  if (by_dots) {
     if (c.rows <= c.columns) {
       for (Index i = 0; i < c.rows; ++i)
         dot_products(c.data + i * c.pitch, 1, a.data + i * a.pitch, b.data, b.step, c.columns, depth);
@@ -36,7 +45,7 @@ inline void matmul_block(const Block c, Index column, const Source a, const Sour
     return epilogue.apply(c, column);
   }
   const Index panel = kLanes * ceil_div(ceil_div(c.columns, kLanes), ceil_div(c.columns, kMaxPanel));
-  const Index block_depth = cache_floats() / 16 / panel;
+  const Index block_depth = matmul_depth();
   for (Index first = 0; first < c.columns; first += panel) {
     const Index columns = std::min(panel, c.columns - first);
     for (Index k = 0; k < depth; k += block_depth) {
@@ -67,11 +76,13 @@ inline void matmul(const Instruction& op, const Crew& crew) {
   const double cycles = double(depth) * (rows + 4) * ceil_div(columns, kLanes) / 2;  // of one matrix
   // With few matrices, each is cut along its longer side. Its rows are also cut so that they stay in the cache.
   const Index cuts = ceil_div(std::min<Index>(crew.tasks_for(matrices * cycles), 2 * crew.size()), matrices);
-  const Index cached_rows = cache_floats() / 4 / std::min(depth, cache_floats() / 16 / kMaxPanel);
+  const Index cached_rows = cache_floats() / 4 / std::min(depth, matmul_depth());
   const Index height =
       round_up(std::min(ceil_div(rows, rows > columns ? cuts : 1), cached_rows), tile_rows(kMaxVectors));
   const Index width = round_up(ceil_div(columns, rows > columns ? 1 : cuts), kLanes);
   const Index down = ceil_div(rows, height), across = ceil_div(columns, width);
+  // With one or two rows or columns, a tile would leave most of its lanes or registers unused.
+  const bool by_dots = a.strides[3] == 1 && b.strides[2] == 1 && std::min(rows, columns) <= 2;
   crew.for_ranges(matrices * down * across, cycles / (down * across), [&](Index begin, Index end, Worker& worker) {
     for (Index task = begin; task < end; ++task) {
       const Index matrix = task / (down * across), i = matrix / out.dims[1], j = matrix % out.dims[1];
@@ -79,8 +90,8 @@ inline void matmul(const Instruction& op, const Crew& crew) {
       const Block c{out.at(i, j, row) + column, out.strides[2], std::min(height, rows - row),
                     std::min(width, columns - column)};
       matmul_block(c, column, {a.at(i, j, row), a.strides[2], a.strides[3]},
-                   {b.at(i, j, 0) + column * b.strides[3], b.strides[2], b.strides[3]}, depth, Epilogue(op, i, j, row),
-                   worker.scratch);
+                   {b.at(i, j, 0) + column * b.strides[3], b.strides[2], b.strides[3]}, depth, by_dots,
+                   Epilogue(op, i, j, row), worker.scratch);
     }
   });
 }

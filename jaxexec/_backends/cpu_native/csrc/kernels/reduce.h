@@ -2,11 +2,9 @@
 #pragma once
 
 #include "epilogue.h"
+#include "sums.h"
 
 namespace jaxexec::JAXEXEC_ISA {
-
-// Rows are added in parts of this many. So rounding errors grow slowly, and do not depend on the number of threads.
-constexpr Index kReducedTogether = 128;
 
 template <bool kMaximum>
 struct Reducer {
@@ -15,16 +13,12 @@ struct Reducer {
   static JAXEXEC_INLINE Vec join(Vec a, Vec b) { return kMaximum ? maximum(a, b) : a + b; }
 
   static float of_run(const float* in, Index count) {
-    constexpr Index kPart = kReducedTogether * kLanes;
-    Vec total = splat(kStart);
-    for (Index first = 0; first < count; first += kPart) {
-      Vec part = splat(kStart);
-      for_vectors(std::min(kPart, count - first), [&](Index i, int lanes) JAXEXEC_LAMBDA {
-        part = join(part, filled(load(in + first + i, lanes), lanes, kStart));
-      });
-      total = join(total, part);
-    }
-    return kMaximum ? maximum_of(total) : sum_of(total);
+    const auto add = [&](Vec total, Index i, int lanes)
+                         JAXEXEC_LAMBDA { return join(total, filled(load(in + i, lanes), lanes, kStart)); };
+    if (!kMaximum) return long_sum(count, add);
+    Vec highest = splat(kStart);
+    for_vectors(count, [&](Index i, int lanes) JAXEXEC_LAMBDA { highest = add(highest, i, lanes); });
+    return maximum_of(highest);
   }
 
   static void of_rows(float* out, const float* in, Index pitch, Index rows, Index columns) {
@@ -44,27 +38,37 @@ struct Reducer {
     }
   }
 
+  // Joins rows in pairs, in place, until they are few enough to be added one after another.
+  static void of_many_rows(float* out, float* in, Index pitch, Index rows, Index columns) {
+    for (; rows > kSummedTogether; rows -= rows / 2) {
+      combine({in, pitch, rows / 2, columns}, {in, pitch, 1}, {in + (rows - rows / 2) * pitch, pitch, 1},
+              [&](Vec a, Vec b) JAXEXEC_LAMBDA { return join(a, b); });
+    }
+    of_rows(out, in, pitch, rows, columns);
+  }
+
+  // Rows are reduced in parts of a fixed length, so the result does not depend on the number of threads.
   static void run(const Instruction& op, const Crew& crew) {
     const View &out = op.out(), &in = op.in();
     const Index count = out.dims[0] * out.dims[1], rows = in.dims[2], columns = in.dims[3];
-    const Index parts = columns == 1 ? 1 : ceil_div(rows, kReducedTogether), pitch = round_up(columns, kLineFloats);
+    const Index parts = columns == 1 ? 1 : ceil_div(rows, kSummedTogether), pitch = round_up(columns, kLineFloats);
     const double cycles = 2.0 * rows * columns / kLanes + 20;
     float* const partials = parts > 1 ? crew.worker().shared.get(count * parts * pitch) : nullptr;
     if (partials) {
       crew.for_ranges(count * parts, cycles / parts, [&](Index begin, Index end, Worker&) {
         for (Index task = begin; task < end; ++task) {
-          const Index number = task / parts, row = task % parts * kReducedTogether;
+          const Index number = task / parts, row = task % parts * kSummedTogether;
           of_rows(partials + task * pitch, in.at(number / out.dims[1], number % out.dims[1], row), in.strides[2],
-                  std::min(kReducedTogether, rows - row), columns);
+                  std::min(kSummedTogether, rows - row), columns);
         }
       });
     }
-    crew.for_ranges(count, partials ? cycles / kReducedTogether : cycles, [&](Index begin, Index end, Worker&) {
+    crew.for_ranges(count, partials ? cycles / kSummedTogether : cycles, [&](Index begin, Index end, Worker&) {
       for (Index number = begin; number < end; ++number) {
         const Index a = number / out.dims[1], b = number % out.dims[1];
         const Block result{out.at(a, b, 0), 0, 1, columns};
         if (partials) {
-          of_rows(result.data, partials + number * parts * pitch, pitch, parts, columns);
+          of_many_rows(result.data, partials + number * parts * pitch, pitch, parts, columns);
         } else if (columns > 1) {
           of_rows(result.data, in.at(a, b, 0), in.strides[2], rows, columns);
         } else {

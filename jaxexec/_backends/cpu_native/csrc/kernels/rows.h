@@ -28,18 +28,18 @@ inline void softmax(const Instruction& op, const Crew& crew) {
   const float floor = op.numbers[0];
   for_rows(op, crew, 12, [=](float* out, const float* in) {
     // A NaN may be missed here. It still reaches the total, and so every result.
-    Vec highest = splat(-INFINITY), total{};
+    Vec highest = splat(-INFINITY);
     for_vectors(length, [&](Index i, int lanes) JAXEXEC_LAMBDA {
       highest = at_least(filled(load(in + i, lanes), lanes, -INFINITY), highest);
     });
     const float largest = maximum_of(highest);
-    for_vectors(length, [&](Index i, int lanes) JAXEXEC_LAMBDA {
+    const float total = long_sum(length, [&](Vec sum, Index i, int lanes) JAXEXEC_LAMBDA {
       const Exponential e(at_least(load(in + i, lanes) - largest, splat(floor)));
       const Vec weight = e.scale(e.fraction + 1.0f);
       store(out + i, weight, lanes);
-      total += filled(weight, lanes, 0);
+      return sum + filled(weight, lanes, 0);
     });
-    const float factor = 1 / sum_of(total);
+    const float factor = 1 / total;
     for_vectors(length,
                 [&](Index i, int lanes) JAXEXEC_LAMBDA { store(out + i, load(out + i, lanes) * factor, lanes); });
   });
@@ -48,22 +48,16 @@ inline void softmax(const Instruction& op, const Crew& crew) {
 // Divides each row by its root mean square, after subtracting its mean if the mode is `centered`. numbers[0] is
 // epsilon.
 inline void normalize(const Instruction& op, const Crew& crew) {
-  constexpr Index kPart = kReducedTogether * kLanes;
   const Index length = op.out().dims[3];
   const bool centers = op.mode == Mode::centered;
   const float epsilon = op.numbers[0];
   for_rows(op, crew, 10, [=](float* out, const float* in) {
     const float mean = centers ? Reducer<false>::of_run(in, length) / float(length) : 0;
-    Vec squares{};
-    for (Index first = 0; first < length; first += kPart) {
-      Vec part{};
-      for_vectors(std::min(kPart, length - first), [&](Index i, int lanes) JAXEXEC_LAMBDA {
-        const Vec deviation = filled(load(in + first + i, lanes) - mean, lanes, 0);
-        part = fma(deviation, deviation, part);
-      });
-      squares += part;
-    }
-    const float factor = 1 / std::sqrt(sum_of(squares) / float(length) + epsilon);
+    const float squares = long_sum(length, [&](Vec sum, Index i, int lanes) JAXEXEC_LAMBDA {
+      const Vec deviation = filled(load(in + i, lanes) - mean, lanes, 0);
+      return fma(deviation, deviation, sum);
+    });
+    const float factor = 1 / std::sqrt(squares / float(length) + epsilon);
     for_vectors(length, [&](Index i, int lanes)
                             JAXEXEC_LAMBDA { store(out + i, (load(in + i, lanes) - mean) * factor, lanes); });
   });

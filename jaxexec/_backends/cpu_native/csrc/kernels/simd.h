@@ -21,7 +21,8 @@ constexpr int kLanes = 4, kRegisters = 16;
 
 using Vec = float __attribute__((vector_size(kLanes * sizeof(float))));
 using Bits = int32_t __attribute__((vector_size(kLanes * sizeof(float))));
-using Unaligned = float __attribute__((vector_size(kLanes * sizeof(float)), aligned(alignof(float))));
+// Clang ignores `aligned` in a `using` alias.
+typedef float Unaligned __attribute__((vector_size(kLanes * sizeof(float)), aligned(alignof(float))));
 
 JAXEXEC_INLINE Vec splat(float x) { return x - Vec{}; }
 JAXEXEC_INLINE Vec load(const float* from) { return *reinterpret_cast<const Unaligned*>(from); }

@@ -1,48 +1,13 @@
 // 3x3 convolutions by Winograd's F(4x4, 3x3), which takes 36 products for a tile of 16 pixels in place of 144.
 //
 // The weights are packed as for `conv` and transformed on the fly, so they take no more memory or bandwidth. The
-// transforms mix all the pixels under a tile, so a huge or non-finite pixel would spoil results whose windows do not
-// hold it. Such tiles are computed again by `conv`.
+// filters and tiles that `winograd_screen.h` picks out are computed by `conv` instead.
 #pragma once
 
 #include "conv.h"
+#include "winograd_screen.h"
 
 namespace jaxexec::JAXEXEC_ISA {
-
-constexpr int kTile = 4, kSide = kTile + 2, kPoints = kSide * kSide;
-
-// Of a pixel's sum of squares: the most that it may be, and how many times that of the faintest pixel in its tile.
-constexpr float kMaxEnergy = 0x1p80f, kMaxContrast = 0x1p14f;
-
-// The three transforms along one axis, for the points 0, 1, -1, 2, -2 and infinity.
-JAXEXEC_INLINE void transform_input(const Vec (&d)[kSide], Vec (&to)[kSide]) {
-  const Vec a = fma(splat(-4), d[2], d[4]), b = fma(splat(-4), d[1], d[3]), c = d[4] - d[2], e = d[3] - d[1];
-  to[0] = fma(splat(4), d[0], fma(splat(-5), d[2], d[4]));
-  to[1] = a + b;
-  to[2] = a - b;
-  to[3] = fma(splat(2), e, c);
-  to[4] = fma(splat(-2), e, c);
-  to[5] = fma(splat(4), d[1], fma(splat(-5), d[3], d[5]));
-}
-
-// The factors 1/4, -1/6, -1/6, 1/24, 1/24 and 1 are left to `transform_sums`, which runs less often.
-JAXEXEC_INLINE void transform_filter(Vec g0, Vec g1, Vec g2, Vec (&to)[kSide]) {
-  const Vec ends = g0 + g2, weighted = fma(splat(4), g2, g0);
-  to[0] = g0;
-  to[1] = ends + g1;
-  to[2] = ends - g1;
-  to[3] = fma(splat(2), g1, weighted);
-  to[4] = fma(splat(-2), g1, weighted);
-  to[5] = g2;
-}
-
-JAXEXEC_INLINE void transform_sums(const Vec (&m)[kSide], Vec (&to)[kTile]) {
-  const Vec a = (m[1] + m[2]) * (-1.0f / 6), b = (m[1] - m[2]) * (-1.0f / 6), c = m[3] + m[4], d = m[3] - m[4];
-  to[0] = fma(splat(0.25f), m[0], fma(splat(1.0f / 24), c, a));
-  to[1] = fma(splat(1.0f / 12), d, b);
-  to[2] = fma(splat(1.0f / 6), c, a);
-  to[3] = fma(splat(1.0f / 3), d, b) + m[5];
-}
 
 class Winograd {
  public:
@@ -74,14 +39,17 @@ class Winograd {
   }
 
  private:
-  // What a thread has transformed for its last task.
-  struct Held {
-    Index block = -1;
-    std::vector<Index> uneven;  // the block's tiles that must be computed directly
-  };
+  // A blank tile lies on equal pixels, so that one result serves for all.
+  enum Method { kTransformed, kDirect, kBlank };
 
   struct Corner {
     Index n, y, x;
+  };
+
+  // What a thread has transformed for its last task.
+  struct Held {
+    Index block = -1;
+    std::vector<Corner> tiles[3];  // the block's, by method
   };
 
   Corner corner_of(Index tile) const {
@@ -89,8 +57,7 @@ class Winograd {
   }
 
   void run_block(Index block, Index panel, Held& held, Worker& worker) const {
-    const Index first = block * block_, count = std::min(block_, tiles_ - first), width = op_.panel;
-    const Index column = panel * width, columns = std::min(width, out_.dims[3] - column);
+    const Index width = op_.panel, column = panel * width, columns = columns_in(panel);
     // Each point has a matrix in each of the three. An odd number of lines apart, they spread over the cache's sets.
     const auto spread = [](Index floats) { return round_up(floats, kLineFloats) | kLineFloats; };
     const Index tiles_apart = spread(block_ * pitch_), filters_apart = spread(depth_ * width),
@@ -99,13 +66,17 @@ class Winograd {
     float* const filters = tiles + kPoints * tiles_apart;
     float* const sums = filters + kSide * filters_apart;
 
+    const std::vector<Corner>& transformed = held.tiles[kTransformed];
     if (std::exchange(held.block, block) != block) {
-      held.uneven.clear();
-      for (Index i = 0; i < count; ++i) {
-        if (!transform_tile(corner_of(first + i), tiles + i * pitch_, tiles_apart)) held.uneven.push_back(first + i);
+      for (auto& corners : held.tiles) corners.clear();
+      held.tiles[kTransformed].reserve(block_);
+      for (Index tile = block * block_; tile < std::min((block + 1) * block_, tiles_); ++tile) {
+        const Corner corner = corner_of(tile);
+        held.tiles[transform_tile(corner, tiles + transformed.size() * pitch_, tiles_apart)].push_back(corner);
       }
     }
-    for (Index k = 0; k < inputs_; k += depth_) {
+    const Index count = transformed.size();
+    for (Index k = 0; count && k < inputs_; k += depth_) {
       const Index depth = std::min(depth_, inputs_ - k);
       for (Index point = 0; point < kPoints; ++point) {
         if (point % kSide == 0) transform_filters(point / kSide, weights(panel, 0, k), depth, filters, filters_apart);
@@ -124,16 +95,20 @@ class Winograd {
         multiply(product);
       }
     }
-    for (Index i = 0; i < count; ++i) finish_tile(corner_of(first + i), sums + i * width, sums_apart, column, columns);
-    for (const Index tile : held.uneven) convolve_directly(corner_of(tile), panel, columns, worker);
+    for (Index i = 0; i < count; ++i) finish_tile(transformed[i], sums + i * width, sums_apart, column, columns);
+    convolve_directly(held.tiles[kDirect], panel, worker);
+    fill_blanks(held.tiles[kBlank], panel, worker);
   }
+
+  Index columns_in(Index panel) const { return std::min(op_.panel, out_.dims[3] - panel * op_.panel); }
+  int height_at(Corner corner) const { return int(std::min<Index>(kTile, out_.dims[1] - corner.y)); }
+  int width_at(Corner corner) const { return int(std::min<Index>(kTile, out_.dims[2] - corner.x)); }
 
   const float* weights(Index panel, Index tap, Index k) const {
     return op_.views[2].data + ((panel * 9 + tap) * inputs_ + k) * op_.panel;
   }
 
-  // Returns whether the tile's pixels are even enough.
-  JAXEXEC_NOINLINE bool transform_tile(Corner corner, float* to, Index apart) const {
+  JAXEXEC_NOINLINE Method transform_tile(Corner corner, float* to, Index apart) const {
     alignas(Vec) static const float kZeros[kLanes] = {};
     const float* pixels[kSide][kSide];
     Index inside[kSide][kSide];  // all ones, or 0 in the padding
@@ -165,16 +140,21 @@ class Winograd {
         JAXEXEC_UNROLL for (int i = 0; i < kSide; ++i) store(to + (i * kSide + j) * apart + c, points[i]);
       }
     }
-    float total = 0, faintest = INFINITY;
+    Energies found;
+    for (int i = 0; i < kSide; ++i) {
+      for (int j = 0; j < kSide; ++j) found.of[i][j] = sum_of(energies[i][j]);
+    }
+    if (found.suit_winograd(height_at(corner), width_at(corner))) return kTransformed;
+    if (!found.are_equal()) return kDirect;
     for (int i = 0; i < kSide; ++i) {
       for (int j = 0; j < kSide; ++j) {
-        const float energy = sum_of(energies[i][j]);
-        total += energy;
-        faintest = inside[i][j] ? std::min(faintest, energy) : faintest;
+        if (!inside[i][j] || !same_pixel(pixels[i][j], pixels[0][0])) return kDirect;
       }
     }
-    return total <= kMaxEnergy && total <= kPoints * kMaxContrast * faintest;
+    return kBlank;
   }
+
+  bool same_pixel(const float* a, const float* b) const { return !std::memcmp(a, b, inputs_ * sizeof(float)); }
 
   // The six points of one row.
   template <int kRow = kSide - 1>
@@ -195,8 +175,7 @@ class Winograd {
   }
 
   JAXEXEC_NOINLINE void finish_tile(Corner corner, const float* sums, Index apart, Index column, Index columns) const {
-    const Index height = std::min<Index>(kTile, out_.dims[1] - corner.y),
-                width = std::min<Index>(kTile, out_.dims[2] - corner.x);
+    const Index height = height_at(corner), width = width_at(corner);
     const Index vectors = ceil_div(columns, kLanes), pitch = out_.strides[2];
     for (Index i = 0; out_.is_cold && i < height; ++i) {
       prefetch_tile<kTile, kMaxVectors>(out_.at(corner.n, corner.y + i, corner.x + kTile) + column, pitch);
@@ -227,20 +206,56 @@ class Winograd {
     }
   }
 
-  JAXEXEC_NOINLINE void convolve_directly(Corner corner, Index panel, Index columns, Worker& worker) const {
+  // Tiles that lie side by side make one convolution.
+  void convolve_directly(const std::vector<Corner>& tiles, Index panel, Worker& worker) const {
+    for (size_t next = 0; next < tiles.size();) {
+      const Corner first = tiles[next];
+      Index width = 0;
+      for (; next < tiles.size() && tiles[next].n == first.n && tiles[next].y == first.y &&
+             tiles[next].x == first.x + width;
+           ++next)
+        width += width_at(tiles[next]);
+      conv(part_of_op(first, height_at(first), width, panel), Crew(worker));
+    }
+  }
+
+  // A blank tile gets the very bits that `conv` gives the same windows in the tiles around it.
+  void fill_blanks(const std::vector<Corner>& tiles, Index panel, Worker& worker) const {
+    float result[kMaxPanel];
+    const float* last = nullptr;  // the pixel that `result` is for
+    for (const Corner corner : tiles) {
+      const float* pixel = in_.at(corner.n, op_.y.start(corner.y), op_.x.start(corner.x));
+      if (!last || !same_pixel(pixel, last)) {
+        Instruction one = part_of_op(corner, 1, 1, panel);
+        one.steps.clear();
+        one.views.resize(3);
+        one.views[0].data = result;
+        conv(one, Crew(worker));
+        last = pixel;
+      }
+      for (Index y = corner.y; y < corner.y + height_at(corner); ++y) {
+        const Block row{out_.at(corner.n, y, corner.x) + panel * op_.panel, out_.strides[2], width_at(corner),
+                        columns_in(panel)};
+        copy(row, {result, 0, 1});
+        Epilogue(op_, corner.n, y, corner.x).apply(row, panel * op_.panel);
+      }
+    }
+  }
+
+  // The convolution that gives one panel of a rectangle of the result.
+  Instruction part_of_op(Corner corner, Index height, Index width, Index panel) const {
     Instruction part = op_;
-    part.kernel = Kernel::conv;
     part.y.padding -= corner.y;
     part.x.padding -= corner.x;
     part.views[2].narrow(0, panel * 9 * inputs_ * op_.panel, (panel + 1) * 9 * inputs_ * op_.panel);
     for (View& view : part.views) {
       if (view.rank > 1) view.narrow(0, corner.n, corner.n + 1);
       if (view.rank == 1 || &view == &part.in()) continue;
-      view.narrow(1, corner.y, std::min(corner.y + kTile, view.dims[1]));
-      view.narrow(2, corner.x, std::min(corner.x + kTile, view.dims[2]));
-      view.narrow(3, panel * op_.panel, panel * op_.panel + columns);
+      view.narrow(1, corner.y, corner.y + height);
+      view.narrow(2, corner.x, corner.x + width);
+      view.narrow(3, panel * op_.panel, panel * op_.panel + columns_in(panel));
     }
-    conv(part, Crew(worker));
+    return part;
   }
 
   const Instruction& op_;
@@ -251,6 +266,8 @@ class Winograd {
   Index block_, blocks_;
 };
 
-inline void winograd(const Instruction& op, const Crew& crew) { Winograd(op, crew).run(crew); }
+inline void winograd(const Instruction& op, const Crew& crew) {
+  has_round_weights(op) ? conv(op, crew) : Winograd(op, crew).run(crew);
+}
 
 }  // namespace jaxexec::JAXEXEC_ISA

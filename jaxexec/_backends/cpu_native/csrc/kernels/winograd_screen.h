@@ -1,0 +1,73 @@
+// The filters and tiles on which Winograd's rounding would show.
+//
+// A direct convolution computes each result from its own window, and all in the same way. So equal windows give equal
+// results, zeros and whole numbers are exact, and an error is small beside its own window. Winograd's transforms mix
+// all the pixels under a tile, in another way for each result, and keep none of that.
+#pragma once
+
+#include "winograd_transforms.h"
+
+namespace jaxexec::JAXEXEC_ISA {
+
+// Whether most weights are zeros, whole numbers or simple fractions, as in a filter that counts or takes differences.
+// Its results are then often exact. A sample tells such a filter from a trained one, which has next to no such weight.
+inline bool has_round_weights(const Instruction& op) {
+  constexpr Index kSamples = 64, kScatter = 27;  // coprime, so that the samples spread over rows and columns alike
+  const Index depth = 9 * op.in().dims[3], outputs = op.out().dims[3];
+  for (Index i = 0, others = 0; i < kSamples; ++i) {
+    const Index row = i * depth / kSamples, column = i * kScatter % kSamples * outputs / kSamples;
+    const float scaled = 256 * op.views[2].data[(column / op.panel * depth + row) * op.panel + column % op.panel];
+    if (scaled != std::trunc(scaled) && ++others > kSamples / 4) return false;
+  }
+  return true;
+}
+
+// The energy, or sum of squares, of each pixel under a tile. Equal pixels have equal energies, and the padding has 0.
+struct Energies {
+  // A result's error grows with the root of the tile's energy. In an even image that is 4 times the energy of the
+  // result's own window, and the largest errors are 1e-5 of a typical result. This bound keeps them under 5e-5.
+  static constexpr float kMaxContrast = 64;
+  static constexpr float kMaxTotal = 0x1p80f;  // far from where the transforms would overflow
+
+  float of[kSide][kSide];
+
+  bool are_equal() const {
+    for (const auto& row : of) {
+      for (const float energy : row) {
+        if (energy != of[0][0]) return false;
+      }
+    }
+    return true;
+  }
+
+  // Whether Winograd may compute the tile's first `height` by `width` results.
+  JAXEXEC_INLINE bool suit_winograd(int height, int width) const {
+    float total = 0, faintest = INFINITY, across[kSide][kTile];
+    JAXEXEC_UNROLL for (int i = 0; i < kSide; ++i) {
+      JAXEXEC_UNROLL for (int j = 0; j < kTile; ++j) across[i][j] = of[i][j] + of[i][j + 1] + of[i][j + 2];
+      total += across[i][0] + across[i][kTile - 1];
+    }
+    for (int i = 0; i < height; ++i) {
+      for (int j = 0; j < width; ++j) {
+        faintest = std::min(faintest, across[i][j] + across[i + 1][j] + across[i + 2][j]);
+        if (repeats<0, 1>(i, j) || repeats<1, 0>(i, j) || repeats<1, 1>(i, j) || repeats<1, -1>(i, j)) return false;
+      }
+    }
+    return total <= kMaxTotal && total <= kMaxContrast * faintest;
+  }
+
+ private:
+  // Whether a window is constant in that direction, as in a blank area or along a ruled line. Only then can it equal
+  // the next window there.
+  template <int kDown, int kAcross>
+  JAXEXEC_INLINE bool repeats(int top, int left) const {
+    JAXEXEC_UNROLL for (int i = 0; i < 3 - kDown; ++i) {
+      JAXEXEC_UNROLL for (int j = kAcross < 0; j < 3 - (kAcross > 0); ++j) {
+        if (__builtin_expect(of[top + i][left + j] != of[top + i + kDown][left + j + kAcross], 1)) return false;
+      }
+    }
+    return true;
+  }
+};
+
+}  // namespace jaxexec::JAXEXEC_ISA
