@@ -35,7 +35,7 @@ class KindError(Error):
 
 
 class PlaceError(Error):
-    """A device is absent or cannot be used."""
+    """A device is absent, cannot be used, or is out of memory."""
 
 
 class EOFException(Error):

@@ -54,6 +54,10 @@ class Backend(ABC):
     def policy(self, region: Region) -> SegmentPolicy:
         return SegmentPolicy()
 
+    def may_fail(self, region: Region) -> bool:
+        """Whether a call of that segment may fail halfway although earlier ones did not, and lose what it was donated."""
+        return False
+
     def prepare(self, traced: Any, sharding: Any) -> tuple[Any, Workspace | None]:
         """A last change to a segment's `jax.stages.Traced` for one device, before it is lowered."""
         return traced, None

@@ -103,19 +103,27 @@ class BucketDispatcher:
         return True
 
     def run(self, bucket: Bucket, inputs: Inputs, key: Any) -> list[Any] | None:
-        """Return None if the bucket does not fit the inputs after all, or if a check fails, as padding may cause."""
+        """Return None if the bucket does not fit the inputs after all, or if the call or a check fails.
+
+        The padding may be the cause of that, so an exact executable has the last word.
+        """
         extents, executable = tuple(map(extents_of, inputs.dynamic)), self.executable(bucket, inputs)
         sizes = executable.crops and executable.crops.formulas.evaluate(sizes_in(extents, bucket.groups))
         if not sizes:
             return None
         target = self.segment.target
-        with jax.enable_x64(True), staged() as staging:
-            resident = bucket.pad_on_device(inputs.dynamic) if target.backend.runs_ahead and target.compiles else None
-            results, failure, _ = executable(
-                resident or bucket.pad(inputs.dynamic, staging), [], key, sizes, bool(resident)
-            )
-            if staging.used:
-                jax.block_until_ready(results)
+        try:
+            with jax.enable_x64(True), staged() as staging:
+                on_device = target.backend.runs_ahead and target.compiles
+                resident = bucket.pad_on_device(inputs.dynamic) if on_device else None
+                results, failure, _ = executable(
+                    resident or bucket.pad(inputs.dynamic, staging), [], key, sizes, bool(resident)
+                )
+                if staging.used or not target.backend.runs_ahead:
+                    jax.block_until_ready(results)
+        except jax.errors.JaxRuntimeError as error:
+            _LOG.info("a padded executable failed, so this shape is compiled for: %s", error)
+            return None
         if failure is not None and int(failure):
             return None
         if extents != bucket.extents:

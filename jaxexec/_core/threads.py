@@ -2,10 +2,12 @@
 
 Python stops a daemon thread at exit by unwinding its stack, which aborts the process if XLA is on it. So whatever uses
 XLA does so `with in_xla`. At exit such calls are waited for, and a daemon thread that starts another ends quietly.
+On its way out of such a call, a failure to get memory becomes one of jaxexec's errors.
 """
 
 import atexit
 import os
+import re
 import threading
 import time
 from collections import Counter
@@ -17,8 +19,16 @@ from typing import Any
 
 import jax  # noqa: F401  # its exit handler, which drops the backends, must be registered first so as to run last
 
+from jaxexec.errors import PlaceError
+
 PATIENCE = 60.0  # seconds for which the exit waits for calls
 GRACE = 0.5  # and then for their threads to free their arrays
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    """XLA has no class for it, and JAX passes its message on in either of two."""
+    is_xlas = isinstance(error, RuntimeError | ValueError) and re.search("RESOURCE_EXHAUSTED|Out of memory", str(error))
+    return isinstance(error, MemoryError) or bool(is_xlas)
 
 
 class _Gate:
@@ -33,8 +43,11 @@ class _Gate:
             self._depths[thread] -= 1
             raise SystemExit
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self._depths[threading.get_ident()] -= 1
+        if error and _is_out_of_memory(error):
+            cause = str(error).partition("\n")[0] or type(error).__name__
+            raise PlaceError(f"out of memory: {cause}. Give it a smaller batch or input, or more memory.") from error
 
     def check(self) -> None:
         """End a daemon thread here if the process is ending."""

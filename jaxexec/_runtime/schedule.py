@@ -67,9 +67,10 @@ def _is_pinned(op: Op, target: Target) -> bool:
     return op.origin.device == "cpu" and target.place.platform != "cpu" and not op.regions
 
 
-def _is_builtin(region: Region) -> bool:
-    """A user's rule may raise from a callback inside compiled code, which would lose what was donated."""
-    return all(op.rule.builtin for op in region.walk())
+def _may_donate(region: Region, target: Target) -> bool:
+    """A call that fails loses what was donated, and a user's rule may raise from a callback inside compiled code."""
+    is_builtin = all(op.rule.builtin for op in region.walk())
+    return is_builtin and not any(map(has_window, region.ops)) and not target.backend.may_fail(region)
 
 
 class SegmentStep:
@@ -158,7 +159,7 @@ class Schedule:
             and parts
             and isinstance(parts[-1], Traced)
             and not target.mesh
-            and (updates_apart or pays_to_split(region))
+            and (updates_apart or pays_to_split(region) or target.backend.may_fail(Region((), parts[-1].ops, ())))
         ):
             parts[-1:] = [
                 part
@@ -174,7 +175,7 @@ class Schedule:
                 made = [value for op in part.ops for value in op.outputs if value in later]
                 inner = Region(Region((), part.ops, ()).captures, part.ops, tuple(made))
                 # Only the last step donates: nothing after it can fail or read the old value.
-                donates = not self.steps and not any(map(has_window, part.ops)) and _is_builtin(inner)
+                donates = updates and not self.steps and _may_donate(inner, target)
                 own = {new: old for new, old in (updates or {}).items() if donates and new in made and old not in later}
                 step = SegmentStep(Segment(inner, part.static, own, target), forced)
             else:

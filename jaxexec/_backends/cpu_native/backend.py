@@ -1,5 +1,6 @@
 """The backend's passes, and how it traces a segment."""
 
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,6 +27,7 @@ class CpuNative(CpuXla):
 
     def __init__(self) -> None:
         self.name = f"native kernels ({library().isa})"
+        weakref.finalize(self, library().release_memory).atexit = False
 
     def passes(self) -> Sequence[Pass]:
         return [
@@ -49,6 +51,10 @@ class CpuNative(CpuXla):
 
     def release_memory(self) -> None:
         library().release_memory()
+
+    def may_fail(self, region: Region) -> bool:
+        """The kernels ask for their memory as they run."""
+        return tracer.has_heavy_op(region)
 
     def policy(self, region: Region) -> SegmentPolicy:
         return replace(super().policy(region), trace=tracer.trace)
