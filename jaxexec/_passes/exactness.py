@@ -14,7 +14,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from jaxexec._core.ir import Op, Region, Value, type_of, values_in
-from jaxexec._core.traits import AlongAxis, ChannelsLast, channels_first
+from jaxexec._core.traits import channels_first
 from jaxexec._passes.manager import Pass
 
 
@@ -74,19 +74,19 @@ def _reads_ties(op: Op, rounded: set[Value], producers: Mapping[Value, Op]) -> b
 def _is_channel_axis(x: Any, axis: Any, producers: Mapping[Value, Op]) -> bool:
     """Whether that axis of `x` runs over the outputs of the product that `x` comes from."""
     axis = axis[0] if isinstance(axis, tuple) and len(axis) == 1 else axis
-    rank = len(type_of(x).shape or ())
-    if not isinstance(axis, int) or not rank:
+    shape = type_of(x).shape or ()
+    if not isinstance(axis, int) or not -len(shape) <= axis < len(shape):
         return False
-    axis %= rank
-    while isinstance(x, Value) and len(x.type.shape or ()) == rank and (op := producers.get(x)):
+    rank, size, axis = len(shape), shape[axis], axis % len(shape)
+    while len(shape := type_of(x).shape or ()) == rank and shape[axis] == size and isinstance(x, Value):
+        if not (op := producers.get(x)) or op.regions:
+            break
         if op.rule.autocast:
             is_image = "data_format" in op.rule.params and channels_first(op["data_format"])
             return axis == (1 if is_image else rank - 1)
         if op.name == "transpose" and len(op["perm"]) == rank:
             axis = op["perm"][axis] % rank
-        elif not (op.rule.elementwise or op.rule.identity or isinstance(op.rule.layout, ChannelsLast | AlongAxis)):
-            return False
-        x = next(iter(_floats_read(op)), None) if "x" not in op.args else op["x"]
+        x = op.args.get("x")
     return False
 
 

@@ -82,16 +82,16 @@ def test_a_signal_at_any_moment_leaves_one_step(mode, hooked):
 
 
 @pytest.mark.parametrize("return_numpy", [True, False])
-@pytest.mark.parametrize("kind", ["jit", "eager", "hooked", "places", "unforeseen"])
+@pytest.mark.parametrize("kind", ["native", "jit", "eager", "hooked", "places", "unforeseen"])
 def test_a_failed_allocation_changes_nothing(kind, return_numpy, monkeypatch):
     options = {"eager": {"mode": "eager"}, "places": {"place": [jaxexec.CPUPlace(0), jaxexec.CPUPlace(1)]}}
-    counters = Counters(**options.get(kind, {}))
+    counters = Counters(native=kind == "native", **options.get(kind, {}))
     if kind == "hooked":
         counters.executor.register_input_hook(lambda *_: None, ["sign"])
     if kind == "unforeseen":  # as on an accelerator, whose allocator cannot be asked ahead
         monkeypatch.setattr(transaction, "_require_memory", lambda _: None)
     counters.step()
-    with pytest.raises(Exception, match=r"(?i)out of memory|unable to allocate|YNNPACK"):
+    with pytest.raises(jaxexec.Error, match=r"(?i)out of memory|unable to allocate"):
         counters.step(HUGE, return_numpy=return_numpy)
     assert counters.count() == 1
     counters.step()

@@ -81,7 +81,7 @@ def draws(call, random):
             kind = Type(dtype=np.dtype("float32"), shape=arg.declared)
             results = tuple(tuple(Value(arg.name, kind) for _ in range(size)) for size in arg.results)
             drawn.ops.append(Op(find_rule(arg.name), args, results, Origin(arg.name)))
-            made[arg] = results[0][0]
+            made[arg] = drawn.ops[-1].outputs[0]
         return made[arg] if isinstance(arg, Call) else arg
 
     count = call.width()

@@ -1,6 +1,7 @@
 """Seeded networks that are large enough for the planner's choices: strips, Winograd, threads and blocks of depth."""
 
-import threading
+import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -95,19 +96,62 @@ def test_a_pixel_reaches_only_the_results_whose_windows_hold_it(outlier, instruc
 
 def test_threads_may_call_at_once(kernels):
     b, out = network(0)
-    model, wrong = b.model(out), []
+    model = b.model(out)
     inputs = [b.random.uniform(-1, 1, (1, 3, side, 48)).astype("float32") for side in (64, 32, 48, 40)]
     wanted = [model(x)[0] for x in inputs]
+    with ThreadPoolExecutor(len(inputs)) as pool:
+        for (got,), want in zip(pool.map(model, inputs * 5), wanted * 5):
+            assert_close(got, want)
 
-    def call(x, want):
-        wrong.extend(got for _ in range(5) if not np.allclose(got := model(x)[0], want, atol=1e-4 * abs(want).max()))
 
-    threads = [threading.Thread(target=call, args=pair) for pair in zip(inputs, wanted)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert not wrong
+def winograd_in_strips(b):
+    x = b.input("x", (-1, 16, -1, -1))
+    for _ in range(3):
+        x = b.op("relu", {"X": b.conv(x, 16)})
+    return x
+
+
+def long_products(b):
+    """Threads cut its 50 rows into blocks, the last of which may be thin."""
+    x = b.op("tanh", {"X": b.input("x", (-1, -1, -1, -1))})
+    return b.op("matmul_v2", {"X": x, "Y": x}, trans_y=True)
+
+
+@pytest.mark.parametrize(
+    ("build", "shape"),
+    [(winograd_in_strips, (16, 203, 70)), (long_products, (1, 50, 2100))],
+    ids=["strips", "products"],
+)
+def test_the_bits_do_not_depend_on_how_threads_share_the_work(build, shape, kernels):
+    """In a batch, a thread has a sample to itself until it is the last. Alone, a sample is shared from the start."""
+    b = Builder()
+    out, x = build(b), b.random.uniform(-1, 1, (1, *shape)).astype("float32")
+    alone, batched = b.model(out), b.model(out)
+    results = [sample for _ in range(5) for sample in (*alone(x)[0], *batched(x.repeat(4, 0))[0])]
+    assert len({sample.tobytes() for sample in results}) == 1
+
+
+@pytest.mark.parametrize("shape", [(1 << 23,), (1 << 22, 2)])
+def test_a_long_sum_keeps_its_accuracy(shape, kernels):
+    b = Builder()
+    tenths = b.op("expand_v2", {"X": b.op("softmax", {"X": b.input("x", (10,))})}, shape=[math.prod(shape) // 8, 10])
+    terms = b.op("slice", {"Input": tenths}, axes=[1], starts=[0], ends=[8])
+    terms = b.op("reshape2", {"X": terms}, shape, shape=list(shape))
+    row = b.op("reshape2", {"X": terms}, (1, -1), shape=[1, -1])
+    outs = b.op("reduce_mean", {"X": terms}, dim=[0]), b.op("matmul_v2", {"X": row, "Y": row}, trans_y=True)
+    mean, squares = b.model(*outs)(np.zeros(10, "float32"))
+    np.testing.assert_allclose(mean, 0.1, rtol=5e-6)
+    np.testing.assert_allclose(squares, 0.01 * math.prod(shape), rtol=5e-6)
+
+
+def test_softmax_and_layer_norm_keep_their_accuracy_on_a_long_row(kernels):
+    b, length = Builder(), 1 << 22
+    x = b.input("x", (1, length))
+    outs = b.op("softmax", {"X": x}), b.op("layer_norm", {"X": x}, out="Y", begin_norm_axis=1, epsilon=0.0)
+    given = np.resize(np.float32([0.1, 0.7]), (1, length))
+    weights, normal = b.model(*outs)(given)
+    np.testing.assert_allclose(weights.sum(dtype=float), 1, rtol=5e-6)
+    np.testing.assert_allclose(normal[0, :2], [-1, 1], rtol=1e-5)
 
 
 def test_a_covered_network_is_one_custom_call():

@@ -25,8 +25,8 @@ inline bool has_round_weights(const Instruction& op) {
 // The energy, or sum of squares, of each pixel under a tile. Equal pixels have equal energies, and the padding has 0.
 struct Energies {
   // A result's error grows with the root of the tile's energy. In an even image that is 4 times the energy of the
-  // result's own window, and the largest errors are 1e-5 of a typical result. This bound keeps them under 5e-5.
-  static constexpr float kMaxContrast = 64;
+  // result's own window, and the largest errors are 1e-5 of a typical result. This bound lets them grow a few times.
+  static constexpr float kMaxContrast = 32;
   static constexpr float kMaxTotal = 0x1p80f;  // far from where the transforms would overflow
 
   float of[kSide][kSide];
