@@ -55,7 +55,7 @@ class Backend(ABC):
         return SegmentPolicy()
 
     def may_fail(self, region: Region) -> bool:
-        """Whether a call of that segment may fail halfway although earlier ones did not, and lose what it was donated."""
+        """Whether a call of that segment may fail although earlier ones did not, and so must be donated nothing."""
         return False
 
     def prepare(self, traced: Any, sharding: Any) -> tuple[Any, Workspace | None]:

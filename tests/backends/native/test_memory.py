@@ -67,7 +67,7 @@ def test_a_call_without_its_memory_raises_an_error_and_the_next_one_works():
     model = b.model(out)
     (want,) = model(image(1))
     for call in model, lambda x: np.array(model.on_device(x)[0]):
-        with spare_memory(1 << 30), pytest.raises(jaxexec.PlaceError, match="out of memory.*smaller batch"):
+        with spare_memory(1 << 30), pytest.raises(jaxexec.PlaceError, match=r"out of memory.*smaller batch"):
             call(image(4000))
     np.testing.assert_array_equal(model(image(1))[0], want)
 
