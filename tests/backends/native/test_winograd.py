@@ -38,10 +38,11 @@ def test_whole_numbers_stay_whole(instruction_sets):
         np.testing.assert_array_equal(b.model(out)(x)[0], convolved(x, filter), isa)
 
 
-def test_a_sparse_filter_gives_exact_zeros(instruction_sets):
+@pytest.mark.parametrize(("weights", "pixels"), [(0.02, 0.5), (0.6, 0.02)])
+def test_a_sparse_filter_gives_exact_zeros(weights, pixels, instruction_sets):
     b, out, filter = layer()
-    filter *= b.random.rand(*filter.shape) < 0.02
-    x = np.maximum(noise(b), 0)
+    filter *= b.random.rand(*filter.shape) < weights
+    x = noise(b) * (b.random.rand(*SHAPE) < pixels)
     zeros = convolved(x, filter) == 0
     assert zeros.sum() > 1000
     for isa in instruction_sets():

@@ -9,17 +9,20 @@
 
 namespace jaxexec::JAXEXEC_ISA {
 
-// Whether most weights are zeros, whole numbers or simple fractions, as in a filter that counts or takes differences.
-// Its results are then often exact. A sample tells such a filter from a trained one, which has next to no such weight.
+// Whether many weights are zeros, whole numbers or simple fractions, as in a filter that counts, takes differences or
+// has been pruned. Its results are then often exact. A sample will do, as other filters have next to no such weight.
 inline bool has_round_weights(const Instruction& op) {
-  constexpr Index kSamples = 64, kScatter = 27;  // coprime, so that the samples spread over rows and columns alike
-  const Index depth = 9 * op.in().dims[3], outputs = op.out().dims[3];
-  for (Index i = 0, others = 0; i < kSamples; ++i) {
-    const Index row = i * depth / kSamples, column = i * kScatter % kSamples * outputs / kSamples;
-    const float scaled = 256 * op.views[2].data[(column / op.panel * depth + row) * op.panel + column % op.panel];
-    if (scaled != std::trunc(scaled) && ++others > kSamples / 4) return false;
+  constexpr uint32_t kSamples = 32, kScatter = 13;  // coprime, so that the vectors spread over rows and columns alike
+  const uint32_t vectors = op.out().dims[3] / kLanes, per_panel = op.panel / kLanes;
+  const Index depth = 9 * op.in().dims[3];
+  Vec found{};
+  for (uint32_t i = 0; i < kSamples; ++i) {
+    const uint32_t vector = i * kScatter % kSamples * vectors / kSamples;
+    const Index row = vector / per_panel * depth + i * depth / kSamples;
+    const Vec scaled = 256 * load(op.views[2].data + row * op.panel + vector % per_panel * kLanes);
+    found += scaled == round_even(scaled) ? splat(1) : Vec{};
   }
-  return true;
+  return sum_of(found) > kSamples * kLanes / 8;
 }
 
 // The energy, or sum of squares, of each pixel under a tile. Equal pixels have equal energies, and the padding has 0.
