@@ -40,7 +40,8 @@ class Function:
         self._matmul, self._half = backend.matmul_precision(precision), HALVES.get(precision)
         self._written = written = _pure_region(source, outputs)
         stored = [param for param in written.params if param.name not in source.feeds]
-        self._weights = {param.name: _weight(scope, param.name) for param in stored}
+        with scope.lock:
+            self._weights = {param.name: _weight(scope, param.name) for param in stored}
         with jax.enable_x64(True), paddle_semantics():
             region = run_passes(written, frozenset(stored if frozen else ()), [*COMMON, *backend.passes()])
         # Params become constants too, if the caller's jit closes over them.

@@ -51,15 +51,14 @@ class Model:
         if (fast_paths := self.executor._fast_paths.get(self)) is None:
             fast_paths = self.executor._fast_paths[self] = FastPaths(self.executor._target.cache)
         with in_xla:
-            if (fast_path := fast_paths.current().get(key)) and (results := fast_path(feeds)):
+            paths = fast_paths.current()
+            if (fast_path := paths.get(key)) and (results := fast_path(feeds)):
                 return results
-            feed, revisions = self._feed(args, kwargs), fast_paths.revisions
+            feed = self._feed(args, kwargs)
             results = self.executor.run(self.program, feed, self._fetches, scope=self.scope)
-            if key not in fast_paths and None not in key:
+            if key not in paths and None not in key and paths is fast_paths.current():
                 prepared = self.executor._prepared(self.program, feed, self._fetches)
-                fast_path = find_fast_path(prepared, feed, self.scope)
-                if fast_paths.current().revisions == revisions:
-                    fast_paths[key] = fast_path
+                paths[key] = find_fast_path(prepared, feed, self.scope)
             return results
 
     def on_device(self, /, *args: Any, **kwargs: Any) -> list[Any]:

@@ -55,18 +55,21 @@ class FastPath:
 _AS_IT_IS = nullcontext()
 
 
-class FastPaths(dict[Any, FastPath | None]):
+class FastPaths:
     """One model's, by the shapes and dtypes of the feeds. None says there is none until another executable arrives."""
 
     def __init__(self, cache: ExecutableCache) -> None:
-        self.cache, self.revisions = cache, (-1, -1, -1)
+        self.cache = cache
+        self._latest: tuple[tuple[int, ...], dict[Any, FastPath | None]] = (), {}
 
-    def current(self) -> FastPaths:
+    def current(self) -> dict[Any, FastPath | None]:
+        """Each change starts a new dict, so what a slower thread adds to an older one is never used."""
         revisions = (Revision.number, registry.revision, self.cache.arrivals)
-        if self.revisions != revisions or len(self) > MAX_FAST_PATHS:
-            self.clear()
-            self.revisions = revisions
-        return self
+        seen, paths = self._latest
+        if seen != revisions or len(paths) > MAX_FAST_PATHS:
+            paths = {}
+            self._latest = revisions, paths
+        return paths
 
 
 def find_fast_path(prepared: PreparedProgram, feed: Mapping[str, Any], scope: Scope) -> FastPath | None:

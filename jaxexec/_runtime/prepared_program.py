@@ -69,7 +69,10 @@ class PreparedProgram:
                 transaction.checks.inherit(given._checks)
         key = next_key() if self.is_random else None
         with jax.enable_x64(True):
-            env = self.inputs(feed, transaction.scope, borrow=waits and not self.mutated_variables)
+            env = self._fed(feed, borrow=waits and not self.mutated_variables)
+            with transaction.scope.lock:
+                transaction.note_versions()
+                env |= self._stored(transaction.scope)
             borrowed = list(env.values())
             with context.entering(self.target.rule_context(key=key)):
                 try:
@@ -92,16 +95,25 @@ class PreparedProgram:
 
     def inputs(self, feed: Mapping[str, Any], scope: Scope, borrow: bool) -> Env:
         """With `borrow`, the run may read the user's arrays in place; otherwise they might change under it."""
-        values = {name: convert_feed(name, feed[name], declared) for name, declared in self.feed_types.items()}
+        env = self._fed(feed, borrow)
         with scope.lock:
-            env = self.weights.of(scope, self._variable)
-            for param in self.state:
-                variable = self._variable(param, scope)
-                env[param] = value = variable.value
-                if self.target.jit or self.target.place.platform != "cpu":
-                    moved = self.target.put(value) if is_jax(value) else jax.tree.map(self.target.put, value)
-                    if moved is not value:
-                        env[param] = variable.value = moved
+            return env | self._stored(scope)
+
+    def _stored(self, scope: Scope) -> Env:
+        """What it reads from the scope, whose lock the caller has."""
+        env = self.weights.of(scope, self._variable)
+        for param in self.state:
+            variable = self._variable(param, scope)
+            version, env[param] = variable.version, (value := variable.value)
+            if self.target.jit or self.target.place.platform != "cpu":
+                env[param] = self.target.put(value) if is_jax(value) else jax.tree.map(self.target.put, value)
+                if env[param] is not value:
+                    variable.recast(env[param], version)
+        return env
+
+    def _fed(self, feed: Mapping[str, Any], borrow: bool) -> Env:
+        values = {name: convert_feed(name, feed[name], declared) for name, declared in self.feed_types.items()}
+        env = {}
         for param in self.fed:
             value = values[param.name]
             is_ready = borrow and isinstance(value, np.ndarray)

@@ -12,7 +12,6 @@ import numpy as np
 
 from jaxexec._core.threads import in_xla
 from jaxexec._core.values import (
-    Encoded,
     RankTable,
     SelectedRows,
     Strings,
@@ -50,9 +49,17 @@ class Variable:
         """The value as it is stored, which may be `Encoded`."""
         return self._holder._value
 
-    def encode(self, form: Encoded) -> None:
-        """Hold the same value in another form, so that the old one can be freed. The first form stays."""
-        if not isinstance(self.held, Encoded):
+    @property
+    def version(self) -> int:
+        """How often it has been set. What is derived from its value is good while this stays the same."""
+        return self._holder._version
+
+    def recast(self, form: Any, version: int) -> None:
+        """Hold the value of `version` in another layout or on another device, unless it has been set since.
+
+        The caller has the scope's lock, but a signal handler or a rule on its own thread may still have set it.
+        """
+        if self._holder._version == version:
             self._holder._value = form
 
     def kind(self) -> VarType | None:
@@ -73,8 +80,9 @@ class Variable:
 
     def _holding(self, empty: Structured) -> Tensor:
         """As in Paddle, an empty variable takes the kind that it is first asked for."""
-        if self.require(empty.kind) is None:
-            self.value = empty
+        with self._holder._lock:
+            if self.require(empty.kind) is None:
+                self.value = empty
         return self._holder
 
     def get_selected_rows(self) -> SelectedRowsView:

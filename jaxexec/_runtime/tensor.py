@@ -28,6 +28,7 @@ class Tensor:
     """A dense tensor with optional LoD, like Paddle's `LoDTensor`. `numpy.array(tensor)` gives a copy of its values."""
 
     _lock: Any = nullcontext()  # the lock of its scope, since a step may be taking over its buffer
+    _version = 0  # how often it has been set
 
     def __init__(self, value: Any = None, checks: Checks | None = None) -> None:
         self._value = value
@@ -40,8 +41,9 @@ class Tensor:
 
     @value.setter
     def value(self, value: Any) -> None:
-        self._value = value
-        Revision.advance()
+        with self._lock:
+            self._value, self._version = value, self._version + 1
+            Revision.advance()
 
     def _data(self) -> Any:
         if self._checks:
@@ -66,14 +68,15 @@ class Tensor:
 
     def set_lod(self, lod: Sequence[Sequence[int]]) -> None:
         """Group the rows in sequences, by offsets."""
-        data = self._data()
-        sizes = [*(len(level) - 1 for level in lod[1:]), *data.shape[:1]]
-        for level, size in itertools.zip_longest(lod, sizes[: len(lod)]):
-            if len(level) < 1 or level[0] != 0 or level[-1] != size or (np.diff(level) < 0).any():
-                raise FeedError(
-                    f"the LoD offsets {list(level)!s:.80} must rise from 0 to {size}, the number of items below"
-                )
-        self.value = Ragged.of(data, lod) if len(lod) else data
+        with self._lock:
+            data = self._data()
+            sizes = [*(len(level) - 1 for level in lod[1:]), *data.shape[:1]]
+            for level, size in itertools.zip_longest(lod, sizes[: len(lod)]):
+                if len(level) < 1 or level[0] != 0 or level[-1] != size or (np.diff(level) < 0).any():
+                    raise FeedError(
+                        f"the LoD offsets {list(level)!s:.80} must rise from 0 to {size}, the number of items below"
+                    )
+            self.value = Ragged.of(data, lod) if len(lod) else data
 
     def recursive_sequence_lengths(self) -> list[list[int]]:
         """For each level, the lengths of its sequences."""

@@ -2,6 +2,7 @@
 
 A run reads the variables at one moment and replaces them at one moment. In between it holds no lock, so hooks and
 other threads can read. Only a donating call destroys the old values, and nothing may come between it and the commit.
+A variable that is set in between keeps that value, as if it had been set just after the run.
 """
 
 import threading
@@ -17,7 +18,7 @@ from jaxexec._compiler.segment import Inputs, Segment, signature
 from jaxexec._core.signals import HeldSignals
 from jaxexec._core.values import is_jax, ready
 from jaxexec._runtime.checks import Checks
-from jaxexec._runtime.scope import Scope
+from jaxexec._runtime.scope import Scope, Variable
 from jaxexec.errors import OpError, PlaceError
 
 # The executables that have run to their end, each with the variables that it hands back unchanged if a check fails.
@@ -33,6 +34,7 @@ class Transaction:
         self._signals: HeldSignals | None = None
         self._sealed = False
         self._guarded = frozenset[str]()
+        self._versions: dict[Variable, int] = {}  # of the written variables, as this run last saw them
 
     def begin(self) -> None:
         """Wait for the runs of other threads that write any of the same variables."""
@@ -45,6 +47,10 @@ class Transaction:
                     return
             with rivals[0].running:
                 pass
+
+    def note_versions(self) -> None:
+        """Call at the moment at which the run reads the variables."""
+        self._versions = {found: found.version for found in map(self.scope.find_var, self.written) if found}
 
     def _seal(self) -> None:
         """From here to the end, no signal handler runs and no other thread sees the scope."""
@@ -63,7 +69,8 @@ class Transaction:
         """Make the call that takes over the variables' buffers. A call that fails loses them, so it must not fail."""
         _wait_for(inputs.dynamic)
         self._seal()
-        is_read = len(self.scope.runs) > 1
+        # What was set meanwhile may still hold the old buffer, as after `set_lod`.
+        is_read = len(self.scope.runs) > 1 or any(found.version != seen for found, seen in self._versions.items())
         donated = _wait_for(copy_of(inputs.donated)) if is_read else inputs.donated
         if segment.target.place.platform == "cpu":
             _require_memory(executable.allocated * len(segment.target.chosen or [None]))
@@ -116,7 +123,10 @@ class Transaction:
     def _store(self, values: Mapping[str, Any]) -> None:
         for name, value in values.items():
             if value is not None:
-                (self.scope.find_var(name) or self.scope.var(name)).value = value
+                variable = self.scope.find_var(name) or self.scope.var(name)
+                if variable.version == self._versions.get(variable, 0):
+                    variable.value = value
+                    self._versions[variable] = variable.version
 
 
 def copy_of(value: Any) -> Any:

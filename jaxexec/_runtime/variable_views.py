@@ -13,8 +13,8 @@ from jaxexec._runtime.tensor import Tensor
 class _Part(Tensor):
     """A tensor inside another value."""
 
-    def __init__(self, get: Callable[[], Any], put: Callable[[Any], None]) -> None:
-        self._get, self._put, self._checks = get, put, None
+    def __init__(self, get: Callable[[], Any], put: Callable[[Any], None], lock: Any) -> None:
+        self._get, self._put, self._lock, self._checks = get, put, lock, None
 
     @property
     def _value(self) -> Any:
@@ -40,7 +40,8 @@ class SelectedRowsView:
         return rows, held.values
 
     def _set(self, **changes: Any) -> None:
-        self._holder.value = replace(self._holder.value, **dict(zip(("rows", "values"), self._parts())) | changes)
+        with self._holder._lock:
+            self._holder.value = replace(self._holder.value, **dict(zip(("rows", "values"), self._parts())) | changes)
 
     def rows(self) -> list[int]:
         """The numbers of the rows that it has."""
@@ -60,7 +61,7 @@ class SelectedRowsView:
 
     def get_tensor(self) -> Tensor:
         """The values of the rows. Setting that changes the variable."""
-        return _Part(lambda: self._parts()[1], lambda values: self._set(values=values))
+        return _Part(lambda: self._parts()[1], lambda values: self._set(values=values), self._holder._lock)
 
 
 class TensorArrayView(Sequence[Tensor]):
@@ -76,15 +77,16 @@ class TensorArrayView(Sequence[Tensor]):
         place = range(len(self))[index]
         if isinstance(place, range):
             return [self[each] for each in place]
-        return _Part(lambda: self._holder.value.items[place], lambda value: self._put(place, value))
+        return _Part(lambda: self._holder.value.items[place], lambda value: self._put(place, value), self._holder._lock)
 
     def __setitem__(self, index: int, tensor: Any) -> None:
         self[index].set(tensor)
 
     def append(self, tensor: Any) -> None:
         """Add a copy of a tensor or an array."""
-        self._put(len(self), None)
-        self[-1] = tensor
+        (copy := Tensor()).set(tensor)
+        with self._holder._lock:
+            self._put(len(self), copy.value)
 
     def _put(self, place: int, value: Any) -> None:
         items = self._holder.value.items

@@ -24,7 +24,7 @@ class _Form:
     """What one computation makes of some variables. It is replaced in place, so that no idle program keeps old ones."""
 
     variables: list[Variable]
-    sources: list[Any] | None = None  # their values when it was made
+    versions: list[int] | None = None  # theirs, when it was made
     value: Any = None
 
 
@@ -55,21 +55,24 @@ class Weights:
             return {result: form.value for result, form in forms.items()}
 
     def _current(self, variables: Mapping[Value, Variable]) -> dict[Value, _Form]:
+        versions = {variable: variable.version for variable in variables.values()}  # before any value is read
         forms, stale = {}, []
         for result, (digest, params) in self._recipes.items():
             used = [variables[param] for param in params]
             key = digest, self._rules, self.target.sharding, *map(id, used)
             form = forms[result] = _FORMS.setdefault(key, _Form(used))
-            if form.sources is None or any(source is not one.held for source, one in zip(form.sources, used)):
+            if form.versions != [versions[variable] for variable in used]:
                 stale.append(result)
         needed = eliminate_dead_code(replace(self.prelude, results=tuple(stale)))
         with self.target.active(), context.entering(self.target.rule_context()):
             for result, value in _computed(needed, variables):
                 form = forms[result]
                 form.value = jax.tree.map(lambda leaf: self.target.put(leaf, only_read=True), value)
+                form.versions = [versions[variable] for variable in form.variables]
                 if result in self._replacing and isinstance(value, Encoded):
-                    form.variables[0].encode(form.value)
-                form.sources = [variable.held for variable in form.variables]
+                    (variable,) = form.variables
+                    if not isinstance(variable.held, Encoded):  # the first form takes the place of the plain weight
+                        variable.recast(form.value, versions[variable])
         return forms
 
 

@@ -10,6 +10,7 @@ import pytest
 from programs import Builder
 
 import jaxexec
+from jaxexec._compiler.target import Target
 from jaxexec._runtime import transaction
 
 X = np.ones((4, 1), "float32")
@@ -136,3 +137,63 @@ def test_two_models_on_one_executor_keep_their_own_results():
     models = [jaxexec.Model(net.program(), {weight.name: np.float32([n])}, [y.name], executor) for n in range(2)]
     for number in [0, 0, 0, 1, 1, 1, 0]:
         np.testing.assert_array_equal(models[number](X)[0], X * number)
+
+
+def test_a_variable_that_is_set_during_a_step_keeps_that_value(mode):
+    counters = Counters(mode=mode)
+    first, second, third = (counters.scope.find_var(one.name).get_tensor() for one in counters.variables)
+    counters.step()
+
+    def change():
+        first.set(np.float32([7]))
+        second.set_lod([[0, 1]])  # it goes on holding the buffer that the step would take over
+
+    with ThreadPoolExecutor(1) as pool:
+        counters.executor.register_output_hook(lambda *_: pool.submit(change).result(60), ["mean"])
+        counters.step()
+    assert [np.array(tensor).item() for tensor in (first, second, third)] == [7, 1, 2]
+
+
+def set_after(owner, method, monkeypatch, tensor, value):
+    """The first call of the method ends by setting the tensor. No lock holds that off, as with a signal handler."""
+    original = getattr(owner, method)
+
+    def interrupted(*args, **options):
+        result = original(*args, **options)
+        monkeypatch.setattr(owner, method, original)
+        tensor.set(value)
+        return result
+
+    monkeypatch.setattr(owner, method, interrupted)
+
+
+@pytest.mark.parametrize("width", [4, 512], ids=["kept beside its form", "replaced by its form"])
+def test_a_weight_that_is_set_while_it_is_prepared_is_kept(width, monkeypatch):
+    net, x = Builder(), np.ones((1, width), "float32")
+    inputs = {"X": net.input("x", (-1, width)), "Y": net.weight(width, width)}
+    run, ones = net.runner(net.op("matmul_v2", inputs)), np.ones((width, width), "float32")
+    weight = run.scope.find_var(inputs["Y"].name).get_tensor()
+    set_after(Target, "put", monkeypatch, weight, ones)
+    run(x=x)
+    np.testing.assert_array_equal(weight, ones)
+    np.testing.assert_array_equal(run(x=x)[0], x * width)
+
+
+def test_a_variable_that_is_set_while_it_is_placed_is_kept(monkeypatch):
+    counters = Counters()
+    first = counters.scope.find_var(counters.variables[0].name).get_tensor()
+    set_after(Target, "put", monkeypatch, first, np.float32([7]))
+    counters.step()
+    assert np.array(first).item() == 7
+
+
+def test_a_fast_path_that_is_found_during_a_set_is_not_used(monkeypatch):
+    net = Builder()
+    net.op("feed", {"X": net.var((), name="feed")}, out={"Out": (x := net.input("x", (-1, 1)))}, col=0)
+    weight = net.weight(1)
+    model = net.model(net.op("elementwise_mul", {"X": x, "Y": weight}, axis=-1))
+    set_after(
+        jaxexec._api.model, "find_fast_path", monkeypatch, model.scope.var(weight.name).get_tensor(), np.float32([7])
+    )
+    results = [model(X)[0] for _ in range(4)]
+    np.testing.assert_array_equal(results[2:], [X * 7] * 2)
