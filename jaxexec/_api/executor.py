@@ -156,7 +156,7 @@ class Executor:
             program, feed, fetch_list = paddle_objects.for_run(program, feed, fetch_list, scope, trusting=False)
         with in_xla:
             if target is None:
-                prepared = self._prepared(program, feed, fetch_list)
+                prepared = self._prepared(program, feed, fetch_list).within(scope)
             else:
                 prepared = PreparedProgram(
                     program._source, self._request(feed, fetch_list), self._target.for_absent(target)

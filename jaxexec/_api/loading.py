@@ -1,7 +1,6 @@
 """`paddle.static`'s calls that read a model into a scope."""
 
 import os
-from collections.abc import Mapping
 from typing import Any
 
 from jaxexec._api.paddle_objects import as_program
@@ -30,7 +29,7 @@ def load_inference_model(
     if model_filename is None and params_filename is not None:
         path_prefix = path_prefix if isinstance(program, str | os.PathLike) and os.path.isdir(program) else None
     saved = read_model(program, _within(path_prefix, params_filename, WEIGHTS_SUFFIX) if params_filename else None)
-    _store(saved.weights)
+    global_scope()._assign(saved.weights)
     loaded = Program(saved.program, saved.source)
     return loaded, list(saved.source.feeds), [loaded.var(name) for name in saved.source.fetches]
 
@@ -47,7 +46,7 @@ def load_persistables(
     if location is None:
         raise FileError("pass the folder of the weights as dirname, or their bytes as filename")
     if variables := stored_variables(source):
-        _store(read_weights(variables, weights_at(location), source))
+        global_scope()._assign(read_weights(variables, weights_at(location), source))
 
 
 def _within(folder: Location | None, name: Location, *suffixes: str) -> Location:
@@ -56,10 +55,3 @@ def _within(folder: Location | None, name: Location, *suffixes: str) -> Location
         return name
     path = path_of(folder) / name
     return next((f"{path}{suffix}" for suffix in suffixes if os.path.isfile(f"{path}{suffix}")), path)
-
-
-def _store(weights: Mapping[str, Any]) -> None:
-    scope = global_scope()
-    with scope.lock:
-        for name, value in weights.items():
-            scope.var(name).value = value

@@ -50,7 +50,9 @@ def select(source: Source, feeds: Sequence[str], fetches: Sequence[str]) -> Sele
         if op.type not in ("feed", "read"):
             reads = {resolve(name) for each in _nested(op) for name in _reads(each) if name}
             writes = {resolve(name) for each in _nested(op) for out in each.outputs.values() for name in out if name}
-            steps.append((op, reads, writes, writes & unmade))
+            is_update = not writes.isdisjoint(stored)
+            views = {name for each in _nested(op) for name in binder.through_views[each.origin] if not is_update}
+            steps.append((op, reads | views, writes | views, writes & unmade))
             unmade -= writes
     # A weight that is only fetched must not draw in its optimizer, nor running statistics another use of their layer.
     variables = {*fed, *map(resolve, fetches)}

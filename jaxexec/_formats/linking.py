@@ -1,17 +1,19 @@
 """Binding the ops whose meaning depends on other ops: on a grad op, a reader's maker, or a buffer that they share."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
 
+from jaxexec._core.ir import Origin
 from jaxexec._core.vartype import VarType
 from jaxexec._formats.binding import Binder
 from jaxexec._formats.source import Declaration, Ref, Source, SourceBlock, SourceOp
-from jaxexec._formats.table import Names, Statement
+from jaxexec._formats.table import COPY, Names, Statement
+from jaxexec._formats.views import Fusion, Ties, Views
 
 _SCOPE_SLOTS = {"conditional_block": "Scope", "pylayer": "Scope", "while": "StepScopes", "recurrent": "step_scopes"}
+_SHARING = ("share_data", "share_buffer", "set_parameter")  # each output is a view of the input at its position
 
 
 @dataclass(frozen=True)
@@ -23,13 +25,8 @@ class Link:
     arrays: frozenset[str]  # the program's tensor arrays
 
 
-@dataclass(frozen=True)
-class _Fusion:
-    """Variables that `coalesce_tensor` has made views of one buffer."""
-
-    parts: tuple[Ref, ...]
-    fused: str
-    layout: dict[str, Any]
+def _flat(slots: dict[str, Names]) -> Names:
+    return tuple(name for names in slots.values() for name in names or (None,))
 
 
 def _names(slots: dict[str, Names]) -> set[str]:
@@ -51,7 +48,7 @@ def _reads_in_loops(block: SourceBlock) -> Iterator[str]:
 
 
 class LinkingBinder(Binder):
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, ties: Ties = ()) -> None:
         super().__init__(source)
         self.declared = source.declarations()
         self.arrays = frozenset(
@@ -59,9 +56,16 @@ class LinkingBinder(Binder):
         )
         self.links = self._link_gradients() if source.format == "desc" else {}
         self.readers: dict[str, str] = {}  # the reader that each decorator wraps
-        self.fusions: dict[str, _Fusion] = {}  # by the name of each view
+        self.views = Views(ties)
+        self.through_views: dict[Origin, set[str]] = defaultdict(set)  # what each op writes without naming it
         self.single: set[str] = set()  # PIR's stacks that no loop uses, and so hold one entry at most
         self.in_loops = {name for block in source.blocks[:1] for name in _reads_in_loops(block)}
+
+    def block(self, block: SourceBlock) -> list[Statement]:
+        if not block.index:
+            return super().block(block)
+        own = {name for name, found in block.variables.items() if not found.persistable}
+        return self.views.inside(own, partial(super().block, block))
 
     def op(self, op: SourceOp) -> list[Statement]:
         linked = self._link_desc(op) if self.source.format == "desc" else self._link_pir(op)
@@ -70,7 +74,7 @@ class LinkingBinder(Binder):
         statements = super().op(linked)
         if linked.origin != op.origin:
             statements = [replace(statement, origin=op.origin) for statement in statements]
-        return [each for statement in statements for each in (statement, *self._update_views(statement))]
+        return list(self._with_views(linked, statements))
 
     @cached_property
     def _readers_of(self) -> dict[str | None, list[SourceOp]]:
@@ -139,24 +143,50 @@ class LinkingBinder(Binder):
             return replace(op, inputs={"0": (stack,), "1": tuple(inputs[1:])}, outputs={"0": (stack,)})
         return replace(op, outputs={"0": (stack,), "1": tuple(outputs)})
 
-    def _update_views(self, statement: Statement) -> Iterator[Statement]:
-        """After a write of a fused tensor or of its parts, the statements that bring the other side up to date."""
-        if statement.rule == "coalesce_tensor" and not statement.problem:
-            parts, fused = statement.outputs
-            inputs = statement.args["input"]
-            views = tuple(Ref(str(name)) for name in parts) or (inputs if isinstance(inputs, tuple) else (inputs,))
-            layout = {name: arg for name, arg in statement.args.items() if name in ("use_align", "align_size")}
-            for name in filter(None, fused):
-                fusion = _Fusion(views, name, layout)
-                self.fusions |= {self.resolve(view.name): fusion for view in (*views, Ref(name))}
-            return
-        written = [self.resolve(name) for names in statement.outputs for name in names if name and self.fusions]
-        for fusion in {
-            self.fusions[name].fused: self.fusions[name] for name in written if name in self.fusions
-        }.values():
-            if self.resolve(fusion.fused) in written:
-                args = {"fused": Ref(fusion.fused), "like": fusion.parts, **fusion.layout}
-                yield Statement("split_coalesced", args, [tuple(part.name for part in fusion.parts)], statement.origin)
-            else:
-                args = {"input": fusion.parts, "copy_data": True, **fusion.layout}
-                yield Statement("coalesce_tensor", args, [(), (fusion.fused,)], statement.origin)
+    def _with_views(self, op: SourceOp, statements: list[Statement]) -> Iterator[Statement]:
+        """Note the views that the op makes, or else follow each of its writes with those of the other views."""
+        makes_views = not any(statement.problem for statement in statements) and self._note_views(op, statements)
+        for statement in statements:
+            yield statement
+            is_write = statement.rule != COPY or self.source.format == "desc"  # PIR's copies only name a value
+            if is_write and not makes_views:
+                written = (self.resolve(name) for names in statement.outputs for name in names if name)
+                for update in self.views.after_write(written, statement.origin):
+                    self.through_views[update.origin].update(name for names in update.outputs for name in names if name)
+                    yield update
+
+    def _note_views(self, op: SourceOp, statements: list[Statement]) -> bool:
+        kind = op.type.removesuffix("_")
+        if kind in _SHARING:
+            sources = next(iter(op.inputs.values()), ())
+            for view, source in (pair for names in op.outputs.values() for pair in zip(names, sources)):
+                if view and source:
+                    self.views.share(self.resolve(view), [self.resolve(source)])
+        elif kind in ("if", "pylayer") and self.source.format == "pir":
+            self._note_yielded(op)
+        elif kind == "coalesce_tensor":
+            self._note_fusion(statements[0])
+        else:
+            return False
+        return True
+
+    def _note_yielded(self, op: SourceOp) -> None:
+        """The result of a branch is the very tensor that it yields."""
+        yields = [inner for block in op.blocks for inner in block.ops if inner.type == "yield"]
+        yielded = [[self.resolve(str(name)) for name in _flat(each.inputs)] for each in yields]
+        fresh = {
+            name
+            for block, names in zip(op.blocks, yielded)
+            for name, count in Counter(names).items()
+            if count == 1 and name in block.variables and name not in self.views
+        }
+        for result, *sources in zip(_flat(op.outputs), *yielded):
+            if result and self.declared[result].type.kind == VarType.DENSE_TENSOR and not fresh.issuperset(sources):
+                self.views.share(result, sources)
+
+    def _note_fusion(self, statement: Statement) -> None:
+        (parts, fused), inputs = statement.outputs, statement.args["input"]
+        parts = parts or tuple(ref.name for ref in (inputs if isinstance(inputs, tuple) else (inputs,)))
+        layout = tuple((name, arg) for name, arg in statement.args.items() if name in ("use_align", "align_size"))
+        for name in filter(None, fused):
+            self.views.fuse(Fusion(name, tuple(self.resolve(str(part)) for part in parts), layout))

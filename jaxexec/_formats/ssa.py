@@ -13,6 +13,7 @@ from jaxexec._core.vartype import VarType
 from jaxexec._formats.linking import LinkingBinder
 from jaxexec._formats.source import Declaration, Ref, Source
 from jaxexec._formats.table import COPY, Body, Statement
+from jaxexec._formats.views import Ties
 from jaxexec.errors import ProgramError
 
 
@@ -22,6 +23,7 @@ class Graph:
 
     region: Region  # its params are named after those variables; its results are the fetches, then the mutated ones
     mutated_variables: tuple[str, ...]  # the variables that outlive the run
+    ties: Ties  # which of the variables in the scope are views of one buffer afterwards
 
 
 class _Names:
@@ -58,8 +60,14 @@ class _Names:
 
 
 class _Builder:
-    def __init__(self, source: Source, binder: LinkingBinder, fed: Collection[str], block: int) -> None:
-        self.declared, self.resolve, self.fed = source.declarations(), binder.resolve, fed
+    def __init__(self, source: Source, binder: LinkingBinder, fed: Collection[str], block: int, ties: Ties) -> None:
+        tied = {name: Declaration(name, Type(), persistable=True) for tie in ties for name in tie.names}
+        self.declared, self.resolve, self.fed = tied | source.declarations(), binder.resolve, fed
+        if clashes := [name for name in tied if not self.declared[name].persistable]:
+            raise ProgramError(
+                f"{clashes[0]!r} is a temporary of this program, but in the scope it is a view of a variable that the "
+                "program writes. Erase it from the scope first."
+            )
         self.around = source.blocks[0].variables if block else {}  # in the scope, for a sub-block that runs alone
         self.inputs: dict[str, Value] = {}
         self.overwritten: dict[Body, list[str]] = {}
@@ -123,14 +131,22 @@ def _rule_of(statement: Statement) -> Rule:
 
 
 def to_graph(
-    source: Source, fed: Collection[str], fetches: Iterable[str], block: int = 0, keep_all: bool = False
+    source: Source,
+    fed: Collection[str],
+    fetches: Iterable[str],
+    block: int = 0,
+    keep_all: bool = False,
+    ties: Ties = (),
 ) -> Graph:
-    """One block as IR. With `keep_all` its temporaries outlive the run too, as its persistable variables do."""
+    """One block as IR. With `keep_all` its temporaries outlive the run too, as its persistable variables do.
+
+    ties: the views that earlier runs have left in the scope.
+    """
     if not 0 <= block < len(source.blocks):
         raise ProgramError(f"there is no block {block}: the program has {len(source.blocks)}")
-    binder = LinkingBinder(source)
+    binder = LinkingBinder(source, ties)
     statements = binder.block(source.blocks[block])
-    builder = _Builder(source, binder, fed, block)
+    builder = _Builder(source, binder, fed, block, ties)
     names = _Names(builder, builder.declared | source.blocks[block].variables, None)
     ops = builder.ops(statements, names)
     results = []
@@ -150,4 +166,6 @@ def to_graph(
         if (name in builder.declared and keep_all) or (builder.is_external(name) and name not in fed)
     ]
     results += [names.values[name] for name in mutated_variables]
-    return Graph(Region(tuple(builder.inputs.values()), ops, tuple(results)), tuple(mutated_variables))
+    stored = {name for name, found in builder.declared.items() if found.persistable and name not in fed}
+    region = Region(tuple(builder.inputs.values()), ops, tuple(results))
+    return Graph(region, tuple(mutated_variables), binder.views.ties(stored.__contains__))

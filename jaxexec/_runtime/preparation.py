@@ -7,6 +7,7 @@ from jaxexec._core.ir import Region, Value
 from jaxexec._core.traits import ChannelsLast
 from jaxexec._formats.source import Source
 from jaxexec._formats.ssa import to_graph
+from jaxexec._formats.views import Ties
 from jaxexec._passes.dce import drop_unused_params, eliminate_dead_code, require_rules
 from jaxexec._passes.hoist_weights import hoist_weights
 from jaxexec._passes.hooking import Hook, insert_hooks
@@ -28,6 +29,7 @@ class Request:
     keep_all: bool = False  # leave the temporaries in the scope
     hooks: tuple[Hook, ...] = ()
     prefers_native: bool = False  # more programs will follow, as for each new shape, so a short compilation counts
+    ties: Ties = ()  # the views in the scope that the program writes
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,13 @@ class Preparation:
     fed: list[Value]
     state: list[Value]
     mutated_variables: tuple[str, ...]
+    ties: Ties  # the views that it leaves in the scope
     target: Target
     rewrites: list[Attempt]
 
 
 def prepare(source: Source, request: Request, target: Target) -> Preparation:
-    graph = to_graph(source, request.feeds, request.fetches, request.block, request.keep_all)
+    graph = to_graph(source, request.feeds, request.fetches, request.block, request.keep_all, request.ties)
     region = eliminate_dead_code(graph.region)
     require_rules(region)
     region = drop_unused_params(region)
@@ -62,7 +65,8 @@ def prepare(source: Source, request: Request, target: Target) -> Preparation:
         target, region = target.everywhere, as_ranks(region, fed, len(request.fetches), mesh.size)
     elif target.mesh:
         region = as_one_program(region, fed)
-    return Preparation(region, prelude, fed, [] if weights else stored, graph.mutated_variables, target, rewrites)
+    state = [] if weights else stored
+    return Preparation(region, prelude, fed, state, graph.mutated_variables, graph.ties, target, rewrites)
 
 
 def _suits_native_kernels(region: Region, request: Request) -> bool:

@@ -1,7 +1,10 @@
 """A program, prepared for one choice of feeds and fetches. It moves values between user, scope and schedule."""
 
+from __future__ import annotations
+
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -15,6 +18,7 @@ from jaxexec._core.ir import Type, Value
 from jaxexec._core.values import dense, is_jax
 from jaxexec._core.vartype import VarType
 from jaxexec._formats.source import Source
+from jaxexec._formats.views import Ties
 from jaxexec._runtime.checks import Checks
 from jaxexec._runtime.feeds import convert_feed
 from jaxexec._runtime.preparation import Request, prepare
@@ -50,9 +54,21 @@ class PreparedProgram:
         self._written = frozenset(self.mutated_variables)
         self.is_random = any(op.rule.is_random(op.args) for op in region.walk())
         self.weights = Weights(found.prelude, self.target)
+        self.ties, self._tied = found.ties, dict[Ties, PreparedProgram]()
+        self._touched = self._written.union(*(tie.names for tie in self.ties))
+
+    def within(self, scope: Scope) -> PreparedProgram:
+        """The program that also writes the views which earlier runs have made of the variables that it writes."""
+        if not self._touched or self.request.ties or not (ties := scope._ties_of(self._touched)):
+            return self
+        if ties not in self._tied:
+            self._tied[ties] = PreparedProgram(self.source, replace(self.request, ties=ties), self.target)
+        return self._tied[ties]
 
     def run(self, feed: Mapping[str, Any], scope: Scope, waits: bool) -> tuple[list[Any], Checks]:
         """The fetched values, and the checks that are still to raise. `waits` promises to read the values at once."""
+        if (tied := self.within(scope)) is not self:
+            return tied.run(feed, scope, waits)
         transaction = Transaction(scope, self._written)
         # Ctrl-C inside a JAX op can leave the thread without a current trace. Leaving this context puts it back.
         with jax.core.eval_context(), transaction.running:
@@ -83,6 +99,8 @@ class PreparedProgram:
             if self.mutated_variables:
                 new = dict(zip(self.mutated_variables, results[len(fetched) :]))
                 transaction.commit(new, fetched, borrowed, ahead=self.target.backend.runs_ahead and not waits)
+                if self.ties != self.request.ties:
+                    transaction.scope._retie(self.request.ties, self.ties)
             for name, value in zip(self.request.fetches, fetched):
                 if value is None:
                     raise ProgramError(f"{name!r} cannot be fetched: nothing wrote it in this run")

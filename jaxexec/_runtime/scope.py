@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -22,8 +22,10 @@ from jaxexec._core.values import (
     to_host,
 )
 from jaxexec._core.vartype import VarType
+from jaxexec._formats.views import Ties
 from jaxexec._runtime.checks import Checks
 from jaxexec._runtime.tensor import Revision, Tensor
+from jaxexec._runtime.ties import retie, ties_of
 from jaxexec._runtime.variable_views import SelectedRowsView, TensorArrayView
 from jaxexec.errors import KindError
 
@@ -127,15 +129,17 @@ class Scope:
         self.runs: set[Any] = set()  # the transactions that are under way
         self.unchecked: list[Checks] = []  # of the steps that an accelerator may still be running
 
-    def __getstate__(self) -> tuple[Scope | None, dict[str, Any]]:
+    def __getstate__(self) -> tuple[Any, ...]:
         with self.lock, in_xla:
-            return self._parent, {name: to_host(found.value) for name, found in self._variables.items()}
+            values = {name: to_host(found.value) for name, found in self._variables.items()}
+            return self._parent, values, *self._ties_of(values)
 
-    def __setstate__(self, state: tuple[Scope | None, dict[str, Any]]) -> None:
-        parent, values = state
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        parent, values, *ties = state
         vars(self).update(vars(parent.new_scope() if parent else Scope()))
         for name, value in values.items():
             self.var(name).value = value
+        self._retie((), tuple(ties))
 
     def var(self, name: str) -> Variable:
         """This scope's own variable of that name, made if need be."""
@@ -161,9 +165,27 @@ class Scope:
 
     def erase(self, names: list[str]) -> None:
         """Remove this scope's own variables of those names."""
-        for name in names:
-            self._variables.pop(name, None)
-        Revision.advance()
+        with self.lock:
+            for name in names:
+                if (found := self._variables.pop(name, None)) and found._holder._buffer:
+                    found._holder._buffer.remove(name)
+            Revision.advance()
+
+    def _assign(self, values: Mapping[str, Any]) -> None:
+        """Set this scope's own variables, and with them their views, at one moment."""
+        with self.lock:
+            new = {self.var(name)._holder: value for name, value in values.items()}
+            for buffer in {tensor._buffer for tensor in new} - {None}:
+                new |= buffer.with_views(new)
+            for tensor, value in new.items():
+                tensor.value = value
+
+    def _ties_of(self, names: Iterable[str]) -> Ties:
+        return ties_of([found._holder for found in map(self.find_var, names) if found and found._holder._buffer])
+
+    def _retie(self, old: Ties, new: Ties) -> None:
+        with self.lock:
+            retie(old, new, lambda name: (self.find_var(name) or self.var(name))._holder)
 
 
 _CURRENT: ContextVar[Scope] = ContextVar("jaxexec_scope", default=Scope())  # noqa: B039

@@ -29,6 +29,7 @@ class Tensor:
 
     _lock: Any = nullcontext()  # the lock of its scope, since a step may be taking over its buffer
     _version = 0  # how often it has been set
+    _buffer: Any = None  # its `SharedBuffer`, if other variables are views of its data
 
     def __init__(self, value: Any = None, checks: Checks | None = None) -> None:
         self._value = value
@@ -55,8 +56,11 @@ class Tensor:
     def set(self, array: Any, place: Any = None) -> None:
         """Hold a copy of `array`, with its LoD if it is a Tensor. It moves to the device when a run needs it."""
         data, offsets = np.array(array), array.lod() if hasattr(array, "lod") else []
-        self._checks = None
-        self.value = Ragged.of(data, offsets) if offsets else data
+        value, self._checks = Ragged.of(data, offsets) if offsets else data, None
+        with self._lock:
+            new = self._buffer.with_views({self: value}) if self._buffer else {self: value}
+            for tensor, value in new.items():
+                tensor.value = value
 
     def shape(self) -> list[int]:
         """The size of each axis."""

@@ -74,12 +74,13 @@ def _print(call: Call) -> None:
 desc("feed fetch", outputs="Out", adapt=_drop)
 pir("fetch set_parameter shadow_output", COPY, operands="x")
 
-# XLA places values, and no value changes once it is written, so these have nothing to do.
+# XLA places values, so these have nothing to do. `linking` follows the views that sharing makes.
 desc("memcpy memcpy_d2h memcpy_h2d share_data", "assign", ignore="dst_place_type")
 desc("depend", "assign", ignore="Dep")
 desc("share_buffer", outputs="Out XOut", adapt=_pass_on_each)
 desc("memcpy_d2h_multi_io", outputs="Out", adapt=_pass_on_each)
 pir("memcpy memcpy_d2h memcpy_h2d share_data shadow_feed assign_array", "assign", ignore="dst_place_type")
+pir("share_data_", "assign", inplace="-")  # despite its name, the result has a shape of its own
 pir("assign_grad assign_out__grad", "assign")
 pir("depend", "assign", operands="x dep", ignore="dep")
 

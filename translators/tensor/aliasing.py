@@ -1,4 +1,4 @@
-"""Ops that pass a value on. Values never change once written, so none of them needs a copy."""
+"""Ops that pass a value on, and those that keep views in step. Values never change once written, so none copies."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -35,6 +35,19 @@ def xshape(x: Array) -> Array:
 @rule("from_xshape", light=True, shape_only=("xshape",), padding=Pads(_padding.from_xshape))
 def from_xshape(xshape: Array) -> Array:
     return (jnp if tracing() else np).zeros(xshape.shape[1:], xshape.dtype)
+
+
+@rule("write_through", light=True, lod="view")
+def write_through(view: Array, written: Array) -> Array:
+    """What a view holds once another view of its buffer has been written."""
+    if written.size * written.dtype.itemsize > view.size * view.dtype.itemsize:
+        return view  # Paddle gives a tensor that has grown a new buffer
+    if (written.size, written.dtype) != (view.size, view.dtype):
+        raise OpError(
+            f"it writes {written.dtype} {list(written.shape)} over a tensor that shares its data with one of "
+            f"{view.dtype} {list(view.shape)}, which is not supported. Copy that one with paddle.assign."
+        )
+    return written.reshape(view.shape)
 
 
 def _spans(parts: Sequence[Array], use_align: bool, align_size: int) -> list[int]:
