@@ -147,13 +147,13 @@ class LinkingBinder(Binder):
         """Note the views that the op makes, or else follow each of its writes with those of the other views."""
         makes_views = not any(statement.problem for statement in statements) and self._note_views(op, statements)
         for statement in statements:
+            is_write = not makes_views and (statement.rule != COPY or self.source.format == "desc")  # PIR's only rename
+            written = [self.resolve(name) for names in statement.outputs for name in names if name and is_write]
+            yield from self.views.before_write(written, statement.origin)
             yield statement
-            is_write = statement.rule != COPY or self.source.format == "desc"  # PIR's copies only name a value
-            if is_write and not makes_views:
-                written = (self.resolve(name) for names in statement.outputs for name in names if name)
-                for update in self.views.after_write(written, statement.origin):
-                    self.through_views[update.origin].update(name for names in update.outputs for name in names if name)
-                    yield update
+            for update in self.views.after_write(written, statement.origin):
+                self.through_views[update.origin].update(name for names in update.outputs for name in names if name)
+                yield update
 
     def _note_views(self, op: SourceOp, statements: list[Statement]) -> bool:
         kind = op.type.removesuffix("_")
@@ -162,7 +162,7 @@ class LinkingBinder(Binder):
             for view, source in (pair for names in op.outputs.values() for pair in zip(names, sources)):
                 if view and source:
                     self.views.share(self.resolve(view), [self.resolve(source)])
-        elif kind in ("if", "pylayer") and self.source.format == "pir":
+        elif kind in ("if", "pylayer", "while") and self.source.format == "pir":
             self._note_yielded(op)
         elif kind == "coalesce_tensor":
             self._note_fusion(statements[0])
@@ -171,9 +171,10 @@ class LinkingBinder(Binder):
         return True
 
     def _note_yielded(self, op: SourceOp) -> None:
-        """The result of a branch is the very tensor that it yields."""
+        """The result of a branch or loop is the very tensor that it yields."""
         yields = [inner for block in op.blocks for inner in block.ops if inner.type == "yield"]
         yielded = [[self.resolve(str(name)) for name in _flat(each.inputs)] for each in yields]
+        yielded = [names[op.type == "while" :] for names in yielded]  # a loop's condition comes first
         fresh = {
             name
             for block, names in zip(op.blocks, yielded)
@@ -182,7 +183,7 @@ class LinkingBinder(Binder):
         }
         for result, *sources in zip(_flat(op.outputs), *yielded):
             if result and self.declared[result].type.kind == VarType.DENSE_TENSOR and not fresh.issuperset(sources):
-                self.views.share(result, sources)
+                self.views.share(result, [*sources, result] if op.type == "while" else sources)  # it may make no trip
 
     def _note_fusion(self, statement: Statement) -> None:
         (parts, fused), inputs = statement.outputs, statement.args["input"]

@@ -11,8 +11,10 @@ from typing import Any
 
 from jaxexec._core.ir import Origin, Problem
 from jaxexec._formats.source import Ref
-from jaxexec._formats.table import Statement
+from jaxexec._formats.table import COPY, Statement
 from jaxexec.errors import ProgramError
+
+_OLD = "@before_write"
 
 
 @dataclass(frozen=True)
@@ -96,12 +98,22 @@ class Views:
         self._buffers, self._fusions, self._moved = buffers, fusions, moved | outer
         return statements
 
+    def before_write(self, names: Iterable[str], origin: Origin) -> Iterator[Statement]:
+        """Keep the old value of each of those variables of which another may or may not be a view."""
+        for name in filter(self._buffers.__contains__, names):
+            if any(
+                buffers & self._buffers[name] and buffers != self._buffers[name] for buffers in self._buffers.values()
+            ):
+                yield Statement(COPY, {"x": Ref(name, optional=True)}, [(name + _OLD,)], origin)
+
     def after_write(self, names: Iterable[str], origin: Origin) -> Iterator[Statement]:
         """The statements that bring the other views of those variables up to date."""
         written = dict.fromkeys(name for name in names if name in self)
         for update in (self._update_shared, self._update_fused, self._update_shared) if written else ():
             for statement in list(update(written, origin)):
-                written |= {name: None for group in statement.outputs for name in group if name}
+                outputs = [name for group in statement.outputs for name in group if name]
+                written |= dict.fromkeys(outputs)
+                yield from self.before_write(outputs, origin)
                 yield statement
 
     def _update_shared(self, written: Collection[str], origin: Origin) -> Iterator[Statement]:
@@ -109,12 +121,9 @@ class Views:
             for view, buffers in self._buffers.items():
                 if view not in written and buffers == self._buffers[name]:
                     yield Statement("write_through", {"view": Ref(view), "written": Ref(name)}, [(view,)], origin)
-                elif view not in written and buffers & self._buffers[name]:  # an error only if something reads it
-                    reason = (
-                        f"it overwrites {name}, and it depends on a branch whether {view} is a view of that. "
-                        "Have the branch copy the tensor, with paddle.assign."
-                    )
-                    yield Statement(origin.type, {}, [(view,)], origin, Problem(reason))
+                elif view not in written and buffers & self._buffers[name]:
+                    args = {"view": Ref(view), "old": Ref(name + _OLD, optional=True)}
+                    yield Statement("require_unshared", args, [(view,)], origin)
 
     def _update_fused(self, written: Collection[str], origin: Origin) -> Iterator[Statement]:
         for fusion in dict.fromkeys(self._fusions[name] for name in written if name in self._fusions):

@@ -8,6 +8,7 @@ from programs import Builder
 
 import jaxexec
 
+COVERS = ["require_unshared"]
 SIZES = {"a": 2, "b": 1, "c": 2, "fused": 3}
 
 
@@ -96,7 +97,7 @@ def test_a_smaller_tensor_cannot_be_written_over_a_view():
         net.runner(view)(x=np.float32([1, 2]), y=np.float32([3]))
 
 
-def test_a_view_that_a_branch_may_have_made_cannot_be_read_after_a_write():
+def test_a_view_that_a_branch_has_made_cannot_be_read_after_a_write(mode):
     net = Builder()
     x, taken = net.input("x", (2,)), net.input("taken", (1,), "bool")
     source, view, outer = net.op("relu", {"X": x}), net.op("abs", {"X": x}), net.block
@@ -109,8 +110,10 @@ def test_a_view_that_a_branch_may_have_made_cannot_be_read_after_a_write():
     net.op("scale", {"X": source}, out={"Out": source}, scale=2.0)
     feed = {"x": np.float32([-1, 2]), "taken": np.array([True])}
     assert [each.tolist() for each in net.runner(before, source)(**feed)] == [[0, 2], [0, 4]]
-    with pytest.raises(jaxexec.Error, match="depends on a branch"):
-        net.runner(view)(**feed)
+    run = net.runner(view, mode=mode)
+    assert run(**feed | {"taken": np.array([False])})[0].tolist() == [1, 2]
+    with pytest.raises(jaxexec.Error, match="may have returned as a view"):
+        run(**feed)
 
 
 def test_a_saved_model_keeps_a_write_through_a_view(tmp_path):

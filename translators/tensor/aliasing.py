@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, DType, OpError, Pads, Rearranges, namespace, rule, tracing
+from jaxexec.rules import Array, DType, OpError, Pads, Rearranges, check, namespace, rule, tracing
 
 from .._shared.padding import pointwise
 from . import _padding
@@ -48,6 +48,19 @@ def write_through(view: Array, written: Array) -> Array:
             f"{view.dtype} {list(view.shape)}, which is not supported. Copy that one with paddle.assign."
         )
     return written.reshape(view.shape)
+
+
+@rule("require_unshared", light=True, lod="view")
+def require_unshared(view: Array, old: Array | None) -> Array:
+    """`view`, which a branch or loop may have made a view of the tensor that held `old`. It is none if they differ."""
+    if old is not None and view.size and (view.size, view.dtype) == (old.size, old.dtype):
+        xp = namespace(view, old)
+        check(
+            xp.logical_not(xp.array_equal(view.ravel(), old.ravel(), equal_nan=True)),
+            "it overwrites a tensor that a branch or loop may have returned as a view of another, which is used later. "
+            "Write to a copy, made by paddle.assign.",
+        )
+    return view
 
 
 def _spans(parts: Sequence[Array], use_align: bool, align_size: int) -> list[int]:
