@@ -10,6 +10,7 @@ from jaxexec._core.ir import Type
 from jaxexec._core.values import Structured
 from jaxexec._formats.checkpoints import Checkpoint, VariableName, load_checkpoint
 from jaxexec._formats.files import Location
+from jaxexec._formats.layer_names import match_layers
 from jaxexec._formats.layouts import find_model
 from jaxexec._formats.saved_model import SavedModel, read_layer_names, read_program, read_stored, stored_variables
 from jaxexec._formats.source import Declaration, Source
@@ -24,9 +25,9 @@ Params = Mapping[str, Any] | Location
 def fit_params(source: Source, params: Params, outputs: Sequence[str]) -> dict[str, Any]:
     """Copies, by variable name and in the declared dtypes. Only weights that are not trained may be left out."""
     checkpoint = Checkpoint.of(params) if isinstance(params, Mapping) else load_checkpoint(params)
-    # The model's own names come first, since another process may have numbered its layers differently.
-    checkpoint.variable_names |= {key: name for name, key in source.layer_names.items() if key in checkpoint}
-    given, stored = checkpoint.by_variable(), {found.name: found for found in stored_variables(source)}
+    stored = {found.name: found for found in stored_variables(source)}
+    checkpoint.variable_names = match_layers(checkpoint, source.layer_names, stored)
+    given = checkpoint.by_variable()
     floats = {name for name, found in stored.items() if jnp.issubdtype(found.type.dtype or bool, jnp.inexact)}
     trained = {name for name in floats if stored[name].trainable} or floats  # old files do not say
     if absent := trained - given.keys():

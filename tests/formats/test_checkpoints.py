@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
+from programs import Builder
 from saved_models import MODELS, assert_close, files_of, recorded
 from test_mutations import assert_loads_or_refuses, change_bytes
 
@@ -163,6 +164,45 @@ def test_layer_names_are_kept(tmp_path):
     (folder / "inference.pdiparams.info").write_bytes(b"damaged")
     jaxexec.save_checkpoint(jaxexec.load(folder, params=path).to_jax()[1], path)
     assert jaxexec.load_checkpoint(path).variable_names == names
+
+
+def load_layers(folder, layers, entries):
+    """The values that the model's layers get. `entries` has each key's variable, by number, and its value."""
+    net = Builder()
+    weights = [net.weight(size) for size in (2, 2, 3)]
+    net.model(net.op("concat", {"X": weights}, (7,), axis=0)).save(folder)
+    info = {weight.name: {"structured_name": key} for weight, key in zip(weights, layers)}
+    (folder / "inference.pdiparams.info").write_bytes(pickle.dumps(info, 2))
+    params = {key: np.full(weights[number].shape, value, "float32") for key, (number, value) in entries.items()}
+    params["StructuredToParameterName@@"] = {key: weights[number].name for key, (number, _) in entries.items()}
+    loaded = weights_of(jaxexec.load(folder, params=params))
+    return [loaded[weight.name][0] for weight in weights]
+
+
+@pytest.mark.parametrize(
+    ("layers", "entries"),
+    [
+        (["q.w", "k.w", "out.w"], {"k.w": (0, 2), "q.w": (1, 1), "out.w": (2, 3)}),
+        (["net.q.w", "net.k.w", "net.out.w"], {"k.w": (0, 2), "q.w": (1, 1), "out.w": (2, 3)}),
+        (["q.w", "k.w", "out.w"], {"_layers.k.w": (0, 2), "_layers.q.w": (1, 1), "_layers.out.w": (2, 3)}),
+        (["q.w", "k.w", "out.w"], {"k.w": (0, 2), "q.w": (1, 1), "tied.w": (1, 1), "renamed.w": (2, 3)}),
+    ],
+    ids=["reordered", "wrapped model", "wrapped checkpoint", "tied and renamed"],
+)
+def test_layers_that_were_made_in_another_order(layers, entries, tmp_path):
+    assert load_layers(tmp_path, layers, entries) == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        {"key.w": (0, 2), "query.w": (1, 1), "out.w": (2, 3)},
+        {"key.w": (0, 2), "q.w": (1, 1), "out.w": (2, 3)},
+    ],
+)
+def test_layers_that_could_be_swapped_are_refused(entries, tmp_path):
+    with pytest.raises(jaxexec.FeedError, match=r"no 'key\.w'.* would be 'q\.w'"):
+        load_layers(tmp_path, ["q.w", "k.w", "out.w"], entries)
 
 
 def test_params_that_do_not_match():
