@@ -92,6 +92,7 @@ class _Exchange:
     shapes: dict[str, list[int]] = field(default_factory=dict)
     outputs: dict[str, Any] = field(default_factory=dict)
     ran_on: dict[str, Any] | None = None  # the feed that gave those
+    is_spent: bool = False  # the thread has run these inputs itself, so it was not filling them for another
 
 
 class _Exchanges(threading.local):
@@ -101,8 +102,8 @@ class _Exchanges(threading.local):
 class Predictor:
     """Runs a model on what was put into its input handles.
 
-    Threads may share one. A thread that has set an input sees only its own inputs and outputs; any other thread sees
-    those of the thread that set one last.
+    Threads may share one. A thread that has set an input sees only its own inputs and outputs. Any other thread sees
+    those of the thread that set one last, and may run them unless that thread has done so.
     """
 
     def __init__(self, config: Config | Engine) -> None:
@@ -125,11 +126,20 @@ class Predictor:
         return self._threads.own or self._latest
 
     def _writing(self) -> _Exchange:
-        if self._threads.own is None:  # inputs that never change may have been set once, by another thread
-            latest = self._latest
-            self._threads.own = _Exchange(dict(latest.inputs), dict(latest.lods))
-        self._latest = self._threads.own
-        return self._threads.own
+        own = self._latest = self._threads.own = self._threads.own or _Exchange()
+        own.is_spent = False
+        return own
+
+    def _running(self) -> _Exchange:
+        if own := self._threads.own:
+            own.is_spent = True
+            return own
+        if (latest := self._latest).is_spent:
+            raise FeedError(
+                f"this thread has set none of the inputs {self.get_input_names()}, and those in the handles belong to "
+                "a request that another thread has run. Set them in this thread."
+            )
+        return latest
 
     def get_input_names(self) -> list[str]:
         return list(self._engine.inputs)
@@ -177,11 +187,16 @@ class Predictor:
             if not isinstance(inputs, list | tuple) or len(inputs) != len(names):
                 raise FeedError(f"run takes a list with an array for each of {names}")
             self._writing().inputs.update(zip(names, inputs))
-        exchange = self._reading()
+        exchange = self._running()
         exchange.outputs, exchange.ran_on = {}, None  # a run that fails must not leave the last one's results
         feed = {name: with_lod(value, exchange.lods.get(name)) for name, value in exchange.inputs.items()}
         own, inner = self.get_output_names(), self._inner
-        outputs = self._engine.run(feed, inner)
+        try:
+            outputs = self._engine.run(feed, inner)
+        except FeedError as error:
+            if feed and (unset := [name for name in self._engine.inputs if name not in feed]):
+                raise FeedError(f"{error}. Threads do not share inputs, and this request lacks {unset}.") from None
+            raise
         exchange.outputs, exchange.ran_on = dict(zip([*own, *inner], outputs)), feed
         return None if inputs is None else [np.array(output).view(EagerTensor) for output in outputs[: len(own)]]
 

@@ -177,6 +177,27 @@ def test_another_thread_may_do_the_run(predictor):
     assert_close([predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()], expected)
 
 
+@pytest.mark.parametrize("given", [["x"], []])
+def test_a_request_does_not_run_on_the_inputs_of_another(predictor, given):
+    feed, expected = recorded("pir")
+    through_handles(predictor, feed)
+    with ThreadPoolExecutor(1) as pool:
+        with pytest.raises(FeedError, match="'ids'"):
+            pool.submit(through_handles, predictor, {name: feed[name] + 1 for name in given}).result()
+        assert_close(pool.submit(through_handles, predictor, feed).result(), expected)
+    with pytest.raises(FeedError, match="missing"):
+        predictor.clone().run()
+
+
+def test_a_request_does_not_take_the_lod_of_another():
+    predictor, (feed, _) = create_predictor(Config(MODELS / "desc/sequences")), recorded("desc", "sequences")
+    words = predictor.get_input_handle("words")
+    words.set_lod([[0, 2, 3]])
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(words.copy_from_cpu, feed["words"]).result()
+        assert pool.submit(words.lod).result() == []
+
+
 def test_install_provides_paddle():
     code = """
         import importlib.util, numpy, jaxexec.inference
