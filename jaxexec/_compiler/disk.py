@@ -12,6 +12,7 @@ import sys
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -26,6 +27,7 @@ from jaxexec.errors import FileError
 MAX_FOLDER_BYTES = 2 << 30  # bytes; beyond it the least recently used entries go
 MIN_KEPT_SECONDS = 0.02  # what builds sooner would not load much sooner
 SUFFIX = ".xla"
+_CODE_SUFFIXES = (".py", ".pyc", ".so", ".pyd")
 _OWN_NAME = re.compile(r"[0-9a-f]{64}\.xla(\.\w{8}\.partial)?")  # an entry, or one that is being written
 
 
@@ -135,14 +137,26 @@ def entry(key: Any, target: Target) -> Entry | None:
 
 @functools.cache
 def _installation() -> str:
-    """A digest of the rules and passes, the libraries, and the kind of CPU."""
-    digest = hashlib.sha256(repr((sys.version, jax.__version__, jaxlib.__version__, np.__version__)).encode())
-    for package in (sys.modules["jaxexec"], sys.modules["jaxexec.translators"]):
-        for path in sorted(
-            path for path in Path(package.__path__[0]).rglob("*") if path.suffix in (".py", ".h", ".cc")
-        ):
-            digest.update(path.read_bytes())
+    """A digest of jaxexec's release and code, the libraries, and the kind of CPU."""
+    packages = sys.modules["jaxexec"], sys.modules["jaxexec.translators"]
+    versions = [module.__version__ for module in (packages[0], jax, jaxlib, np)]
+    digest = hashlib.sha256(repr((sys.version, versions)).encode())
+    for path in dict.fromkeys(path for package in packages for path in _code_files(package)):
+        with contextlib.suppress(OSError), path.open("rb") as stream:
+            while chunk := stream.read(1 << 20):
+                digest.update(chunk)
     features = {platform.machine(), platform.node() + platform.processor()} if sys.platform != "linux" else set()
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
         features |= {line for line in lines if line.startswith(("flags", "Features", "model name", "CPU part"))}
     return digest.hexdigest() + repr(sorted(features))
+
+
+def _code_files(package: ModuleType) -> list[Path]:
+    """Its modules and native library. If the modules are no files, then the zip or frozen program that holds them."""
+    found = []
+    for parent, folders, names in os.walk(package.__path__[0]):
+        folders[:] = sorted(set(folders) - {"__pycache__"})  # what is in there comes and goes with the imports
+        found += [Path(parent, name) for name in sorted(names) if name.endswith(_CODE_SUFFIXES)]
+    if not any(path.stem == "__init__" for path in found):
+        found.append(Path(getattr(package.__loader__, "archive", sys.executable)))
+    return found

@@ -1,6 +1,8 @@
 """Compiled code is found again by another executor, and never wrongly."""
 
 import os
+import sys
+from types import SimpleNamespace
 
 import pytest
 from programs import Builder
@@ -42,6 +44,41 @@ def test_another_installation_misses(monkeypatch):
     compilations()
     monkeypatch.setattr(disk, "_installation", lambda: "another jaxlib")
     assert compilations() == 1
+
+
+@pytest.mark.parametrize(
+    ("files", "changed"),
+    [
+        (["__init__.py", "passes/layout.py"], "passes/layout.py"),
+        (["__init__.pyc", "passes/layout.pyc"], "passes/layout.pyc"),
+        (["__init__.py", "kernels.abi3.so"], "kernels.abi3.so"),
+        (["kernels.abi3.so", "../frozen"], "../frozen"),
+        (["../modules.zip"], "../modules.zip"),
+        (["__init__.py"], "the version"),
+    ],
+)
+def test_any_kind_of_install_is_told_from_an_older_one(files, changed, tmp_path, monkeypatch):
+    def write(name, text):
+        (path := (home / name).resolve()).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+    home = tmp_path / "package"
+    loader = SimpleNamespace(archive=tmp_path / "modules.zip") if changed.endswith(".zip") else None
+    package = SimpleNamespace(__path__=[home], __loader__=loader, __version__="1.0.0")
+    installed = {"jaxexec": package, "jaxexec.translators": package}
+    monkeypatch.setattr(
+        disk, "sys", SimpleNamespace(**vars(sys) | {"modules": installed, "executable": tmp_path / "frozen"})
+    )
+    for name in files:
+        write(name, "old")
+    old = disk._installation.__wrapped__()
+    write("__pycache__/__init__.pyc", "written by an import")
+    assert disk._installation.__wrapped__() == old
+    if changed in files:
+        write(changed, "new")
+    else:
+        package.__version__ = "1.0.1"
+    assert disk._installation.__wrapped__() != old
 
 
 def test_a_users_rule_is_never_taken_from_disk():
