@@ -216,6 +216,7 @@ class Executor:
         self._programs.clear()
         self._fast_paths.clear()
         self._target.cache.clear()
+        self._target.eager_code.clear()
         if "backend" in vars(self._target):
             self._target.backend.release_memory()
 

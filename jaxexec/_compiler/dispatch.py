@@ -99,7 +99,7 @@ class Dispatcher:
             names = ", ".join(value.name for value in self.segment.static)
             why = why or (f"it needs the value of {names}, which changes" if names else "its inputs keep changing")
             message = f"jaxexec has compiled the same part of a program {WARN_AFTER} times: {escaped(why)}."
-            warnings.warn(f'{message} Feed fewer distinct shapes, or use mode="eager".', RuntimeWarning, stacklevel=2)
+            warnings.warn(f"{message} Resize or pad the inputs to fewer distinct shapes.", RuntimeWarning, stacklevel=2)
         return executable
 
 

@@ -16,6 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_
 from jaxexec._backends import Backend, select_backend
 from jaxexec._backends.cuda.cards import XLA_OPTIONS, AbsentCard
 from jaxexec._compiler.cache import ExecutableCache
+from jaxexec._compiler.eager import EagerCode
 from jaxexec._core.context import RuleContext
 from jaxexec._core.evaluate import paddle_semantics
 from jaxexec._core.place import CPUPlace, Place, places
@@ -38,6 +39,7 @@ class Target:
     compiles: bool = True  # False lets a run only load what has been compiled ahead
     model: str = "MODEL"  # the path that it was loaded from, as a shell takes it
     cache: ExecutableCache = field(default_factory=ExecutableCache)
+    eager_code: EagerCode = field(default_factory=EagerCode)
     local: Target | None = None  # set on a target that spans every process, to that of this one
 
     @cached_property

@@ -83,6 +83,7 @@ class PreparedProgram:
         for given in feed.values():
             if isinstance(given, Tensor) and given._checks:
                 transaction.checks.inherit(given._checks)
+        self.target.eager_code.start_run()
         key = next_key() if self.is_random else None
         with jax.enable_x64(True):
             env = self._fed(feed, borrow=waits and not self.mutated_variables)

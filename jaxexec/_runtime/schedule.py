@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Hashable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any
 
 import jax
 
 from jaxexec._compiler.dispatch import Dispatcher, Unshared
-from jaxexec._compiler.segment import Segment, Untraceable
+from jaxexec._compiler.segment import Segment, Untraceable, signature
 from jaxexec._compiler.target import Target
 from jaxexec._core import context
 from jaxexec._core.evaluate import Env, apply, read
@@ -42,6 +42,15 @@ class HostStep:
         # On the CPU NumPy reads a device buffer in place, and needs no compilation.
         in_numpy = rule.light and (target.jit or target.place.platform == "cpu")
         self.on_host = in_numpy or bool(rule.host_reason(op.args))
+        self._first_shapes: Hashable = None
+
+    def _code(self, env: Env) -> AbstractContextManager[None]:
+        """JAX's own dispatch is faster but frees nothing, so in eager mode it serves only the op's first shapes."""
+        if self.target.jit or self.op.regions or self.op.name == "hook.call":
+            return nullcontext()
+        shapes = tuple(signature(env[value]) for value in self.reads)
+        self._first_shapes = self._first_shapes or shapes
+        return nullcontext() if shapes == self._first_shapes else self.target.eager_code.active()
 
     def run(self, env: Env, transaction: Transaction) -> None:
         def run_region(region: Region, inner: Env) -> list[Any]:
@@ -55,7 +64,7 @@ class HostStep:
         if op.name == "read":
             op = op.with_args(batch=readers_of(self.target).take(op.args["reader"], op.results[0]))
         timed = nullcontext() if op.regions else jax.profiler.TraceAnnotation(HOST_STEP_EVENT + op.origin.type)
-        with self.target.active(), timed:
+        with self.target.active(), self._code(env), timed:
             if not _is_pinned(op, self.target):
                 env.update(apply(op, env, run_region, self.on_host))
                 return
