@@ -38,7 +38,7 @@ class EagerCode(jax.core.Trace):
         """JAX keeps the code of a jitted function only as long as the function lives, so each shape gets its own."""
         key = name, *map(jax.typeof, args)
         with self._lock:
-            jitted, _ = self._functions.pop(key, None) or (jax.jit(function), 0)
+            jitted = self._functions.pop(key)[0] if key in self._functions else jax.jit(function)
             self._functions[key] = jitted, self._run
             while len(self._functions) > CAPACITY:
                 _, last_run = next(iter(self._functions.values()))

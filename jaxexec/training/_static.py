@@ -119,6 +119,8 @@ class _Job:
             raise Error("it is a pipeline of several jobs")
         program, fetches, executor = self._program, self._fetches, _executor()
         prepared = executor._prepared(program, feed, fetches)
+        if prepared.ties:
+            raise Error("it makes persistable variables share their data, which only Paddle can do in its own scope")
         read = [param.name for param in (*prepared.state, *prepared.weights.prelude.params)]
         kept = {name: value for name, value in feed.items() if program.var(name).persistable}
         # Drawing from Paddle's generator makes `paddle.seed` and `paddle.set_rng_state` act on jaxexec's random ops.
