@@ -156,7 +156,7 @@ class Executor:
             program, feed, fetch_list = paddle_objects.for_run(program, feed, fetch_list, scope, trusting=False)
         with in_xla:
             if target is None:
-                prepared = self._prepared(program, feed, fetch_list)
+                prepared = self._prepared(program, feed, fetch_list).within(scope)
             else:
                 prepared = PreparedProgram(
                     program._source, self._request(feed, fetch_list), self._target.for_absent(target)
@@ -216,6 +216,7 @@ class Executor:
         self._programs.clear()
         self._fast_paths.clear()
         self._target.cache.clear()
+        self._target.eager_code.clear()
         if "backend" in vars(self._target):
             self._target.backend.release_memory()
 

@@ -1,7 +1,10 @@
 """A program, prepared for one choice of feeds and fetches. It moves values between user, scope and schedule."""
 
+from __future__ import annotations
+
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -15,6 +18,7 @@ from jaxexec._core.ir import Type, Value
 from jaxexec._core.values import dense, is_jax
 from jaxexec._core.vartype import VarType
 from jaxexec._formats.source import Source
+from jaxexec._formats.views import Ties
 from jaxexec._runtime.checks import Checks
 from jaxexec._runtime.feeds import convert_feed
 from jaxexec._runtime.preparation import Request, prepare
@@ -50,9 +54,21 @@ class PreparedProgram:
         self._written = frozenset(self.mutated_variables)
         self.is_random = any(op.rule.is_random(op.args) for op in region.walk())
         self.weights = Weights(found.prelude, self.target)
+        self.ties, self._tied = found.ties, dict[Ties, PreparedProgram]()
+        self._touched = self._written.union(*(tie.names for tie in self.ties))
+
+    def within(self, scope: Scope) -> PreparedProgram:
+        """The program that also writes the views which earlier runs have made of the variables that it writes."""
+        if not self._touched or self.request.ties or not (ties := scope._ties_of(self._touched)):
+            return self
+        if ties not in self._tied:
+            self._tied[ties] = PreparedProgram(self.source, replace(self.request, ties=ties), self.target)
+        return self._tied[ties]
 
     def run(self, feed: Mapping[str, Any], scope: Scope, waits: bool) -> tuple[list[Any], Checks]:
         """The fetched values, and the checks that are still to raise. `waits` promises to read the values at once."""
+        if (tied := self.within(scope)) is not self:
+            return tied.run(feed, scope, waits)
         transaction = Transaction(scope, self._written)
         # Ctrl-C inside a JAX op can leave the thread without a current trace. Leaving this context puts it back.
         with jax.core.eval_context(), transaction.running:
@@ -67,9 +83,13 @@ class PreparedProgram:
         for given in feed.values():
             if isinstance(given, Tensor) and given._checks:
                 transaction.checks.inherit(given._checks)
+        self.target.eager_code.start_run()
         key = next_key() if self.is_random else None
         with jax.enable_x64(True):
-            env = self.inputs(feed, transaction.scope, borrow=waits and not self.mutated_variables)
+            env = self._fed(feed, borrow=waits and not self.mutated_variables)
+            with transaction.scope.lock:
+                transaction.note_versions()
+                env |= self._stored(transaction.scope)
             borrowed = list(env.values())
             with context.entering(self.target.rule_context(key=key)):
                 try:
@@ -80,6 +100,8 @@ class PreparedProgram:
             if self.mutated_variables:
                 new = dict(zip(self.mutated_variables, results[len(fetched) :]))
                 transaction.commit(new, fetched, borrowed, ahead=self.target.backend.runs_ahead and not waits)
+                if self.ties != self.request.ties:
+                    transaction.scope._retie(self.request.ties, self.ties)
             for name, value in zip(self.request.fetches, fetched):
                 if value is None:
                     raise ProgramError(f"{name!r} cannot be fetched: nothing wrote it in this run")
@@ -92,16 +114,25 @@ class PreparedProgram:
 
     def inputs(self, feed: Mapping[str, Any], scope: Scope, borrow: bool) -> Env:
         """With `borrow`, the run may read the user's arrays in place; otherwise they might change under it."""
-        values = {name: convert_feed(name, feed[name], declared) for name, declared in self.feed_types.items()}
+        env = self._fed(feed, borrow)
         with scope.lock:
-            env = self.weights.of(scope, self._variable)
-            for param in self.state:
-                variable = self._variable(param, scope)
-                env[param] = value = variable.value
-                if self.target.jit or self.target.place.platform != "cpu":
-                    moved = self.target.put(value) if is_jax(value) else jax.tree.map(self.target.put, value)
-                    if moved is not value:
-                        env[param] = variable.value = moved
+            return env | self._stored(scope)
+
+    def _stored(self, scope: Scope) -> Env:
+        """What it reads from the scope, whose lock the caller has."""
+        env = self.weights.of(scope, self._variable)
+        for param in self.state:
+            variable = self._variable(param, scope)
+            version, env[param] = variable.version, (value := variable.value)
+            if self.target.jit or self.target.place.platform != "cpu":
+                env[param] = self.target.put(value) if is_jax(value) else jax.tree.map(self.target.put, value)
+                if env[param] is not value:
+                    variable.recast(env[param], version)
+        return env
+
+    def _fed(self, feed: Mapping[str, Any], borrow: bool) -> Env:
+        values = {name: convert_feed(name, feed[name], declared) for name, declared in self.feed_types.items()}
+        env = {}
         for param in self.fed:
             value = values[param.name]
             is_ready = borrow and isinstance(value, np.ndarray)

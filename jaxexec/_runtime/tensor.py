@@ -28,6 +28,8 @@ class Tensor:
     """A dense tensor with optional LoD, like Paddle's `LoDTensor`. `numpy.array(tensor)` gives a copy of its values."""
 
     _lock: Any = nullcontext()  # the lock of its scope, since a step may be taking over its buffer
+    _version = 0  # how often it has been set
+    _buffer: Any = None  # its `SharedBuffer`, if other variables are views of its data
 
     def __init__(self, value: Any = None, checks: Checks | None = None) -> None:
         self._value = value
@@ -40,8 +42,9 @@ class Tensor:
 
     @value.setter
     def value(self, value: Any) -> None:
-        self._value = value
-        Revision.advance()
+        with self._lock:
+            self._value, self._version = value, self._version + 1
+            Revision.advance()
 
     def _data(self) -> Any:
         if self._checks:
@@ -53,8 +56,11 @@ class Tensor:
     def set(self, array: Any, place: Any = None) -> None:
         """Hold a copy of `array`, with its LoD if it is a Tensor. It moves to the device when a run needs it."""
         data, offsets = np.array(array), array.lod() if hasattr(array, "lod") else []
-        self._checks = None
-        self.value = Ragged.of(data, offsets) if offsets else data
+        value, self._checks = Ragged.of(data, offsets) if offsets else data, None
+        with self._lock:
+            new = self._buffer.with_views({self: value}) if self._buffer else {self: value}
+            for tensor, value in new.items():
+                tensor.value = value
 
     def shape(self) -> list[int]:
         """The size of each axis."""
@@ -66,14 +72,15 @@ class Tensor:
 
     def set_lod(self, lod: Sequence[Sequence[int]]) -> None:
         """Group the rows in sequences, by offsets."""
-        data = self._data()
-        sizes = [*(len(level) - 1 for level in lod[1:]), *data.shape[:1]]
-        for level, size in itertools.zip_longest(lod, sizes[: len(lod)]):
-            if len(level) < 1 or level[0] != 0 or level[-1] != size or (np.diff(level) < 0).any():
-                raise FeedError(
-                    f"the LoD offsets {list(level)!s:.80} must rise from 0 to {size}, the number of items below"
-                )
-        self.value = Ragged.of(data, lod) if len(lod) else data
+        with self._lock:
+            data = self._data()
+            sizes = [*(len(level) - 1 for level in lod[1:]), *data.shape[:1]]
+            for level, size in itertools.zip_longest(lod, sizes[: len(lod)]):
+                if len(level) < 1 or level[0] != 0 or level[-1] != size or (np.diff(level) < 0).any():
+                    raise FeedError(
+                        f"the LoD offsets {list(level)!s:.80} must rise from 0 to {size}, the number of items below"
+                    )
+            self.value = Ragged.of(data, lod) if len(lod) else data
 
     def recursive_sequence_lengths(self) -> list[list[int]]:
         """For each level, the lengths of its sequences."""

@@ -1,4 +1,4 @@
-"""Ops that pass a value on. Values never change once written, so none of them needs a copy."""
+"""Ops that pass a value on, and those that keep views in step. Values never change once written, so none copies."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, DType, OpError, Pads, Rearranges, namespace, rule, tracing
+from jaxexec.rules import Array, DType, OpError, Pads, Rearranges, check, namespace, rule, tracing
 
 from .._shared.padding import pointwise
 from . import _padding
@@ -35,6 +35,32 @@ def xshape(x: Array) -> Array:
 @rule("from_xshape", light=True, shape_only=("xshape",), padding=Pads(_padding.from_xshape))
 def from_xshape(xshape: Array) -> Array:
     return (jnp if tracing() else np).zeros(xshape.shape[1:], xshape.dtype)
+
+
+@rule("write_through", light=True, lod="view")
+def write_through(view: Array, written: Array) -> Array:
+    """What a view holds once another view of its buffer has been written."""
+    if written.size * written.dtype.itemsize > view.size * view.dtype.itemsize:
+        return view  # Paddle gives a tensor that has grown a new buffer
+    if (written.size, written.dtype) != (view.size, view.dtype):
+        raise OpError(
+            f"it writes {written.dtype} {list(written.shape)} over a tensor that shares its data with one of "
+            f"{view.dtype} {list(view.shape)}, which is not supported. Copy that one with paddle.assign."
+        )
+    return written.reshape(view.shape)
+
+
+@rule("require_unshared", light=True, lod="view")
+def require_unshared(view: Array, old: Array | None) -> Array:
+    """`view`, which a branch or loop may have made a view of the tensor that held `old`. It is none if they differ."""
+    if old is not None and view.size and (view.size, view.dtype) == (old.size, old.dtype):
+        xp = namespace(view, old)
+        check(
+            xp.logical_not(xp.array_equal(view.ravel(), old.ravel(), equal_nan=True)),
+            "it overwrites a tensor that a branch or loop may have returned as a view of another, which is used later. "
+            "Write to a copy, made by paddle.assign.",
+        )
+    return view
 
 
 def _spans(parts: Sequence[Array], use_align: bool, align_size: int) -> list[int]:
