@@ -286,6 +286,7 @@ CASES = {
             attn_mask=[None, Call("reshape", x=Call("cast", x=ids, dtype=F32), shape=(0, 1, 1, -1))],
             causal=BOTH,
             from_start=BOTH,
+            rounds_logits=True,
             is_test=False,
             dropout=0.0,
             scale=0.7,

@@ -57,7 +57,8 @@ def _earlier_in_sequences(query_offsets: Array, key_offsets: Array, queries: int
     "q k v out softmax_lse seed_offset attn_mask out_grad",
     wrt="q k v attn_mask",
     padding=Pads(
-        _padding.flash_attn, "fixed_seed_offset attn_mask seed_offset dropout causal is_test scale from_start"
+        _padding.flash_attn,
+        "fixed_seed_offset attn_mask seed_offset dropout causal is_test scale from_start rounds_logits",
     ),
 )
 def flash_attn(
@@ -73,6 +74,7 @@ def flash_attn(
     is_test: bool = False,
     scale: float = -1.0,
     from_start: bool = False,
+    rounds_logits: bool = False,
     extent: Extent | None = None,
 ) -> tuple[Array, Array]:
     """A negative `scale` asks for the usual one. With `from_start`, a causal mask lines up the first query and key."""
@@ -81,7 +83,10 @@ def flash_attn(
         _require_same_length(q, k)
     seen = jnp.arange(k.shape[1], dtype=jnp.int32) < extent.size(1) if extent and extent.is_padded(1) else None
     factor = None if scale < 0 else scale
-    return attend(q, k, v, bias=attn_mask, seen=seen, causal=causal, scale=factor, drop=drop), words
+    out = attend(
+        q, k, v, bias=attn_mask, seen=seen, causal=causal, scale=factor, drop=drop, rounds_logits=rounds_logits
+    )
+    return out, words
 
 
 @_flash("flash_attn_unpadded", "q k v cu_seqlens_q cu_seqlens_k seed_offset out_grad", wrt="q k v")

@@ -50,7 +50,15 @@ def fuse_attention(is_half: bool) -> Rewrite:
             for name, x, one, order in zip("qkv", (q, k, v), types, orders)
         }
         out = Value(last.outputs[0].name, replace(types[0], shape=None))
-        b.emit("flash_attn", last, out, **moved, attn_mask=mask, scale=scale)
+        b.emit(
+            "flash_attn",
+            last,
+            out,
+            **moved,
+            attn_mask=mask,
+            scale=scale,
+            rounds_logits=types[0].dtype in HALVES.values(),
+        )
         return b.add("transpose", x=out, perm=SWAP_HEADS)
 
     return fuse_attention
