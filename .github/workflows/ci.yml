@@ -30,9 +30,13 @@ jobs:
   absent-card: # a job of its own, because NVIDIA's libraries are a download of several gigabytes
     runs-on: ubuntu-latest
     timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.11", "3.12"] # they get the oldest JAX that jaxexec takes, and the newest
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version: ${{ matrix.python }}
       - run: pip install --editable '.[test,cuda12]' && pytest -m cuda_plugin

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxexec._backends.cuda.cards import leave_attention_unbuilt
 from jaxexec._compiler import disk
 from jaxexec._compiler.cost import Cost, cost_of
 from jaxexec._compiler.executable import Executable
@@ -154,6 +155,8 @@ class Segment:
             if not self.target.mesh:
                 stage, workspace = self.target.backend.prepare(stage, self.target.sharding)
             lowered = stage.lower()
+            if self.target.is_absent:
+                options = options | leave_attention_unbuilt(lowered)
             middle = time.perf_counter()
             try:
                 compiled = lowered.compile(accepted(options) | dict(self.target.compiler_options))

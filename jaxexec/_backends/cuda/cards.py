@@ -14,6 +14,7 @@ KIB, MIB, GIB = 2**10, 2**20, 2**30
 PLUGINS = ("jax_plugins.xla_cuda13", "jax_plugins.xla_cuda12")
 # Autotuning times kernels on the card, and Triton's products have no configuration without it.
 XLA_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+_ATTENTION, _UNBUILT = "__cudnn$fmha", ".unbuilt"  # how the names of its custom calls start, and may be made to end
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,27 @@ class AbsentCard(CUDAPlace):
         return _device(self.model)
 
 
+def leave_attention_unbuilt(lowered: Any) -> dict[str, Any]:
+    """Rename the calls of cuDNN's attention in a `jax.stages.Lowered`, and give the options that it then needs.
+
+    From JAX 0.12 on, XLA has cuDNN build that kernel as the last step of compiling, which takes NVIDIA's driver. A call
+    that XLA does not know keeps its operands, layouts and results, so the code around it is the same.
+    """
+    from jax.extend.mlir import ir
+
+    options = {}
+
+    def rename(op: Any) -> Any:
+        name = op.attributes["call_target_name"].value if op.name == "stablehlo.custom_call" else ""
+        if name.startswith(_ATTENTION):
+            op.attributes["call_target_name"] = ir.StringAttr.get(name.removesuffix(_UNBUILT) + _UNBUILT, op.context)
+            options["xla_gpu_mock_custom_calls"] = True
+        return ir.WalkResult.ADVANCE
+
+    lowered.compiler_ir().operation.walk(rename)
+    return options
+
+
 @functools.cache
 def _device(model: str) -> Any:
     from unittest import mock  # these two are slow to import
@@ -92,7 +114,7 @@ def _device(model: str) -> Any:
 
     plugin = next((name for name in PLUGINS if _is_installed(name)), None)
     if not plugin:
-        raise PlaceError(f'compiling for {model} needs JAX\'s CUDA plugin, but no card: pip install "jaxexec[cuda12]"')
+        raise PlaceError(f'compiling for {model} needs JAX\'s CUDA plugin, but no card: pip install "jax[cuda12]"')
     describe = functools.partial(
         topologies.get_topology_desc, platform="cuda", topology="1x1x1", target_config=CARDS[model].description()
     )

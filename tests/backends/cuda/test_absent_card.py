@@ -2,8 +2,10 @@
 
 import re
 
+import jax
 import numpy as np
 import pytest
+from jaxexec.translators.nn.attending import attend
 from networks import attention, counted_loop, image_network
 from programs import Builder
 from replay import Replay, assert_same
@@ -12,6 +14,7 @@ from table import floats
 import jaxexec
 from jaxexec import demo
 from jaxexec._backends.cuda import cards
+from jaxexec._core import context
 from jaxexec.cli import main
 
 needs_plugin = pytest.mark.cuda_plugin
@@ -23,10 +26,10 @@ def hlo(model, feed, target="h100"):
     return segment.hlo
 
 
-def test_without_the_plugin_the_error_names_the_extra(monkeypatch):
+def test_without_the_plugin_the_error_says_how_to_get_it(monkeypatch):
     monkeypatch.setattr(cards, "PLUGINS", ("jax_plugins.absent",))
     monkeypatch.setattr(cards, "_device", cards._device.__wrapped__)
-    with pytest.raises(jaxexec.PlaceError, match=r"jaxexec\[cuda12\]"):
+    with pytest.raises(jaxexec.PlaceError, match=r"jax\[cuda12\]"):
         jaxexec.load(demo.folder()).plan({"image": demo.samples().images}, target="h100")
 
 
@@ -62,6 +65,31 @@ def test_attention_reaches_cudnn_in_half_precision(precision, is_fused):
     out = b.op("matmul_v2", {"X": b.op("softmax", {"X": scores}, axis=-1), "Y": v}, q.shape)
     feed = dict.fromkeys("qkv", floats(2, 2, 33, 16)) | {"mask": floats(2, 1, 1, 33)}
     assert ("__cudnn$fmha" in hlo(b.model(out, precision=precision), feed)) == is_fused
+
+
+@needs_plugin
+def test_a_convolution_beside_attention_is_still_cudnns():
+    b = Builder()
+    q = b.op("relu", {"X": b.conv(b.input("x", (-1, 8, -1, 16)), 8)}, (-1, 8, -1, 16))
+    scores = b.op("matmul_v2", {"X": q, "Y": q}, (-1, 8, -1, -1), trans_y=True)
+    out = b.op("matmul_v2", {"X": b.op("softmax", {"X": scores}, axis=-1), "Y": q}, q.shape)
+    text = hlo(b.model(out, precision="float16"), {"x": floats(2, 8, 32, 16)})
+    assert "__cudnn$fmha" in text and "__cudnn$conv" in text
+
+
+@needs_plugin
+@pytest.mark.parametrize(("length", "is_fused"), [(32, True), (33, False)])  # an odd one has no fused gradient
+def test_the_gradients_of_masked_attention_compile(length, is_fused):
+    def loss(q, k, v, mask):
+        with context.entering(context.RuleContext("cuda", capability=9.0)):
+            return attend(q, k, v, bias=mask, causal=True).astype("float32").sum()
+
+    card = jax.sharding.make_single_device_sharding(cards.AbsentCard().device)
+    q = jax.ShapeDtypeStruct((2, length, 2, 16), "bfloat16", sharding=card)
+    mask = jax.ShapeDtypeStruct((2, 1, 1, length), "bfloat16", sharding=card)
+    lowered = jax.jit(jax.grad(loss, (0, 1, 2))).lower(q, q, q, mask)
+    text = lowered.compile(cards.XLA_OPTIONS | cards.leave_attention_unbuilt(lowered)).as_text()
+    assert ("SoftmaxBackward" in text) == is_fused
 
 
 @needs_plugin
