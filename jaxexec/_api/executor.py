@@ -4,7 +4,6 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 from jaxexec._api import paddle_objects
@@ -18,7 +17,7 @@ from jaxexec._core.threads import in_xla
 from jaxexec._formats.files import Location, path_of
 from jaxexec._formats.permissions import allowed_folders, real_path
 from jaxexec._passes.precision import PRECISIONS
-from jaxexec._runtime.checks import raise_late
+from jaxexec._runtime.checks import LateChecks
 from jaxexec._runtime.fast_path import FastPaths
 from jaxexec._runtime.fetches import deliver
 from jaxexec._runtime.forking import require_own_backend
@@ -69,6 +68,7 @@ class Executor:
         self._programs: dict[tuple[str, Request, int], PreparedProgram] = {}
         self._fast_paths: weakref.WeakKeyDictionary[Any, FastPaths] = weakref.WeakKeyDictionary()  # by model
         self._hooks = Hooks(self._fast_paths.clear)
+        self._unchecked = weakref.WeakSet[LateChecks]()  # of the scopes in which a step of its own did not wait
         self._lock = threading.Lock()
         if check_nan_inf:
             self.register_output_hook(refuse_nan_and_inf)
@@ -131,9 +131,11 @@ class Executor:
                 values, checks = prepared.run(feed or {}, scope, return_numpy and bool(prepared.request.fetches))
             finally:
                 allowed_folders.reset(token)
-            with scope.lock if scope.unchecked else nullcontext():
-                is_late = bool(scope.unchecked) and scope.unchecked[-1] is checks
-                raise_late(scope.unchecked, checks)
+            is_late = checks in scope.unchecked.steps
+            if is_late and scope.unchecked not in self._unchecked:
+                with self._lock:
+                    self._unchecked.add(scope.unchecked)
+            scope.unchecked.raise_failure(before=checks)
             if (return_numpy or not values) and not is_late:
                 checks.raise_failure()
             return [deliver(value, checks, return_numpy) for value in values]
@@ -220,9 +222,14 @@ class Executor:
             self._target.backend.release_memory()
 
     def close(self) -> None:
-        """Stop its readers, and free everything that it holds."""
+        """Stop its readers, and free everything that it holds. Then raise if a step that did not wait has failed."""
         readers_of(self._target).stop()
         self.clear_cache()
+        with self._lock:
+            scopes = list(self._unchecked)
+        for unchecked in scopes:
+            with in_xla:
+                unchecked.raise_failure()
 
 
 def _places(place: Any) -> tuple[Place, ...]:

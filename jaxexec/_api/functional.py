@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxexec._backends import select_backend
 from jaxexec._core import context
-from jaxexec._core.evaluate import Env, apply, paddle_semantics, read, to_jax_array
+from jaxexec._core.evaluate import Env, apply, evaluate, paddle_semantics, read, to_jax_array
 from jaxexec._core.ir import Op, Region, Type, Value, values_in
 from jaxexec._core.values import Ragged, Structured, TensorArray, is_jax, is_traced, kind_of, to_host
 from jaxexec._formats.source import Source
@@ -22,9 +23,10 @@ from jaxexec._passes.manager import COMMON, run_passes
 from jaxexec._passes.partition import Traced, partition, value_operands
 from jaxexec._passes.precision import HALVES, lower_precision
 from jaxexec._passes.rounding import keep_rounding
+from jaxexec._runtime.diagnosis import as_written
 from jaxexec._runtime.feeds import convert_feed
 from jaxexec._runtime.scope import Scope
-from jaxexec.errors import Error, FeedError, ProgramError, UnsupportedOpError
+from jaxexec.errors import Error, FeedError, OpError, ProgramError, UnsupportedOpError
 
 Known = tuple[tuple[str, np.dtype[Any], tuple[int, ...], bytes], ...]  # inputs by value, in a form that hashes
 
@@ -40,6 +42,7 @@ class Function:
         self._matmul, self._half = backend.matmul_precision(precision), HALVES.get(precision)
         self._written = written = _pure_region(source, outputs)
         stored = [param for param in written.params if param.name not in source.feeds]
+        scope.unchecked.raise_failure()
         self._weights = {param.name: _weight(scope, param.name) for param in stored}
         with jax.enable_x64(True), paddle_semantics():
             region = run_passes(written, frozenset(stored if frozen else ()), [*COMMON, *backend.passes()])
@@ -114,8 +117,14 @@ class Function:
                         env.update(apply(op, env))
                 except context.NeedsHost as reason:
                     raise self._in_the_way(op, str(reason), sorted(self._static & values.keys())) from None
+                except OpError as error:
+                    raise as_written(error, lambda: self._trace_written(given)) from None
             results = zip(self._outputs, read(self._region.results, env))
             return [_output(name, value, traced.failure) for name, value in results]
+
+    def _trace_written(self, given: Mapping[str, Any]) -> None:
+        with context.nested(half=None), suppress(context.NeedsHost):
+            evaluate(self._written, {param: given[param.name] for param in self._written.params})
 
     def _in_the_way(self, op: Op, reason: str, traced: Sequence[str] = ()) -> Error:
         """`op` stands in the outermost block."""

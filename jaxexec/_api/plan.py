@@ -17,7 +17,7 @@ from jaxexec._runtime import schedule
 from jaxexec._runtime.abstract_interpreter import AbstractInterpreter, StepEstimate, device_values, size_of
 from jaxexec._runtime.prepared_program import PreparedProgram
 from jaxexec._runtime.scope import Scope
-from jaxexec.errors import Error
+from jaxexec.errors import Error, OpError
 
 MAX_NAMED = 6  # op types or copies on one line
 
@@ -119,11 +119,15 @@ class Plan:
 
     def __init__(self, prepared: PreparedProgram, feed: Mapping[str, Any], scope: Scope) -> None:
         with jax.enable_x64(True):
-            env = prepared.inputs(feed, scope, borrow=False)
-            results = list(values_in(prepared.schedule.region.results))
-            resident = env.keys() - prepared.fed if prepared.target.is_absent else device_values(env)
-            interpreter = AbstractInterpreter(env, resident, results)
-            self.steps = _steps(interpreter.walk(prepared.schedule))
+            try:
+                env = prepared.inputs(feed, scope, borrow=False)
+                results = list(values_in(prepared.schedule.region.results))
+                resident = env.keys() - prepared.fed if prepared.target.is_absent else device_values(env)
+                interpreter = AbstractInterpreter(env, resident, results)
+                self.steps = _steps(interpreter.walk(prepared.schedule))
+            except OpError as error:
+                prepared.restate(error, feed, scope)
+                raise
         self.to_host = interpreter.fetch(values_in(prepared.schedule.region.results[: len(prepared.request.fetches)]))
         self.places = list(prepared.target.chosen or [prepared.target.place])
         self.backend = prepared.target.backend.name

@@ -15,8 +15,8 @@ from jaxexec._formats.cutting import cut
 from jaxexec._formats.files import File, Location, path_of
 from jaxexec._formats.layouts import INFO_SUFFIX, WEIGHTS_SUFFIX
 from jaxexec._formats.saved_model import stored_variables
+from jaxexec._formats.suffixes import require_true_name
 from jaxexec._formats.writing import Writer, write_file, write_files, write_values
-from jaxexec._runtime.checks import raise_late
 from jaxexec._runtime.scope import Scope, global_scope
 from jaxexec.errors import FileError, ProgramError
 
@@ -70,11 +70,13 @@ def save_inference_model(
 
 def save_model(folder: Location, program: Program, outputs: Sequence[str], scope: Scope, params: Params | None) -> None:
     """See `Model.save`."""
+    if not os.path.isdir(path := path_of(folder)):
+        require_true_name(path, "", "a folder with Paddle's program and weights", "Leave the suffix out.")
     source = program._source
     given = {} if params is None else fit_params(source, params, outputs)
     if list(outputs) != source.fetches:
         program = _cut(program, source.feeds, outputs, for_test=False)
-    _write_model(path_of(folder) / "inference", program, scope, given, source.info)
+    _write_model(path / "inference", program, scope, given, source.info)
 
 
 def _cut(program: Program, feeds: Sequence[str], fetches: Sequence[str], for_test: bool) -> Program:
@@ -96,7 +98,7 @@ def _write_model(prefix: Path, program: Program, scope: Scope, given: Mapping[st
 
 def _values(program: Program, scope: Scope, given: Mapping[str, Any]) -> dict[str, Any]:
     """In the order of a combined file."""
-    raise_late(scope.unchecked)
+    scope.unchecked.raise_failure()
     names = [found.name for found in stored_variables(program._source)]
     values = {name: given.get(name, getattr(scope.find_var(name), "value", None)) for name in names}
     if empty := [name for name in names if values[name] is None]:

@@ -39,13 +39,14 @@ class Preparation:
     mutated_variables: tuple[str, ...]
     target: Target
     rewrites: list[Attempt]
+    written: Region  # before any pass
 
 
 def prepare(source: Source, request: Request, target: Target) -> Preparation:
     graph = to_graph(source, request.feeds, request.fetches, request.block, request.keep_all)
     region = eliminate_dead_code(graph.region)
     require_rules(region)
-    region = drop_unused_params(region)
+    region = written = drop_unused_params(region)
     if request.hooks:
         region = insert_hooks(region, request.hooks, source.declarations().__contains__)
     fed = [param for param in region.params if param.name in request.feeds]
@@ -62,7 +63,8 @@ def prepare(source: Source, request: Request, target: Target) -> Preparation:
         target, region = target.everywhere, as_ranks(region, fed, len(request.fetches), mesh.size)
     elif target.mesh:
         region = as_one_program(region, fed)
-    return Preparation(region, prelude, fed, [] if weights else stored, graph.mutated_variables, target, rewrites)
+    state = [] if weights else stored
+    return Preparation(region, prelude, fed, state, graph.mutated_variables, target, rewrites, written)
 
 
 def _suits_native_kernels(region: Region, request: Request) -> bool:

@@ -11,11 +11,12 @@ from jaxexec._compiler.segment import NotCompiled
 from jaxexec._compiler.target import Target
 from jaxexec._core import context
 from jaxexec._core.evaluate import Env
-from jaxexec._core.ir import Type, Value
-from jaxexec._core.values import dense, is_jax
+from jaxexec._core.ir import Origin, Type, Value
+from jaxexec._core.values import dense, is_jax, to_host
 from jaxexec._core.vartype import VarType
 from jaxexec._formats.source import Source
 from jaxexec._runtime.checks import Checks
+from jaxexec._runtime.diagnosis import as_written, is_from_changed_op, rehearse
 from jaxexec._runtime.feeds import convert_feed
 from jaxexec._runtime.preparation import Request, prepare
 from jaxexec._runtime.schedule import Schedule
@@ -24,7 +25,7 @@ from jaxexec._runtime.seeding import next_key
 from jaxexec._runtime.tensor import Tensor
 from jaxexec._runtime.transaction import Transaction, copy_of
 from jaxexec._runtime.weights import Weights
-from jaxexec.errors import Error, FeedError, ProgramError
+from jaxexec.errors import Error, FeedError, OpError, ProgramError
 
 
 class PreparedProgram:
@@ -42,6 +43,7 @@ class PreparedProgram:
 
         found = prepare(source, request, target)
         region, self.target, self.rewrites = found.region, found.target, found.rewrites
+        self._as_written = found.written
         self.fed, self.state, self.mutated_variables = found.fed, found.state, found.mutated_variables
         old = {param.name: param for param in self.state}
         new = dict(zip(self.mutated_variables, region.results[len(request.fetches) :]))
@@ -69,13 +71,16 @@ class PreparedProgram:
                 transaction.checks.inherit(given._checks)
         key = next_key() if self.is_random else None
         with jax.enable_x64(True):
-            env = self.inputs(feed, transaction.scope, borrow=waits and not self.mutated_variables)
-            borrowed = list(env.values())
-            with context.entering(self.target.rule_context(key=key)):
-                try:
+            try:
+                env = self.inputs(feed, transaction.scope, borrow=waits and not self.mutated_variables)
+                borrowed = list(env.values())
+                with context.entering(self.target.rule_context(key=key)):
                     results = self.schedule.run(env, transaction)
-                except NotCompiled:
-                    raise self._not_compiled(feed) from None
+            except NotCompiled:
+                raise self._not_compiled(feed) from None
+            except OpError as error:
+                self.restate(error, feed, transaction.scope, transaction.batches, key)
+                raise
             fetched = results[: len(self.request.fetches)]
             if self.mutated_variables:
                 new = dict(zip(self.mutated_variables, results[len(fetched) :]))
@@ -89,6 +94,30 @@ class PreparedProgram:
                 copy_of(value) if id(value) in stored or not (waits or isinstance(result, Value)) else value
                 for result, value in zip(self.schedule.region.results, fetched)
             ]
+
+    def restate(
+        self,
+        error: OpError,
+        feed: Mapping[str, Any],
+        scope: Scope,
+        batches: Mapping[Origin, Any] | None = None,
+        key: Any = None,
+    ) -> None:
+        """If `error` is in the terms of the optimized program, raise it in the user's. A plan has no `batches`."""
+        if not is_from_changed_op(error, self._as_written, [self.weights.prelude, self.schedule.region]):
+            return
+
+        def given(param: Value) -> Any:
+            if param.name in self.feed_types:
+                return convert_feed(param.name, feed[param.name], self.feed_types[param.name])
+            return self._variable(param, scope).value
+
+        def attempt() -> None:
+            with scope.lock:
+                env = {param: to_host(given(param)) for param in self._as_written.params}
+            rehearse(self._as_written, env, self.target, batches, key)
+
+        raise as_written(error, attempt) from None
 
     def inputs(self, feed: Mapping[str, Any], scope: Scope, borrow: bool) -> Env:
         """With `borrow`, the run may read the user's arrays in place; otherwise they might change under it."""

@@ -53,7 +53,8 @@ class HostStep:
         in_xla.check()
         op = self.op
         if op.name == "read":
-            op = op.with_args(batch=readers_of(self.target).take(op.args["reader"], op.results[0]))
+            batch = transaction.batches[op.origin] = readers_of(self.target).take(op.args["reader"], op.results[0])
+            op = op.with_args(batch=batch)
         timed = nullcontext() if op.regions else jax.profiler.TraceAnnotation(HOST_STEP_EVENT + op.origin.type)
         with self.target.active(), timed:
             if not _is_pinned(op, self.target):

@@ -23,7 +23,7 @@ from jaxexec._core.values import (
     to_host,
 )
 from jaxexec._core.vartype import VarType
-from jaxexec._runtime.checks import Checks
+from jaxexec._runtime.checks import LateChecks
 from jaxexec._runtime.tensor import Revision, Tensor
 from jaxexec._runtime.variable_views import SelectedRowsView, TensorArrayView
 from jaxexec.errors import KindError
@@ -32,10 +32,10 @@ from jaxexec.errors import KindError
 class Variable:
     """A named holder of one kind of value."""
 
-    def __init__(self, name: str, lock: Any) -> None:
+    def __init__(self, name: str, lock: Any, unchecked: LateChecks) -> None:
         self.name = name
         self._holder = Tensor()
-        self._holder._lock = lock
+        self._holder._lock, self._holder._unchecked = lock, unchecked
 
     @property
     def value(self) -> Any:
@@ -117,10 +117,11 @@ class Scope:
         self._parent: Scope | None = None
         self.lock = threading.RLock()  # held to read or replace several variables as of one moment
         self.runs: set[Any] = set()  # the transactions that are under way
-        self.unchecked: list[Checks] = []  # of the steps that an accelerator may still be running
+        self.unchecked = LateChecks()  # of the steps that an accelerator may still be running
 
     def __getstate__(self) -> tuple[Scope | None, dict[str, Any]]:
         with self.lock, in_xla:
+            self.unchecked.raise_failure()
             return self._parent, {name: to_host(found.value) for name, found in self._variables.items()}
 
     def __setstate__(self, state: tuple[Scope | None, dict[str, Any]]) -> None:
@@ -132,7 +133,7 @@ class Scope:
     def var(self, name: str) -> Variable:
         """This scope's own variable of that name, made if need be."""
         if name not in self._variables:
-            self._variables.setdefault(name, Variable(name, self.lock))
+            self._variables.setdefault(name, Variable(name, self.lock, self.unchecked))
             Revision.advance()
         return self._variables[name]
 

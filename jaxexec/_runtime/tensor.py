@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxexec._core.threads import in_xla
 from jaxexec._core.values import Ragged, decoded, dense, ready, to_host
-from jaxexec._runtime.checks import Checks
+from jaxexec._runtime.checks import Checks, LateChecks
 from jaxexec.errors import FeedError, ProgramError
 
 
@@ -28,6 +28,7 @@ class Tensor:
     """A dense tensor with optional LoD, like Paddle's `LoDTensor`. `numpy.array(tensor)` gives a copy of its values."""
 
     _lock: Any = nullcontext()  # the lock of its scope, since a step may be taking over its buffer
+    _unchecked: LateChecks | None = None  # the steps in its scope, any of which may have failed to update it
 
     def __init__(self, value: Any = None, checks: Checks | None = None) -> None:
         self._value = value
@@ -43,9 +44,15 @@ class Tensor:
         self._value = value
         Revision.advance()
 
-    def _data(self) -> Any:
+    def _raise_failure(self) -> None:
+        """Before the user reads it."""
         if self._checks:
             self._checks.raise_failure()
+        if self._unchecked:
+            self._unchecked.raise_failure()
+
+    def _data(self) -> Any:
+        self._raise_failure()
         if self._value is None:
             raise ProgramError("the tensor holds nothing yet. Run the startup program, or call set() on it.")
         return dense(self.value)
@@ -92,8 +99,7 @@ class Tensor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         with in_xla, self._lock:
-            if self._checks:
-                self._checks.raise_failure()
+            self._raise_failure()
             return Tensor, (to_host(self.value),)
 
     def __dlpack__(self, **options: Any) -> Any:

@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxexec._compiler.executable import Executable, Outcome
 from jaxexec._compiler.segment import Inputs, Segment, signature
+from jaxexec._core.ir import Origin
 from jaxexec._core.signals import HeldSignals
 from jaxexec._core.values import is_jax, ready
 from jaxexec._runtime.checks import Checks
@@ -30,6 +31,7 @@ class Transaction:
     def __init__(self, scope: Scope, written: frozenset[str]) -> None:
         self.scope, self.written, self.checks = scope, written, Checks()
         self.thread, self.running = threading.get_ident(), threading.Lock()
+        self.batches: dict[Origin, Any] = {}  # what each `read` op took, in case an error must be traced back
         self._signals: HeldSignals | None = None
         self._sealed = False
         self._guarded = frozenset[str]()
@@ -95,7 +97,7 @@ class Transaction:
             _wait_for([*new.values(), *fetched])
         try:
             if ahead and self.checks.pending and new.keys() <= self._guarded:
-                self.scope.unchecked.append(self.checks)
+                self.scope.unchecked.add(self.checks)
             else:
                 self.checks.raise_failure()
         except OpError:

@@ -13,8 +13,8 @@ from jaxexec._runtime.tensor import Tensor
 class _Part(Tensor):
     """A tensor inside another value."""
 
-    def __init__(self, get: Callable[[], Any], put: Callable[[Any], None]) -> None:
-        self._get, self._put, self._checks = get, put, None
+    def __init__(self, whole: Tensor, get: Callable[[], Any], put: Callable[[Any], None]) -> None:
+        self._get, self._put, self._checks, self._unchecked = get, put, None, whole._unchecked
 
     @property
     def _value(self) -> Any:
@@ -44,6 +44,7 @@ class SelectedRowsView:
 
     def rows(self) -> list[int]:
         """The numbers of the rows that it has."""
+        self._holder._raise_failure()
         return list(self._parts()[0].tolist())
 
     def set_rows(self, rows: Sequence[int]) -> None:
@@ -60,7 +61,7 @@ class SelectedRowsView:
 
     def get_tensor(self) -> Tensor:
         """The values of the rows. Setting that changes the variable."""
-        return _Part(lambda: self._parts()[1], lambda values: self._set(values=values))
+        return _Part(self._holder, lambda: self._parts()[1], lambda values: self._set(values=values))
 
 
 class TensorArrayView(Sequence[Tensor]):
@@ -76,7 +77,7 @@ class TensorArrayView(Sequence[Tensor]):
         place = range(len(self))[index]
         if isinstance(place, range):
             return [self[each] for each in place]
-        return _Part(lambda: self._holder.value.items[place], lambda value: self._put(place, value))
+        return _Part(self._holder, lambda: self._holder.value.items[place], lambda value: self._put(place, value))
 
     def __setitem__(self, index: int, tensor: Any) -> None:
         self[index].set(tensor)

@@ -96,13 +96,14 @@ def _segments(prepared: PreparedProgram, scope: Scope, items: Sequence[Item]) ->
     """The inputs of each segment whose shapes are known ahead, for the first of the items that the program takes."""
     refusals = []
     for item in items:
-        env = prepared.inputs(example_feed(prepared, item), scope, borrow=True)
         try:
+            env = prepared.inputs(example_feed(prepared, item), scope, borrow=True)
             walked = AbstractInterpreter(env, device_values(env), ()).walk(prepared.schedule)
         except OpError as error:
             refusals.append(error)
         else:
             return {one.step: one.inputs for one in _nested(walked) if isinstance(one.step, SegmentStep) and one.inputs}
+    prepared.restate(refusals[0], example_feed(prepared, items[0]), scope)
     raise refusals[0]
 
 

@@ -34,6 +34,7 @@ class Trial:
         self.program, self.feed, self.seed = program, feed, secrets.randbits(32)
         self.declared = program._source.declarations()
         with scope.lock:
+            scope.unchecked.raise_failure()
             held = {name: found.value for name in self.declared if (found := scope.find_var(name))}
             self.state = {name: _copied(value) for name, value in held.items() if value is not None}
 

@@ -1,11 +1,18 @@
 """The values of the code that only a GPU reaches. Without a card, the CPU runs it, and XLA stands in for cuDNN."""
 
+import gc
+import os
+import pickle
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from conftest import SHIPPED
 from jaxexec.translators.nn.attending import attend
+from lookups import Lookups
 from networks import IMAGE_LAYERS, image_network
 from programs import Builder
 from replay import assert_same
@@ -24,7 +31,10 @@ HAS_CARD = isinstance(jaxexec.places()[0], jaxexec.CUDAPlace)
 
 @pytest.fixture(autouse=True)
 def fused_calls(monkeypatch):
-    """The calls of cuDNN's attention. Its stand-in has the same demands, and gives a bias no gradient either."""
+    """The calls of cuDNN's attention. Its stand-in has the same demands, and gives a bias no gradient either.
+
+    As cuDNN does, it adds a mask to the scores, and gives NaN for one below the number that JAX hides keys with.
+    """
     calls, real = [], jax.nn.dot_product_attention
 
     def attention(q, k, v, bias, mask, implementation, **options):
@@ -33,8 +43,11 @@ def fused_calls(monkeypatch):
         calls.append(options)
         if HAS_CARD:
             return real(q, k, v, bias, mask, implementation=implementation, **options)
-        wide = (None if x is None else x.astype("float32") for x in (q, k, v, jax.lax.stop_gradient(bias)))
-        return real(*wide, mask, **options).astype(q.dtype)
+        hidden = {"float16": -(2.0**15), "bfloat16": -(2.0**41)}[q.dtype.name]
+        added = jnp.zeros((1, 1, 1, 1), q.dtype) if bias is None else jax.lax.stop_gradient(bias)
+        added += 0 if mask is None else jnp.where(mask, 0, hidden).astype(q.dtype)
+        wide = (x.astype("float32") for x in (q, k, v, jnp.where((added >= hidden).all(), added, jnp.nan)))
+        return real(*wide, **options).astype(q.dtype)
 
     monkeypatch.setattr(jax.nn, "dot_product_attention", attention)
     if not HAS_CARD:
@@ -83,19 +96,25 @@ def test_changing_shapes_share_an_executable_and_stay_on_the_device():
 
 
 B, T, N, W = 2, 6, 4, 8
+LEAST, LATE = np.finfo("float32").min, np.arange(T) > 2
 ATTENTIONS = {
     "plain": {},
     "causal": {"causal": True},
-    "padding mask": {"bias": np.float32([0, 0, 0, 0, -1e9, -1e9]).reshape(1, 1, 1, T)},
+    "padding mask": {"bias": np.float32([0, 0, 0, -1e9, LEAST, -np.inf]).reshape(1, 1, 1, T)},
     "bias": {"bias": floats(B, 1, T, T), "causal": True},
     "seen": {"seen": floats(B, N, T, T) > 0.3},
     "seen by none": {"seen": np.arange(T) > 2, "causal": True, "bias": np.float32([np.nan, 0, 0, 1, 2, 3])},
+    "least value on the left": {"bias": ~LATE * LEAST, "causal": True},
+    "whole rows": {"bias": np.float32([0, -1e4, -1e9, -1e20, LEAST, 0])[:, None] * np.ones(T, "float32")},
+    "whole rows with padding": {"bias": np.float32(np.where(LATE, -2e9, -1e9)), "seen": np.arange(T) > 0},
+    "a bias under a mask": {"bias": floats(T, T) - np.float32(1e4)},
+    "a mask in float16": {"bias": np.float16(LATE | LATE[:, None]) * np.finfo("float16").min},
+    "a mask in bfloat16": {"bias": ((LATE | LATE[:, None]) * np.float32(-3e38)).astype(jnp.bfloat16)},
 }
 
 
-@pytest.mark.parametrize("half", ["float16", "bfloat16"])
 @pytest.mark.parametrize("name", ATTENTIONS)
-def test_fused_attention_and_its_gradients(name, half, fused_calls):
+def test_fused_attention_and_its_gradients(name, fused_calls):
     options, random = dict(ATTENTIONS[name]), np.random.RandomState(0)
     q, k, v, weights = (random.uniform(-1, 1, (B, T, heads, W)).astype("float32") for heads in (N, 2, 2, N))
     bias = options.pop("bias", None)
@@ -106,13 +125,44 @@ def test_fused_attention_and_its_gradients(name, half, fused_calls):
                 out, back = jax.vjp(lambda *xs: attend(*xs[:3], bias=xs[3], **options), q, k, v, bias)
             return out, back(weights)
 
-        return jax.tree.leaves(jax.jit(run, compiler_options=SHIPPED)(q, k, v, bias))
+        return jax.tree.leaves(jax.jit(run)(q, k, v, bias))
 
     want = results()
     assert not fused_calls
-    for got, exact in zip(results(half=jnp.dtype(half), capability=9.0), want, strict=True):
-        assert_same(got, np.asarray(exact), {"float16": 4e-3, "bfloat16": 3e-2}[half])
-    assert [call["is_causal"] for call in fused_calls] == [name in ("causal", "bias")]
+    assert all(np.isfinite(exact).all() for exact in want)
+    for half, tolerance in ("float16", 4e-3), ("bfloat16", 3e-2):
+        for got, exact in zip(results(half=jnp.dtype(half), capability=9.0), want, strict=True):
+            assert_same(np.float32(got), np.float32(exact), tolerance)
+    assert {call["is_causal"] for call in fused_calls} == {"causal" in options}
+
+
+def test_padding_that_holds_nan_stays_out_of_fused_attention(fused_calls):
+    q = jnp.asarray(floats(B, T, N, W), "float16")
+    with context.entering(context.RuleContext("cuda", capability=9.0)):
+        got = jax.jit(lambda k: attend(q, k, q, seen=~LATE))(q.at[:, LATE].set(np.nan))
+    assert fused_calls
+    assert_same(got, np.asarray(attend(q, q[:, ~LATE], q[:, ~LATE])))
+
+
+@pytest.mark.parametrize("width", [8, 6], ids=["fused", "too narrow"])
+@pytest.mark.parametrize(
+    ("dtype", "precision"),
+    [("float32", "float16"), ("float32", "bfloat16"), ("float16", "float32"), (jnp.bfloat16, "float32")],
+)
+def test_a_row_that_is_masked_whole_gives_what_paddle_does(dtype, precision, width, fused_calls):
+    """The sum rounds its scores away, so it gets the mean of the values. A row of -inf gets NaN."""
+    b, shape = Builder(), (1, 2, 4, width)
+    q, mask = b.input("q", shape, dtype), b.input("mask", (4, 4), dtype)
+    scores = b.op("matmul_v2", {"X": q, "Y": q}, (1, 2, 4, 4), kind=dtype, trans_y=True)
+    scores = b.op("elementwise_add", {"X": scores, "Y": mask}, kind=dtype)
+    out = b.op("matmul_v2", {"X": b.op("softmax", {"X": scores}, kind=dtype, axis=-1), "Y": q}, shape, kind=dtype)
+    least, large = float(jnp.finfo(dtype).min), -1e9 if dtype == "float32" else -2e4
+    x = np.random.RandomState(0).uniform(-1, 1, shape).astype(dtype)
+    rows = np.array([[least] * 4, [large] * 4, [-np.inf] * 4, [-np.inf, 0, least, large]]).astype(dtype)
+    (got,) = b.model(out, precision=precision, compiler_options=SHIPPED)(x, rows)
+    assert bool(fused_calls) == (width == 8)
+    x = np.float32(x)
+    assert_same(np.float32(got), np.stack([x.mean(2), x.mean(2), x[:, :, 0] * np.nan, x[:, :, 1]], 2), 1e-2)
 
 
 def written_out(width=8, scaled="", masked=False, transposed=False, fetch_weights=False):
@@ -163,27 +213,10 @@ def test_attention_in_float32_stays_as_written():
     assert "fuse_attention declined" in b.model(*fetches).plan(feed).explain()
 
 
-class Lookups:
-    """Each step adds a row of a table to a total."""
-
-    def __init__(self):
-        b = Builder()
-        self.total, table = b.weight(1, 2, low=0, high=0), b.weight(3, 2, low=1, high=1)
-        self.row = b.op("lookup_table_v2", {"Ids": b.input("ids", (1,), "int64"), "W": table}, (1, 2))
-        b.op("elementwise_add", {"X": self.total, "Y": self.row}, out={"Out": self.total})
-        self.program, self.scope, self.executor = b.program(), b.scope(), jaxexec.Executor()
-
-    def step(self, index, fetch=(), **options):
-        return self.executor.run(self.program, {"ids": np.array([index])}, list(fetch), scope=self.scope, **options)
-
-    def count(self):
-        return np.array(self.scope.find_var(self.total.name).get_tensor())[0, 0]
-
-
 def test_a_step_does_not_wait_for_its_index_check(monkeypatch):
-    lookups, waited, wait = Lookups(), [], Checks.raise_failure
+    lookups, waited, wait = Lookups(), [], Checks.failure
     lookups.step(0)
-    monkeypatch.setattr(Checks, "raise_failure", lambda checks: (waited.extend(checks.pending), wait(checks)))
+    monkeypatch.setattr(Checks, "failure", lambda checks: waited.extend(checks.pending) or wait(checks))
     lookups.step(3)
     assert not waited
     with pytest.raises(jaxexec.OpError, match=r"an earlier step failed.*lookup_table_v2"):
@@ -205,6 +238,60 @@ def test_a_failed_step_is_reported_by_its_results_or_by_a_save(tmp_path):
     with jaxexec.scope_guard(lookups.scope), pytest.raises(jaxexec.OpError, match="an earlier step failed"):
         jaxexec.save_persistables(lookups.executor, tmp_path, lookups.program)
     assert lookups.count() == 2
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        lambda lookups, _: lookups.count(),
+        lambda _, held: np.array(held),
+        lambda _, held: jax.dlpack.from_dlpack(held),
+        lambda _, held: pickle.dumps(held),
+        lambda lookups, _: pickle.dumps(lookups.scope),
+        lambda lookups, _: lookups.executor.close(),
+    ],
+    ids=["reading", "reading an earlier handle", "DLPack", "pickling a tensor", "pickling the scope", "closing"],
+)
+def test_a_failed_last_step_is_raised_once_by_what_comes_next(then):
+    lookups = Lookups()
+    held = lookups.scope.find_var(lookups.total.name).get_tensor()
+    lookups.step(0)
+    lookups.step(3)
+    with pytest.raises(jaxexec.OpError, match=r"an earlier step failed.*lookup_table_v2"):
+        then(lookups, held)
+    then(lookups, held)
+    assert lookups.count() == 1
+
+
+def test_a_failed_last_step_is_told_when_its_scope_is_freed(monkeypatch):
+    told, lookups = [], Lookups()
+    monkeypatch.setattr(sys, "unraisablehook", lambda unraisable: told.append(str(unraisable.exc_value)))
+    lookups.step(0)
+    lookups.step(3)
+    del lookups.scope
+    gc.collect()
+    assert len(told) == 1 and "an earlier step failed" in told[0]
+
+
+def test_a_failed_last_step_is_told_when_a_process_ends():
+    code = """if True:
+        import multiprocessing
+        from jaxexec._core.place import Place
+        from lookups import Lookups
+        Place._capability = 9.0
+        def fail():
+            global lookups
+            lookups = Lookups()
+            lookups.step(0)
+            lookups.step(3)
+        worker = multiprocessing.get_context("fork").Process(target=fail)
+        worker.start()
+        worker.join()
+        fail()
+    """
+    settings = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, "-c", code], env=settings, capture_output=True, text=True, timeout=300)
+    assert done.stderr.count("OpError: an earlier step failed") == 2, done.stderr
 
 
 class OnlyDlpack:
