@@ -18,6 +18,7 @@ from jaxexec._core.vartype import BFLOAT16, DTYPE_IDS, SPELLINGS
 from jaxexec._formats import recognize
 from jaxexec._formats.files import File, Location, path_of
 from jaxexec._formats.safetensors import read_safetensors
+from jaxexec._formats.suffixes import require_true_name
 from jaxexec._formats.writing import write_file
 from jaxexec.errors import FileError, KindError
 
@@ -213,6 +214,8 @@ def save_checkpoint(params: Mapping[str, Any], path: Location, protocol: int = 4
         raise KindError(f"a checkpoint is a dict of names to arrays, not {params!r:.60}. The path comes second.")
     if protocol not in (2, 3, 4, 5):
         raise FileError(f"Paddle reads the pickle protocols 2 to 5, not {protocol!r}")
+    contents = "a pickle, as paddle.save writes it"
+    require_true_name(path_of(path), ".pdparams .pdopt .pkl .pickle", contents, "End it in .pdparams or .pdopt.")
     checkpoint = Checkpoint.of(params)
     entries = {key: _plain(value, key) for key, value in checkpoint.items()}
     arrays = {key: value for key, value in entries.items() if isinstance(value, np.ndarray)}

@@ -12,6 +12,7 @@ import jax
 from jaxexec._api.exporting import PLATFORMS
 from jaxexec._api.model import load
 from jaxexec._core.text import escaped
+from jaxexec._formats.suffixes import require_true_name
 from jaxexec._passes.precision import PRECISIONS
 from jaxexec.cli import _options
 from jaxexec.errors import Error, FileError
@@ -19,7 +20,7 @@ from jaxexec.errors import Error, FileError
 
 def configure(parser: argparse.ArgumentParser) -> None:
     _options.add_model(parser)
-    parser.add_argument("--output", metavar="FILE", required=True, help="where to write it")
+    parser.add_argument("--output", metavar="FILE", required=True, help="a .jaxexport, or a .mlir for text")
     parser.add_argument(
         "--shape", action="append", default=[], metavar="NAME=b,3,...", help="an input's shape; a name is a free size"
     )
@@ -30,9 +31,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    as_text = args.output.endswith(".mlir")
+    advice = "End it in .jaxexport, or in .mlir for text."
+    require_true_name(args.output, ".mlir", "StableHLO, as jax.export serializes it", advice)
+    as_text = args.output.lower().endswith(".mlir")
     if not as_text and not importlib.util.find_spec("flatbuffers"):
-        raise Error("JAX needs flatbuffers to write this file. Install it with: pip install 'jaxexec[export]'")
+        raise Error("JAX needs flatbuffers to write this file. Install it with: pip install flatbuffers")
     model = load(args.model, args.weights, outputs=args.fetch, precision=args.precision)
     shapes = {_options._input_name(name, model): text for name, text in map(_options._split, args.shape)}
     with jax.enable_x64(args.x64):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxexec._core.text import escaped
+from jaxexec._formats.suffixes import require_true_name
 from jaxexec.cli import _npz, _options
 
 
@@ -17,6 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.output:
+        require_true_name(args.output, ".npz .zip", "NumPy's archive of the outputs by name", "End it in .npz.")
     model = _options.load_model(args)
     outputs = model(**_options.read_feed(args, model))
     named = [item for info, output in zip(model.outputs, outputs) for item in _arrays(info.name, output).items()]

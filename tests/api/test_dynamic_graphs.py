@@ -33,7 +33,7 @@ def outcomes(tmp_path_factory):
 @pytest.mark.parametrize("variable", ["PADDLE2_PYTHON", "PADDLE3_PYTHON"])
 def test_beside_paddle(variable, name, outcomes):
     if variable not in os.environ:
-        pytest.skip(f"set {variable} to a Python that has Paddle and jaxexec[test]")
+        pytest.skip(f"set {variable} to a Python that has Paddle and jaxexec with its test extra")
     folder, errors = outcomes(variable)
     assert (folder / name).exists(), f"the process ended early:\n{errors[-3000:]}"
     assert (found := (folder / name).read_text()) == "passed", found

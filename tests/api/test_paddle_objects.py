@@ -37,7 +37,7 @@ def outcome(tmp_path_factory):
 @pytest.mark.parametrize(("variable", "script"), [(key, name) for key, names in SCRIPTS.items() for name in names])
 def test_beside_paddle(variable, script, outcome):
     if variable not in os.environ:
-        pytest.skip(f"set {variable} to a Python that has Paddle and jaxexec[test]")
+        pytest.skip(f"set {variable} to a Python that has Paddle and jaxexec with its test extra")
     assert (found := outcome(variable, script)) == "passed", found
 
 

@@ -15,7 +15,7 @@ NAMES = ["one_scope", "exporting", "element_types", "seeding", "staying_on_paddl
 def outcomes(request, tmp_path_factory):
     """One process for each Paddle runs all of the scripts, since the imports are slow."""
     if request.param not in os.environ:
-        pytest.skip(f"set {request.param} to a Python that has Paddle and jaxexec[test]")
+        pytest.skip(f"set {request.param} to a Python that has Paddle and jaxexec with its test extra")
     folder = tmp_path_factory.mktemp(request.param)
     command = [os.environ[request.param], SCRIPT, folder, *NAMES]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)

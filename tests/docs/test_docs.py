@@ -52,3 +52,19 @@ def test_the_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf8"))
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+BY_NAME = re.compile(
+    r"""jaxexec\[|\b(?:pip[3x]?|uv|poetry|conda)\b.* (?:install|add)\b[^`#;\n]*[ '"]jaxexec(?![\w/.-])"""
+)
+
+
+def test_nothing_says_to_install_jaxexec_by_name():
+    """That name on PyPI is not this project's."""
+    assert all(map(BY_NAME.search, ["pip install -U 'jaxexec'", "uv add jaxexec>=0.2", "needs jaxexec[export]"]))
+    folders = ("jaxexec", "translators", "docs", "notebooks", "benchmarks", ".ci", ".github")
+    files = [*ROOT.glob("*"), *(path for folder in folders for path in (ROOT / folder).rglob("*"))]
+    texts = [path for path in files if path.is_file() and path.suffix in ("", ".py", ".md", ".ipynb", ".toml", ".yml")]
+    lines = [(path, line) for path in texts for line in path.read_text("utf8", "replace").splitlines()]
+    assert ROOT / "docs" / "jax.md" in texts
+    assert not [(path.name, line) for path, line in lines if BY_NAME.search(line)]

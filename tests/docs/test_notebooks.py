@@ -21,7 +21,7 @@ def outputs_of(notebook):
 def test_it_runs_and_plots(path, tmp_path):
     python = os.environ.get("PADDLE3_PYTHON") if "import paddle" in path.read_text("utf8") else sys.executable
     if not python:
-        pytest.skip("set PADDLE3_PYTHON to a Python that has Paddle and jaxexec[notebooks]")
+        pytest.skip("set PADDLE3_PYTHON to a Python that has Paddle and jaxexec with its notebooks extra")
     copy = Path(shutil.copy(path, tmp_path))
     done = subprocess.run([python, run_notebooks.__file__, copy], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
