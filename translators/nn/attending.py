@@ -43,7 +43,7 @@ def attend(
         visible = earlier if seen is None else seen & earlier
 
     def written_out(q: Array, k: Array, v: Array, bias: Array | None) -> Array:
-        k, v = (z if z.shape[2] == q.shape[2] else jnp.repeat(z, q.shape[2] // z.shape[2], 2) for z in (k, v))
+        k, v = (_for_each_head(z, q.shape[2]) for z in (k, v))
         scores = jnp.einsum("bqhd,bkhd->bhqk", q * factor, k, preferred_element_type=wide)
         if bias is not None:
             scores += bias
@@ -59,3 +59,8 @@ def attend(
             # For most shapes of a bias, cuDNN gives zeros as its gradient.
             return out + _cudnn.only_gradient(written_out(*lax.stop_gradient((q, k, v)), bias))
     return written_out(q, k, v, bias)
+
+
+def _for_each_head(x: Array, heads: int) -> Array:
+    """Keys or values that groups of heads share. Repeating them in place can abort JAX 0.12's CPU code in bfloat16."""
+    return x if x.shape[2] == heads else jnp.repeat(x.swapaxes(1, 2), heads // x.shape[2], 1).swapaxes(1, 2)
