@@ -14,12 +14,13 @@ test: $(VENV)/.has-test
 	$(VENV)/bin/python -m pytest -n $(JOBS) $(ARGS)
 
 # For a machine with an NVIDIA GPU: the tests of values run on it, and then the race, which writes docs/performance.md.
+# Some tests call a rule outside an executor, where JAX would round float32 products to TF32.
 gpu: export XLA_FLAGS =
 gpu: export XLA_PYTHON_CLIENT_PREALLOCATE = false
 gpu: $(VENV)/.has-test
 	$(VENV)/bin/python -m pip install --quiet --editable '.[$(CUDA)]'
 	$(VENV)/bin/python -c 'import jaxexec; print(jaxexec.CUDAPlace().device.device_kind)'
-	$(VENV)/bin/python -m pytest -n $(JOBS) -m 'not paddle and not published' tests/ops tests/backends/cuda
+	JAX_DEFAULT_MATMUL_PRECISION=highest $(VENV)/bin/python -m pytest -n $(JOBS) -m 'not paddle and not published' tests/ops tests/backends/cuda
 	$(VENV)/bin/python benchmarks/race.py --device gpu --write $(ARGS)
 
 # Executes them in place. They show timings, so use an idle machine.

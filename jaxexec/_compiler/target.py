@@ -92,7 +92,8 @@ class Target:
     @cached_property
     def everywhere(self) -> Target:
         """The target of a program with communication ops, which spans the processes of `jax.distributed`."""
-        return replace(self, local=self) if jax.process_count(self.place.platform) > 1 else self
+        is_alone = self.is_absent or jax.process_count(self.place.platform) == 1
+        return self if is_alone else replace(self, local=self)
 
     def put(self, leaf: Any, only_read: bool = False) -> Any:
         """An array on the device. Unless it is `only_read`, it shares no memory with a NumPy `leaf`."""

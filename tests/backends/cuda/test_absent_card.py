@@ -119,6 +119,13 @@ def test_a_training_step_updates_in_place_and_the_cpu_still_runs_it():
 
 
 @needs_plugin
+def test_a_program_with_collectives_is_planned_for_one_card():
+    replay = Replay("model_parallel", "c_softmax_with_cross_entropy", "pir")
+    plan = replay.executor.prepare(replay.program, replay.feed(), replay.record.fetch, replay.scope, target="h100")
+    assert plan.segments[0].compiled
+
+
+@needs_plugin
 def test_its_code_is_kept_from_a_real_card(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXEXEC_CACHE_DIR", str(tmp_path))
     b, x = image_network(["normalized"])

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from conftest import SHIPPED
+from jaxexec.translators.nn._cudnn import AMPERE
 from jaxexec.translators.nn.attending import attend
 from lookups import Lookups
 from networks import IMAGE_LAYERS, image_network
@@ -26,7 +27,7 @@ from jaxexec._core.place import Place
 from jaxexec._runtime import feeds
 from jaxexec._runtime.checks import Checks
 
-HAS_CARD = isinstance(jaxexec.places()[0], jaxexec.CUDAPlace)
+HAS_CARD = jaxexec.places()[0]._capability >= AMPERE  # on an older one, XLA stands in too
 
 
 @pytest.fixture(autouse=True)
