@@ -22,8 +22,6 @@ from jaxexec._runtime.scope import Scope
 from jaxexec._runtime.transaction import Transaction
 from jaxexec.errors import Error, OpError
 
-_REPEATABLE = ("assert", "check_numerics", "load", "load_combine")  # of the ops with an effect
-
 
 def is_from_changed_op(error: OpError, written: Region, optimized: list[Region]) -> bool:
     """Whether a pass has made or changed the op that raised. A failed check in compiled code has no such op."""
@@ -73,12 +71,17 @@ def _without_effects(region: Region, known: set[Value]) -> Region:
 
 
 def _quiet(region: Region) -> Region:
-    ops = (
-        replace(op, rule=builtin("assign"), args={"x": op["x"]}) if op.name == "print" else op.map_regions(_quiet)
-        for op in region.ops
-    )
-    return replace(region, ops=tuple(op for op in ops if op.outputs or op.regions or _is_repeatable(op)))
+    """At any depth, an op that prints only passes its operand on, and one that saves is gone."""
+    ops = []
+    for op in region.ops:
+        if op.rule.effect and op.rule.identity:
+            ops.append(replace(op, rule=builtin("assign"), args={"x": op[op.rule.identity]}))
+        elif op.outputs or _is_repeatable(op):
+            ops.append(op.map_regions(_quiet))
+    return replace(region, ops=tuple(ops))
 
 
 def _is_repeatable(op: Op) -> bool:
-    return not op.rule.collective and (not op.rule.effect or op.name in _REPEATABLE)
+    """The only effect that a built-in op can have in compiled code is to fail a check."""
+    rule = op.rule
+    return not rule.collective and (not rule.effect or (rule.builtin and not rule.host_reason(op.args)))
