@@ -42,13 +42,14 @@ class Preparation:
     ties: Ties  # the views that it leaves in the scope
     target: Target
     rewrites: list[Attempt]
+    written: Region  # before any pass
 
 
 def prepare(source: Source, request: Request, target: Target) -> Preparation:
     graph = to_graph(source, request.feeds, request.fetches, request.block, request.keep_all, request.ties)
     region = eliminate_dead_code(graph.region)
     require_rules(region)
-    region = drop_unused_params(region)
+    region = written = drop_unused_params(region)
     if request.hooks:
         region = insert_hooks(region, request.hooks, source.declarations().__contains__)
     fed = [param for param in region.params if param.name in request.feeds]
@@ -66,7 +67,7 @@ def prepare(source: Source, request: Request, target: Target) -> Preparation:
     elif target.mesh:
         region = as_one_program(region, fed)
     state = [] if weights else stored
-    return Preparation(region, prelude, fed, state, graph.mutated_variables, graph.ties, target, rewrites)
+    return Preparation(region, prelude, fed, state, graph.mutated_variables, graph.ties, target, rewrites, written)
 
 
 def _suits_native_kernels(region: Region, request: Request) -> bool:

@@ -23,7 +23,7 @@ from jaxexec._core.values import (
 )
 from jaxexec._core.vartype import VarType
 from jaxexec._formats.views import Ties
-from jaxexec._runtime.checks import Checks
+from jaxexec._runtime.checks import LateChecks
 from jaxexec._runtime.tensor import Revision, Tensor
 from jaxexec._runtime.ties import retie, ties_of
 from jaxexec._runtime.variable_views import SelectedRowsView, TensorArrayView
@@ -33,10 +33,10 @@ from jaxexec.errors import KindError
 class Variable:
     """A named holder of one kind of value."""
 
-    def __init__(self, name: str, lock: Any) -> None:
+    def __init__(self, name: str, lock: Any, unchecked: LateChecks) -> None:
         self.name = name
         self._holder = Tensor()
-        self._holder._lock = lock
+        self._holder._lock, self._holder._unchecked = lock, unchecked
 
     @property
     def value(self) -> Any:
@@ -127,10 +127,11 @@ class Scope:
         self._parent: Scope | None = None
         self.lock = threading.RLock()  # held to read or replace several variables as of one moment
         self.runs: set[Any] = set()  # the transactions that are under way
-        self.unchecked: list[Checks] = []  # of the steps that an accelerator may still be running
+        self.unchecked = LateChecks()  # of the steps that an accelerator may still be running
 
     def __getstate__(self) -> tuple[Any, ...]:
         with self.lock, in_xla:
+            self.unchecked.raise_failure()
             values = {name: to_host(found.value) for name, found in self._variables.items()}
             return self._parent, values, *self._ties_of(values)
 
@@ -144,7 +145,7 @@ class Scope:
     def var(self, name: str) -> Variable:
         """This scope's own variable of that name, made if need be."""
         if name not in self._variables:
-            self._variables.setdefault(name, Variable(name, self.lock))
+            self._variables.setdefault(name, Variable(name, self.lock, self.unchecked))
             Revision.advance()
         return self._variables[name]
 

@@ -13,8 +13,9 @@ from jaxexec._runtime.tensor import Tensor
 class _Part(Tensor):
     """A tensor inside another value."""
 
-    def __init__(self, get: Callable[[], Any], put: Callable[[Any], None], lock: Any) -> None:
-        self._get, self._put, self._lock, self._checks = get, put, lock, None
+    def __init__(self, whole: Tensor, get: Callable[[], Any], put: Callable[[Any], None]) -> None:
+        self._get, self._put, self._checks, self._unchecked = get, put, None, whole._unchecked
+        self._lock = whole._lock
 
     @property
     def _value(self) -> Any:
@@ -45,6 +46,7 @@ class SelectedRowsView:
 
     def rows(self) -> list[int]:
         """The numbers of the rows that it has."""
+        self._holder._raise_failure()
         return list(self._parts()[0].tolist())
 
     def set_rows(self, rows: Sequence[int]) -> None:
@@ -61,7 +63,7 @@ class SelectedRowsView:
 
     def get_tensor(self) -> Tensor:
         """The values of the rows. Setting that changes the variable."""
-        return _Part(lambda: self._parts()[1], lambda values: self._set(values=values), self._holder._lock)
+        return _Part(self._holder, lambda: self._parts()[1], lambda values: self._set(values=values))
 
 
 class TensorArrayView(Sequence[Tensor]):
@@ -77,7 +79,7 @@ class TensorArrayView(Sequence[Tensor]):
         place = range(len(self))[index]
         if isinstance(place, range):
             return [self[each] for each in place]
-        return _Part(lambda: self._holder.value.items[place], lambda value: self._put(place, value), self._holder._lock)
+        return _Part(self._holder, lambda: self._holder.value.items[place], lambda value: self._put(place, value))
 
     def __setitem__(self, index: int, tensor: Any) -> None:
         self[index].set(tensor)
