@@ -1,6 +1,7 @@
 """Run an unchanged Python script, module or command on jaxexec.
 
-`import paddle` gives the stand-in for inference. With --train it gives real Paddle, whose programs run on jaxexec.
+`import paddle` gives the stand-in for inference. With --train it gives real Paddle, whose programs run on jaxexec,
+and a last line says what ran where.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import sys
 import sysconfig
 import tempfile
 import traceback
+from collections.abc import Callable
 from importlib.machinery import FileFinder
 from pathlib import Path
 
@@ -46,7 +48,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     name, *arguments = (args.command[1:] if args.command[:1] == ["--"] else args.command) or [""]
     target = _find_module(name) if args.module else _find_script(name)
-    _serve("jaxexec.training" if args.train else "jaxexec.inference")
+    folder = _scratch_folder()
+    _serve("jaxexec.training" if args.train else "jaxexec.inference", folder)
+    if args.train:
+        _summarize_at_exit(folder)
     if not args.module and not _is_python(target):
         status = subprocess.call([os.path.abspath(target), *arguments])
         return status if status >= 0 else 128 - status  # a shell reports a signal in this way
@@ -90,11 +95,28 @@ def _is_python(path: str) -> bool:
     return b"python" in start.partition(b"\n")[0] if start.startswith(b"#!") else b"\0" not in start
 
 
-def _serve(package: str) -> None:
+def _at_exit(action: Callable[[], object]) -> None:
+    owner = os.getpid()
+    atexit.register(lambda: action() if os.getpid() == owner else None)  # not from a forked worker
+
+
+def _scratch_folder() -> str:
+    folder = tempfile.mkdtemp(prefix="jaxexec-")
+    _at_exit(lambda: shutil.rmtree(folder))
+    return folder
+
+
+def _summarize_at_exit(folder: str) -> None:
+    from jaxexec.training import _summary
+
+    notes = Path(folder, "notes")
+    _summary.keep_in(notes)
+    _at_exit(lambda: print(f"jaxexec: {_summary.read(notes)}", file=sys.stderr))
+
+
+def _serve(package: str, folder: str) -> None:
     """Call the package's `install` in this process, and arrange the same for those that it starts."""
     importlib.import_module(package).install()
-    folder, owner = tempfile.mkdtemp(prefix="jaxexec-"), os.getpid()
-    atexit.register(lambda: shutil.rmtree(folder) if os.getpid() == owner else None)  # not from a forked worker
     Path(folder, "paddle.py").write_text(_STUB.format(package=package))
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
     sys.path.insert(1, folder)  # `spawn` workers inherit this list

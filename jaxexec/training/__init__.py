@@ -9,15 +9,17 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
+from jaxexec._api.paddle_objects import warn_in_script
 from jaxexec.errors import Error
-from jaxexec.training import _dynamic, _static
+from jaxexec.training import _dynamic, _static, _summary, _translator
 
 __all__ = ["install"]
 
 
 def install() -> None:
-    """From now on, `paddle.static.Executor` and `paddle.jit.to_static` compute on jaxexec. It needs Paddle 2.6 or 3.x.
+    """From now on, `paddle.static.Executor` and `paddle.jit.to_static` compute on jaxexec.
 
+    It needs Paddle 2.6, or 3.1 or later. With another release it changes nothing, and gives a RuntimeWarning.
     It does not import Paddle, so a script can still set Paddle's flags before it does. A second call changes nothing.
     """
     if (paddle := sys.modules.get("paddle")) is not None:
@@ -34,12 +36,19 @@ def _hook(paddle: ModuleType) -> None:
             "training scripts need real Paddle, but `paddle` is jaxexec's stand-in. "
             "Leave out jaxexec.inference.install(), or use `jaxexec exec --train`."
         )
-    if not vars(paddle).get("_trains_on_jaxexec"):
-        vars(paddle)["_trains_on_jaxexec"] = True
-        for logger in map(logging.getLogger, ("jax", "jaxexec")):  # Paddle 3 lowers the root logger's level to INFO
-            logger.setLevel(logger.level or logging.WARNING)
-        _static.install(paddle)
-        _dynamic.install(paddle)
+    if vars(paddle).get("_seen_by_jaxexec"):
+        return
+    vars(paddle)["_seen_by_jaxexec"] = True
+    if not _dynamic.can_hook(paddle):
+        _summary.note(_summary.Fact.OTHER_RELEASE, paddle.__version__)
+        warn_in_script(_summary.of_other_release(paddle.__version__))
+        return
+    for logger in map(logging.getLogger, ("jax", "jaxexec")):  # Paddle 3 lowers the root logger's level to INFO
+        logger.setLevel(logger.level or logging.WARNING)
+    _static.install(paddle)
+    _dynamic.install(paddle)
+    if _summary.is_kept():
+        _translator.watch()
 
 
 class _Finder(importlib.abc.MetaPathFinder):

@@ -1,9 +1,10 @@
-"""`paddle.jit.to_static` on jaxexec. Each call of a converted program becomes one node of Paddle's autograd tape."""
+"""`paddle.jit.to_static` on jaxexec. Each call of a converted program goes on Paddle's autograd tape."""
 
 import importlib
+import os
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cached_property, wraps
+from functools import cache, partial, wraps
 from types import ModuleType
 from typing import Any
 
@@ -11,29 +12,37 @@ import numpy as np
 
 from jaxexec._compiler.target import Target
 from jaxexec._core import registry
-from jaxexec.errors import Error
-from jaxexec.training import _small_graphs
-from jaxexec.training._dynamic_passes import Forward, Passes
+from jaxexec._core.place import CPUPlace, CUDAPlace
+from jaxexec.errors import Error, PlaceError
+from jaxexec.training import _summary
+from jaxexec.training._dynamic_passes import Backward, Passes
 from jaxexec.training._dynamic_programs import Subgraph, from_desc, from_pir
-from jaxexec.training._dynamic_tensors import array_of, overwrite, tensor_of
+from jaxexec.training._dynamic_tape import Tape, is_casting
+from jaxexec.training._dynamic_tensors import array_of, overwrite, require_unshared, share, tensor_of
 
-_FIRST_ORDER_ONCE = (
-    "{} cannot go through a to_static program, on jaxexec or on Paddle. Take to_static off that function. "
-    "If it has fewer than ten ops, MIN_GRAPH_SIZE=10 in the environment leaves it to Paddle's dynamic graph."
-)
+
+def can_hook(paddle: ModuleType) -> bool:
+    """Paddle 2.6's calls are replaced whole. Paddle 3 has had a hook for them since 3.1."""
+    if int(paddle.version.major) == 2:
+        return int(paddle.version.minor) == 6
+    return hasattr(_layer_class("pir_partial_program"), "HOOKED_RUN_IMPL")
 
 
 def install(paddle: ModuleType) -> None:
     """Hook the imported Paddle."""
-    runner = _Runner(paddle)
-    old = importlib.import_module("paddle.jit.dy2static.partial_program").PartialProgramLayer
-    new = importlib.import_module("paddle.jit.dy2static.pir_partial_program").PartialProgramLayer
-    if hasattr(new, "HOOKED_RUN_IMPL"):
-        new.HOOKED_RUN_IMPL = runner.run_pir
-    else:
+    runner, old, new = _Runner(paddle), _layer_class("partial_program"), _layer_class("pir_partial_program")
+    if int(paddle.version.major) == 2:
+        _wrap_calls(old, runner.run_desc)
         _wrap_calls(new, runner.refuse)
-    _wrap_calls(old, runner.run_desc if int(paddle.version.major) == 2 else runner.refuse)
-    _small_graphs.install([old, new])
+    else:
+        _wrap_calls(old, runner.refuse)
+        new.HOOKED_RUN_IMPL = runner.run_pir
+    # Inside a function that SOT, Paddle's default translator, has given up on, it would try to translate the hooks.
+    paddle.base.core.eval_frame_skip_file_prefix((os.path.dirname(__file__) + os.sep,))
+
+
+def _layer_class(module: str) -> Any:
+    return importlib.import_module(f"paddle.jit.dy2static.{module}").PartialProgramLayer
 
 
 def _wrap_calls(layer_class: type, run: Callable[..., Any]) -> None:
@@ -48,11 +57,7 @@ def _wrap_calls(layer_class: type, run: Callable[..., Any]) -> None:
 class _Runner:
     def __init__(self, paddle: ModuleType) -> None:
         self.paddle, self.reasons = paddle, set[str]()
-        self.node = _node_class(paddle)
-
-    @cached_property
-    def target(self) -> Target:
-        return Target()
+        self.tape = Tape(paddle)
 
     def run_pir(self, own: Any, inputs: Sequence[Any], parameters: Sequence[Any], attrs: Any) -> Any:
         layer = own.__self__
@@ -63,9 +68,8 @@ class _Runner:
         )
 
     def run_desc(self, layer: Any, inputs: Any, own: Callable[[], Any]) -> Any:
-        tracer = self.paddle.base.framework._dygraph_tracer()
-        if tracer._amp_level != self.paddle.base.core.AmpLevel.O0:
-            self._warn("jaxexec follows `auto_cast` only with Paddle 3")
+        if is_casting(self.paddle):
+            self._stay("jaxexec follows `auto_cast` only with Paddle 3")
             return own()
 
         def ours() -> Any:
@@ -77,13 +81,14 @@ class _Runner:
         return self._either(layer, ours, own)
 
     def refuse(self, layer: Any, inputs: Any, own: Callable[[], Any]) -> Any:
-        self._warn("jaxexec takes such programs from Paddle 2.6 and 3.3, with FLAGS_enable_pir_api at its default")
+        self._stay("jaxexec takes such programs only with FLAGS_enable_pir_api at its default")
         return own()
 
     def _either(self, layer: Any, ours: Callable[[], Any], theirs: Callable[[], Any]) -> Any:
         """A call that fails changes nothing. If it fails on Paddle too, the script gets Paddle's error."""
-        refused = vars(layer).setdefault("_modes_on_paddle", set())
+        refused = vars(layer).setdefault("_modes_on_paddle", {})
         if layer.training in refused:
+            self._stay(refused[layer.training])
             return theirs()
         set_eval_frame = self.paddle.base.core.set_eval_frame
         translator = set_eval_frame(None)  # or else SOT would translate jaxexec's own functions
@@ -94,81 +99,73 @@ class _Runner:
         finally:
             set_eval_frame(translator)
         results = theirs()
-        refused.add(layer.training)
-        self._warn(reason)
+        refused[layer.training] = reason
+        self._stay(reason)
         return results
 
-    def _warn(self, reason: str) -> None:
+    def _stay(self, reason: str) -> None:
+        _summary.note_function(_summary.Fact.REFUSED_FUNCTION)
         if reason not in self.reasons:
             self.reasons.add(reason)
             warnings.warn(f"a to_static program stays on Paddle: {reason}", RuntimeWarning, stacklevel=2)
 
     def _call(self, layer: Any, read: Callable[[], Subgraph], tensors: list[Any]) -> list[Any]:
-        paddle, modes = self.paddle, vars(layer).setdefault("_modes_on_jaxexec", {})
-        if layer.training not in modes:
-            modes[layer.training] = read(), {}
-        subgraph, prepared = modes[layer.training]
-        pairs = enumerate(zip(tensors, subgraph.gradients, strict=True)) if paddle.is_grad_enabled() else ()
-        wanted = tuple(position for position, (tensor, name) in pairs if name and not tensor.stop_gradient)
-        if (passes := prepared.get((wanted, registry.revision))) is None:
-            passes = prepared[wanted, registry.revision] = Passes(subgraph, wanted, self.target)
+        paddle, passes = self.paddle, self._passes(layer, read, tensors)
+        subgraph = passes.subgraph
+        if passes.mutated:
+            require_unshared(tensors, subgraph.tensors, passes.mutated)
         # Paddle's generator gives the key, so `paddle.seed` and `set_rng_state` repeat the draws.
         key = paddle.randint(0, 2**31 - 1, [2]).numpy().astype(np.uint32) if passes.is_random else None
         forward = passes.run(lambda position: array_of(tensors[position]), key)
         place = paddle.base.framework._current_expected_place()
         outputs = [tensor_of(array, place, paddle) for array in forward.outputs]
-        varying = [position for position, stops in enumerate(subgraph.stops) if not stops]
-        if wanted and varying:
-            call = _Call(forward, outputs, varying, [tensors[position] for position in wanted], paddle)
-            for position, tensor in zip(varying, self.node.apply(call, *(tensors[position] for position in wanted))):
-                outputs[position] = tensor
-                tensor.register_hook(call.require_first_pass)
-        elif paddle.is_grad_enabled():
-            for position in varying:
-                outputs[position].stop_gradient = False
+        for position, source in subgraph.passed_on.items():
+            share(outputs[position], tensors[source])
+        for position in subgraph.varying:  # as Paddle does, even under `no_grad`
+            outputs[position].stop_gradient = False
+        if subgraph.varying and paddle.is_grad_enabled():
+            self._record(passes, forward.backward, tensors, outputs)
         for position, array in forward.changed.items():
             overwrite(tensors[position], array, paddle)
+        _summary.note_function(_summary.Fact.FUNCTION)
         return outputs
 
+    def _passes(self, layer: Any, read: Callable[[], Subgraph], tensors: list[Any]) -> Passes:
+        """For the layer's present mode, Paddle's device, and the tensors that want a gradient."""
+        target, modes = _target_for(self.paddle.get_device()), vars(layer).setdefault("_modes_on_jaxexec", {})
+        if layer.training not in modes:
+            modes[layer.training] = read(), {}
+        subgraph, prepared = modes[layer.training]
+        pairs = enumerate(zip(tensors, subgraph.gradients, strict=True)) if self.paddle.is_grad_enabled() else ()
+        wanted = tuple(position for position, (tensor, name) in pairs if name and not tensor.stop_gradient)
+        passes: Passes | None = prepared.get(key := (wanted, target, registry.revision))
+        if passes is None:
+            passes = prepared[key] = Passes(subgraph, wanted, target)
+        return passes
 
-class _Call:
-    """What the tape keeps of one call. It holds no output, since the outputs hold the tape."""
+    def _record(self, passes: Passes, backward: Backward, tensors: list[Any], outputs: list[Any]) -> None:
+        """Replace the outputs that have a gradient with tensors on the tape."""
+        varying, inputs = passes.subgraph.varying, [tensors[position] for position in passes.wanted]
+        idle = [tensors[position] for position in passes.subgraph.idle if not tensors[position].stop_gradient]
+        if inputs or idle:
+            places, forms = [found.place for found in inputs], [(found.shape, found.dtype) for found in idle]
+            pull_back = partial(self._pull_back, backward, varying, places, forms)
+            recorded = self.tape.record(inputs + idle, [outputs[position] for position in varying], pull_back)
+            for position, tensor in zip(varying, recorded):
+                outputs[position] = tensor
 
-    def __init__(
-        self, forward: Forward, outputs: list[Any], varying: list[int], inputs: list[Any], paddle: ModuleType
-    ) -> None:
-        self.pull_back, self.varying, self.count, self.paddle = forward.backward, varying, len(outputs), paddle
-        self.places = [tensor.place for tensor in inputs]
-        self.outputs = [outputs[position] for position in varying]
-        self.has_run = False
-
-    def require_first_pass(self, gradient: Any) -> None:
-        """Paddle crashes if it reaches a PyLayer twice. This hook runs just before."""
-        if self.has_run:
-            raise Error(_FIRST_ORDER_ONCE.format("a second backward pass"))
-
-    def take_outputs(self) -> tuple[Any, ...]:
-        outputs, self.outputs = self.outputs, []
-        return tuple(outputs)
-
-    def backward(self, gradients: Sequence[Any]) -> tuple[Any, ...]:
-        if self.paddle.is_grad_enabled():
-            raise Error(_FIRST_ORDER_ONCE.format("create_graph=True"))
-        self.has_run = True
-        given = {position: array_of(found) for position, found in zip(self.varying, gradients) if found is not None}
-        arrays = self.pull_back([given.get(position) for position in range(self.count)])
-        return tuple(
-            None if array is None else tensor_of(array, place, self.paddle) for array, place in zip(arrays, self.places)
-        )
+    def _pull_back(
+        self, backward: Backward, varying: list[int], places: list[Any], forms: list[Any], given: Sequence[Any]
+    ) -> list[Any]:
+        arrays = backward({position: array_of(found) for position, found in zip(varying, given) if found is not None})
+        found = [None if array is None else tensor_of(array, at, self.paddle) for array, at in zip(arrays, places)]
+        return found + [self.paddle.zeros(*form) for form in forms]
 
 
-def _node_class(paddle: ModuleType) -> Any:
-    def forward(ctx: Any, call: _Call, *inputs: Any) -> tuple[Any, ...]:
-        ctx.call = call
-        return call.take_outputs()
-
-    def backward(ctx: Any, *gradients: Any) -> Any:
-        return ctx.call.backward(gradients)
-
-    base = paddle.autograd.PyLayer
-    return type(base)("RunOnJaxexec", (base,), {"forward": staticmethod(forward), "backward": staticmethod(backward)})
+@cache
+def _target_for(device: str) -> Target:
+    """For a result of `paddle.get_device`, such as "gpu:1"."""
+    kind, _, index = device.partition(":")
+    if kind not in ("cpu", "gpu"):
+        raise PlaceError(f"Paddle's device is {device}, and jaxexec follows it only to the CPU and to NVIDIA's GPUs")
+    return Target((CUDAPlace(int(index)) if kind == "gpu" else CPUPlace(),))

@@ -1,7 +1,7 @@
 """Running the forward and the backward pass of a `to_static` program, on arrays."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -22,12 +22,16 @@ from jaxexec._runtime.transaction import Transaction
 from jaxexec.errors import FeedError, ProgramError
 from jaxexec.training._dynamic_programs import Subgraph
 from jaxexec.training._dynamic_tensors import owned
+from jaxexec.training._memory import same_bytes
+
+Arrays = dict[int, np.ndarray]  # by the position of a tensor or of an output
+Backward = Callable[[Arrays], list[Any]]  # from the outputs' gradients to the wanted ones. Those left out are zero
 
 
 class Forward(NamedTuple):
     outputs: list[np.ndarray]
-    changed: dict[int, np.ndarray]  # the new contents of tensors, by their position
-    backward: Callable[[Sequence[Any]], list[Any]]  # from the outputs' gradients to the wanted ones. None is zero
+    changed: Arrays  # the new contents of tensors
+    backward: Backward
 
 
 class Passes:
@@ -35,11 +39,11 @@ class Passes:
 
     The program is optimized whole and then cut in two, so what the backward pass reads keeps the backend's layout.
     If all the gradients are those of one number, such as a loss, it is not cut. The forward pass then computes them
-    too, and the backward pass only scales them.
+    too, and the backward pass only scales them, unless a tensor has changed in between.
     """
 
-    def __init__(self, subgraph: Subgraph, wanted: Sequence[int], target: Target) -> None:
-        self.subgraph, source = subgraph, subgraph.source
+    def __init__(self, subgraph: Subgraph, wanted: Sequence[int], target: Target, always_cut: bool = False) -> None:
+        self.subgraph, self.wanted, source = subgraph, wanted, subgraph.source
         positions = {name: position for position, name in enumerate(subgraph.tensors)}
         given = {name: position for position, name in enumerate(subgraph.cotangents) if name}
         mutated = to_graph(source, tuple(given), ()).mutated_variables
@@ -55,7 +59,7 @@ class Passes:
         self.cotangents = {param: given[param.name] for param in found.fed if param.name in given}
         self.is_random = any(op.rule.is_random(op.args) for op in region.walk())
         self.backward: Schedule | None = None
-        if self.cotangents and not self._scales():
+        if self.cotangents and (always_cut or not self._scales()):
             region, backward = split_backward(region, self.count, self.cotangents)
             self.backward = Schedule(backward, self.target)
         self.forward = Schedule(region, self.target)
@@ -68,44 +72,58 @@ class Passes:
         is_linear = not any(op.type in ("pylayer", "py_func") for op in source.ops())
         return is_number and is_linear and dtypes.isdisjoint(("float16", "bfloat16"))
 
+    @cached_property
+    def _cut(self) -> "Passes":
+        return Passes(self.subgraph, self.wanted, self.target, always_cut=True)
+
     def run(self, array_at: Callable[[int], np.ndarray], key: np.ndarray | None) -> Forward:
         """`array_at` gives the contents of a tensor, which are read in place until the backward pass has run."""
-        env: Env = {}
-        for param, position in self.inputs.items():
-            array = _fitting(array_at(position), param)
-            env[param] = array.copy() if position in self.mutated else array
-        held = list(env.values())
+        arrays = {position: _fitting(array_at(position), param) for param, position in self.inputs.items()}
+        arrays |= {position: arrays[position].copy() for position in self.mutated if position in arrays}
+        env: Env = {param: arrays[position] for param, position in self.inputs.items()}
         if not self.backward:
             env |= {param: np.ones(param.type.shape or (), param.type.dtype) for param in self.cotangents}
         results = self._run(self.forward, env, key)
         if any(result is None for result in results[: self.count]):
             raise ProgramError("nothing wrote one of its results")
         kept = results[self.count :]
-        arrays = owned(results[: self.count], [held, kept])
-        outputs = arrays[: len(self.subgraph.outputs)]
-        types = {param: _fitting(outputs[position], param).shape for param, position in self.cotangents.items()}
-        backward = partial(self._pull_back, kept, types, key) if self.backward else partial(self._scale, kept)
-        return Forward(outputs, dict(zip(self.mutated, arrays[len(outputs) :])), backward)
+        written = owned(results[: self.count], [arrays, kept])
+        outputs = written[: len(self.subgraph.outputs)]
+        shapes = {param: _fitting(outputs[position], param).shape for param, position in self.cotangents.items()}
+        if self.backward:
+            backward = partial(self._pull_back, kept, shapes, key)
+        else:
+            before = {position: array.copy() for position, array in arrays.items() if self.cotangents}
+            backward = partial(self._scale, kept, arrays, before, key)
+        return Forward(outputs, dict(zip(self.mutated, written[len(outputs) :])), backward)
 
-    def _pull_back(
-        self, kept: list[Any], shapes: dict[Value, tuple[int, ...]], key: Any, given: Sequence[Any]
-    ) -> list[Any]:
+    def _pull_back(self, kept: list[Any], shapes: dict[Value, tuple[int, ...]], key: Any, given: Arrays) -> list[Any]:
         assert self.backward
         env = dict(zip(self.backward.region.params, kept))
         for param, position in self.cotangents.items():
-            array = np.zeros(shapes[param]) if given[position] is None else given[position]
+            array = given[position] if position in given else np.zeros(shapes[param])
             env[param] = array.astype(param.type.dtype, copy=False).reshape(shapes[param])
         held = list(env.values())
         return owned(self._run(self.backward, env, key), held)
 
-    def _scale(self, gradients: list[Any], given: Sequence[Any]) -> list[Any]:
-        factors = [0.0 if given[position] is None else given[position].item() for position in self.cotangents.values()]
-        factor = factors[0] if factors else 1
-        with np.errstate(all="ignore"):
-            return [
-                None if found is None else np.asarray(np.multiply(np.asarray(found), factor, order="C"))
-                for found in gradients
-            ]
+    def _scale(self, gradients: list[Any], arrays: Arrays, before: Arrays, key: Any, given: Arrays) -> list[Any]:
+        if not all(same_bytes(arrays[at].ctypes.data, old.ctypes.data, old.nbytes) for at, old in before.items()):
+            return self._replay(arrays, before, key, given)
+        factors = [given[position].item() if position in given else 0.0 for position in self.cotangents.values()]
+        scaled = owned(gradients, [arrays])
+        if factors and factors[0] != 1:
+            with np.errstate(all="ignore"):
+                for array in scaled:
+                    if array is not None:
+                        array *= factors[0]
+        return scaled
+
+    def _replay(self, arrays: Arrays, before: Arrays, key: Any, given: Arrays) -> list[Any]:
+        """After an optimizer's step between the passes, Paddle combines the old activations with the new weights."""
+        backward = self._cut.run(before.__getitem__, key).backward
+        for position, old in before.items():
+            old[...] = arrays[position]
+        return backward(given)
 
     def _run(self, schedule: Schedule, env: Env, key: np.ndarray | None) -> list[Any]:
         require_own_backend()

@@ -1,6 +1,7 @@
 """Reading the program, with its gradients, that `to_static` has made of a layer or a function."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from types import ModuleType
 from typing import Any
 
@@ -21,6 +22,7 @@ class Subgraph:
     outputs: list[str]
     cotangents: list[str | None]  # the gradients of the outputs, which the backward pass is given
     stops: list[bool]  # each output's `stop_gradient`
+    idle: list[int]  # the positions of the tensors that no output depends on, but that Paddle gives a gradient of zeros
 
     def __post_init__(self) -> None:
         declared = self.source.blocks[0].variables
@@ -30,6 +32,16 @@ class Subgraph:
         for name in self.tensors:  # so that a write to any of them counts
             if name in declared:
                 declared[name] = replace(declared[name], is_input=True)
+
+    @cached_property
+    def varying(self) -> list[int]:
+        """The positions of the outputs that have a gradient."""
+        return [position for position, stops in enumerate(self.stops) if not stops]
+
+    @cached_property
+    def passed_on(self) -> dict[int, int]:
+        """The position of each output that is one of the tensors, and the position of that tensor."""
+        return {place: self.tensors.index(name) for place, name in enumerate(self.outputs) if name in self.tensors}
 
 
 def from_pir(layer: Any, paddle: ModuleType) -> Subgraph:
@@ -53,7 +65,8 @@ def from_pir(layer: Any, paddle: ModuleType) -> Subgraph:
     cotangents = names(runnable.out_grad_values) or [None] * len(outputs)
     block, given = source.blocks[0], set(filter(None, cotangents))
     block.ops = [op for op in block.ops if given.isdisjoint(op.outputs.get("0", ()))]  # those fill them with ones
-    return Subgraph(source, tensors, gradients, outputs, cotangents, list(runnable.out_stop_gradients))
+    idle = _absent(gradients[: len(runnable.x_values)]) if layer.training else []
+    return Subgraph(source, tensors, gradients, outputs, cotangents, list(runnable.out_stop_gradients), idle)
 
 
 def from_desc(layer: Any, inputs: list[str]) -> Subgraph:
@@ -64,7 +77,7 @@ def from_desc(layer: Any, inputs: list[str]) -> Subgraph:
     tensors, outputs = [*inputs, *(param.name for param in layer._params)], [found.name for found in variables]
     stops = [found.stop_gradient for found in variables]
     if not layer.training or not outputs:
-        return Subgraph(source, tensors, [None] * len(tensors), outputs, [None] * len(outputs), stops)
+        return Subgraph(source, tensors, [None] * len(tensors), outputs, [None] * len(outputs), stops, [])
     ops, end = source.blocks[0].ops, layer.get_forward_end_op_idx(program)
     del ops[end : end + len(outputs)]  # they fill the outputs' gradients with ones
     written = {name for op in ops[end:] for names in op.outputs.values() for name in names}
@@ -73,4 +86,10 @@ def from_desc(layer: Any, inputs: list[str]) -> Subgraph:
     if len(given := list(filter(None, cotangents))) > len(set(given)):
         raise ProgramError("it returns one tensor twice")
     gradients = [name if name in written or name in given else None for name in (*known["x"], *known["param"])]
-    return Subgraph(source, tensors, gradients, outputs, cotangents, stops)
+    declared = source.blocks[0].variables  # a parameter counts too, if a `paddle.grad` inside has declared its gradient
+    idle = [at for at in _absent(gradients) if at < len(inputs) or f"{tensors[at]}@GRAD" in declared]
+    return Subgraph(source, tensors, gradients, outputs, cotangents, stops, idle)
+
+
+def _absent(names: list[str | None]) -> list[int]:
+    return [position for position, name in enumerate(names) if name is None]

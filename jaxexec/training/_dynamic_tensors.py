@@ -1,6 +1,7 @@
 """Passing dynamic-graph tensors to and from jaxexec. On the CPU both sides use the same memory."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -11,6 +12,7 @@ from jaxexec._core.values import Structured, is_jax
 from jaxexec._core.vartype import BFLOAT16, DTYPE_IDS, SPELLINGS
 from jaxexec._runtime.fetches import adopted
 from jaxexec.errors import KindError
+from jaxexec.training._memory import Span, require_apart
 
 _DTYPES = {dtype.name.upper(): dtype for dtype in DTYPE_IDS} | {
     "FP16": np.dtype("float16"),
@@ -42,7 +44,7 @@ def array_of(tensor: Any) -> np.ndarray:
         raise KindError(f"{tensor.name} holds nothing")
     if tensor.place.is_cpu_place() and tensor.is_contiguous():
         return np.asarray(_Memory(tensor, SPELLINGS.get(dtype, dtype))).view(dtype)
-    return np.asarray(tensor.numpy(False)).view(dtype)
+    return np.asarray(tensor.numpy(False), order="C").view(dtype)
 
 
 def owned(results: Iterable[Any], held: Iterable[Any]) -> list[Any]:
@@ -74,7 +76,30 @@ def tensor_of(array: np.ndarray, place: Any, paddle: ModuleType) -> Any:
     )
 
 
+def require_unshared(tensors: Sequence[Any], names: Sequence[str], written: Iterable[int]) -> None:
+    """Raise if a write to a tensor at one of those positions would change another of the tensors."""
+    spans = [
+        Span(tensor.data_ptr(), math.prod(tensor.shape) * tensor.element_size(), name)
+        for name, tensor in zip(names, tensors)
+        if _is_used_in_place(tensor)
+    ]
+    require_apart(spans, {names[position] for position in written})
+
+
+def _is_used_in_place(tensor: Any) -> bool:
+    """Paddle gives its program a copy of a strided view, so the program's writes do not reach the view."""
+    return bool(tensor.is_dense() and tensor._is_initialized() and tensor.is_contiguous())
+
+
+def share(output: Any, tensor: Any) -> None:
+    """Make the output another name for the tensor's memory."""
+    if _is_used_in_place(tensor):
+        output.get_tensor()._share_data_with(tensor.get_tensor())
+
+
 def overwrite(tensor: Any, array: np.ndarray, paddle: ModuleType) -> None:
+    if not tensor.is_contiguous():  # see `_is_used_in_place`
+        return
     place = paddle.CPUPlace() if tensor.place.is_cpu_place() else paddle.base.framework._current_expected_place()
     tensor.get_tensor().set(_spelled(array), place)
 

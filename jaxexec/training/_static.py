@@ -16,6 +16,7 @@ from jaxexec._api.program import Program
 from jaxexec._core.place import CPUPlace
 from jaxexec._runtime.seeding import seeded
 from jaxexec.errors import Error
+from jaxexec.training import _summary
 from jaxexec.training._static_scope import Mirror, as_fetched
 
 _WARNED: set[tuple[int, str]] = set()  # the id of a script's program, and why it stays on Paddle
@@ -67,6 +68,7 @@ class _Engine:
             except Exception as error:  # Paddle's scope is as it was
                 why = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
             else:
+                _summary.note_program(_summary.Fact.PROGRAM, job.origin)
                 return [as_fetched(job.paddle, value, return_numpy) for value in fetched]
         # If Paddle refuses the run too, the script gets Paddle's error, and its next run is on jaxexec again.
         results = self._own.run(feed_names, return_numpy, *args, **options)
@@ -142,6 +144,7 @@ def _executor() -> Executor:
 
 
 def _warn(origin: int, why: str) -> None:
+    _summary.note_program(_summary.Fact.REFUSED_PROGRAM, origin)
     if (origin, why) not in _WARNED:
         _WARNED.add((origin, why))
         paddle_objects.warn_in_script(f"this program stays on Paddle, because jaxexec cannot run it: {why}")

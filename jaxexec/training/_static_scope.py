@@ -7,10 +7,10 @@ run first compares the bytes of what it reads, and at last copies what it wrote 
 from __future__ import annotations
 
 import ctypes
-import os
+import math
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -23,9 +23,8 @@ from jaxexec._core.vartype import SPELLINGS
 from jaxexec._runtime.scope import Scope
 from jaxexec._runtime.tensor import Tensor
 from jaxexec.errors import KindError
+from jaxexec.training._memory import Span, require_apart, same_bytes
 
-_memcmp = ctypes.CDLL("msvcrt" if os.name == "nt" else None).memcmp
-_memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
 _SPELT = {"BF16": "bfloat16", "FP8_E4M3FN": "float8_e4m3fn", "FP8_E5M2": "float8_e5m2"}  # NumPy gets these as integers
 
 
@@ -50,15 +49,18 @@ class Mirror:
     def of(paddle: ModuleType, theirs: Any) -> Mirror:
         return _MIRRORS.get(theirs) or _MIRRORS.setdefault(theirs, Mirror(paddle))
 
-    def pull(self, theirs: Any, read: Iterable[str], written: Iterable[str]) -> None:
+    def pull(self, theirs: Any, read: Collection[str], written: Collection[str]) -> None:
         """Take over each of the variables in `read` that Paddle holds another value for."""
+        tensors = {name: _filled_tensor(theirs, name) for name in (*read, *written)}
+        if written:
+            spans = [self._span(name, tensor) for name, tensor in tensors.items() if tensor is not None]
+            require_apart(spans, set(written))
         for name in read:
-            found = theirs.find_var(name)
-            tensor, known = found and found.get_tensor(), self._known.get(name)
-            if tensor is None or not tensor._is_initialized():
+            tensor, known = tensors[name], self._known.get(name)
+            if tensor is None:
                 self._known.pop(name, None)
                 self.scope.erase([name])
-            elif not (known and _fits(tensor, known) and _memcmp(tensor._ptr(), known.address, known.size) == 0):
+            elif not (known and _fits(tensor, known) and same_bytes(tensor._ptr(), known.address, known.size)):
                 self._known.pop(name, None)
                 array = np.ascontiguousarray(tensor).reshape(tensor.shape())
                 array = array.view(_SPELT.get(tensor._dtype().name, array.dtype))
@@ -67,6 +69,10 @@ class Mirror:
                     self._known[name] = _bytes_of(array, tensor._dtype())
         for name in written:  # the run takes over their buffers, and may not get as far as `push`
             self._known.pop(name, None)
+
+    def _span(self, name: str, tensor: Any) -> Span:
+        size = math.prod(tensor.shape()) * self.paddle.base.core.size_of_dtype(tensor._dtype())
+        return Span(tensor._ptr(), size, name)
 
     def push(self, theirs: Any, written: Iterable[str], fed: Mapping[str, Any], fetched: Sequence[Any]) -> None:
         """Give Paddle all of a run's writes and its `fed` persistable variables, or raise and give it none."""
@@ -118,6 +124,12 @@ def _bytes_of(array: Any, element_type: Any) -> _Bytes:
 
 def _fits(tensor: Any, known: _Bytes) -> bool:
     return (tensor.shape(), tensor._dtype()) == known.form and not tensor.lod() and tensor._place().is_cpu_place()
+
+
+def _filled_tensor(theirs: Any, name: str) -> Any:
+    """None if the variable holds nothing."""
+    tensor = (found := theirs.find_var(name)) and found.get_tensor()
+    return tensor if tensor is not None and tensor._is_initialized() else None
 
 
 def _tensor(theirs: Any, name: str) -> Any:

@@ -1,8 +1,10 @@
 """What `jaxexec exec` runs, and which `paddle` that finds."""
 
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -28,8 +30,7 @@ if __name__ == "__main__":
 """
 # Real Paddle is absent here, so a package of that name takes its place, and `install` only counts its calls.
 COUNTING = """
-import sys, types, jaxexec
-jaxexec.training = sys.modules["jaxexec.training"] = training = types.ModuleType("jaxexec.training")
+from jaxexec import training
 training.calls = 0
 training.install = lambda: setattr(training, "calls", training.calls + 1)
 """
@@ -68,6 +69,40 @@ def test_train_leaves_paddle_to_the_script_and_its_workers(execute):
     files = {"site/sitecustomize.py": COUNTING, "site/paddle/__init__.py": "KIND = 'real'", "trainer.py": TRAINER}
     done = execute(files, "--train", "-m", "trainer", "--train")
     assert done.stdout == "False ('real', 1) ('real', 1) ['--train']\n", done.stderr
+    assert done.stderr.startswith("jaxexec: nothing ran on jaxexec.") and done.stderr.count("\n") == 1
+    assert "paddle.jit.to_static" in done.stderr
+
+
+def test_train_changes_nothing_in_a_release_that_it_cannot_hook(execute):
+    """This Paddle has none of what the hooks would replace. Only a process that the command starts imports it."""
+    files = {
+        "site/paddle/__init__.py": "from . import version\n__version__ = '3.0.0'",
+        "site/paddle/version.py": "major, minor = '3', '0'",
+        "site/paddle/jit/dy2static/pir_partial_program.py": "class PartialProgramLayer: ...",
+        "bin/tool": f'#!/bin/sh\n"{sys.executable}" -c "import paddle; print(paddle.__version__)"\nexit 3\n',
+    }
+    done = execute(files, "--train", "tool")
+    assert (done.returncode, done.stdout) == (3, "3.0.0\n"), done.stderr
+    assert "RuntimeWarning: nothing runs on jaxexec" in done.stderr
+    assert done.stderr.splitlines()[-1].startswith(
+        "jaxexec: nothing runs on jaxexec, because it cannot hook Paddle 3.0.0"
+    )
+
+
+@pytest.mark.paddle
+@pytest.mark.parametrize("variable", ["PADDLE2_PYTHON", "PADDLE3_PYTHON"])
+def test_train_says_what_ran_where(variable, tmp_path):
+    if variable not in os.environ:
+        pytest.skip(f"set {variable} to a Python that has Paddle and jaxexec[test]")
+    script = Path(__file__).parents[1] / "support" / "translated_in_part.py"
+    line = [os.environ[variable], "-m", "jaxexec", "exec", "--train", script]
+    done = subprocess.run(line, capture_output=True, text=True, cwd=tmp_path, timeout=600)
+    assert done.returncode == 0, done.stderr[-3000:]
+    ours, refused, left, split, *_ = re.split(r"\. On Paddle: |; ", done.stderr.splitlines()[-1])
+    assert ours == "jaxexec: whole, split and 1 static-graph program ran on jaxexec"
+    assert refused.startswith("refused, which jaxexec cannot run")
+    assert left.startswith("small and guarded, which Paddle's translator gave up on") and "full_graph=True" in left
+    assert split.startswith("parts of split,")
 
 
 @pytest.mark.parametrize("arguments", [["-m", "no_such_module.tool"], ["-m"], ["--train", "no-such-command"]])

@@ -6,7 +6,10 @@ Each runs on Paddle alone, and then again once `jaxexec.training.install()` has 
 import sys
 import traceback
 import warnings
+import weakref
+from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import jaxexec  # isort: skip
 import jax
@@ -14,10 +17,15 @@ import numpy as np
 import paddle
 import pytest
 from paddle import nn
+from paddle.jit.sot.opcode_translator.executor.executor_cache import OpcodeExecutorCache
 
 import jaxexec.training
 from jaxexec.rules import Array
+from jaxexec.training import _dynamic
 from jaxexec.training._dynamic_passes import Passes
+
+ONLY_ON_JAXEXEC = ("live_layer", "beyond_one_backward_pass", "freeing", "devices")
+REFUSALS = {"stays_on_paddle": "softsign", "shared_memory": "share their memory"}
 
 
 @jaxexec.rule("softsign")
@@ -58,8 +66,8 @@ def statistics_and_modes():
 
 def loss_of_any_length():
     """With Paddle's default translator. The loss is scaled, and the gradients accumulate."""
-    net, found = filled(nn.Linear(3, 2)), []
-    loss_of = paddle.jit.to_static(lambda x: paddle.tanh(net(x)).mean())
+    net, found = filled(nn.Sequential(nn.Linear(3, 2), *(nn.Tanh() for _ in range(10)))), []  # not a small graph
+    loss_of = paddle.jit.to_static(lambda x: net(x).mean())
     for length in (2, 5, 7):
         loss = loss_of(tensor(length, 2, length, 3))
         (loss / length).backward()
@@ -126,6 +134,146 @@ def dropout():
     return [first - net(x), first - x * x.grad, bool((first != second).any())]
 
 
+def small_graphs():
+    """Paddle runs them dynamically, so they write in place, and train after a first call under `no_grad`."""
+    net, total = filled(nn.Linear(3, 2)), paddle.zeros([2])
+
+    @paddle.jit.to_static
+    def function(x):
+        total.add_(x[0, :2])
+        return net(x).sum()
+
+    with paddle.no_grad():
+        function(tensor(1, 4, 3))
+    function(tensor(2, 4, 3)).backward()
+    return [total, *gradients(*net.parameters())]
+
+
+class Heads(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(3, 3), nn.Linear(3, 2)
+
+    def forward(self, x):
+        hidden = paddle.tanh(self.first(x))
+        return hidden * 2, self.second(hidden)
+
+
+def heads():
+    return paddle.jit.to_static(filled(Heads()), full_graph=True)
+
+
+def hooks():
+    """On an output, an input and a weight."""
+    net, x = heads(), tensor(1, 4, 3, varies=True)
+    one, other = net(x)
+    for factor, hooked in enumerate([other, x, net.first.weight], 2):
+        hooked.register_hook(lambda gradient, factor=factor: -factor * gradient)
+    (one.sum() + other.square().sum()).backward()
+    return gradients(x, *net.parameters())
+
+
+def some_gradients():
+    """`paddle.grad` leaves each `grad` alone, also where an output is not used."""
+    net, x = heads(), tensor(1, 4, 3, varies=True)
+    found = paddle.grad(net(x)[1].sum(), x)
+    found += paddle.grad(net(net(x)[0])[1].sum(), [net.first.weight, net.second.bias])
+    found += paddle.grad(net(x)[0].sum(), net.first.bias, no_grad_vars=[x])
+    return found + gradients(x, *net.parameters())
+
+
+def second_order():
+    """Paddle takes the gradient for a constant, and does not say so."""
+    net, x = heads(), tensor(1, 4, 3, varies=True)
+    with pytest.warns(RuntimeWarning, match="create_graph=True has no effect") if runs is not None else nullcontext():
+        (slope,) = paddle.grad(net(x)[1].sum(), x, create_graph=True)
+    (slope.square().sum() + net(x)[1].sum()).backward()
+    return [slope, *gradients(*net.parameters())]
+
+
+def unused_input():
+    """Its gradient is zero rather than None, so an optimizer still decays the weights before it."""
+
+    def function(x, y):
+        return x * y.detach()
+
+    converted, x, y = paddle.jit.to_static(function, full_graph=True), *(tensor(n, 3, varies=True) for n in (1, 2))
+    converted(x, y).sum().backward()
+    with paddle.no_grad():
+        return [*gradients(x, y), converted(x, y).stop_gradient]
+
+
+def negating_first(x, y):
+    paddle.assign(x * paddle.to_tensor([-1.0, 1.0, 1.0, 1.0]), x)
+    return x.sum() + y[-1]
+
+
+def views():
+    """A write reaches a contiguous view's base, but no strided view's."""
+    converted, table = paddle.jit.to_static(negating_first, full_graph=True), tensor(1, 4, 4)
+    return [converted(view, tensor(2, 4)) for view in (table[:, 2], table[1], table.flatten()[1::4])] + [table]
+
+
+def shared_memory():
+    """The two inputs are one buffer."""
+    x = tensor(1, 4)
+    return [paddle.jit.to_static(negating_first, full_graph=True)(x, x.detach()), x]
+
+
+def step_between_the_passes():
+    """As in a GAN. The second backward pass reads the new weights."""
+    net = filled(nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 2)))
+
+    def loss_of(layer, x):
+        return layer(x).square().sum()
+
+    converted = paddle.jit.to_static(loss_of, full_graph=True)
+    optimizer = paddle.optimizer.SGD(0.1, parameters=net.parameters())
+    first, second = converted(net, tensor(1, 4, 3)), converted(net, tensor(2, 4, 3))
+    first.backward()
+    optimizer.step()
+    optimizer.clear_grad()
+    (2 * second).backward()
+    return gradients(*net.parameters())
+
+
+def freeing():
+    """The activations go with the backward pass though the loss stays, and with the loss if there is no such pass."""
+    net, x, held, own = heads(), tensor(1, 4, 3, varies=True), [], Passes.run
+
+    def run(*args):
+        forward = own(*args)
+        held.append(weakref.ref(forward.backward))
+        return forward
+
+    def tensor_of(array, *args, own=_dynamic.tensor_of):
+        held.append(weakref.ref(array))
+        return own(array, *args)
+
+    with mock.patch.object(Passes, "run", run):
+        losses = [net(x)[1].sum() for _ in range(3)]
+    assert all(found() is not None for found in held)
+    losses[0].backward()
+    with mock.patch.object(_dynamic, "tensor_of", tensor_of):  # nobody asks for these gradients but the first
+        paddle.grad(losses[1], x)
+    del losses[2]
+    assert len(held) == 8 and all(found() is None for found in held)
+
+
+def devices():
+    """A program runs on Paddle's device, whichever JAX prefers."""
+    function, x = paddle.jit.to_static(negating_first, full_graph=True), tensor(1, 4)
+    _dynamic._target_for.cache_clear()
+    with mock.patch("jaxexec._compiler.target.places", return_value=[jaxexec.CUDAPlace(0), jaxexec.CPUPlace()]):
+        function(x, tensor(2, 4))
+    assert runs[-1].target.place == jaxexec.CPUPlace()
+    with (
+        mock.patch.object(paddle, "get_device", return_value="gpu:99"),
+        pytest.warns(RuntimeWarning, match=r"stays on Paddle: CUDAPlace\(99\) is not available"),
+    ):
+        function(x, tensor(2, 4))
+
+
 def stays_on_paddle():
     """Its activation's rule refuses, as if there were none."""
     net = paddle.jit.to_static(filled(nn.Sequential(nn.Linear(3, 2), nn.Softsign())), full_graph=True)
@@ -148,7 +296,7 @@ def live_layer():
 
 
 def beyond_one_backward_pass():
-    """Paddle's own programs crash on these, or leave a gradient out."""
+    """Paddle's own programs fail on it too."""
 
     def squares(x):
         return (x * x).sum()
@@ -157,8 +305,6 @@ def beyond_one_backward_pass():
     (loss := function(x)).backward(retain_graph=True)
     with pytest.raises(Exception, match="a second backward pass cannot"):
         loss.backward()
-    with pytest.raises(Exception, match="create_graph=True cannot"):
-        paddle.grad(function(x), x, create_graph=True)
     x.clear_grad()
     function(x).backward()
     np.testing.assert_allclose(x.grad.numpy(), 2 * x.numpy(), 1e-6)
@@ -170,24 +316,26 @@ def compare(name, expected):
         warnings.simplefilter("always")
         found = globals()[name]()
     refusals = [str(warning.message) for warning in caught if "stays on Paddle" in str(warning.message)]
-    if name == "stays_on_paddle":
-        assert len(refusals) == 1 and "softsign" in refusals[0], refusals
+    if name in REFUSALS:
+        assert len(refusals) == 1 and REFUSALS[name] in refusals[0], refusals
     else:
-        assert runs and not refusals, refusals
+        assert bool(runs) == (name != "small_graphs") and not refusals, refusals
     for number, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
         np.testing.assert_allclose(np.array(ours), np.array(theirs), 1e-4, 1e-5, err_msg=f"result {number}")
 
 
 if __name__ == "__main__":
     FOLDER, names = Path(sys.argv[1]), sys.argv[2:]
-    on_paddle = {name: globals()[name]() for name in names if name not in ("live_layer", "beyond_one_backward_pass")}
+    runs = None
+    on_paddle = {name: globals()[name]() for name in names if name not in ONLY_ON_JAXEXEC}
+    OpcodeExecutorCache().clear()  # or else SOT would remember its choices, and the shapes that it has seen
     jaxexec.training.install()
     runs, run = [], Passes.run
-    Passes.run = lambda *args: runs.append(args) or run(*args)
+    Passes.run = lambda passes, *args: runs.append(passes) or run(passes, *args)
     for name in names:
         try:
             compare(name, on_paddle[name]) if name in on_paddle else globals()[name]()
             outcome = "passed"
-        except Exception:
+        except (Exception, pytest.fail.Exception):
             outcome = traceback.format_exc()
         (FOLDER / name).write_text(outcome)

@@ -157,6 +157,26 @@ def staying_on_paddle(folder):
     np.testing.assert_allclose(results, [ROWS["x"] @ np.array(weight())] * 3, atol=1e-6)
 
 
+def tied_weights(folder):
+    """They are tied after a first step. Both of a later step's updates reach the one buffer."""
+
+    def script():
+        x = static.data("x", [-1, 3])
+        loss = nn.Linear(3, 3, weight_attr="v")(nn.Linear(3, 3, weight_attr="w")(x)).square().mean()
+        paddle.optimizer.SGD(0.1).minimize(loss)
+        exe = started()
+        exe.run(feed=ROWS)
+        weight("v")._share_data_with(weight("w"))
+        for _ in range(2):
+            exe.run(feed=ROWS)
+        return [np.array(weight(name)) for name in "vw"]
+
+    with afresh(), on_paddle():
+        want = script()
+    with afresh(), pytest.warns(RuntimeWarning, match="'v' and 'w' share their memory"):
+        np.testing.assert_allclose(script(), want, atol=1e-5)
+
+
 def paddles_errors(folder):
     out, exe = nn.Embedding(4, 2, weight_attr="w")(static.data("ids", [-1], "int64")), started()
     with pytest.raises(ValueError, match="InvalidArgument"):
