@@ -113,4 +113,9 @@ def channels_first(data_format: str) -> bool:
 
 
 def _is_allowed(arg: Any, allowed: Allowed) -> bool:
-    return allowed(arg) if callable(allowed) else any(arg is one or np.array_equal(arg, one) for one in allowed)
+    return allowed(arg) if callable(allowed) else any(_is_same(arg, one) for one in allowed)
+
+
+def _is_same(arg: Any, one: Any) -> bool:
+    """NumPy takes None to be equal to float64."""
+    return arg is one or (arg is not None and one is not None and np.array_equal(arg, one))

@@ -60,7 +60,7 @@ SURFACE = {
     "load_persistables": "executor dirname main_program filename",
     "places": "",
     "rule": "name static outputs shape_only light elementwise host opaque effect random lod "
-    "grad padding layout autocast integers exact_rank merging identity statistics collective",
+    "grad padding layout autocast integers exact_rank merging jumps ties identity statistics collective",
     "save_checkpoint": "params path protocol",
     "save_inference_model": "path_prefix feed_vars fetch_vars executor program clip_extra",
     "save_persistables": "executor dirname main_program filename",

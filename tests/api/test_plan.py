@@ -44,7 +44,7 @@ def test_a_plan_shows_host_steps_and_copies_without_running():
     scope = b.scope()
     plan = jaxexec.Executor().prepare(b.program(), {"x": floats(4)}, [total], scope)
     assert (plan.host_steps[0].type, plan.host_steps[0].to_host) == ("where_index", [positive.name])
-    assert [segment.compiled for segment in plan.segments] == [True, False]
+    assert [segment.compiled for segment in plan.segments] == [True, False, False]  # the update follows the kernel
     assert f"host: where_index (block 0, op 1): {plan.host_steps[0].reason}" in str(plan)
     assert plan.memory().temporaries >= 16
     with pytest.raises(jaxexec.Error, match="only compiled during a run"):

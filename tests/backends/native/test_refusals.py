@@ -56,6 +56,15 @@ def test_a_pool_may_be_of_any_width(window, stride):
     assert_as_eager(b, out, b.random.uniform(-1, 1, shape).astype("float32"))
 
 
+def test_a_sum_in_float64_is_left_to_xla():
+    b = Builder()
+    x = b.op("softmax", {"X": b.input("x", (3, 5))})
+    (total,) = b.model(b.op("reduce_sum", {"X": x}, (3,), kind="float64", dim=[1], in_dtype=5, out_dtype=6))(
+        np.zeros((3, 5), "float32")
+    )
+    np.testing.assert_array_equal(total, np.full(3, 5 * float(np.float32(0.2))), strict=True)
+
+
 def small_network():
     b = Builder()
     x = b.op("relu", {"X": b.conv(b.input("x", (-1, 3, -1, -1)), 6)})
