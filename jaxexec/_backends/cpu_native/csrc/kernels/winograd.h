@@ -1,10 +1,10 @@
 // 3x3 convolutions by Winograd's F(4x4, 3x3), which takes 36 products for a tile of 16 pixels in place of 144.
 //
 // The weights are packed as for `conv` and transformed on the fly, so they take no more memory or bandwidth. The
-// filters and tiles that `winograd_screen.h` picks out are computed by `conv` instead.
+// filters and results that `winograd_screen.h` picks out are computed by their plain sums instead.
 #pragma once
 
-#include "conv.h"
+#include "plain_windows.h"
 #include "winograd_screen.h"
 
 namespace jaxexec::JAXEXEC_ISA {
@@ -39,17 +39,18 @@ class Winograd {
   }
 
  private:
-  // A blank tile lies on equal pixels, so that one result serves for all.
-  enum Method { kTransformed, kDirect, kBlank };
-
-  struct Corner {
-    Index n, y, x;
+  struct Tile {
+    Corner corner;
+    Index row;                  // among the transformed tiles, or -1 if all its results are plain
+    uint32_t plain;             // a bit for each result that is
+    int windows[kTile][kTile];  // of those, their numbers in `Held::plain`
   };
 
-  // What a thread has transformed for its last task.
+  // What a thread has prepared for its last task.
   struct Held {
-    Index block = -1;
-    std::vector<Corner> tiles[3];  // the block's, by method
+    Index block = -1, transformed = 0;
+    std::vector<Tile> tiles;
+    PlainWindows plain;
   };
 
   Corner corner_of(Index tile) const {
@@ -57,7 +58,7 @@ class Winograd {
   }
 
   void run_block(Index block, Index panel, Held& held, Worker& worker) const {
-    const Index width = op_.panel, column = panel * width, columns = columns_in(panel);
+    const Index width = op_.panel, column = panel * width, columns = std::min(width, out_.dims[3] - column);
     // Each point has a matrix in each of the three. An odd number of lines apart, they spread over the cache's sets.
     const auto spread = [](Index floats) { return round_up(floats, kLineFloats) | kLineFloats; };
     const Index tiles_apart = spread(block_ * pitch_), filters_apart = spread(depth_ * width),
@@ -66,16 +67,8 @@ class Winograd {
     float* const filters = tiles + kPoints * tiles_apart;
     float* const sums = filters + kSide * filters_apart;
 
-    const std::vector<Corner>& transformed = held.tiles[kTransformed];
-    if (std::exchange(held.block, block) != block) {
-      for (auto& corners : held.tiles) corners.clear();
-      held.tiles[kTransformed].reserve(block_);
-      for (Index tile = block * block_; tile < std::min((block + 1) * block_, tiles_); ++tile) {
-        const Corner corner = corner_of(tile);
-        held.tiles[transform_tile(corner, tiles + transformed.size() * pitch_, tiles_apart)].push_back(corner);
-      }
-    }
-    const Index count = transformed.size();
+    if (held.block != block) prepare(block, held, tiles, tiles_apart);
+    const Index count = held.transformed;
     for (Index k = 0; count && k < inputs_; k += depth_) {
       const Index depth = std::min(depth_, inputs_ - k);
       for (Index point = 0; point < kPoints; ++point) {
@@ -95,12 +88,59 @@ class Winograd {
         multiply(product);
       }
     }
-    for (Index i = 0; i < count; ++i) finish_tile(transformed[i], sums + i * width, sums_apart, column, columns);
-    convolve_directly(held.tiles[kDirect], panel, worker);
-    fill_blanks(held.tiles[kBlank], panel, worker);
+    const float* const plain = held.plain.compute(op_, panel, worker.scratch);
+    for (const Tile& tile : held.tiles) {
+      if (!tile.plain) {
+        finish_tile<true>(tile.corner, sums + tile.row * width, sums_apart, column, columns);
+        continue;
+      }
+      if (tile.row >= 0) finish_tile<false>(tile.corner, sums + tile.row * width, sums_apart, column, columns);
+      finish_plain(tile, plain, column, columns);
+    }
   }
 
-  Index columns_in(Index panel) const { return std::min(op_.panel, out_.dims[3] - panel * op_.panel); }
+  // Transforms and screens the tiles of a block.
+  void prepare(Index block, Held& held, float* to, Index apart) const {
+    held.block = -1;  // in case memory runs out halfway
+    held.transformed = 0;
+    held.plain.clear();
+    held.tiles.resize(std::min(block_, tiles_ - block * block_));
+    for (size_t number = 0; number < held.tiles.size(); ++number) {
+      Tile& tile = held.tiles[number];
+      tile.corner = corner_of(block * block_ + number);
+      const int height = height_at(tile.corner), width = width_at(tile.corner);
+      const Energies energies = transform_tile(tile.corner, to + held.transformed * pitch_, apart);
+      tile.plain = energies.plain_results(height, width);
+      tile.row = tile.plain && __builtin_popcount(tile.plain) == height * width ? -1 : held.transformed++;
+      if (tile.plain) find_windows(tile, energies, held.plain);
+    }
+    held.block = block;
+  }
+
+  // Most plain results have the window of the one to their left, which a comparison of each pixel with the next shows.
+  JAXEXEC_NOINLINE void find_windows(Tile& tile, const Energies& energies, PlainWindows& plain) const {
+    const Corner corner = tile.corner;
+    int runs[kSide][kSide] = {};  // how many pixels in a row before each equal it
+    for (int i = 0; i < kSide; ++i) {
+      for (int j = 1; j < kSide; ++j) {
+        if (energies.of[i][j] == energies.of[i][j - 1] &&
+            same_floats(pixel_under(op_, corner, i, j), pixel_under(op_, corner, i, j - 1), inputs_))
+          runs[i][j] = runs[i][j - 1] + 1;
+      }
+    }
+    for (int i = 0; i < kTile; ++i) {
+      for (int j = 0; j < kTile; ++j) {
+        if (!is_plain(tile, i, j)) continue;
+        const bool is_as_before = j && std::min({runs[i][j + 2], runs[i + 1][j + 2], runs[i + 2][j + 2]}) >= 3;
+        tile.windows[i][j] =
+            is_as_before && is_plain(tile, i, j - 1)
+                ? tile.windows[i][j - 1]
+                : plain.add(op_, {corner.n, corner.y + i, corner.x + j}, energies.hash_of_window(i, j));
+      }
+    }
+  }
+
+  static bool is_plain(const Tile& tile, int i, int j) { return tile.plain >> (i * kTile + j) & 1; }
   int height_at(Corner corner) const { return int(std::min<Index>(kTile, out_.dims[1] - corner.y)); }
   int width_at(Corner corner) const { return int(std::min<Index>(kTile, out_.dims[2] - corner.x)); }
 
@@ -108,7 +148,7 @@ class Winograd {
     return op_.views[2].data + ((panel * 9 + tap) * inputs_ + k) * op_.panel;
   }
 
-  JAXEXEC_NOINLINE Method transform_tile(Corner corner, float* to, Index apart) const {
+  JAXEXEC_NOINLINE Energies transform_tile(Corner corner, float* to, Index apart) const {
     alignas(Vec) static const float kZeros[kLanes] = {};
     const float* pixels[kSide][kSide];
     Index inside[kSide][kSide];  // all ones, or 0 in the padding
@@ -144,17 +184,8 @@ class Winograd {
     for (int i = 0; i < kSide; ++i) {
       for (int j = 0; j < kSide; ++j) found.of[i][j] = sum_of(energies[i][j]);
     }
-    if (found.suit_winograd(height_at(corner), width_at(corner))) return kTransformed;
-    if (!found.are_equal()) return kDirect;
-    for (int i = 0; i < kSide; ++i) {
-      for (int j = 0; j < kSide; ++j) {
-        if (!inside[i][j] || !same_pixel(pixels[i][j], pixels[0][0])) return kDirect;
-      }
-    }
-    return kBlank;
+    return found;
   }
-
-  bool same_pixel(const float* a, const float* b) const { return !std::memcmp(a, b, inputs_ * sizeof(float)); }
 
   // The six points of one row.
   template <int kRow = kSide - 1>
@@ -174,6 +205,7 @@ class Winograd {
     }
   }
 
+  template <bool kWithSteps>
   JAXEXEC_NOINLINE void finish_tile(Corner corner, const float* sums, Index apart, Index column, Index columns) const {
     const Index height = height_at(corner), width = width_at(corner);
     const Index vectors = ceil_div(columns, kLanes), pitch = out_.strides[2];
@@ -197,65 +229,26 @@ class Winograd {
         Vec line[kTile];
         transform_sums({h[0][i], h[1][i], h[2][i], h[3][i], h[4][i], h[5][i]}, line);
         Vec pixels[kTile][1] = {{line[0]}, {line[1]}, {line[2]}, {line[3]}};
-        if (width == kTile) epilogue.begin(pixels, 0, column + v * kLanes, lanes);
+        if (kWithSteps && width == kTile) epilogue.begin(pixels, 0, column + v * kLanes, lanes);
         JAXEXEC_UNROLL for (int j = 0; j < kTile; ++j) {
           if (j < width) store(row.data + j * pitch + v * kLanes, pixels[j][0], lanes);
         }
       }
-      width == kTile ? epilogue.finish(row, column) : epilogue.apply(row, column);
+      if (kWithSteps) width == kTile ? epilogue.finish(row, column) : epilogue.apply(row, column);
     }
   }
 
-  // Tiles that lie side by side make one convolution.
-  void convolve_directly(const std::vector<Corner>& tiles, Index panel, Worker& worker) const {
-    for (size_t next = 0; next < tiles.size();) {
-      const Corner first = tiles[next];
-      Index width = 0;
-      for (; next < tiles.size() && tiles[next].n == first.n && tiles[next].y == first.y &&
-             tiles[next].x == first.x + width;
-           ++next)
-        width += width_at(tiles[next]);
-      conv(part_of_op(first, height_at(first), width, panel), Crew(worker));
-    }
-  }
-
-  // A blank tile gets the very bits that `conv` gives the same windows in the tiles around it.
-  void fill_blanks(const std::vector<Corner>& tiles, Index panel, Worker& worker) const {
-    float result[kMaxPanel];
-    const float* last = nullptr;  // the pixel that `result` is for
-    for (const Corner corner : tiles) {
-      const float* pixel = in_.at(corner.n, op_.y.start(corner.y), op_.x.start(corner.x));
-      if (!last || !same_pixel(pixel, last)) {
-        Instruction one = part_of_op(corner, 1, 1, panel);
-        one.steps.clear();
-        one.views.resize(3);
-        one.views[0].data = result;
-        conv(one, Crew(worker));
-        last = pixel;
+  // Puts a tile's plain results among its others, and then applies the steps to all.
+  JAXEXEC_NOINLINE void finish_plain(const Tile& tile, const float* plain, Index column, Index columns) const {
+    const Corner corner = tile.corner;
+    for (int i = 0; i < height_at(corner); ++i) {
+      const Block row{out_.at(corner.n, corner.y + i, corner.x) + column, out_.strides[2], width_at(corner), columns};
+      for (int j = 0; j < row.rows; ++j) {
+        if (is_plain(tile, i, j))
+          copy_floats(row.data + j * row.pitch, plain + tile.windows[i][j] * op_.panel, columns);
       }
-      for (Index y = corner.y; y < corner.y + height_at(corner); ++y) {
-        const Block row{out_.at(corner.n, y, corner.x) + panel * op_.panel, out_.strides[2], width_at(corner),
-                        columns_in(panel)};
-        copy(row, {result, 0, 1});
-        Epilogue(op_, corner.n, y, corner.x).apply(row, panel * op_.panel);
-      }
+      Epilogue(op_, corner.n, corner.y + i, corner.x).apply(row, column);
     }
-  }
-
-  // The convolution that gives one panel of a rectangle of the result.
-  Instruction part_of_op(Corner corner, Index height, Index width, Index panel) const {
-    Instruction part = op_;
-    part.y.padding -= corner.y;
-    part.x.padding -= corner.x;
-    part.views[2].narrow(0, panel * 9 * inputs_ * op_.panel, (panel + 1) * 9 * inputs_ * op_.panel);
-    for (View& view : part.views) {
-      if (view.rank > 1) view.narrow(0, corner.n, corner.n + 1);
-      if (view.rank == 1 || &view == &part.in()) continue;
-      view.narrow(1, corner.y, corner.y + height);
-      view.narrow(2, corner.x, corner.x + width);
-      view.narrow(3, panel * op_.panel, panel * op_.panel + columns_in(panel));
-    }
-    return part;
   }
 
   const Instruction& op_;

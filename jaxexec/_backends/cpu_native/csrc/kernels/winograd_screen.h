@@ -1,4 +1,4 @@
-// The filters and tiles on which Winograd's rounding would show.
+// The filters and results on which Winograd's rounding would show.
 //
 // A direct convolution computes each result from its own window, and all in the same way. So equal windows give equal
 // results, zeros and whole numbers are exact, and an error is small beside its own window. Winograd's transforms mix
@@ -34,29 +34,33 @@ struct Energies {
 
   float of[kSide][kSide];
 
-  bool are_equal() const {
-    for (const auto& row : of) {
-      for (const float energy : row) {
-        if (energy != of[0][0]) return false;
-      }
-    }
-    return true;
-  }
-
-  // Whether Winograd may compute the tile's first `height` by `width` results.
-  JAXEXEC_INLINE bool suit_winograd(int height, int width) const {
-    float total = 0, faintest = INFINITY, across[kSide][kTile];
+  // Those of the tile's first `height` by `width` results that need their plain sums, as a bit for each, row by row.
+  JAXEXEC_INLINE uint32_t plain_results(int height, int width) const {
+    float total = 0, across[kSide][kTile];
     JAXEXEC_UNROLL for (int i = 0; i < kSide; ++i) {
       JAXEXEC_UNROLL for (int j = 0; j < kTile; ++j) across[i][j] = of[i][j] + of[i][j + 1] + of[i][j + 2];
       total += across[i][0] + across[i][kTile - 1];
     }
+    const float least = total <= kMaxTotal ? total / kMaxContrast : NAN;
+    uint32_t found = 0;
     for (int i = 0; i < height; ++i) {
       for (int j = 0; j < width; ++j) {
-        faintest = std::min(faintest, across[i][j] + across[i + 1][j] + across[i + 2][j]);
-        if (repeats<0, 1>(i, j) || repeats<1, 0>(i, j) || repeats<1, 1>(i, j) || repeats<1, -1>(i, j)) return false;
+        const bool is_bright = across[i][j] + across[i + 1][j] + across[i + 2][j] >= least;
+        if (!is_bright || repeats<0, 1>(i, j) || repeats<1, 0>(i, j) || repeats<1, 1>(i, j) || repeats<1, -1>(i, j))
+          found |= 1u << (i * kTile + j);
       }
     }
-    return total <= kMaxTotal && total <= kMaxContrast * faintest;
+    return found;
+  }
+
+  uint8_t hash_of_window(int top, int left) const {
+    constexpr uint32_t kGoldenRatio = 0x9e3779b9;
+    uint32_t hash = 0, bits;
+    for (int tap = 0; tap < 9; ++tap) {
+      std::memcpy(&bits, &of[top + tap / 3][left + tap % 3], sizeof bits);
+      hash = (hash + bits) * kGoldenRatio;
+    }
+    return uint8_t(hash >> 24);
   }
 
  private:
