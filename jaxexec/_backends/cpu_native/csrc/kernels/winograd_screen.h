@@ -36,21 +36,18 @@ struct Energies {
 
   // Those of the tile's first `height` by `width` results that need their plain sums, as a bit for each, row by row.
   JAXEXEC_INLINE uint32_t plain_results(int height, int width) const {
-    float total = 0, across[kSide][kTile];
-    JAXEXEC_UNROLL for (int i = 0; i < kSide; ++i) {
-      JAXEXEC_UNROLL for (int j = 0; j < kTile; ++j) across[i][j] = of[i][j] + of[i][j + 1] + of[i][j + 2];
-      total += across[i][0] + across[i][kTile - 1];
+    Row across[kSide];
+    JAXEXEC_UNROLL for (int i = 0; i < kSide; ++i) across[i] = at(i, 0) + at(i, 1) + at(i, 2);
+    const Row columns = across[0] + across[1] + across[2] + across[3] + across[4] + across[5];
+    const float total = columns[0] + columns[kTile - 1], least = total <= kMaxTotal ? total / kMaxContrast : NAN;
+    Mask found{};
+    JAXEXEC_UNROLL for (int i = 0; i < kTile; ++i) {
+      const Mask is_faint = ~(across[i] + across[i + 1] + across[i + 2] >= least);
+      const Mask is_plain = is_faint | repeats<0, 1>(i) | repeats<1, 0>(i) | repeats<1, 1>(i) | repeats<1, -1>(i);
+      if (i < height) found |= is_plain & (Mask{1, 2, 4, 8} << (i * kTile));
     }
-    const float least = total <= kMaxTotal ? total / kMaxContrast : NAN;
-    uint32_t found = 0;
-    for (int i = 0; i < height; ++i) {
-      for (int j = 0; j < width; ++j) {
-        const bool is_bright = across[i][j] + across[i + 1][j] + across[i + 2][j] >= least;
-        if (!is_bright || repeats<0, 1>(i, j) || repeats<1, 0>(i, j) || repeats<1, 1>(i, j) || repeats<1, -1>(i, j))
-          found |= 1u << (i * kTile + j);
-      }
-    }
-    return found;
+    found &= Mask{0, 1, 2, 3} < width;
+    return found[0] | found[1] | found[2] | found[3];
   }
 
   uint8_t hash_of_window(int top, int left) const {
@@ -64,16 +61,26 @@ struct Energies {
   }
 
  private:
+  // A lane for each result in a row of the tile.
+  using Row = float __attribute__((vector_size(kTile * sizeof(float))));
+  using Mask = int32_t __attribute__((vector_size(kTile * sizeof(float))));
+
+  JAXEXEC_INLINE Row at(int i, int j) const {
+    Row found;
+    std::memcpy(&found, &of[i][j], sizeof found);
+    return found;
+  }
+
   // Whether a window is constant in that direction, as in a blank area or along a ruled line. Only then can it equal
   // the next window there.
   template <int kDown, int kAcross>
-  JAXEXEC_INLINE bool repeats(int top, int left) const {
-    JAXEXEC_UNROLL for (int i = 0; i < 3 - kDown; ++i) {
-      JAXEXEC_UNROLL for (int j = kAcross < 0; j < 3 - (kAcross > 0); ++j) {
-        if (__builtin_expect(of[top + i][left + j] != of[top + i + kDown][left + j + kAcross], 1)) return false;
-      }
+  JAXEXEC_INLINE Mask repeats(int top) const {
+    Mask found = ~Mask{};
+    JAXEXEC_UNROLL for (int i = top; i < top + 3 - kDown; ++i) {
+      constexpr int kFirst = kAcross < 0, kEnd = 3 - (kAcross > 0);
+      JAXEXEC_UNROLL for (int j = kFirst; j < kEnd; ++j) found &= at(i, j) == at(i + kDown, j + kAcross);
     }
-    return true;
+    return found;
   }
 };
 
