@@ -19,7 +19,7 @@ from jaxexec._backends.cpu_native.encoding import refusal
 from jaxexec._backends.cpu_native.instructions import MAX_RANK, Instruction, Step, merged
 from jaxexec._backends.cpu_native.sizes import Size, at_bound, bound, computed, count_of, fixed, positive, same
 from jaxexec._backends.cpu_native.views import Axes, Buffer, View, axis_groups, descending
-from jaxexec._passes.rewrite import require
+from jaxexec._passes.rewrite import Declined, require
 
 
 class Tensor(View):
@@ -172,9 +172,11 @@ def _record(instruction: Instruction) -> None:
 
 
 def _try_to_record(instruction: Instruction) -> bool:
-    if is_accepted := not refusal(instruction):
-        instruction.out.buffer.writers.append(instruction)
-    return is_accepted
+    try:
+        _record(instruction)
+    except Declined:
+        return False
+    return True
 
 
 def _place(index: Size, size: Size) -> Size:

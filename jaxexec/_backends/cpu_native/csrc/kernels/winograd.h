@@ -153,11 +153,11 @@ class Winograd {
     const float* pixels[kSide][kSide];
     Index inside[kSide][kSide];  // all ones, or 0 in the padding
     Vec energies[kSide][kSide];
-    const Index top = op_.y.start(corner.y), left = op_.x.start(corner.x);
     for (int i = 0; i < kSide; ++i) {
       for (int j = 0; j < kSide; ++j) {
-        inside[i][j] = -Index(size_t(top + i) < size_t(in_.dims[1]) && size_t(left + j) < size_t(in_.dims[2]));
-        pixels[i][j] = inside[i][j] ? in_.at(corner.n, top + i, left + j) : kZeros;
+        const float* pixel = pixel_under(op_, corner, i, j);
+        inside[i][j] = -Index(pixel != nullptr);
+        pixels[i][j] = pixel ? pixel : kZeros;
         energies[i][j] = Vec{};
       }
     }
