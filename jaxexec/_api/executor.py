@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import jax
+
 from jaxexec._api import paddle_objects
 from jaxexec._api.plan import Plan, compile_plans
 from jaxexec._api.program import Program
@@ -18,14 +20,14 @@ from jaxexec._formats.files import Location, path_of
 from jaxexec._formats.permissions import allowed_folders, real_path
 from jaxexec._passes.precision import PRECISIONS
 from jaxexec._runtime.checks import LateChecks
-from jaxexec._runtime.fast_path import FastPaths
-from jaxexec._runtime.fetches import deliver
+from jaxexec._runtime.fetches import adopted, deliver
 from jaxexec._runtime.forking import require_own_backend
 from jaxexec._runtime.hooks import HookHandle, Hooks, refuse_nan_and_inf
 from jaxexec._runtime.preparation import Request
 from jaxexec._runtime.prepared_program import PreparedProgram
 from jaxexec._runtime.readers import readers_of
 from jaxexec._runtime.scope import Scope, global_scope
+from jaxexec._runtime.seeding import next_key
 from jaxexec.errors import Error, FeedError, PlaceError, ProgramError
 
 MAX_PREPARED_PROGRAMS = 64  # choices of program, feeds and fetches that stay prepared
@@ -66,8 +68,7 @@ class Executor:
         folders = allow_files if isinstance(allow_files, list | tuple) else [allow_files]
         self._folders = tuple(real_path(path_of(folder)) for folder in folders)
         self._programs: dict[tuple[str, Request, int], PreparedProgram] = {}
-        self._fast_paths: weakref.WeakKeyDictionary[Any, FastPaths] = weakref.WeakKeyDictionary()  # by model
-        self._hooks = Hooks(self._fast_paths.clear)
+        self._hooks = Hooks()
         self._unchecked = weakref.WeakSet[LateChecks]()  # of the scopes in which a step of its own did not wait
         self._lock = threading.Lock()
         if check_nan_inf:
@@ -124,11 +125,18 @@ class Executor:
         scope = _scope(scope)
         if not isinstance(program, Program):
             program, feed, fetch_list = paddle_objects.for_run(program, feed, fetch_list, scope, use_program_cache)
+        prepared = self._prepared(program, feed, fetch_list, block, not use_local_scope)
+        return self._run(prepared, feed or {}, scope, return_numpy, return_numpy)
+
+    def _run(
+        self, prepared: PreparedProgram, feed: Mapping[str, Any], scope: Scope, waits: bool, as_numpy: bool
+    ) -> list[Any]:
+        """If it `waits`, the values are finished and their checks have passed."""
         with in_xla:
-            prepared = self._prepared(program, feed, fetch_list, block, not use_local_scope)
             token = allowed_folders.set(self._folders)
             try:
-                values, checks = prepared.run(feed or {}, scope, return_numpy and bool(prepared.request.fetches))
+                prepared, key = prepared.within(scope), next_key() if prepared.is_random else None
+                values, checks, is_fast = prepared.run(feed, scope, key, waits and bool(prepared.request.fetches))
             finally:
                 allowed_folders.reset(token)
             is_late = checks in scope.unchecked.steps
@@ -136,9 +144,14 @@ class Executor:
                 with self._lock:
                     self._unchecked.add(scope.unchecked)
             scope.unchecked.raise_failure(before=checks)
-            if (return_numpy or not values) and not is_late:
+            if is_fast:
+                return [adopted(value) if as_numpy else deliver(value, checks, False) for value in values]
+            if (waits or not values) and not is_late:
                 checks.raise_failure()
-            return [deliver(value, checks, return_numpy) for value in values]
+            return [
+                deliver(value, checks, as_numpy)
+                for value in (jax.block_until_ready(values) if waits and not as_numpy else values)
+            ]
 
     def prepare(
         self,
@@ -195,7 +208,7 @@ class Executor:
         request = self._request(feed, fetch_list, block, keep_all)
         key = (program._digest, request, registry.revision)
         if (prepared := self._programs.get(key)) is None:
-            with self._lock:
+            with in_xla, self._lock:
                 if (prepared := self._programs.get(key)) is None:
                     prepared = self._programs[key] = PreparedProgram(program._source, request, self._target)
                     if len(self._programs) > MAX_PREPARED_PROGRAMS:
@@ -216,7 +229,6 @@ class Executor:
     def clear_cache(self) -> None:
         """Free all compiled code and prepared weights."""
         self._programs.clear()
-        self._fast_paths.clear()
         self._target.cache.clear()
         self._target.eager_code.clear()
         if "backend" in vars(self._target):

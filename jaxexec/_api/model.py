@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
 from jaxexec._api.display import program_html
 from jaxexec._api.executor import Executor
@@ -21,10 +20,8 @@ from jaxexec._api.saving import save_model
 from jaxexec._api.warmup import warm_up
 from jaxexec._compiler.cache import CacheInfo
 from jaxexec._core.place import Place
-from jaxexec._core.threads import in_xla
 from jaxexec._formats.checkpoints import VariableName
 from jaxexec._formats.saved_model import Location, read_model
-from jaxexec._runtime.fast_path import FastPaths, find_fast_path
 from jaxexec._runtime.forking import require_own_backend
 from jaxexec._runtime.hooks import HookHandle
 from jaxexec._runtime.scope import Scope
@@ -45,21 +42,7 @@ class Model:
             self.scope.var(name).value = value
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> list[Any]:
-        require_own_backend()
-        feeds = (*args, *kwargs.values())
-        key = (*kwargs, *[(x.shape, x.dtype) if type(x) is np.ndarray else None for x in feeds])
-        if (fast_paths := self.executor._fast_paths.get(self)) is None:
-            fast_paths = self.executor._fast_paths[self] = FastPaths(self.executor._target.cache)
-        with in_xla:
-            paths = fast_paths.current()
-            if (fast_path := paths.get(key)) and (results := fast_path(feeds)):
-                return results
-            feed = self._feed(args, kwargs)
-            results = self.executor.run(self.program, feed, self._fetches, scope=self.scope)
-            if key not in paths and None not in key and paths is fast_paths.current():
-                prepared = self.executor._prepared(self.program, feed, self._fetches)
-                paths[key] = find_fast_path(prepared, feed, self.scope)
-            return results
+        return self.executor.run(self.program, self._feed(args, kwargs), self._fetches, scope=self.scope)
 
     def on_device(self, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Like a call, but it gives Tensors, which stay on the device and may still be being computed."""

@@ -96,6 +96,8 @@ def _is_value(variable: Any) -> bool:
 
 def names_of(variables: Any, known: Mapping[Any, str] | None = None) -> tuple[str, ...]:
     """Of a variable, a name, or lists of those. `known` names the values of a live PIR program."""
+    if type(variables) is list and set(map(type, variables)) == {str}:  # as on every call of a model
+        return tuple(variables)
     return tuple(_name(variable, known or {}) for variable in _flat(variables))
 
 

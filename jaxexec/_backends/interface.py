@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from jaxexec._core.evaluate import Env, RunRegion, read
-from jaxexec._core.ir import Op, Region
+from jaxexec._core.ir import Op, Region, Value
 from jaxexec._core.padding.context import Padding
 from jaxexec._passes.manager import Pass
 
@@ -46,6 +46,14 @@ class Backend(ABC):
     @abstractmethod
     def passes(self) -> Sequence[Pass]:
         """The passes that run after the common ones."""
+
+    def worth_preparing(self, region: Region, variables: Sequence[Value]) -> list[Value]:
+        """Of the variables that a program leaves alone while it writes others, those to treat as weights."""
+        return []
+
+    def suits(self, region: Region, frozen: Sequence[Value], is_one_of_many: bool) -> bool:
+        """Whether its own kernels should run the program. `frozen` are the variables that it found worth preparing."""
+        return True
 
     def matmul_precision(self, precision: str) -> str | None:
         """JAX's `default_matmul_precision` for an executor's `precision`."""

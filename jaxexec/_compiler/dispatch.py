@@ -35,7 +35,6 @@ class Dispatcher:
         self.may_split = may_split
         self.segment, self.cache = segment, segment.target.cache
         self._bucket_dispatchers: dict[Hashable, BucketDispatcher] = {}
-        self.was_padded = False  # its last call
         self._misses = 0
         self._generates = False  # an input has been empty, as a decoder's cache is at its first call
         self._split = split_inputs(segment.region)
@@ -47,7 +46,6 @@ class Dispatcher:
         inputs = self.place(self.segment.inputs(env))
         key = context.current().key if self.segment.is_random else None
         found = self.cache.peek(self.segment.key(inputs))
-        self.was_padded = False
         if not found and self.segment.target.mesh:
             found = self._exact(inputs, "a step that runs on several places is not padded")
         if self.segment.donated:
@@ -59,7 +57,6 @@ class Dispatcher:
             return found(inputs.dynamic, [], key)
         padded = self._bucket_dispatcher(inputs)
         if (bucket := padded.choose(inputs, self._generates)) and (results := padded.run(bucket, inputs, key)):
-            self.was_padded = True
             return Outcome(results, None, [])
         if padded.culprit and self.may_split and self._misses >= SPLIT_AFTER:
             raise Unshared(padded.culprit)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxexec._backends.interface import Workspace
 from jaxexec._compiler.cost import Cost
 from jaxexec._compiler.padding.bucket import Crops
-from jaxexec._core.padding.context import MAX_SIZE_STEPS
+from jaxexec._core.padding.context import MAX_SIZE_TERMS
 
 
 class Outcome(NamedTuple):
@@ -46,8 +46,8 @@ class Executable:
         """`sizes` are the values of a padded executable's formulas. The host crops, unless `on_device`."""
         vector = None
         if sizes is not None:
-            vector = np.zeros(MAX_SIZE_STEPS, np.int32)
-            vector[: len(sizes)] = np.array(sizes[:MAX_SIZE_STEPS]).astype(np.int32)
+            vector = np.zeros(MAX_SIZE_TERMS, np.int32)
+            vector[: len(sizes)] = np.array(sizes[:MAX_SIZE_TERMS]).astype(np.int32)
         if self.workspace:
             with self.workspace.lent(self.compiled.input_shardings[0][-1][0]) as blocks:
                 results, failure, blocks[:] = self.compiled(dynamic, donated, key, vector, blocks)

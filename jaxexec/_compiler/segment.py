@@ -23,7 +23,7 @@ from jaxexec._compiler.target import Target
 from jaxexec._core import context, registry
 from jaxexec._core.evaluate import Env, RunRegion, apply
 from jaxexec._core.ir import Op, Region, Value
-from jaxexec._core.padding.context import MAX_SIZE_STEPS, Padding
+from jaxexec._core.padding.context import MAX_SIZE_TERMS, Padding
 from jaxexec._core.text import escaped
 from jaxexec._core.values import Encoded, Structured, is_jax, to_host
 from jaxexec.errors import Error
@@ -206,7 +206,7 @@ class Segment:
 
         extras = (
             np.zeros(2, np.uint32) if self.is_random else None,
-            np.zeros(MAX_SIZE_STEPS, np.int32) if bucket else None,
+            np.zeros(MAX_SIZE_TERMS, np.int32) if bucket else None,
         )
         segment.__name__ = f"segment_{self._identity[0][:8]}"  # the name of XLA's module, in a profile
         with self.target.active():

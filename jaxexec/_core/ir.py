@@ -132,6 +132,10 @@ class Region:
         read = [*(value for op in self.ops for value in op.operands), *values_in(self.results)]
         return tuple(dict.fromkeys(value for value in read if value not in own))
 
+    @property
+    def has_gradients(self) -> bool:
+        return any(op.name.endswith("_grad") for op in self.walk())
+
     def walk(self) -> Iterator[Op]:
         """Every op, at any depth."""
         for op in self.ops:

@@ -20,7 +20,7 @@ def make_slices_dynamic(region: Region) -> Region:
     return eliminate_dead_code(loops(eliminate_dead_code(stack_arrays(region))))
 
 
-def has_window(op: Op) -> bool:
+def has_dynamic_slice(op: Op) -> bool:
     return any(inner.name.endswith(SUFFIX) for inner in Region((), (op,), ()).walk())
 
 
@@ -32,13 +32,13 @@ def _free_offsets(region: Region, indices: Indices, known: set[Value]) -> Region
         if op.rule.light and known.issuperset(value_operands(op)):
             known.update(op.outputs)
         if op.name + SUFFIX in BUILTIN:
-            op = _windowed(op, indices, known)
+            op = _at_offsets(op, indices, known)
         indices.add(op)
         ops.append(op)
     return replace(region, ops=tuple(ops))
 
 
-def _windowed(op: Op, indices: Indices, known: set[Value]) -> Op:
+def _at_offsets(op: Op, indices: Indices, known: set[Value]) -> Op:
     count = len(op.args.get("axes", ()))
     steps = op.args.get("steps", op.args.get("strides", (1,) * count))
     starts, ends, steps = (indices.elements(arg, count) for arg in (op.args["starts"], op.args["ends"], steps))

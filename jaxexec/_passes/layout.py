@@ -14,6 +14,7 @@ from jaxexec._core.ir import Op, Region, Value, type_of
 from jaxexec._core.traits import AlongAxis, ChannelsLast
 from jaxexec._core.values import aligned_shape
 from jaxexec._passes.builder import Builder
+from jaxexec._passes.manager import Pass
 from jaxexec._passes.ranks import guessed_ranks
 
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -127,3 +128,6 @@ def _last(value: Value) -> Value:
     shape = value.type.shape
     permuted = tuple(shape[axis] for axis in TO_LAST) if shape is not None and len(shape) == 4 else None
     return Value(value.name, replace(value.type, shape=permuted))
+
+
+LAYOUT: Pass = ("layout", lambda region, _: channels_last(region))

@@ -23,8 +23,7 @@ class _Owner:
 
 
 def adopted(result: Any) -> np.ndarray:
-    """A writable array for a result that nothing else holds. On the CPU it takes over XLA's buffer."""
-    result.block_until_ready()
+    """A writable array for a finished result that nothing else holds. On the CPU it takes over XLA's buffer."""
     is_large = result.nbytes >= MIN_ADOPTED_BYTES and result.dtype.isbuiltin == 1
     return np.asarray(_Owner(result)) if is_large and result.device.platform == "cpu" else np.array(result)
 

@@ -22,22 +22,18 @@ class HookHandle:
 
 
 class Hooks:
-    """`changed` is called whenever `active` changes."""
-
-    def __init__(self, changed: Callable[[], None]) -> None:
+    def __init__(self) -> None:
         self.active: tuple[Hook, ...] = ()
-        self._changed = changed
 
     def add(self, function: Any, ops: str | Iterable[str] | None, after: bool) -> HookHandle:
         if not callable(function):
             raise Error(f"a hook is a function of (op, values), not {function!r:.60}")
         hook = Hook(function, None if ops is None else frozenset([ops] if isinstance(ops, str) else ops), after)
-        self._set((*self.active, hook))
-        return HookHandle(lambda: self._set(tuple(other for other in self.active if other is not hook)))
+        self.active += (hook,)
+        return HookHandle(lambda: self._remove(hook))
 
-    def _set(self, hooks: tuple[Hook, ...]) -> None:
-        self.active = hooks
-        self._changed()
+    def _remove(self, hook: Hook) -> None:
+        self.active = tuple(other for other in self.active if other is not hook)
 
 
 def refuse_nan_and_inf(op: OpInfo, values: dict[str, Any]) -> None:

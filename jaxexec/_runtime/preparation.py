@@ -1,10 +1,10 @@
 """From a program and what a run asks of it to the IR that is scheduled."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from jaxexec._compiler.target import Target
 from jaxexec._core.ir import Region, Value
-from jaxexec._core.traits import ChannelsLast
 from jaxexec._formats.source import Source
 from jaxexec._formats.ssa import to_graph
 from jaxexec._formats.views import Ties
@@ -16,11 +16,9 @@ from jaxexec._passes.precision import lower_precision
 from jaxexec._passes.rewrite import Attempt, recording
 from jaxexec._passes.rounding import ROUNDING
 from jaxexec._passes.sharding import as_one_program, as_ranks, communicates
-from jaxexec._passes.updates import takes_any_length
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     """What a run asks of a program."""
 
     feeds: tuple[str, ...]
@@ -28,14 +26,15 @@ class Request:
     block: int = 0
     keep_all: bool = False  # leave the temporaries in the scope
     hooks: tuple[Hook, ...] = ()
-    prefers_native: bool = False  # more programs will follow, as for each new shape, so a short compilation counts
+    is_one_of_many: bool = False  # more programs will follow, as for each new shape, so a short compilation counts
+    changing: frozenset[str] = frozenset()  # variables that are set too often to be prepared as weights
     ties: Ties = ()  # the views in the scope that the program writes
 
 
 @dataclass(frozen=True)
 class Preparation:
     region: Region  # takes `fed`, `state` and the prelude's results; gives the fetches, then the mutated variables
-    prelude: Region  # takes the weights; only a program that writes no variable has weights
+    prelude: Region  # takes the weights: the variables that are prepared once, and again when they are set
     fed: list[Value]
     state: list[Value]
     mutated_variables: tuple[str, ...]
@@ -54,24 +53,23 @@ def prepare(source: Source, request: Request, target: Target) -> Preparation:
         region = insert_hooks(region, request.hooks, source.declarations().__contains__)
     fed = [param for param in region.params if param.name in request.feeds]
     stored = [param for param in region.params if param.name not in request.feeds]
-    weights = stored if target.jit and not graph.mutated_variables else []
-    if communicates(region) or not _suits_native_kernels(region, request):
+    weights, frozen = stored if target.jit else [], []
+    if weights and graph.mutated_variables:
+        # Another program is likely to train what this one could train and does not, as a GAN's other half.
+        learned = [name for name, found in source.declarations().items() if found.trainable] * region.has_gradients
+        changing = {*graph.mutated_variables, *request.changing, *learned}
+        weights = frozen = target.backend.worth_preparing(region, [one for one in stored if one.name not in changing])
+    if communicates(region) or not target.backend.suits(region, frozen, request.is_one_of_many):
         target = target.without_native
+    prepared = frozenset(weights)
     with recording() as rewrites:
         if target.jit:
             with target.active():
-                region = run_passes(region, frozenset(weights), [*COMMON, *target.backend.passes(), ROUNDING])
+                region = run_passes(region, prepared, [*COMMON, *target.backend.passes(), ROUNDING])
     prelude, region = hoist_weights(lower_precision(region, target.precision), weights)
     if communicates(region) and (mesh := target.everywhere.mesh):
         target, region = target.everywhere, as_ranks(region, fed, len(request.fetches), mesh.size)
     elif target.mesh:
         region = as_one_program(region, fed)
-    state = [] if weights else stored
+    state = [param for param in stored if param not in prepared]
     return Preparation(region, prelude, fed, state, graph.mutated_variables, graph.ties, target, rewrites, written)
-
-
-def _suits_native_kernels(region: Region, request: Request) -> bool:
-    """A training step has no packed weights, so XLA's products are as fast. It gains on images, or if it is padded."""
-    gradients = [op.rule for op in region.walk() if op.name.endswith("_grad")]
-    has_images = any(isinstance(rule.layout, ChannelsLast) for rule in gradients)
-    return not gradients or has_images or request.prefers_native or takes_any_length(region)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -18,23 +17,21 @@ from jaxexec._core.ir import Origin, Type, Value
 from jaxexec._core.values import dense, is_jax, to_host
 from jaxexec._core.vartype import VarType
 from jaxexec._formats.source import Source
-from jaxexec._formats.views import Ties
-from jaxexec._runtime.checks import Checks
 from jaxexec._runtime.diagnosis import as_written, is_from_changed_op, rehearse
+from jaxexec._runtime.fast_path import FastPath, find_fast_path
 from jaxexec._runtime.feeds import convert_feed
 from jaxexec._runtime.preparation import Request, prepare
-from jaxexec._runtime.schedule import Schedule
+from jaxexec._runtime.runner import Runner
 from jaxexec._runtime.scope import Scope, Variable
-from jaxexec._runtime.seeding import next_key
 from jaxexec._runtime.tensor import Tensor
 from jaxexec._runtime.transaction import Transaction, copy_of
 from jaxexec._runtime.weights import Weights
 from jaxexec.errors import Error, FeedError, OpError, ProgramError
 
 
-class PreparedProgram:
+class PreparedProgram(Runner):
     def __init__(self, source: Source, request: Request, target: Target) -> None:
-        self.source, self.request = source, request
+        self.source, self.request, self._given_target = source, request, target
         declared = source.declarations()
         if unknown := [name for name in request.feeds if name not in declared]:
             raise FeedError(f"the program has no input {', '.join(map(repr, unknown))}. Its inputs are {source.feeds}.")
@@ -46,76 +43,69 @@ class PreparedProgram:
         }
 
         found = prepare(source, request, target)
-        region, self.target, self.rewrites = found.region, found.target, found.rewrites
-        self._as_written = found.written
+        region, self.rewrites, self._as_written = found.region, found.rewrites, found.written
         self.fed, self.state, self.mutated_variables = found.fed, found.state, found.mutated_variables
         old = {param.name: param for param in self.state}
         new = dict(zip(self.mutated_variables, region.results[len(request.fetches) :]))
-        self.updates = {value: old[name] for name, value in new.items() if name in old and isinstance(value, Value)}
-        self.schedule = Schedule(region, self.target, self.updates)
-        self._written = frozenset(self.mutated_variables)
-        self.is_random = any(op.rule.is_random(op.args) for op in region.walk())
+        updates = {value: old[name] for name, value in new.items() if name in old and isinstance(value, Value)}
+        super().__init__(region, found.target, updates)
+        self._params, self._written = {param.name: param for param in self.fed}, frozenset(self.mutated_variables)
         self.weights = Weights(found.prelude, self.target)
-        self.ties, self._tied = found.ties, dict[Ties, PreparedProgram]()
+        self.ties, self._variants = found.ties, dict[Request, PreparedProgram]()
         self._touched = self._written.union(*(tie.names for tie in self.ties))
 
     def within(self, scope: Scope) -> PreparedProgram:
-        """The program that also writes the views which earlier runs have made of the variables that it writes."""
-        if not self._touched or self.request.ties or not (ties := scope._ties_of(self._touched)):
+        """The variant to run now. It writes the views that earlier runs made too, and prepares no changing weight."""
+        if not self._touched:
             return self
-        if ties not in self._tied:
-            self._tied[ties] = PreparedProgram(self.source, replace(self.request, ties=ties), self.target)
-        return self._tied[ties]
+        request = self.request._replace(ties=self.request.ties or scope._ties_of(self._touched))
+        if self._written and self.target.compiles:
+            request = request._replace(changing=request.changing | self.weights.changing)
+        if request != self.request and request not in self._variants:
+            self._variants[request] = PreparedProgram(self.source, request, self._given_target)
+        return self if request == self.request else self._variants[request].within(scope)
 
-    def run(self, feed: Mapping[str, Any], scope: Scope, waits: bool) -> tuple[list[Any], Checks]:
-        """The fetched values, and the checks that are still to raise. `waits` promises to read the values at once."""
-        if (tied := self.within(scope)) is not self:
-            return tied.run(feed, scope, waits)
-        transaction = Transaction(scope, self._written)
-        # Ctrl-C inside a JAX op can leave the thread without a current trace. Leaving this context puts it back.
-        with jax.core.eval_context(), transaction.running:
-            try:
-                transaction.begin()
-                return self._run(feed, transaction, waits), transaction.checks
-            finally:
-                scope.runs.discard(transaction)  # a signal could keep a Python function from starting, but not this
-                transaction.end()
+    def _weights(self, scope: Scope) -> Env:
+        return self.weights.of(scope, self._variable)
 
-    def _run(self, feed: Mapping[str, Any], transaction: Transaction, waits: bool) -> list[Any]:
+    def _fast_path(self, feed: Mapping[str, Any], scope: Scope) -> FastPath | None:
+        """Only if each result is a new array, which the user can then be given as it is."""
+        path = find_fast_path(self.schedule, self._params, feed, self.inputs(feed, scope, borrow=True))
+        fetches, executable = self.schedule.region.results, path and path.executable()
+        is_new = path and sorted(map(id, fetches)) == sorted(map(id, path.segment.region.results))
+        return path if is_new and executable and not executable.known else None
+
+    def _by_steps(self, feed: Mapping[str, Any], transaction: Transaction, waits: bool) -> list[Any]:
         for given in feed.values():
             if isinstance(given, Tensor) and given._checks:
                 transaction.checks.inherit(given._checks)
-        self.target.eager_code.start_run()
-        key = next_key() if self.is_random else None
-        with jax.enable_x64(True):
-            try:
-                env = self._fed(feed, borrow=waits and not self.mutated_variables)
-                with transaction.scope.lock:
-                    transaction.note_versions()
-                    env |= self._stored(transaction.scope)
-                borrowed = list(env.values())
-                with context.entering(self.target.rule_context(key=key)):
-                    results = self.schedule.run(env, transaction)
-            except NotCompiled:
-                raise self._not_compiled(feed) from None
-            except OpError as error:
-                self.restate(error, feed, transaction.scope, transaction.batches, key)
-                raise
-            fetched = results[: len(self.request.fetches)]
-            if self.mutated_variables:
-                new = dict(zip(self.mutated_variables, results[len(fetched) :]))
-                transaction.commit(new, fetched, borrowed, ahead=self.target.backend.runs_ahead and not waits)
-                if self.ties != self.request.ties:
-                    transaction.scope._retie(self.request.ties, self.ties)
-            for name, value in zip(self.request.fetches, fetched):
-                if value is None:
-                    raise ProgramError(f"{name!r} cannot be fetched: nothing wrote it in this run")
-            # A later run could donate a scope's own buffer, and the user could change a constant.
-            stored = set(map(id, borrowed))
-            return [
-                copy_of(value) if id(value) in stored or not (waits or isinstance(result, Value)) else value
-                for result, value in zip(self.schedule.region.results, fetched)
-            ]
+        try:
+            env = self._fed(feed, borrow=waits and not self.mutated_variables)
+            with transaction.scope.lock:
+                transaction.note_versions()
+                env |= self._stored(transaction.scope)
+            borrowed = list(env.values())
+            results = self.schedule.run(env, transaction)
+        except NotCompiled:
+            raise self._not_compiled(feed) from None
+        except OpError as error:
+            self.restate(error, feed, transaction.scope, transaction.batches, context.current().key)
+            raise
+        fetched = results[: len(self.request.fetches)]
+        if self.mutated_variables:
+            new = dict(zip(self.mutated_variables, results[len(fetched) :]))
+            transaction.commit(new, fetched, borrowed, ahead=self.target.backend.runs_ahead and not waits)
+            if self.ties != self.request.ties:
+                transaction.scope._retie(self.request.ties, self.ties)
+        for name, value in zip(self.request.fetches, fetched):
+            if value is None:
+                raise ProgramError(f"{name!r} cannot be fetched: nothing wrote it in this run")
+        # A later run could donate a scope's own buffer, and the user could change a constant.
+        stored = set(map(id, borrowed))
+        return [
+            copy_of(value) if id(value) in stored or not (waits or isinstance(result, Value)) else value
+            for result, value in zip(self.schedule.region.results, fetched)
+        ]
 
     def restate(
         self,
@@ -149,7 +139,7 @@ class PreparedProgram:
 
     def _stored(self, scope: Scope) -> Env:
         """What it reads from the scope, whose lock the caller has."""
-        env = self.weights.of(scope, self._variable)
+        env = self._weights(scope)
         for param in self.state:
             variable = self._variable(param, scope)
             version, env[param] = variable.version, (value := variable.value)

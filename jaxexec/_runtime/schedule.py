@@ -19,7 +19,7 @@ from jaxexec._core.place import CPUPlace
 from jaxexec._core.threads import in_xla
 from jaxexec._core.values import to_host
 from jaxexec._passes.constant_folding import is_pure_and_light
-from jaxexec._passes.dynamic_slices import has_window
+from jaxexec._passes.dynamic_slices import has_dynamic_slice
 from jaxexec._passes.partition import APART, Hosted, Traced, partition
 from jaxexec._passes.updates import pays_to_split, split_updates
 from jaxexec._runtime.readers import readers_of
@@ -80,7 +80,7 @@ def _is_pinned(op: Op, target: Target) -> bool:
 def _may_donate(region: Region, target: Target) -> bool:
     """A call that fails loses what was donated, and a user's rule may raise from a callback inside compiled code."""
     is_builtin = all(op.rule.builtin for op in region.walk())
-    return is_builtin and not any(map(has_window, region.ops)) and not target.backend.may_fail(region)
+    return is_builtin and not any(map(has_dynamic_slice, region.ops)) and not target.backend.may_fail(region)
 
 
 class SegmentStep:
@@ -96,13 +96,13 @@ class SegmentStep:
         self.parts: Schedule | None = None  # serves the shapes that the segment has not been compiled for
         self.reads = segment.region.params
         self.replacement: Schedule | None = None
-        self.has_window = any(map(has_window, segment.region.ops))
+        self.has_dynamic_slice = any(map(has_dynamic_slice, segment.region.ops))
 
     @cached_property
-    def without_windows(self) -> Schedule:
+    def with_slices_on_host(self) -> Schedule:
         """For a run in which a slice may have reached past the end of its tensor, where Paddle cuts it short."""
         region = self.segment.region
-        forced = {op: "a slice is out of range" for op in region.walk() if has_window(op)}
+        forced = {op: "a slice is out of range" for op in region.walk() if has_dynamic_slice(op)}
         return Schedule(region, self.segment.target, forced={**self.forced, **forced})
 
     def cut(self, found: Untraceable) -> None:
@@ -125,7 +125,7 @@ class SegmentStep:
 
         if self.replacement:
             return run(self.replacement)
-        if self.segment.static or self.segment.donated or self.has_window:
+        if self.segment.static or self.segment.donated or self.has_dynamic_slice:
             transaction.checks.raise_failure()
         if self.parts and not self.dispatch.has_exact(env):
             return run(self.parts)
@@ -136,8 +136,8 @@ class SegmentStep:
         except Unshared as found:
             self._split(found.op)
         else:
-            if failure is not None and self.has_window and int(failure):
-                return run(self.without_windows)
+            if failure is not None and self.has_dynamic_slice and int(failure):
+                return run(self.with_slices_on_host)
             if failure is not None:
                 transaction.checks.pending.append((failure, messages))
             return results

@@ -28,6 +28,8 @@ class _Form:
     value: Any = None
 
 
+MAX_REFRESHES = 3  # of a variable's forms, after which it counts as changing
+
 _FORMS: weakref.WeakValueDictionary[Hashable, _Form] = weakref.WeakValueDictionary()  # each lives while it has a reader
 
 
@@ -37,6 +39,8 @@ class Weights:
     def __init__(self, prelude: Region, target: Target) -> None:
         self.prelude, self.target = prelude, target
         self._recipes, self._replacing, self._rules = recipes(prelude), _replacing(prelude), registry.revision
+        self._refreshes = Counter[str]()
+        self.changing = frozenset[str]()  # the variables whose forms keep having to be made again
         self._seen: weakref.WeakKeyDictionary[Scope, tuple[int, dict[Value, _Form]]] = weakref.WeakKeyDictionary()
 
     def of(self, scope: Scope, find: Callable[[Value, Scope], Variable]) -> Env:
@@ -56,13 +60,18 @@ class Weights:
 
     def _current(self, variables: Mapping[Value, Variable]) -> dict[Value, _Form]:
         versions = {variable: variable.version for variable in variables.values()}  # before any value is read
-        forms, stale = {}, []
+        forms, stale, changed = {}, [], set[str]()
         for result, (digest, params) in self._recipes.items():
             used = [variables[param] for param in params]
             key = digest, self._rules, self.target.sharding, *map(id, used)
             form = forms[result] = _FORMS.setdefault(key, _Form(used))
             if form.versions != [versions[variable] for variable in used]:
                 stale.append(result)
+                changed.update(one.name for one, seen in zip(used, form.versions or ()) if versions[one] != seen)
+        if not stale:
+            return forms
+        self._refreshes.update(changed)
+        self.changing |= {name for name in changed if self._refreshes[name] >= MAX_REFRESHES}
         needed = eliminate_dead_code(replace(self.prelude, results=tuple(stale)))
         with self.target.active(), context.entering(self.target.rule_context()):
             for result, value in _computed(needed, variables):

@@ -8,15 +8,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxexec._api.model import Model
 from jaxexec._api.program import Program, VariableInfo
-from jaxexec._core.threads import in_xla
 from jaxexec._core.values import dense
 from jaxexec._runtime import tensor as runtime
-from jaxexec._runtime.fetches import deliver
 from jaxexec.errors import Error, FeedError, OpError, ProgramError
 from jaxexec.inference.config import Config
 from jaxexec.inference.enums import DataType, data_type_of
@@ -36,7 +33,7 @@ class Engine:
 
         Paddle Inference does not hold an input to its declared sizes, and clients count on that.
         """
-        fetches = [self.model.outputs, inner]
+        fetches = [*self.model._fetches, *inner]
         try:
             return self._run(self.model.program, feed, fetches)
         except FeedError as refusal:
@@ -47,19 +44,17 @@ class Engine:
 
     def repeats(self, feed: Mapping[str, Any], outputs: Sequence[Any]) -> bool:
         """Whether another run on `feed` computes what the one did that gave `outputs`."""
-        with in_xla:
-            prepared = self.model.executor._prepared(self.model.program, feed, self.model.outputs)
+        prepared = self.model.executor._prepared(self.model.program, feed, self.model.outputs)
         if prepared.is_random or prepared.mutated_variables:
             return False
         return all(map(_agree, self.run(feed), outputs))  # the caller may have changed an array that it shared
 
     def _run(self, program: Program, feed: Mapping[str, Any], fetches: Sequence[Any]) -> list[Any]:
-        model = self.model
-        with in_xla:
-            values, checks = model.executor._prepared(program, feed, fetches).run(feed, model.scope, waits=True)
-            # Wait, so that a failed check raises here and the caller's timings are true.
-            checks.raise_failure()
-            return [deliver(value, checks, as_numpy=False) for value in jax.block_until_ready(values)]
+        """It waits, so that a failed check raises here and the caller's timings are true."""
+        executor = self.model.executor
+        return executor._run(
+            executor._prepared(program, feed, fetches), feed, self.model.scope, waits=True, as_numpy=False
+        )
 
     @cached_property
     def _with_free_sizes(self) -> Program:

@@ -8,17 +8,14 @@ import jax
 import numpy as np
 
 from jaxexec._compiler.target import Target
-from jaxexec._core import context
 from jaxexec._core.evaluate import Env
 from jaxexec._core.ir import Value
 from jaxexec._core.threads import in_xla
 from jaxexec._formats.ssa import to_graph
 from jaxexec._passes.backward import split_backward
-from jaxexec._runtime.forking import require_own_backend
 from jaxexec._runtime.preparation import Request, prepare
-from jaxexec._runtime.schedule import Schedule
+from jaxexec._runtime.runner import Runner
 from jaxexec._runtime.scope import Scope
-from jaxexec._runtime.transaction import Transaction
 from jaxexec.errors import FeedError, ProgramError
 from jaxexec.training._dynamic_programs import Subgraph
 from jaxexec.training._dynamic_tensors import owned
@@ -51,18 +48,18 @@ class Passes:
         fetches = [*subgraph.outputs, *(subgraph.tensors[position] for position in self.mutated)]
         self.count = len(fetches)
         fetches += [str(subgraph.gradients[position]) for position in wanted]
-        found = prepare(source, Request((*positions, *given), tuple(fetches), prefers_native=True), target)
+        found = prepare(source, Request((*positions, *given), tuple(fetches), is_one_of_many=True), target)
         if stray := [*found.mutated_variables, *(param.name for param in (*found.prelude.params, *found.state))]:
             raise ProgramError(f"it uses the variable {stray[0]!r}, which is none of its inputs and parameters")
         region, self.target = found.region, found.target
         self.inputs = {param: positions[param.name] for param in found.fed if param.name in positions}
         self.cotangents = {param: given[param.name] for param in found.fed if param.name in given}
         self.is_random = any(op.rule.is_random(op.args) for op in region.walk())
-        self.backward: Schedule | None = None
+        self.backward: Runner | None = None
         if self.cotangents and (always_cut or not self._scales()):
             region, backward = split_backward(region, self.count, self.cotangents)
-            self.backward = Schedule(backward, self.target)
-        self.forward = Schedule(region, self.target)
+            self.backward = Runner(backward, self.target)
+        self.forward = Runner(region, self.target)
 
     def _scales(self) -> bool:
         """Loss scaling must come first in half precision, and a user's own gradient need not be linear."""
@@ -83,7 +80,7 @@ class Passes:
         env: Env = {param: arrays[position] for param, position in self.inputs.items()}
         if not self.backward:
             env |= {param: np.ones(param.type.shape or (), param.type.dtype) for param in self.cotangents}
-        results = self._run(self.forward, env, key)
+        results = _run(self.forward, env, key)
         if any(result is None for result in results[: self.count]):
             raise ProgramError("nothing wrote one of its results")
         kept = results[self.count :]
@@ -99,12 +96,12 @@ class Passes:
 
     def _pull_back(self, kept: list[Any], shapes: dict[Value, tuple[int, ...]], key: Any, given: Arrays) -> list[Any]:
         assert self.backward
-        env = dict(zip(self.backward.region.params, kept))
+        env = dict(zip(self.backward.schedule.region.params, kept))
         for param, position in self.cotangents.items():
             array = given[position] if position in given else np.zeros(shapes[param])
             env[param] = array.astype(param.type.dtype, copy=False).reshape(shapes[param])
         held = list(env.values())
-        return owned(self._run(self.backward, env, key), held)
+        return owned(_run(self.backward, env, key), held)
 
     def _scale(self, gradients: list[Any], arrays: Arrays, before: Arrays, key: Any, given: Arrays) -> list[Any]:
         if not all(same_bytes(arrays[at].ctypes.data, old.ctypes.data, old.nbytes) for at, old in before.items()):
@@ -125,13 +122,12 @@ class Passes:
             old[...] = arrays[position]
         return backward(given)
 
-    def _run(self, schedule: Schedule, env: Env, key: np.ndarray | None) -> list[Any]:
-        require_own_backend()
-        transaction = Transaction(Scope(), frozenset())
-        with in_xla, jax.enable_x64(True), context.entering(self.target.rule_context(key=key)):
-            results: list[Any] = jax.block_until_ready(schedule.run(env, transaction))
-            transaction.checks.raise_failure()
-        return results
+
+def _run(runner: Runner, env: Env, key: np.ndarray | None) -> list[Any]:
+    with in_xla:
+        values, checks, _ = runner.run(env, Scope(), key if runner.is_random else None)
+        checks.raise_failure()
+        return list(jax.block_until_ready(values))
 
 
 def _fitting(array: np.ndarray, param: Value) -> np.ndarray:

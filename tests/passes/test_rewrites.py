@@ -104,7 +104,7 @@ CASES = {
             paddings=(1, 1),
         ),
     ],
-    "lowering": [
+    "forms": [
         *convolutions,
         *pools,
         conv(conv(x, 8), 8, 8, 3, paddings=[(1, 1), (0, 0, 1, 0)]),
@@ -130,7 +130,7 @@ EXPECTED = {
     "layout": "cpu.conv2d cpu.barrier",
     "upsampling": "pyramid.add_taps",
     "reassociate_convs": "pyramid.add_lateral",
-    "lowering": " cpu.depth_to_space cpu.max_pool2d",
+    "forms": " cpu.depth_to_space cpu.max_pool2d",
     "layout of gradients": "cpu.conv2d",
     "training": "cpu.conv2d_grad cpu.max_pool2d_grad",
 }

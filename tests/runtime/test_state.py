@@ -193,7 +193,11 @@ def test_a_fast_path_that_is_found_during_a_set_is_not_used(monkeypatch):
     weight = net.weight(1)
     model = net.model(net.op("elementwise_mul", {"X": x, "Y": weight}, axis=-1))
     set_after(
-        jaxexec._api.model, "find_fast_path", monkeypatch, model.scope.var(weight.name).get_tensor(), np.float32([7])
+        jaxexec._runtime.prepared_program,
+        "find_fast_path",
+        monkeypatch,
+        model.scope.var(weight.name).get_tensor(),
+        np.float32([7]),
     )
     results = [model(X)[0] for _ in range(4)]
     np.testing.assert_array_equal(results[2:], [X * 7] * 2)

@@ -11,6 +11,7 @@ from jaxexec._core.padding.shapes import Dim, SymbolicDim, Unpaddable, bound_of
 from jaxexec._core.registry import builtin
 from jaxexec._core.traits import WINDOW
 from jaxexec._core.values import Array, dense
+from jaxexec._core.windows import windows_over
 
 from .._shared.padding import divided, extreme, first, true_mean
 
@@ -36,21 +37,14 @@ def image_of(ctx: PaddingContext, result: Any, sizes: Sequence[Dim]) -> Any:
 
 def _slid(ctx: PaddingContext, result: Any, window: Sequence[int]) -> Any:
     """The result of sliding a window."""
-    paddings, sizes = ctx.integers("paddings"), []
-    if len(paddings) not in (2, 4):
-        raise Unpaddable("its paddings are not those of two axes")
-    totals = [2 * padding for padding in paddings] if len(paddings) == 2 else [sum(paddings[:2]), sum(paddings[2:])]
+    sizes, algorithm = [ctx.dims()[axis] for axis in _spatial(ctx)], ctx["padding_algorithm"]
     strides, dilations = (items_of(ctx.args.get(name, (1, 1))) for name in ("strides", "dilations"))
-    for axis, width, stride, dilation, total in zip(_spatial(ctx), window, strides, dilations, totals):
-        size = ctx.dims()[axis]
-        if ctx["padding_algorithm"] == "SAME" or ctx.args.get("ceil_mode"):
-            # Where the windows stand then depends on the remainder, which must be that of the bound.
-            ctx.padding.shape_env.require_equal(size % stride, bound_of(size) % stride)
-            sizes.append((size - bound_of(size)) // stride + result.shape[axis])
-        else:
-            total *= ctx["padding_algorithm"] != "VALID"
-            sizes.append((size + (total - dilation * (width - 1) - 1 + stride)) // stride)
-    return image_of(ctx, result, sizes)
+    windows = windows_over(list(map(bound_of, sizes)), window, strides, dilations, ctx.integers("paddings"), algorithm)
+    ceil_mode = ctx.args.get("ceil_mode", False)
+    for size, stride in zip(sizes, strides) if algorithm == "SAME" or ceil_mode else ():
+        # Where the windows stand then depends on the remainder, which must be that of the bound.
+        ctx.padding.shape_env.require_equal(size % stride, bound_of(size) % stride)
+    return image_of(ctx, result, [one.rounded_up(ceil_mode).places(size) for one, size in zip(windows, sizes)])
 
 
 def convolution(ctx: PaddingContext) -> Any:

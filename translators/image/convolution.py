@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
-from jax import core, lax
+from jax import lax
 
 from jaxexec._core.traits import WINDOW
+from jaxexec._core.windows import windows_over
 from jaxexec.rules import Array, ChannelsLast, OpError, Pads, Vjp, rule
 
 from .._shared.padding import per_image
@@ -24,30 +25,6 @@ def channel_axis(rank: int, data_format: str) -> int:
     return rank - 1 if data_format.endswith("C") else min(1, rank - 1)
 
 
-def declared_padding(
-    sizes: Sequence[int],
-    window: Sequence[int],
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    paddings: Sequence[int],
-    padding_algorithm: str,
-) -> list[tuple[int, int]]:
-    """The padding before and after each spatial axis."""
-    if padding_algorithm == "VALID":
-        return [(0, 0)] * len(sizes)
-    if padding_algorithm == "SAME":
-        totals = [
-            core.max_dim(((size + stride - 1) // stride - 1) * stride + dilation * (width - 1) + 1 - size, 0)
-            for size, width, stride, dilation in zip(sizes, window, strides, dilations, strict=True)
-        ]
-        return [(total // 2, total - total // 2) for total in totals]
-    if len(paddings) == len(sizes):
-        return [(padding, padding) for padding in paddings]
-    if len(paddings) != 2 * len(sizes):
-        raise OpError(f"it has {len(paddings)} paddings for {len(sizes)} spatial axes")
-    return list(zip(paddings[::2], paddings[1::2]))
-
-
 def explicit_padding(
     sizes: Sequence[int],
     window: Sequence[int],
@@ -57,15 +34,9 @@ def explicit_padding(
     padding_algorithm: str,
 ) -> list[tuple[int, int]]:
     """The padding with which XLA's convolution gives Paddle's."""
-    padding = declared_padding(sizes, window, strides, dilations, paddings, padding_algorithm)
-    for axis, (before, after) in enumerate(padding):
-        lack = dilations[axis] * (window[axis] - 1) + 1 - (sizes[axis] + before + after)
-        # C's division rounds towards zero, so a window a little wider than the data gives one result, or none.
-        if isinstance(lack, int) and lack > 0:
-            if lack >= 2 * strides[axis] and sizes[axis]:
-                raise OpError(f"its window {list(window)} does not fit in an input of size {list(sizes)}")
-            padding[axis] = (before, after + lack * (lack < strides[axis]))
-    return padding
+    windows = windows_over(sizes, window, strides, dilations, paddings, padding_algorithm)
+    fitted = [one.fitted(size, is_empty=size == 0) for one, size in zip(windows, sizes)]
+    return [(one.before, one.after) for one in fitted]
 
 
 def _dimension_numbers(rank: int, data_format: str) -> lax.ConvDimensionNumbers:
@@ -156,16 +127,14 @@ def conv_transpose(
 ) -> Array:
     sizes, window = [x.shape[axis] for axis in spatial_axes(x.ndim, data_format)], filter.shape[2:]
     # "SAME" pads as a convolution of the input would, so the result is not always `size * stride` long.
-    cropping = declared_padding(sizes, window, strides, dilations, paddings, padding_algorithm)
     padding = []
-    for axis, (before, after) in enumerate(cropping):
-        reach = dilations[axis] * (window[axis] - 1)
+    for axis, one in enumerate(windows_over(sizes, window, strides, dilations, paddings, padding_algorithm)):
         extra = output_padding[axis] if output_padding else 0
         if output_size:
-            extra = output_size[axis] - ((sizes[axis] - 1) * strides[axis] + reach + 1 - before - after)
-            if not 0 <= extra < strides[axis]:
+            extra = output_size[axis] - one.covered(sizes[axis])
+            if not 0 <= extra < one.stride:
                 raise OpError(f"an input of size {sizes} cannot give the output_size {list(output_size)}")
-        padding.append((reach - before, reach - after + extra))
+        padding.append((one.reach - 1 - one.before, one.reach - 1 - one.after + extra))
     kernel = filter.astype(x.dtype).reshape(groups, -1, *filter.shape[1:]).swapaxes(1, 2)
     kernel = jnp.flip(kernel.reshape(-1, *kernel.shape[2:]), range(2, x.ndim))
     numbers = _dimension_numbers(x.ndim, data_format)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxexec._core.windows import Window
 from jaxexec.rules import Array, OpError, Pads, Vjp, rule
 
 from .._shared.padding import per_image
@@ -89,7 +90,7 @@ def unfold(
     x = jnp.pad(x, [(0, 0), (0, 0), (top, bottom), (left, right)])
     cuts = []
     for size, width, stride, dilation in zip(x.shape[2:], kernel_sizes, strides, dilations, strict=True):
-        room = size - dilation * (width - 1)
+        room = Window(width, stride, dilation).travel(size) + 1
         if isinstance(room, int) and room < 1:
             raise OpError(f"its window {list(kernel_sizes)} does not fit in a padded image of size {list(x.shape[2:])}")
         cuts.append([(tap * dilation, tap * dilation + room, stride) for tap in range(width)])

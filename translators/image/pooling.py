@@ -13,13 +13,14 @@ import numpy as np
 from jax import core, lax
 
 from jaxexec._core.traits import WINDOW
+from jaxexec._core.windows import windows_over
 from jaxexec.rules import Array, ChannelsLast, OpError, Pads, Scalar, Vjp, rule
 
 from .._shared.axes import collapse
 from .._shared.padding import per_image
 from .._shared.rounding import average, quotient
 from . import _padding
-from .convolution import declared_padding, spatial_axes
+from .convolution import spatial_axes
 
 LOWEST = float(np.finfo(np.float32).min)
 _WINDOW = f"{WINDOW} data_format ceil_mode exclusive"
@@ -74,15 +75,11 @@ def slides(
     ceil_mode: bool,
 ) -> list[Slide]:
     sizes = [x.shape[axis] for axis in axes]
-    padding = declared_padding(sizes, window, strides, [1] * len(axes), paddings, padding_algorithm)
+    windows = windows_over(sizes, window, strides, [1] * len(axes), paddings, padding_algorithm)
     found = []
-    for axis, width, stride, (before, after) in zip(axes, window, strides, padding, strict=True):
-        room = x.shape[axis] + before + after - width + (stride - 1) * ceil_mode
-        # As in `explicit_padding`, the division rounds towards zero.
-        count = 1 - -room // stride if isinstance(room, int) and room < 0 else room // stride + 1
-        if isinstance(count, int) and count < 0 and x.size:
-            raise OpError(f"its window {list(window)} does not fit in an input of shape {list(x.shape)}")
-        found.append(Slide(axis, x.shape[axis], width, stride, before, core.max_dim(count, 0)))
+    for axis, size, one in zip(axes, sizes, windows):
+        count = one.rounded_up(ceil_mode).fitted(size, is_empty=x.size == 0).places(size)
+        found.append(Slide(axis, size, one.size, one.stride, one.before, core.max_dim(count, 0)))
     return found
 
 

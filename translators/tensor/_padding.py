@@ -76,13 +76,13 @@ def _reshaped(ctx: PaddingContext, dims: list[Dim], name: str = "x", **changes: 
 def _degree(ctx: PaddingContext, size: Dim) -> int:
     """How many of the inputs' sizes a size is the product of."""
     degrees: list[int] = []
-    for kind, *args in ctx.padding.shape_env.formulas.steps[: size.step + 1] if isinstance(size, SymbolicDim) else ():
+    for kind, *args in ctx.padding.shape_env.formulas.terms:
         if kind in ("input", "constant"):
             degrees.append(int(kind == "input"))
         else:
             a, b = (degrees[arg] for arg in args)
             degrees.append({"*": a + b, "//": a - b}.get(kind, max(a, b)))
-    return degrees[-1] if degrees else 0
+    return sum(degrees[factor] for factor in size.factors) if isinstance(size, SymbolicDim) else 0
 
 
 def _sizes(ctx: PaddingContext, name: str) -> list[Dim]:

@@ -10,16 +10,21 @@ from functools import partial
 from jaxexec._backends.cpu_native import tracer
 from jaxexec._backends.cpu_native.bundling import bundle_weights
 from jaxexec._backends.cpu_native.library import library
+from jaxexec._backends.cpu_native.lowerings import lowering_of
 from jaxexec._backends.cpu_native.passes import fold_affine, pack_weights
 from jaxexec._backends.cpu_xla import training
 from jaxexec._backends.cpu_xla.backend import CpuXla
 from jaxexec._backends.interface import SegmentPolicy
-from jaxexec._backends.pyramids import LAYOUT, PYRAMIDS
-from jaxexec._core.ir import Region
+from jaxexec._backends.pyramids import PYRAMIDS
+from jaxexec._core.ir import Region, Value
+from jaxexec._core.traits import ChannelsLast
 from jaxexec._passes.exactness import EXACTNESS
+from jaxexec._passes.fold_batch_norm import NORM
+from jaxexec._passes.layout import LAYOUT
 from jaxexec._passes.manager import Pass
 from jaxexec._passes.quantization import QUANTIZATION
 from jaxexec._passes.rewrite import apply_rewrites
+from jaxexec._passes.updates import takes_any_length
 
 
 class CpuNative(CpuXla):
@@ -40,6 +45,17 @@ class CpuNative(CpuXla):
             ("pack_weights", pack_weights),
             ("bundle_weights", bundle_weights),
         ]
+
+    def worth_preparing(self, region: Region, variables: Sequence[Value]) -> list[Value]:
+        """Those that are packed or folded for a kernel."""
+        readers = (op for op in region.walk() if NORM(op) or ((lowering := lowering_of(op)) and lowering.packs))
+        read = {value for op in readers for value in op.operands}
+        return [variable for variable in variables if variable in read]
+
+    def suits(self, region: Region, frozen: Sequence[Value], is_one_of_many: bool) -> bool:
+        """On weights that are not packed, XLA's products are as fast. So a training step needs another reason."""
+        has_images = any(op.name.endswith("_grad") and isinstance(op.rule.layout, ChannelsLast) for op in region.walk())
+        return not region.has_gradients or has_images or bool(frozen) or is_one_of_many or takes_any_length(region)
 
     @contextmanager
     def timing(self) -> Iterator[dict[str, float]]:

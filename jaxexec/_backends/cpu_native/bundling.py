@@ -12,10 +12,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxexec._backends.cpu_native.lazy import Lazy
 from jaxexec._backends.cpu_native.lowerings import lowering_of
 from jaxexec._backends.cpu_native.lowerings.table import lowers
 from jaxexec._backends.cpu_native.packing import Packed, Packing
-from jaxexec._backends.cpu_native.tensor import Tensor
 from jaxexec._core.ir import Op, Region, Value, substitute_operands, values_in
 from jaxexec._core.registry import builtin
 from jaxexec._core.values import Array, Structured, aligned_zeros
@@ -73,7 +73,7 @@ def part(bundle: Any, *, number: int) -> Any:
 def _lowered_part(bundle: Bundle, number: int) -> Any:
     require(place := bundle.parts[number], "it is not a float32 tensor")
     assert place
-    return _part_of(Tensor.of(bundle.data), place)
+    return _part_of(Lazy.of(bundle.data), place)
 
 
 def bundle_weights(region: Region, weights: Collection[Value]) -> Region:

@@ -9,10 +9,9 @@ import numpy as np
 
 from jaxexec._backends.cpu_native.instructions import Instruction
 from jaxexec._backends.cpu_native.library import library
-from jaxexec._backends.cpu_native.sizes import Product, Size, bound
-from jaxexec._backends.cpu_native.views import Buffer, View
-from jaxexec._core.padding.context import MAX_SIZE_STEPS
-from jaxexec._core.padding.shapes import Unpaddable
+from jaxexec._backends.cpu_native.views import Buffer
+from jaxexec._core.padding.context import MAX_SIZE_TERMS
+from jaxexec._core.padding.shapes import Dim, SymbolicDim, Unpaddable
 
 
 class Program(NamedTuple):
@@ -20,30 +19,38 @@ class Program(NamedTuple):
 
     instructions: Sequence[Instruction]
     arguments: Collection[Buffer]  # no two hold the same array
-    results: Collection[Buffer]
-    lingers: bool = False  # the threads should wait a moment for the next call
+    updated: Collection[Buffer]  # results that already hold values
+    created: Collection[Buffer]  # the other results
+    keep_alive: bool = False  # the threads should wait a moment for the next call
+
+    @property
+    def failures(self) -> dict[int, str]:
+        """The message of each instruction that can fail. If any can, a last result has a flag for each instruction."""
+        kernels = (library().kernels[instruction.kernel] for instruction in self.instructions)
+        return {number: kernel.failure for number, kernel in enumerate(kernels) if kernel.failure}
 
 
 def encode(program: Program) -> np.ndarray:
-    """A digest, the steps of the run-time sizes that the program reads, the products of those, and its words."""
-    products: dict[Product, int] = {}
-    words = [~products.setdefault(n, len(products)) if isinstance(n, Product) else n for n in _words(program)]
-    steps = sorted({factor.step for product in products for factor in product.factors})
-    if steps and steps[-1] >= MAX_SIZE_STEPS:
+    """A digest, the terms of the run-time sizes that the program reads, the products of those, and its words."""
+    products: dict[SymbolicDim, int] = {}
+    words = [~products.setdefault(n, len(products)) if isinstance(n, SymbolicDim) else n for n in _words(program)]
+    terms = sorted({factor for product in products for factor in product.factors})
+    if terms and terms[-1] >= MAX_SIZE_TERMS:
         raise Unpaddable("it computes too many different sizes")
-    head = [len(steps), *steps, len(products)]
+    head = [len(terms), *terms, len(products)]
     for product in products:
-        head += [product.coefficient, len(product.factors), *(steps.index(f.step) for f in product.factors)]
+        head += [product.coefficient, len(product.factors), *map(terms.index, product.factors)]
     body = array("q", head + words)
     return np.array(array("q", hashlib.blake2b(body, digest_size=16).digest()) + body, np.int64)
 
 
 def refusal(instruction: Instruction) -> str:
     """Why the library would not run the instruction, with run-time sizes at their bounds. Empty if it would."""
-    arguments = distinct(view.buffer for view in instruction.reads)
-    words = _words(Program([instruction], arguments, [instruction.out.buffer]))
+    results = [out.buffer for out in instruction.outs]
+    arguments = distinct(view.buffer for view in instruction.reads if view.buffer not in results)
+    words = _words(Program([instruction], arguments, results, ()))
     no_head = [0] * 4  # the digest's two words, and no run-time size or product
-    return library().refusal(array("q", no_head + [bound(n) if isinstance(n, Product) else n for n in words]))
+    return library().refusal(array("q", no_head + [n.bound if isinstance(n, SymbolicDim) else n for n in words]))
 
 
 def distinct(buffers: Iterable[Buffer]) -> list[Buffer]:
@@ -55,23 +62,25 @@ def _identity(buffer: Buffer) -> int:
     return id(buffer if buffer.array is None else buffer.array)
 
 
-def _words(program: Program) -> list[Size]:
-    instructions, arguments, results, lingers = program
-    buffers = distinct([*arguments, *results, *(instruction.out.buffer for instruction in instructions)])
+def _words(program: Program) -> list[Dim]:
+    (instructions, arguments, updated, created, keep_alive), codes = program, library()
+    results = [*updated, *created, *[Buffer(len(instructions), np.dtype("int32"))] * bool(program.failures)]
+    buffers = distinct([*arguments, *results, *(out.buffer for one in instructions for out in one.outs)])
     numbers = {_identity(buffer): number for number, buffer in enumerate(buffers)}
-    words: list[Size] = [lingers, len(buffers), len(arguments), len(results), *(buffer.size for buffer in buffers)]
+    words: list[Dim] = [keep_alive, len(buffers), len(arguments), len(results), len(updated)]
+    words += [word for buffer in buffers for word in (codes.types[buffer.dtype], buffer.size)]
     words.append(len(instructions))
-    codes = library()
     for instruction in instructions:
-        views: list[View] = [instruction.out, *instruction.reads]
-        words += codes.kernels[instruction.kernel], codes.modes[instruction.mode], *instruction.y, *instruction.x
+        kernel, views = codes.kernels[instruction.kernel], [*instruction.outs, *instruction.reads]
+        words += kernel.code, kernel.modes.index(instruction.mode) if instruction.mode else 0
+        words += *instruction.y[:4], *instruction.x[:4]  # the padding after an axis follows from the result's size
         words += instruction.groups, instruction.panel, *_bits(instruction.numbers, 4), len(views)
         for view in views:
             words += numbers[_identity(view.buffer)], view.offset, view.ndim, *view.shape, *view.strides
         words.append(len(instruction.steps))
-        operand = 1 + len(instruction.inputs)
+        operand = len(instruction.outs) + len(instruction.inputs)
         for step in instruction.steps:
-            words += codes.steps[step.kind], operand if step.operands else 0, *_bits(step.numbers, 3)
+            words += codes.steps[step.kind].code, operand if step.operands else 0, *_bits(step.numbers, 3)
             operand += len(step.operands)
     return words
 

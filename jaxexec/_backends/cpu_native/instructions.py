@@ -1,14 +1,12 @@
-"""One call of a kernel. `csrc/program.h` has the same records, and `csrc/validate.cc` says what each kernel takes."""
+"""One call of a kernel. `csrc/program.h` has the same records, and each kernel's file says what it takes."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from jaxexec._backends.cpu_native.sizes import Size
 from jaxexec._backends.cpu_native.views import View
 from jaxexec._core import context
 from jaxexec._core.ir import Origin
-
-MAX_RANK = 9  # `kMaxRank` in `csrc/program.h`
+from jaxexec._core.windows import Window
 
 
 class Step(NamedTuple):
@@ -34,21 +32,14 @@ def merged(steps: tuple[Step, ...]) -> tuple[Step, ...]:
     return steps
 
 
-class Window(NamedTuple):
-    size: Size = 1
-    stride: Size = 1
-    dilation: Size = 1
-    padding: Size = 0  # before the first element
-
-
 @dataclass(frozen=True, eq=False, slots=True)
 class Instruction:
     """In each view of several axes, the first counts samples and the second rows. Threads divide the work by those."""
 
     kernel: str
-    out: View
+    outs: tuple[View, ...]
     inputs: tuple[View, ...]
-    mode: str = "none"
+    mode: str = ""  # by default the kernel's first
     y: Window = Window()  # noqa: RUF009 (a tuple)
     x: Window = Window()  # noqa: RUF009
     groups: int = 1

@@ -2,11 +2,11 @@
 
 import ctypes
 import functools
-import json
 import os
 import warnings
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,6 +33,20 @@ class Timing(NamedTuple):
     nanoseconds: int
 
 
+class Kernel(NamedTuple):
+    """What Python needs of a kernel's record in `csrc/kernel.h`."""
+
+    code: int
+    modes: list[str]
+    results: list[str]  # the name of each one's type
+    failure: str
+
+
+class StepKind(NamedTuple):
+    code: int
+    operands: int
+
+
 class Library:
     def __init__(self, path: Path) -> None:
         self._functions = ctypes.CDLL(str(path))
@@ -47,28 +61,39 @@ class Library:
         """Choose the widest instruction set that the CPU has, up to `cap`. Earlier executables are then invalid."""
         if cap not in INSTRUCTION_SETS:
             raise Error(f"JAXEXEC_ISA must be one of {', '.join(INSTRUCTION_SETS)}, not {cap!r}")
-        self.supported: list[str] = self._start("")["supported"].split()
-        chosen = next(name for name in INSTRUCTION_SETS[INSTRUCTION_SETS.index(cap) :] if name in self.supported)
-        found = self._start(chosen)
-        self.isa: str = found["isa"]
-        self.lanes: int = found["lanes"]
-        self.max_panel: int = found["max_panel"]
-        self.kernels, self.steps, self.modes = (
-            {name: code for code, name in enumerate(found[table].split())} for table in ("kernels", "steps", "modes")
-        )
+        self.supported = [name for (name,) in self._describe("")["supported"]]
+        self.isa = next(name for name in INSTRUCTION_SETS[INSTRUCTION_SETS.index(cap) :] if name in self.supported)
+        tables = self._describe(self.isa)
+        self.lanes, self.max_panel, self.max_rank, self.max_elements = map(int, tables["limits"][0])
+        self.types = {np.dtype(name): code for code, (name,) in enumerate(tables["types"])}
+        self.steps = {name: StepKind(code, int(count)) for code, (name, count) in enumerate(tables["steps"])}
+        self.kernels = {
+            name: Kernel(code, modes.split(), results.split(), failure)
+            for code, (name, modes, results, failure) in enumerate(tables["kernels"])
+        }
+
+    def _describe(self, isa: str) -> dict[str, list[list[str]]]:
+        tables = defaultdict(list)
+        for line in self._start(isa).decode().splitlines():
+            table, *row = line.split("\t")
+            tables[table].append(row)
+        return tables
 
     def _start(self, isa: str) -> Any:
-        return json.loads(self._functions.jaxexec_start(isa.encode()))
+        return self._functions.jaxexec_start(isa.encode())
 
     def refusal(self, program: "array[int]") -> str:
         """Why it would not run a program that reads no run-time size. Empty if it would."""
         reason: bytes = self._functions.jaxexec_refusal(program.tobytes(), len(program))
         return reason.decode()
 
-    def call(self, program: np.ndarray, arguments: Sequence[Any], shapes: Iterable[Any], **notes: Any) -> Any:
-        """Trace a run of the program, whose results have those shapes. The first argument is the run-time sizes."""
-        results = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
-        return jax.ffi.ffi_call(TARGET, results)(*arguments, program=program, **{"labels": ""} | notes)
+    def call(
+        self, program: np.ndarray, arguments: list[Any], updated: list[Any], types: list[Any], **notes: Any
+    ) -> Any:
+        """Trace a run of the program. Its first argument is the run-time sizes, and its first results are `updated`."""
+        aliases = {len(arguments) + number: number for number in range(len(updated))}
+        attributes = {"program": program, "updated": np.uint32(len(updated)), "labels": ""} | notes
+        return jax.ffi.ffi_call(TARGET, types, input_output_aliases=aliases)(*arguments, *updated, **attributes)
 
     @contextmanager
     def profiling(self) -> Iterator[list[Timing]]:

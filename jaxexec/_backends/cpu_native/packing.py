@@ -10,8 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxexec._backends.cpu_native.lazy import Lazy
 from jaxexec._backends.cpu_native.library import library
-from jaxexec._backends.cpu_native.tensor import Tensor
 from jaxexec._core.values import Array, Encoded, aligned_zeros, namespace
 from jaxexec._passes.rewrite import require
 from jaxexec.rules import rule
@@ -69,15 +69,15 @@ class Packing:
         weight: Array = arranged.transpose(np.argsort(self.order)).copy()
         return weight
 
-    def for_kernel(self, weight: Tensor | Packed) -> Tensor:
+    def for_kernel(self, weight: Lazy | Packed) -> Lazy:
         """A weight that the program computes is packed on every call. The spare columns may then hold anything."""
         if isinstance(weight, Packed):
             require(weight.packing == self, "its weight is packed for another kernel")
-            return weight.data if isinstance(weight.data, Tensor) else Tensor.of(weight.data)
+            return weight.data if isinstance(weight.data, Lazy) else Lazy.of(weight.data)
         require(len(self.blocks) == 1, "its weight is computed by the program")
         (columns,), axes = self.blocks, list(range(self.depth_axes))
         matrix = weight.transpose(self.order).reshape(*self.depth_shape, self.groups, columns)
-        out = Tensor.dense(self._packed_shape(columns))
+        out = Lazy.dense(self._packed_shape(columns))
         whole, rest = divmod(columns, self.panel)
         for first, count, width in (0, whole, self.panel), (whole, 1, rest):
             if count and width:
@@ -93,7 +93,7 @@ class Packing:
 class Packed(Encoded):
     """A packed weight. An op that no kernel takes after all gets it unpacked."""
 
-    data: Any  # an array, or while tracing a Tensor
+    data: Any  # an array, or while tracing a Lazy
     packing: Packing = field(metadata={"static": True})
 
     @property

@@ -3,44 +3,56 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxexec._backends.cpu_native.encoding import Program, distinct, encode
 from jaxexec._backends.cpu_native.instructions import Instruction
 from jaxexec._backends.cpu_native.library import library
-from jaxexec._backends.cpu_native.sizes import bound
 from jaxexec._backends.cpu_native.views import Buffer
+from jaxexec._core import context
+from jaxexec._core.padding.shapes import bound_of
 from jaxexec._core.text import escaped
 
 
-def compute(results: Mapping[Buffer, Sequence[int]], sizes: Any, lingers: bool) -> None:
+def compute(results: Mapping[Buffer, Sequence[int]], sizes: Any, keep_alive: bool) -> None:
     """Give each of the buffers an array of its shape. `sizes` is the vector of a padded executable, or None."""
     instructions = list(_in_order(list(results)))
     reads = (view.buffer for instruction in instructions for view in instruction.reads)
     arguments = distinct(buffer for buffer in reads if not buffer.writers)
-    words = encode(Program(instructions, arguments, results, lingers))
-    operands = [np.zeros(1, np.int32) if sizes is None else sizes, *(buffer.array for buffer in arguments)]
-    labels = "\n".join(escaped(instruction.origin.type) for instruction in instructions)
+    written = (out.buffer for instruction in instructions for out in instruction.outs)
+    updated = {buffer: results.get(buffer, [buffer.initial.size]) for buffer in written if buffer.initial is not None}
+    created = {buffer: shape for buffer, shape in results.items() if buffer not in updated}
+    program, given = Program(instructions, arguments, updated, created, keep_alive), updated | created
+    types = [jax.ShapeDtypeStruct(shape, buffer.dtype) for buffer, shape in given.items()]
     arrays = library().call(
-        words, operands, results.values(), labels=labels, scratch_bytes=_scratch_bytes(instructions, results)
+        encode(program),
+        [np.zeros(1, np.int32) if sizes is None else sizes, *(buffer.array for buffer in arguments)],
+        [buffer.initial.reshape(shape) for buffer, shape in updated.items()],
+        types + [jax.ShapeDtypeStruct([len(instructions)], np.int32)] * bool(program.failures),
+        labels="\n".join(escaped(instruction.origin.type) for instruction in instructions),
+        scratch_bytes=_scratch_bytes(instructions, given),
     )
-    for buffer, array in zip(results, arrays):
+    for buffer, array in zip(given, arrays):
         buffer.array, buffer.writers = array, []
+    for number, message in program.failures.items():
+        context.current().origin = instructions[number].origin
+        context.check(arrays[-1][number] == 0, message)
 
 
 def _in_order(results: Sequence[Buffer]) -> Iterator[Instruction]:
     """Each instruction follows the writer of its largest operand directly, so that the two can run strip by strip."""
     seen: set[Buffer | Instruction] = set()
-    stack: list[Buffer | Instruction] = list(reversed(results))
+    stack: list[tuple[Buffer | Instruction, bool]] = [(buffer, False) for buffer in reversed(results)]
     while stack:
-        item = stack.pop()
-        if isinstance(item, Buffer):
-            stack += () if item in seen else reversed(item.writers)
-        elif item in seen:
+        item, has_operands = stack.pop()
+        if has_operands and isinstance(item, Instruction):
             yield item
-        else:
-            operands = [view.buffer for view in item.reads if view.buffer.writers]
-            stack += [item, *sorted(operands, key=lambda buffer: -bound(buffer.size))]
+        elif item not in seen and isinstance(item, Buffer):
+            stack += [(writer, False) for writer in reversed(item.writers)]
+        elif item not in seen and isinstance(item, Instruction):
+            operands = sorted((view.buffer for view in item.reads), key=lambda buffer: -bound_of(buffer.size))
+            stack += [(item, True), *((buffer, False) for buffer in operands)]
         seen.add(item)
 
 
@@ -50,7 +62,6 @@ def _scratch_bytes(instructions: Sequence[Instruction], results: Collection[Buff
     most = 0
     for instruction in reversed(instructions):
         alive.update(view.buffer for view in instruction.reads if view.buffer.writers and view.buffer not in results)
-        most = max(most, sum(bound(buffer.size) for buffer in alive))
-        if instruction is instruction.out.buffer.writers[0]:
-            alive.discard(instruction.out.buffer)
-    return 4 * most
+        most = max(most, sum(bound_of(buffer.size) * buffer.dtype.itemsize for buffer in alive))
+        alive.difference_update(out.buffer for out in instruction.outs if instruction is out.buffer.writers[0])
+    return most

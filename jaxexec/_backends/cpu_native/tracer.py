@@ -16,19 +16,19 @@ import numpy as np
 
 from jaxexec._backends.cpu_native import program
 from jaxexec._backends.cpu_native.bundling import Bundle
-from jaxexec._backends.cpu_native.instructions import MAX_RANK
+from jaxexec._backends.cpu_native.lazy import Lazy
+from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.lowerings import lowering_of
 from jaxexec._backends.cpu_native.lowerings.table import Lowering
 from jaxexec._backends.cpu_native.packing import Packed
-from jaxexec._backends.cpu_native.sizes import bound, dim_of, positive, size_of
-from jaxexec._backends.cpu_native.tensor import Tensor
-from jaxexec._backends.cpu_native.views import MAX_ELEMENTS, Buffer
+from jaxexec._backends.cpu_native.sizes import positive
+from jaxexec._backends.cpu_native.views import Buffer
 from jaxexec._backends.interface import ApplyOp
 from jaxexec._core import context
 from jaxexec._core.evaluate import Env, bind_results, read
 from jaxexec._core.ir import Op, Region, Value, values_in
 from jaxexec._core.padding.context import Padded, Padding, SymbolicTensor, dims_of
-from jaxexec._core.padding.shapes import SymbolicDim
+from jaxexec._core.padding.shapes import SymbolicDim, bound_of
 from jaxexec._core.signatures import Param
 from jaxexec._core.values import Ragged, Structured, dense, is_jax
 from jaxexec._passes.partition import value_operands
@@ -47,14 +47,16 @@ def trace(region: Region, env: Env, padding: Padding | None, apply_op: ApplyOp, 
 
 
 class _Tracer:
-    """A value in `env` is what the rules take, or a Tensor, or a Ragged or Packed whose data is a Tensor."""
+    """A value in `env` is what the rules take, or a Lazy, or a Ragged or Packed whose data is a Lazy."""
 
     def __init__(self, region: Region, env: Env, padding: Padding | None, apply_op: ApplyOp, in_loop: bool) -> None:
         self.region, self.env, self.padding, self.apply_op = region, dict(env), padding, apply_op
-        self.lingers = in_loop  # whether the threads should wait a moment for the next call, which they do at the end
+        self.keep_alive = (
+            in_loop  # whether the threads should wait a moment for the next call, which they do at the end
+        )
         # How often the elements of each value have yet to be read.
         self.reads = Counter([*values_in(region.results), *(v for op in region.ops for v in value_operands(op))])
-        self.waiting: set[Value] = set()  # values that are Tensors, and will be read
+        self.waiting: set[Value] = set()  # values that are lazy tensors, and will be read
         self.from_xla: set[Value] = set()  # results of ops that XLA computes
         self.exported: Env = {}
         self.is_heavy = has_heavy_op(region)
@@ -71,10 +73,10 @@ class _Tracer:
                 if not self.reads[value]:
                     self.waiting.discard(value)
             for value, result in results.items():
-                if isinstance(tensor := _data(result), Tensor) and self.reads[value]:
+                if isinstance(tensor := _data(result), Lazy) and self.reads[value]:
                     self.waiting.add(value)
                     tensor.buffer.is_shared |= self.reads[value] > 1
-        given, self.lingers = list(values_in(self.region.results)), True
+        given, self.keep_alive = list(values_in(self.region.results)), True
         made: list[Any] = read(self.region.results, dict(zip(given, self._for_xla(given))))
         return made
 
@@ -110,7 +112,10 @@ class _Tracer:
             if param.static:
                 args[name] = _static(given, param)
                 continue
-            items = [_operand(item, param) for item in (given if isinstance(given, list) else [given])]
+            items = [
+                _operand(item, param, name in lowering.any_type)
+                for item in (given if isinstance(given, list) else [given])
+            ]
             if not param.kinds & {"Ragged", "Any"}:  # as `evaluate.call` does
                 if lod is None and op.rule.lod in (True, name):
                     lod = next((item for item in items if isinstance(item, Ragged)), None)
@@ -122,7 +127,7 @@ class _Tracer:
         require(len(results) == count, "one of its further results is read")
         found = bind_results(op, tuple(_with_lod(result, lod) for result in results) if lod else results)
         for result in found.values():
-            if isinstance(tensor := _data(result), Tensor):
+            if isinstance(tensor := _data(result), Lazy):
                 _require_copyable(tensor)
         return found
 
@@ -133,8 +138,10 @@ class _Tracer:
             given = env.get(value, self.env[value])
             if isinstance(given, Packed) and not op.regions:
                 given = given.decoded()
-            elif isinstance(tensor := dense(given), Tensor):  # only its shape is read
-                given = self._held(given, np.broadcast_to(np.float32(0), list(map(bound, tensor.shape))))
+            elif isinstance(tensor := dense(given), Lazy):  # only its shape is read
+                given = self._held(
+                    given, np.broadcast_to(np.zeros((), tensor.dtype), list(map(bound_of, tensor.shape)))
+                )
             env[value] = given
         return env
 
@@ -143,14 +150,14 @@ class _Tracer:
         wanted = {value: _data(self.env[value]) for value in values if value in self.waiting}
         arranged = {value: _as_xla_lays_out(tensor) for value, tensor in wanted.items() if value not in self.exported}
         results = {
-            tensor.buffer: list(map(bound, tensor.shape)) for tensor in arranged.values() if tensor.buffer.writers
+            tensor.buffer: list(map(bound_of, tensor.shape)) for tensor in arranged.values() if tensor.buffer.writers
         }
         if results:
             others = (buffer for buffer in self._still_read(values) if buffer.writers and buffer not in results)
-            results |= {buffer: [bound(buffer.size)] for buffer in others}
-            program.compute(results, self.padding and self.padding.vector, self.lingers)
+            results |= {buffer: [bound_of(buffer.size)] for buffer in others}
+            program.compute(results, self.padding and self.padding.vector, self.keep_alive)
         for value, tensor in arranged.items():
-            array = tensor.buffer.array.reshape(list(map(bound, tensor.shape)))
+            array = tensor.buffer.array.reshape(list(map(bound_of, tensor.shape)))
             self.exported[value] = self._held(self.env[value], array)
         return [self.exported.get(value, self.env[value]) for value in values]
 
@@ -161,25 +168,25 @@ class _Tracer:
                 yield _data(self.env[value]).buffer
 
     def _held(self, value: Any, array: Any) -> Any:
-        """The value as the rules take it, with that array in place of its Tensor."""
+        """The value as the rules take it, with that array in place of its Lazy."""
         if isinstance(value, Packed):
             return replace(value, data=array)
         held = value.with_data(array) if isinstance(value, Ragged) else array
-        return self.padding.padded(held, list(map(dim_of, dense(value).shape))) if self.padding else held
+        return self.padding.padded(held, dense(value).shape) if self.padding else held
 
 
-def _require_copyable(tensor: Tensor) -> None:
+def _require_copyable(tensor: Lazy) -> None:
     """A view costs no instruction, but XLA may later need a copy of it, when it is too late to decline."""
-    require(tensor.ndim <= MAX_RANK, "its result has too many axes")
-    require(bound(tensor.count) < MAX_ELEMENTS, "its result is too large")
+    require(tensor.ndim <= library().max_rank, "its result has too many axes")
+    require(bound_of(tensor.count) < library().max_elements, "its result is too large")
 
 
-def _as_xla_lays_out(tensor: Tensor) -> Tensor:
-    out = Tensor.dense(tensor.shape, room=list(map(bound, tensor.shape)))
+def _as_xla_lays_out(tensor: Lazy) -> Lazy:
+    out = Lazy.dense(tensor.shape, room=list(map(bound_of, tensor.shape)), dtype=tensor.dtype)
     if (tensor.strides, tensor.offset, tensor.buffer.size) == (out.strides, 0, out.buffer.size):
         return tensor
     if not tensor.buffer.writers and tensor.strides == out.strides and isinstance(tensor.offset, int):
-        end = tensor.offset + bound(out.buffer.size)
+        end = tensor.offset + bound_of(out.buffer.size)
         if end <= tensor.buffer.array.size:  # XLA can slice it, and no instruction that is waiting has to run yet
             out.buffer.array = tensor.buffer.array.ravel()[tensor.offset : end]
             return out
@@ -195,22 +202,20 @@ def _is_on_device(value: Any) -> bool:
     return isinstance(value, Bundle) or is_jax(dense(value.value if isinstance(value, Padded) else value))
 
 
-def _operand(value: Any, param: Param) -> Any:
-    if (
-        isinstance(value, Packed | Bundle | int | float)
-        or isinstance(dense(value), Tensor)
-        or (value is None and not param.required)
-    ):
+def _operand(value: Any, param: Param, any_type: bool) -> Any:
+    if isinstance(value, Packed | Bundle | int | float) or (value is None and not param.required):
         return value
     plain = value.value if isinstance(value, Padded) else value
     array = dense(plain)
     require(not isinstance(array, Structured | SymbolicTensor | None), f"its {param.name} is not a dense tensor")
     if "Scalar" in param.kinds and isinstance(array, np.ndarray) and array.size == 1 and array.dtype.kind in "if":
         return array.item()
-    require(array.dtype == np.float32, f"its {param.name} is not float32")
+    require(array.dtype in (library().types if any_type else [np.float32]), f"its {param.name} is of another type")
+    if isinstance(array, Lazy):
+        return value
     if param.is_list and plain is array and not array.size:
         return None  # a concatenation leaves it out
-    tensor: Any = Tensor.of(array, [positive(size_of(dim)) for dim in dims_of(value)])
+    tensor: Any = Lazy.of(array, [positive(dim) for dim in dims_of(value)])
     return plain.with_data(tensor) if isinstance(plain, Ragged) else tensor
 
 
@@ -225,7 +230,7 @@ def _static(value: Any, param: Param) -> Any:
         )
         items += part.items.flat if isinstance(part, SymbolicTensor) else np.ravel(part).tolist()
     is_whole = param.kinds == {"int"}
-    items = [size_of(item) if is_whole or isinstance(item, SymbolicDim) else item for item in items]
+    items = [int(item) if is_whole and not isinstance(item, SymbolicDim) else item for item in items]
     require(param.is_list or len(items) == 1, f"its {param.name} is not one number")
     return items if param.is_list else items[0]
 
@@ -233,7 +238,7 @@ def _static(value: Any, param: Param) -> Any:
 def _with_lod(result: Any, lod: Ragged) -> Any:
     if isinstance(result, list):
         return [_with_lod(item, lod) for item in result]
-    if result is None or not result.ndim or bound(result.shape[0]) != bound(lod.data.shape[0]):
+    if result is None or not result.ndim or bound_of(result.shape[0]) != bound_of(lod.data.shape[0]):
         return result
     require(result.shape[0] == lod.data.shape[0], "whether its result has LoD depends on the sizes")
     return lod.with_data(result)

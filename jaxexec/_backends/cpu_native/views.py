@@ -1,23 +1,30 @@
 """Strided views of buffers. Transposing, slicing, broadcasting and most reshaping only change a view."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Self
 
-from jaxexec._backends.cpu_native.sizes import Shape, Size, bound, count_of, same
+import numpy as np
+
+from jaxexec._backends.cpu_native.library import library
+from jaxexec._backends.cpu_native.sizes import Shape, same
+from jaxexec._core.padding.shapes import Dim, bound_of
 from jaxexec._passes.rewrite import require
 
 Axes = Sequence[int]
-MAX_ELEMENTS = 1 << 40  # `kMaxNumber` in `csrc/program.cc`
+FLOAT32 = np.dtype("float32")
 
 
 @dataclass(eq=False, slots=True)
 class Buffer:
-    """Floats that XLA holds as `array`, or that `writers` have yet to compute. Each element is written once."""
+    """Elements that XLA holds as `array`, or that `writers` have yet to compute, before anything else reads it."""
 
-    size: Size
+    size: Dim
+    dtype: np.dtype[Any] = FLOAT32
     array: Any = None
+    initial: Any = None  # the array that the writers update in place
     writers: list[Any] = field(default_factory=list)
     is_shared: bool = False  # it has several readers, so fusing with its writer would compute it twice
 
@@ -27,31 +34,37 @@ class View:
     buffer: Buffer
     shape: Shape
     strides: Shape  # 0 on an axis that is broadcast or has one element
-    offset: Size = 0
+    offset: Dim = 0
 
     @classmethod
-    def dense(cls, shape: Sequence[Size], order: Axes | None = None, room: Sequence[Size] | None = None) -> Self:
+    def dense(
+        cls, shape: Sequence[Dim], order: Axes | None = None, room: Sequence[Dim] | None = None, dtype: Any = FLOAT32
+    ) -> Self:
         """A new buffer, with its axes in that order from the outermost. With `room`, each axis has that much space."""
-        strides: list[Size] = [0] * len(shape)
-        size: Size = 1
+        strides: list[Dim] = [0] * len(shape)
+        size: Dim = 1
         for axis in reversed(range(len(shape)) if order is None else order):
             strides[axis] = 0 if shape[axis] == 1 else size
             size = size * (room or shape)[axis]
-        require(bound(size) < MAX_ELEMENTS, "its result is too large")
-        return cls(Buffer(size), tuple(shape), tuple(strides))
+        require(bound_of(size) < library().max_elements, "its result is too large")
+        return cls(Buffer(size, dtype), tuple(shape), tuple(strides))
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
     @property
-    def count(self) -> Size:
-        return count_of(self.shape)
+    def dtype(self) -> np.dtype[Any]:
+        return self.buffer.dtype
+
+    @property
+    def count(self) -> Dim:
+        return math.prod(self.shape)
 
     @property
     def order(self) -> list[int]:
         """The axes as they lie in memory, from the outermost."""
-        return descending([bound(stride) for stride in self.strides])
+        return descending([bound_of(stride) for stride in self.strides])
 
     @property
     def has_contiguous_rows(self) -> bool:
@@ -72,12 +85,12 @@ class View:
     def unpermuted(self, axes: Axes) -> Self:
         return self.permuted(sorted(range(len(axes)), key=axes.__getitem__))
 
-    def narrowed(self, axis: int, start: Size, length: Size, step: int = 1) -> Self:
+    def narrowed(self, axis: int, start: Dim, length: Dim, step: int = 1) -> Self:
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = length, 0 if length == 1 else strides[axis] * step
         return type(self)(self.buffer, tuple(shape), tuple(strides), self.strides[axis] * start + self.offset)
 
-    def broadcast_to(self, shape: Sequence[Size]) -> Self:
+    def broadcast_to(self, shape: Sequence[Dim]) -> Self:
         spare = len(shape) - self.ndim
         require(spare >= 0, "its shapes do not agree")
         for own, size in zip(self.shape, shape[spare:]):
@@ -85,9 +98,16 @@ class View:
                 same(own, size)
         return type(self)(self.buffer, tuple(shape), (0,) * spare + self.strides, self.offset)
 
-    def viewed(self, shape: Sequence[Size]) -> Self | None:
+    def shaped_as(self, shape: Sequence[Dim]) -> Self:
+        """Itself, if it has that shape."""
+        require(self.ndim == len(shape), "its shapes do not agree")
+        for pair in zip(self.shape, shape):
+            same(*pair)
+        return self
+
+    def viewed(self, shape: Sequence[Dim]) -> Self | None:
         """The same elements in another shape, unless that would merge axes that do not follow each other."""
-        strides: list[Size] = [0] * len(shape)
+        strides: list[Dim] = [0] * len(shape)
         for old, new in axis_groups(self.shape, shape):
             if any(self.strides[outer] != self.strides[inner] * self.shape[inner] for outer, inner in pairwise(old)):
                 return None
@@ -103,17 +123,17 @@ def descending(strides: Sequence[int]) -> list[int]:
     return [next(moving) if stride else axis for axis, stride in enumerate(strides)]
 
 
-def axis_groups(before: Sequence[Size], after: Sequence[Size]) -> Iterator[tuple[list[int], list[int]]]:
+def axis_groups(before: Sequence[Dim], after: Sequence[Dim]) -> Iterator[tuple[list[int], list[int]]]:
     """The runs of axes that a reshape turns into each other. Axes of one element are in none."""
     shapes = before, after
     waiting = [[axis for axis, size in enumerate(shape) if size != 1] for shape in shapes]
     while any(waiting):
         groups: tuple[list[int], list[int]] = [], []
-        counts: list[Size] = [1, 1]
+        counts: list[Dim] = [1, 1]
         while any(waiting) and (counts[0] != counts[1] or not any(groups)):
             side = int(
                 not waiting[0]
-                or (bool(waiting[1]) and (bound(counts[1]), len(groups[1])) < (bound(counts[0]), len(groups[0])))
+                or (bool(waiting[1]) and (bound_of(counts[1]), len(groups[1])) < (bound_of(counts[0]), len(groups[0])))
             )
             groups[side].append(waiting[side].pop(0))
             counts[side] = counts[side] * shapes[side][groups[side][-1]]

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from jaxexec._backends.cpu_xla import lowering, training, tuning
+from jaxexec._backends.cpu_xla import forms, training, tuning
 from jaxexec._backends.cpu_xla.barriers import insert_barriers
 from jaxexec._backends.cpu_xla.pieces import in_pieces
 from jaxexec._backends.cpu_xla.workspace import with_workspace
 from jaxexec._backends.interface import Backend, SegmentPolicy, Workspace
-from jaxexec._backends.pyramids import LAYOUT, PYRAMIDS
+from jaxexec._backends.pyramids import PYRAMIDS
 from jaxexec._core.ir import Region
 from jaxexec._passes.fold_batch_norm import FOLD_BATCH_NORM
+from jaxexec._passes.layout import LAYOUT
 from jaxexec._passes.manager import Pass
 from jaxexec._passes.quantization import QUANTIZATION
 from jaxexec._passes.rewrite import apply_rewrites
@@ -39,13 +40,12 @@ class CpuXla(Backend):
             ("training", partial(apply_rewrites, training.REWRITES)),
             *PYRAMIDS,
             ("barriers", insert_barriers),
-            ("lowering", partial(apply_rewrites, lowering.REWRITES)),
+            ("forms", partial(apply_rewrites, forms.REWRITES)),
         ]
 
     def policy(self, region: Region) -> SegmentPolicy:
-        ops = list(region.walk())
-        convolutions = [op for op in ops if op.name == "cpu.conv2d"]
-        trains = any(op.name.endswith("_grad") for op in ops)
+        convolutions = [op for op in region.walk() if op.name == "cpu.conv2d"]
+        trains = region.has_gradients
         # Eigen is the faster for the narrow products between depthwise layers, and YNNPACK for wide ones.
         is_narrow = trains or any(op.args.get("groups", 1) != 1 for op in convolutions)
         kinds = (["REDUCE"] if is_narrow else ["REDUCE", "INDIVIDUAL_DOT"]) if convolutions else ["INDIVIDUAL_DOT"]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxexec._backends.cpu_xla import tuning
-from jaxexec._backends.cpu_xla.lowering import SMALL_MAX_POOL, arguments_for
+from jaxexec._backends.cpu_xla.forms import SMALL_MAX_POOL, arguments_for
 from jaxexec._backends.cpu_xla.ops import gradients  # noqa: F401 (registers its ops)
 from jaxexec._core.ir import Op, type_of
 from jaxexec._core.registry import builtin

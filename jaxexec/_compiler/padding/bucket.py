@@ -125,21 +125,21 @@ class Crops:
     """How to get a padded executable's real results."""
 
     formulas: Formulas
-    steps: list[tuple[int | None, ...]]  # for each extent of each result, the step that gives it, if it is padded
+    terms: list[tuple[int | None, ...]]  # for each extent of each result, the term that gives it, if it is padded
 
     @classmethod
     def of(cls, results: Sequence[Any], padding: Padding) -> Crops:
-        steps = []
+        terms = []
         for result in results:
             plain, dims = padding.plain(result), list(dims_of(result))
             dims += [padding.count_of(level) for level in plain.offsets] if isinstance(plain, Ragged) else []
-            steps.append(tuple(size.step if isinstance(size, SymbolicDim) else None for size in dims))
-        return cls(padding.shape_env.formulas, steps)
+            terms.append(tuple(size.term if isinstance(size, SymbolicDim) else None for size in dims))
+        return cls(padding.shape_env.formulas, terms)
 
     def apply(self, results: Sequence[Any], values: Sequence[int], on_device: bool = False) -> list[Any]:
         return [
-            _crop(result, [None if step is None else values[step] for step in steps], on_device)
-            for result, steps in zip(results, self.steps)
+            _crop(result, [None if term is None else values[term] for term in terms], on_device)
+            for result, terms in zip(results, self.terms)
         ]
 
 

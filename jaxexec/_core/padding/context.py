@@ -15,7 +15,7 @@ from jaxexec._core.ir import Op
 from jaxexec._core.padding.shapes import Dim, ShapeEnv, SymbolicDim, Unpaddable, bound_of, combine
 from jaxexec._core.values import Array, Ragged, aligned_shape, dense, namespace
 
-MAX_SIZE_STEPS = 1024  # the length of the vector of sizes that an executable takes
+MAX_SIZE_TERMS = 1024  # the length of the vector of sizes that an executable takes
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class SymbolicTensor:
 class Padding:
     """The state of one padded trace."""
 
-    vector: Array  # the value of each step of the formulas
+    vector: Array  # the value of each term of the formulas
     shape_env: ShapeEnv = field(default_factory=ShapeEnv)
     counts: list[tuple[Array, Dim]] = field(default_factory=list)  # each level of LoD offsets, and its real sequences
 
@@ -55,9 +55,9 @@ class Padding:
         """A size's true value, inside the computation."""
         if not isinstance(size, SymbolicDim):
             return np.int32(size)
-        if size.step >= MAX_SIZE_STEPS:
+        if size.term >= MAX_SIZE_TERMS:
             raise Unpaddable("it computes too many different sizes")
-        return self.vector[size.step]
+        return self.vector[size.term]
 
     def count_of(self, offsets: Array) -> Dim:
         for level, count in self.counts:
@@ -80,7 +80,7 @@ class Padding:
         sizes = [size for size in dims if isinstance(size, SymbolicDim)]
         if sizes and 0 in dense(value).shape:
             raise Unpaddable("it is empty")
-        self.shape_env.formulas.axes.update((size.step, size.bound) for size in sizes)
+        self.shape_env.formulas.axes.update((size.term, size.bound) for size in sizes)
         dims = [1 if bound_of(size) == 1 else size for size in dims]  # it can be neither less nor more
         sizes = [size for size in sizes if size.bound > 1]
         return Padded(value, tuple(dims)) if sizes or isinstance(value, Ragged) else value
@@ -153,8 +153,8 @@ def symbolic(items: Any, dtype: Any) -> Any:
     items, limits = np.asarray(items, object), np.iinfo(dtype)
     if not all(limits.min <= bound_of(item) <= limits.max for item in items.flat):
         raise Unpaddable(f"a size does not fit in {limits.dtype}")
-    is_plain = not any(isinstance(item, SymbolicDim) for item in items.flat)
-    return items.astype(dtype) if is_plain else SymbolicTensor(items, np.dtype(dtype))
+    terms = [item.term for item in items.flat if isinstance(item, SymbolicDim)]  # so each call checks that they fit
+    return SymbolicTensor(items, np.dtype(dtype)) if terms else items.astype(dtype)
 
 
 def items_of(value: Any) -> list[Any]:

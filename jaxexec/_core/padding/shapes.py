@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -28,20 +29,23 @@ class Unpaddable(Exception):
 
 @dataclass
 class Formulas:
-    """How every size follows from the inputs' sizes, and what must hold of them. Each call evaluates it."""
+    """How every size follows from the inputs' sizes, and what must hold of them. Each call evaluates it.
 
-    steps: list[tuple[Any, ...]] = field(default_factory=list)
-    guards: set[tuple[int, int]] = field(default_factory=set)  # pairs of steps that must be equal
-    axes: set[tuple[int, int]] = field(default_factory=set)  # a step that is the size of an axis, and its bound
+    A term is an input's size, a constant, or an operation on two earlier terms, which it names by their numbers.
+    """
+
+    terms: list[tuple[Any, ...]] = field(default_factory=list)
+    guards: set[tuple[int, int]] = field(default_factory=set)  # pairs of terms that must be equal
+    axes: set[tuple[int, int]] = field(default_factory=set)  # a term that is the size of an axis, and its bound
 
     def assumes_a_remainder(self) -> bool:
         """Whether it serves only sizes with the remainders of its bounds. Other guards only pair up axes."""
-        return any(self.steps[step][0] == "%" for guard in self.guards for step in guard)
+        return any(self.terms[term][0] == "%" for guard in self.guards for term in guard)
 
     def evaluate(self, inputs: Sequence[int]) -> list[int] | None:
-        """The value of each step, or None if the executable does not serve these sizes."""
+        """The value of each term, or None if the executable does not serve these sizes."""
         values: list[int] = []
-        for kind, *args in self.steps:
+        for kind, *args in self.terms:
             if kind in ("//", "%") and not values[args[1]]:
                 return None
             if kind in _OPERATIONS:
@@ -52,7 +56,7 @@ class Formulas:
             return None
         if any(values[a] != values[b] for a, b in self.guards):
             return None
-        return None if any(not 1 <= values[step] <= most for step, most in self.axes) else values
+        return None if any(not 1 <= values[term] <= most for term, most in self.axes) else values
 
 
 class ShapeEnv:
@@ -60,43 +64,67 @@ class ShapeEnv:
 
     def __init__(self) -> None:
         self.formulas = Formulas()
-        self.dims: dict[int, Dim] = {}  # the size that each step gives
+        self.bounds: list[int] = []  # the value of each term when the inputs are at their bounds
         self._numbers: dict[tuple[Any, ...], int] = {}
 
-    def step(self, *step: Any) -> int:
-        if step not in self._numbers:
-            self._numbers[step] = len(self.formulas.steps)
-            self.formulas.steps.append(step)
-        return self._numbers[step]
+    def term(self, bound: int, *term: Any) -> int:
+        if term not in self._numbers:
+            self._numbers[term] = len(self.bounds)
+            self.formulas.terms.append(term)
+            self.bounds.append(bound)
+        return self._numbers[term]
 
-    def step_of(self, size: Dim) -> int:
-        if isinstance(size, SymbolicDim):
-            return size.step
-        step = self.step("constant", int(size))
-        self.dims[step] = int(size)
-        return step
+    def term_of(self, size: Dim) -> int:
+        """Only now does a product become a term, which every call must then evaluate."""
+        if not isinstance(size, SymbolicDim):
+            return self.term(int(size), "constant", int(size))
+        total, *rest = *size.factors, *([self.term_of(size.coefficient)] if size.coefficient != 1 else [])
+        for factor in rest:
+            total = self.term(self.bounds[total] * self.bounds[factor], "*", total, factor)
+        return total
 
-    def dim(self, step: int, bound: int) -> Dim:
-        return self.dims.setdefault(step, SymbolicDim(self, step, bound))
+    def product(self, coefficient: int, factors: Sequence[int]) -> Dim:
+        if not coefficient or not factors:
+            return coefficient
+        bound = coefficient * math.prod(self.bounds[factor] for factor in factors)
+        return SymbolicDim(self, coefficient, tuple(sorted(factors)), bound)
 
     def input(self, number: int, bound: int) -> Dim:
-        return self.dim(self.step("input", number), bound)
+        return self.product(1, [self.term(bound, "input", number)])
+
+    def quotient(self, a: Dim, b: Dim) -> Dim | None:
+        """None unless `b` divides `a` at all sizes. Only axes cancel, since another factor could be 0."""
+        (dividend, factors), (divisor, cancelled) = _factored(a), _factored(b)
+        rest = list(factors)
+        for factor in cancelled:
+            if factor not in rest or (factor, self.bounds[factor]) not in self.formulas.axes:
+                return None
+            rest.remove(factor)
+        return None if dividend % divisor else self.product(dividend // divisor, rest)
 
     def require_equal(self, a: Dim, b: Dim) -> None:
         """Serve only the calls in which the two are equal."""
         if bound_of(a) != bound_of(b):
             raise Unpaddable("two sizes that must be equal have different bounds")
-        if self.step_of(a) != self.step_of(b):
-            self.formulas.guards.add((self.step_of(a), self.step_of(b)))
+        if a != b:
+            self.formulas.guards.add((self.term_of(a), self.term_of(b)))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, slots=True)
 class SymbolicDim:
-    """An integer that depends on the inputs' sizes. `bound` is its value when they are at their bounds."""
+    """An integer that depends on the inputs' sizes, as a number times some terms that are not themselves products.
+
+    So two ways to compute the same count or stride compare equal. `bound` is its value at the inputs' bounds.
+    """
 
     shape_env: ShapeEnv
-    step: int
+    coefficient: int
+    factors: tuple[int, ...]  # in order
     bound: int
+
+    @property
+    def term(self) -> int:
+        return self.shape_env.term_of(self)
 
     def __add__(self, other: Dim) -> Dim:
         return combine("+", self, other)
@@ -132,13 +160,19 @@ def bound_of(size: Dim) -> int:
     return size.bound if isinstance(size, SymbolicDim) else int(size)
 
 
+def _factored(size: Dim) -> tuple[int, tuple[int, ...]]:
+    return (size.coefficient, size.factors) if isinstance(size, SymbolicDim) else (int(size), ())
+
+
 def combine(kind: str, a: Dim, b: Dim) -> Dim:
     bound = _OPERATIONS[kind](bound_of(a), bound_of(b))
-    sizes = [size for size in (a, b) if isinstance(size, SymbolicDim)]
-    if not sizes:
+    if not (env := getattr(a, "shape_env", None) or getattr(b, "shape_env", None)):
         return bound
-    if not isinstance(b, SymbolicDim) and (kind, b) in (("+", 0), ("-", 0), ("*", 1), ("//", 1)):
+    if kind == "*":
+        (first, left), (second, right) = _factored(a), _factored(b)
+        return env.product(first * second, left + right)
+    if kind in ("+", "-") and b == 0:
         return a
-    shape_env = sizes[0].shape_env
-    step = shape_env.step(kind, shape_env.step_of(a), shape_env.step_of(b))
-    return shape_env.dim(step, bound)
+    if kind in ("//", "%") and (quotient := env.quotient(a, b)) is not None:
+        return quotient if kind == "//" else 0
+    return env.product(1, [env.term(bound, kind, env.term_of(a), env.term_of(b))])

@@ -283,6 +283,27 @@ CASES = {
             for pool in ({"pooling_type": "avg", "kernel_size": (1, 1), name: True} for name in GLOBAL)
         ),
     ],
+    "updates": [
+        Call(
+            "set_value_with_tensor",
+            x=[text, squashed(), Call("cumsum", x=text)],
+            values=[Call("tanh", x=dense(outputs=9)), w(9), w(1)],
+            starts=(3,),
+            ends=(21,),
+            steps=(2,),
+            axes=(2,),
+        ),
+        Call(
+            "set_value_with_tensor",
+            x=small,
+            values=w(6, 9),
+            starts=(-1,),
+            ends=(0,),
+            steps=(1,),
+            axes=(1,),
+            decrease_axes=(1,),
+        ),
+    ],
     "recurrent": [
         recurrent("gru", 3, bias=[w(1, 33), None], origin_mode=[False, True, True]),
         recurrent("lstm", 4, bias=w(1, 44), use_peepholes=False),

@@ -1,7 +1,5 @@
 """The kernels in another process: `runner.cc`, built with sanitizers or for another kind of CPU."""
 
-import json
-import math
 import shlex
 import subprocess
 import threading
@@ -33,21 +31,23 @@ class RemoteLibrary(Library):
         return self.child.stdout.read(int(np.frombuffer(length, np.int64)[0]))
 
     def _start(self, isa):
-        return json.loads(self._ask(START, [isa.encode()], 1)[0])
+        return self._ask(START, [isa.encode()], 1)[0]
 
     def refusal(self, program):
         return self._ask(REFUSAL, [program.tobytes()], 1)[0].decode()
 
-    def call(self, program, arguments, shapes, **notes):
-        shapes = list(shapes)
+    def call(self, program, arguments, updated, types, **notes):
+        def run(sizes, *given):
+            blank = [np.full(kind.shape, 99, kind.dtype) for kind in types[len(updated) :]]
+            buffers = [np.asarray(array) for array in (*given, *blank)]
+            codes = np.int64([self.types[array.dtype] for array in buffers])
+            parts = [
+                np.asarray(part).tobytes() for part in (program, codes, sizes, np.int64(len(arguments) - 1), *buffers)
+            ]
+            replies = self._ask(RUN, parts, len(types))
+            return [np.frombuffer(reply, kind.dtype).reshape(kind.shape) for reply, kind in zip(replies, types)]
 
-        def run(*arrays):
-            counts = np.array([len(arrays) - 1, *map(math.prod, shapes)], np.int64)
-            parts = [np.asarray(part).tobytes() for part in (program, counts, *arrays)]
-            replies = self._ask(RUN, parts, len(shapes))
-            return [np.frombuffer(reply, np.float32).reshape(shape) for reply, shape in zip(replies, shapes)]
-
-        return jax.pure_callback(run, [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes], *arguments)
+        return jax.pure_callback(run, types, *arguments, *updated)
 
     def release_memory(self):
         pass

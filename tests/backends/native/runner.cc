@@ -3,14 +3,12 @@
 #include <cstdlib>
 #include <thread>
 
-#include "library.h"
+#include "call.h"
 
 extern "C" const char* jaxexec_start(const char* name);
 extern "C" const char* jaxexec_refusal(const int64_t* words, size_t count);
 
 namespace {
-
-constexpr int kThreads = 3;  // more than a small machine has cores, and a divisor of few sizes
 
 // Exactly as large as the message, so that a sanitizer sees any access outside it.
 template <class T>
@@ -40,29 +38,32 @@ void refusal() {
   send(reason.data(), reason.size());
 }
 
-void run() {
-  const auto program = receive<int64_t>(), counts = receive<int64_t>();  // of arguments, then of each result's floats
+void run(int threads) {
+  const auto program = receive<int64_t>(), types = receive<int64_t>();
   const auto sizes = receive<int32_t>();
-  std::vector<std::vector<float>> buffers;
-  for (int64_t number = 0; number < counts[0]; ++number) buffers.push_back(receive<float>());
-  for (size_t number = 1; number < counts.size(); ++number) buffers.emplace_back(counts[number]);
-
-  const auto summon = [](void (*function)(void*), void* argument) {
+  const size_t arguments = receive<int64_t>()[0];
+  const auto submit = [](void (*function)(void*), void* argument) {
     std::thread(function, argument).detach();
     return true;
   };
-  jaxexec::Call call{
-      {program.data(), program.size()}, "", {sizes.data(), sizes.size()}, {}, int(counts[0]), kThreads, summon};
-  for (std::vector<float>& buffer : buffers) call.buffers.push_back({buffer.data(), int64_t(buffer.size())});
-  jaxexec::run(call);
-  for (size_t number = counts[0]; number < buffers.size(); ++number) {
-    send(buffers[number].data(), buffers[number].size() * sizeof(float));
+  jaxexec::Call call{{program.data(), program.size()}, "", {sizes.data(), sizes.size()}, {}, threads, submit};
+  std::vector<std::vector<std::byte>> buffers;  // the arguments, then what the results hold at first
+  for (const int64_t code : types) {
+    std::vector<std::byte>& bytes = buffers.emplace_back(receive<std::byte>());
+    const auto type = jaxexec::Type(1 + code);
+    call.buffers.push_back({type, int64_t(bytes.size()) / jaxexec::bytes_of(type, 1), bytes.data()});
   }
+  jaxexec::run(call);
+  for (size_t number = arguments; number < buffers.size(); ++number)
+    send(buffers[number].data(), buffers[number].size());
 }
 
 }  // namespace
 
-int main() {
-  void (*const requests[])() = {start, run, refusal};
-  for (;;) requests[receive<int64_t>()[0]]();
+// Its argument is the number of threads.
+int main(int, char** arguments) {
+  for (;;) {
+    const int64_t request = receive<int64_t>()[0];
+    request == 0 ? start() : request == 1 ? run(std::atoi(arguments[1])) : refusal();
+  }
 }

@@ -83,7 +83,9 @@ def test_a_damaged_program_is_refused_or_stays_inside_its_buffers():
 
     def run(words, arguments):
         with jax.enable_x64(True):
-            return jax.block_until_ready(library.library().call(words, arguments, [(2, 9)]))
+            return jax.block_until_ready(
+                library.library().call(words, arguments, [], [jax.ShapeDtypeStruct((2, 9), np.float32)])
+            )
 
     run(program, arguments)
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="smaller than the program needs"):

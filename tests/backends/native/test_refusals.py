@@ -10,7 +10,7 @@ from native_cases import FEEDS, image
 from programs import Builder
 from test_lowerings import feed
 
-from jaxexec._backends.cpu_native import library
+from jaxexec._backends.cpu_native import lazy
 from jaxexec._compiler.executable import Executable
 
 
@@ -74,10 +74,8 @@ def small_network():
 
 @pytest.mark.parametrize("kernel", ["conv", "pool", "softmax"])
 def test_whatever_the_library_refuses_is_left_to_xla(kernel, monkeypatch, caplog):
-    found = library.library()
-    own = found.refusal
-    # After four words of head, four counts, each buffer's size and the number of instructions comes the kernel.
-    monkeypatch.setattr(found, "refusal", lambda p: "no" if p[9 + p[5]] == found.kernels[kernel] else own(p))
+    own = lazy.refusal
+    monkeypatch.setattr(lazy, "refusal", lambda one: "no" if one.kernel == kernel else own(one))
     caplog.set_level(logging.DEBUG, "jaxexec.native")
     b, out = small_network()
     assert_as_eager(b, out, b.random.uniform(-1, 1, (2, 3, 8, 10)).astype("float32"))

@@ -1,7 +1,8 @@
 // The handler that XLA calls. Its first argument holds the run-time sizes, and the rest are the program's buffers.
+// The arguments that XLA hands back as results in place come last.
 #include <new>
 
-#include "library.h"
+#include "call.h"
 #include "xla/ffi/api/c_api.h"
 
 namespace jaxexec {
@@ -24,10 +25,11 @@ bool succeeded(const XLA_FFI_Api* api, XLA_FFI_Error* failure) {
 
 Buffer buffer_of(const void* given) {
   const auto& buffer = *static_cast<const XLA_FFI_Buffer*>(given);
-  require(buffer.dtype == XLA_FFI_DataType_F32 || buffer.dtype == XLA_FFI_DataType_S32, "a buffer has the wrong type");
+#define JAXEXEC_MATCH(name, xla, bytes) buffer.dtype == XLA_FFI_DataType_##xla ? Type::name:
+  const Type type = JAXEXEC_TYPES(JAXEXEC_MATCH) Type::none;
   Index size = 1;
   for (int64_t axis = 0; axis < buffer.rank; ++axis) size *= buffer.dims[axis];
-  return {static_cast<float*>(buffer.data), size};
+  return {type, size, static_cast<std::byte*>(buffer.data)};
 }
 
 template <class T>
@@ -45,15 +47,16 @@ Call call_of(const XLA_FFI_CallFrame& frame) {
   Call call;
   const auto& program = attribute<XLA_FFI_Array>(frame.attrs, "program", XLA_FFI_AttrType_ARRAY);
   const auto& labels = attribute<XLA_FFI_ByteSpan>(frame.attrs, "labels", XLA_FFI_AttrType_STRING);
-  require(program.dtype == XLA_FFI_DataType_S64 && frame.args.size >= 1, "the call lacks its program or its sizes");
+  const auto& updated = attribute<XLA_FFI_Scalar>(frame.attrs, "updated", XLA_FFI_AttrType_SCALAR);
+  const int64_t arguments = frame.args.size - *static_cast<const uint32_t*>(updated.value);
+  require(program.dtype == XLA_FFI_DataType_S64 && arguments >= 1, "the call lacks its program or its sizes");
   call.program = {static_cast<const int64_t*>(program.data), program.size};
   call.labels = {labels.ptr, labels.len};
   const Buffer sizes = buffer_of(frame.args.args[0]);
-  call.sizes = {reinterpret_cast<const int32_t*>(sizes.data), size_t(sizes.size)};
+  require(sizes.type == Type::int32, "its sizes have the wrong type");
+  call.sizes = {reinterpret_cast<const int32_t*>(sizes.address), size_t(sizes.size)};
   call.buffers.reserve(frame.args.size + frame.rets.size);
-  for (int64_t number = 1; number < frame.args.size; ++number)
-    call.buffers.push_back(buffer_of(frame.args.args[number]));
-  call.arguments = int(call.buffers.size());
+  for (int64_t number = 1; number < arguments; ++number) call.buffers.push_back(buffer_of(frame.args.args[number]));
   for (int64_t number = 0; number < frame.rets.size; ++number)
     call.buffers.push_back(buffer_of(frame.rets.rets[number]));
 
@@ -62,7 +65,7 @@ Call call_of(const XLA_FFI_CallFrame& frame) {
                                            &threads};
   call.threads = succeeded(frame.api, frame.api->XLA_FFI_ThreadPool_NumThreads(&asked)) ? int(threads) : 1;
   call.threads = std::clamp(call.threads, 1, usable_cores());
-  call.summon = [&frame](void (*function)(void*), void* argument) {
+  call.submit = [&frame](void (*function)(void*), void* argument) {
     XLA_FFI_ThreadPool_Schedule_Args args{XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE, nullptr, frame.ctx, function,
                                           argument};
     return succeeded(frame.api, frame.api->XLA_FFI_ThreadPool_Schedule(&args));
@@ -87,6 +90,8 @@ JAXEXEC_EXPORT XLA_FFI_Error* jaxexec_handler(XLA_FFI_CallFrame* frame) {
                  std::string("invalid native program: ") + reason.what());
   } catch (const std::bad_alloc&) {
     return error(frame->api, XLA_FFI_Error_Code_RESOURCE_EXHAUSTED, "Out of memory in a native kernel");
+  } catch (const std::exception& fault) {
+    return error(frame->api, XLA_FFI_Error_Code_INTERNAL, fault.what());
   }
 }
 

@@ -1,33 +1,49 @@
-// The kernels are compiled once for each instruction set, and one set is chosen when the library is loaded.
+// Compiles every kernel into the namespace JAXEXEC_ISA, for the instruction set JAXEXEC_TARGET.
+//
+// All other headers come before the target is switched on. Their inline functions are shared with the rest of the
+// library, and so must run on any CPU.
 #pragma once
 
-#include "program.h"
-#include "team.h"
+#include <array>
+#include <cfloat>
+#include <cmath>
+#include <cstring>
+#include <utility>
 
-namespace jaxexec {
+#include "kernel.h"
 
-struct Isa {
-  const char* name;
-  Index lanes;       // floats in a vector
-  Index max_panel;   // the most columns that a product keeps in registers
-  double (*peak)();  // runs nothing but multiply-adds for a moment, and returns how many
-  void (*kernels[int(Kernel::count)])(const Instruction&, const Crew&);
-};
-
-#if defined(__x86_64__)
-namespace avx512 {
-extern const Isa isa;
-}
-namespace avx2 {
-extern const Isa isa;
-}
-#elif defined(__aarch64__)
-namespace neon {
-extern const Isa isa;
-}
+#if defined(JAXEXEC_TARGET)
+#include <immintrin.h>
+#elif defined(JAXEXEC_NEON)
+#include <arm_neon.h>
 #endif
-namespace portable {
-extern const Isa isa;
+
+#define JAXEXEC_PRAGMA(text) JAXEXEC_PRAGMA_OF(text)
+#define JAXEXEC_PRAGMA_OF(text) _Pragma(#text)
+#define JAXEXEC_STRING(name) JAXEXEC_STRING_OF(name)
+#define JAXEXEC_STRING_OF(name) #name
+
+#if defined(JAXEXEC_TARGET) && defined(__clang__)
+JAXEXEC_PRAGMA(clang attribute push(__attribute__((target(JAXEXEC_TARGET))), apply_to = function))
+#elif defined(JAXEXEC_TARGET)
+JAXEXEC_PRAGMA(GCC push_options)
+JAXEXEC_PRAGMA(GCC target(JAXEXEC_TARGET))
+#endif
+
+#include "kernels/gemm.h"
+#include "kernels/peak.h"
+
+namespace jaxexec::JAXEXEC_ISA {
+Isa isa{JAXEXEC_STRING(JAXEXEC_ISA), kLanes, kMaxPanel, peak, {}};
 }
 
-}  // namespace jaxexec
+// Declares a kernel, by its name and then those fields of `Kernel` that are not at their defaults.
+#define JAXEXEC_KERNEL(word, ...) const Declared word##_kernel(isa, {.name = #word, __VA_ARGS__})
+
+#include "kernels/list.h"
+
+#if defined(JAXEXEC_TARGET) && defined(__clang__)
+JAXEXEC_PRAGMA(clang attribute pop)
+#elif defined(JAXEXEC_TARGET)
+JAXEXEC_PRAGMA(GCC pop_options)
+#endif

@@ -2,5 +2,5 @@
 #define JAXEXEC_ISA avx2
 #define JAXEXEC_AVX2
 #define JAXEXEC_TARGET "avx2,fma"
-#include "kernels/all.h"
+#include "isa.h"
 #endif

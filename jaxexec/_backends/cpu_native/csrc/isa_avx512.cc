@@ -2,5 +2,5 @@
 #define JAXEXEC_ISA avx512
 #define JAXEXEC_AVX512
 #define JAXEXEC_TARGET "avx512f,avx512dq,avx2,fma"
-#include "kernels/all.h"
+#include "isa.h"
 #endif

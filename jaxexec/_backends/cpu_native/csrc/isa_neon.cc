@@ -1,5 +1,5 @@
 #if defined(__aarch64__)
 #define JAXEXEC_ISA neon
 #define JAXEXEC_NEON
-#include "kernels/all.h"
+#include "isa.h"
 #endif

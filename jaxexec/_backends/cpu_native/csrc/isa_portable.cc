@@ -1,2 +1,2 @@
 #define JAXEXEC_ISA portable
-#include "kernels/all.h"
+#include "isa.h"

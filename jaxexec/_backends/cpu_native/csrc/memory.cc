@@ -11,13 +11,13 @@ namespace jaxexec {
 void Memory::release() {
   std::free(data_);
   data_ = nullptr;
-  capacity_ = 0;
+  bytes_ = 0;
 }
 
-void Memory::grow(Index count) {
+void Memory::grow(Index bytes) {
   constexpr Index kHugePage = 2 << 20;
   release();
-  Index bytes = count * sizeof(float), alignment = kLineFloats * sizeof(float);
+  Index alignment = kLineBytes;
 #ifndef JAXEXEC_EXACT_MEMORY  // with which a sanitizer sees an access past the end
   // Huge pages spare the TLB, and map evenly onto the cache. Pages that are never touched cost nothing.
   constexpr Index kMaxSpare = 32 << 20;  // room for a slightly larger call
@@ -28,19 +28,19 @@ void Memory::grow(Index count) {
 #ifdef MADV_HUGEPAGE
   if (alignment == kHugePage) madvise(found, bytes, MADV_HUGEPAGE);
 #endif
-  data_ = static_cast<float*>(found);
-  capacity_ = bytes / sizeof(float);
+  data_ = found;
+  bytes_ = bytes;
 }
 
-Index cache_floats() {
-  static const Index floats = [] {
+Index cache_bytes() {
+  static const Index size = [] {
     Index bytes = 0;
 #ifdef _SC_LEVEL2_CACHE_SIZE
     bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
 #endif
-    return std::clamp<Index>(bytes > 0 ? bytes : 1 << 20, 256 << 10, 2 << 20) / Index(sizeof(float));
+    return std::clamp<Index>(bytes > 0 ? bytes : 1 << 20, 256 << 10, 2 << 20);
   }();
-  return floats;
+  return size;
 }
 
 }  // namespace jaxexec

@@ -1,13 +1,11 @@
 // Memory that is kept from call to call, so that no call waits for the system to map pages.
 #pragma once
 
-#include <cstddef>
-
-#include "program.h"
+#include "view.h"
 
 namespace jaxexec {
 
-constexpr Index kLineFloats = 16;  // in a cache line
+constexpr Index kLineBytes = 64, kLineFloats = kLineBytes / sizeof(float);  // in a cache line
 
 class Memory {
  public:
@@ -16,22 +14,24 @@ class Memory {
   Memory& operator=(const Memory&) = delete;
   ~Memory() { release(); }
 
-  // At least `count` floats, which start a cache line. What it held before may be lost.
-  float* get(Index count) {
-    if (count > capacity_) grow(count);
-    return data_;
+  // At least `count` elements, which start a cache line. What it held before may be lost.
+  template <class Element = float>
+  Element* get(Index count) {
+    if (count * Index(sizeof(Element)) > bytes_) grow(count * sizeof(Element));
+    return static_cast<Element*>(data_);
   }
-  Index bytes() const { return capacity_ * Index(sizeof(float)); }
+  Index bytes() const { return bytes_; }
   void release();
 
  private:
-  void grow(Index count);
+  void grow(Index bytes);
 
-  float* data_ = nullptr;
-  Index capacity_ = 0;
+  void* data_ = nullptr;
+  Index bytes_ = 0;
 };
 
-// The size of one core's level 2 cache, in floats. Every block size follows from it.
-Index cache_floats();
+// The size of one core's level 2 cache. Every block size follows from it.
+Index cache_bytes();
+inline Index cache_floats() { return cache_bytes() / Index(sizeof(float)); }
 
 }  // namespace jaxexec

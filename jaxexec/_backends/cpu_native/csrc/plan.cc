@@ -1,55 +1,43 @@
 #include "plan.h"
 
-#include <numeric>
-
 namespace jaxexec {
 namespace {
 
-// Winograd's transforms cost about as much as products with 16 channels would, and its filters are transformed on the
-// fly, which takes as long as the products of some 6 tiles.
-constexpr Index kMinWinogradChannels = 16, kMinWinogradTiles = 12;
-constexpr Index kWinogradTilesPerStrip = 32, kPixelsPerStrip = 48;
-constexpr double kMinThreadedWork = 2e6;   // in multiply-adds: about as long as it takes to wake a thread
-constexpr double kMinWorkPerWeight = 32;   // with less, a core waits for its weights unless they stay in its cache
+// Times are in multiply-adds of a product.
+constexpr double kCostOfPass = 4;          // over one element of a result: to store it, or for one step
+constexpr double kCostOfWeightByte = 2;    // that comes from memory
+constexpr double kMinThreadedWork = 2e6;   // about as long as it takes to wake a thread
+constexpr double kMinWorkPerByte = 8;      // of weights: with less, a core waits for them unless they stay in its cache
 constexpr double kMinWorkPerSample = 1e5;  // for each instruction, which hides the cost of starting it
 constexpr double kMaxRepeatedWork = 0.08;  // the share of a chain that threads may compute twice where they meet
+constexpr Index kMinStripsPerThread = 3;   // so that threads of different speeds end together
 
-bool slides(const Instruction& op) {
-  return op.kernel == Kernel::conv || op.kernel == Kernel::winograd || op.kernel == Kernel::depthwise ||
-         op.kernel == Kernel::pool;
-}
+// Shares of one core's cache.
+constexpr double kWarmShare = 1.0 / 4;   // a view up to this size is still there after the kernel's other operands
+constexpr double kLinkShare = 1.0 / 8;   // a result up to this size stays there without strips
+constexpr double kChainShare = 3.0 / 4;  // for line buffers and weights; the rest is for the chain's input and result
 
+// The bytes that its weights take in the cache.
 Index weights_of(const Instruction& op) {
-  if (op.kernel == Kernel::winograd) return op.views[2].count() * 4;
-  return op.views.size() > 2 && op.views[2].rank == 1 ? op.views[2].count() : 0;
+  Index bytes = 0;
+  for (int number = 0; number < op.inputs; ++number) {
+    if (const View& view = op.in(number); view.rank == 1) bytes += view.bytes(view.count());
+  }
+  return bytes * op.kernel->weight_growth;
 }
 
 // An estimate of the time, in multiply-adds of a product.
 double cost_of(const Instruction& op) {
-  const bool is_product = op.kernel == Kernel::conv || op.kernel == Kernel::matmul || op.kernel == Kernel::recurrent ||
-                          op.kernel == Kernel::filter_grad;
-  const double each = op.kernel == Kernel::winograd ? 0.4 : is_product ? 1 : op.kernel == Kernel::depthwise ? 2 : 8;
-  return each * work_of(op) + 4.0 * op.out().count() * (1 + op.steps.size());
-}
-
-bool suits_winograd(const Instruction& op) {
-  const View &out = op.out(), &in = op.in();
-  const auto is_plain = [](const Window& w) { return w.size == 3 && w.stride == 1 && w.dilation == 1; };
-  if (op.kernel != Kernel::conv || op.mode == Mode::direct || op.groups != 1) return false;
-  if (!is_plain(op.y) || !is_plain(op.x)) return false;
-  const Index tiles = out.dims[0] * ceil_div(out.dims[1], kWinogradTile) * ceil_div(out.dims[2], kWinogradTile);
-  const bool fills_tiles = 2 * out.count() / out.dims[3] > kWinogradTile * kWinogradTile * tiles;
-  return in.is_contiguous(3) && std::min(in.dims[3], out.dims[3]) >= kMinWinogradChannels &&
-         tiles >= kMinWinogradTiles && fills_tiles;
+  return op.kernel->cost * op.kernel->work(op) + kCostOfPass * op.out().count() * (1 + op.steps.size());
 }
 
 // The batch of a program whose samples never meet and are large enough to be run one by one; or else 1.
 Index separate_samples(const Program& program) {
   const Index samples = program.instructions[0].out().dims[0];
-  std::vector<Index> pitches(program.sizes.size());
+  std::vector<Index> pitches(program.buffers.size());
   double cost = 0, weights = 0;
   for (const Instruction& op : program.instructions) {
-    if (op.kernel == Kernel::recurrent) return 1;
+    if (op.kernel->locality == Locality::whole) return 1;
     for (const View& view : op.views) {
       if (view.rank > 1 && view.dims[0] != samples) return 1;
       if (view.buffer < program.arguments) continue;
@@ -61,26 +49,28 @@ Index separate_samples(const Program& program) {
     weights += weights_of(op);
   }
   const bool hides_weights =
-      cost >= kMinWorkPerWeight * weights || (weights < cache_floats() / 2 && cost >= 8 * weights);
+      cost >= kMinWorkPerByte * weights || (weights < cache_bytes() / 2 && cost >= kCostOfWeightByte * weights);
   return hides_weights && cost >= kMinWorkPerSample * program.instructions.size() ? samples : 1;
 }
 
 class Scheduler {
  public:
-  Scheduler(const Program& program, bool one_sample, int threads)
-      : program_(program), threads_(threads), sizes_(program.sizes), users_(program.sizes.size()) {
-    ops_ = program.instructions;
+  Scheduler(const Program& program, const Isa& isa, bool one_sample, int threads)
+      : program_(program), threads_(threads), ops_(program.instructions), users_(program.buffers.size()) {
+    for (const Buffer& buffer : program.buffers) bytes_.push_back(bytes_of(buffer.type, buffer.size));
     for (size_t number = 0; number < ops_.size(); ++number) {
       Instruction& op = ops_[number];
       for (View& view : op.views) {
         if (one_sample && view.rank > 1) {
           view.dims[0] = 1;
-          sizes_[view.buffer] = view.strides[0];
+          bytes_[view.buffer] = view.bytes(view.strides[0]);
         }
         std::vector<size_t>& users = users_[view.buffer];
         if (users.empty() || users.back() != number) users.push_back(number);
       }
-      if (suits_winograd(op)) op.kernel = Kernel::winograd;
+      for (const Kernel* kernel : isa.kernels) {
+        if (kernel->replaces == op.kernel && kernel->suits(op)) op.kernel = kernel;
+      }
     }
   }
 
@@ -92,8 +82,8 @@ class Scheduler {
     place_temporaries(schedule);
     for (Instruction& op : ops_) {
       for (View& view : op.views) {
-        const bool is_window = program_.is_temporary(view.buffer) && schedule.places[view.buffer] < 0;
-        view.is_cold = !is_window && view.extent() > threads_ * cache_floats() / 4;
+        const bool is_in_chain = program_.is_temporary(view.buffer) && schedule.places[view.buffer] < 0;
+        view.is_cold = !is_in_chain && view.bytes(view.extent()) > threads_ * cache_bytes() * kWarmShare;
       }
     }
     schedule.instructions = std::move(ops_);
@@ -102,8 +92,7 @@ class Scheduler {
 
  private:
   static bool runs_by_rows(const Instruction& op) {
-    const bool sums_in_parts = op.kernel == Kernel::filter_grad || op.kernel == Kernel::comoment;
-    return op.kernel != Kernel::resize && op.kernel != Kernel::recurrent && !sums_in_parts && op.out().dims[0] == 1;
+    return op.kernel->locality >= Locality::rows && op.results == 1 && op.out().dims[0] == 1;
   }
 
   // Whether only the next instruction reads this one's result, row by row, and it is too large to stay in the cache.
@@ -119,11 +108,11 @@ class Scheduler {
     for (const View& view : reader.views) {
       if (view.buffer != buffer) continue;
       if (!keeps_to_rows(view) || (first && view.strides[1] != first->strides[1])) return false;
-      if (&view != &reader.in() && (slides(reader) || reader.kernel == Kernel::fold) && first) return false;
+      if (&view != &reader.in() && reader.kernel->locality != Locality::rows && first) return false;
       if (view.dims[1] * view.strides[1] > writer.out().dims[1] * writer.out().strides[1]) return false;
       first = &view;
     }
-    return keeps_to_rows(writer.out()) && sizes_[buffer] > threads_ * cache_floats() / 8;
+    return keeps_to_rows(writer.out()) && bytes_[buffer] > threads_ * cache_bytes() * kLinkShare;
   }
 
   // How many rows of the instruction before it an instruction may need for `rows` rows of its own.
@@ -132,8 +121,9 @@ class Scheduler {
     const View& link = ops_[number - 1].out();
     const auto is_link = [&](const View& view) { return view.buffer == link.buffer; };
     const View& view = *std::find_if(op.views.begin(), op.views.end(), is_link);
-    if (&view == &op.in() && slides(op)) rows = (rows - 1) * op.y.stride + op.y.reach();
-    if (&view == &op.in() && op.kernel == Kernel::fold) rows = (rows - 2 + op.y.reach()) / op.y.stride + 1;
+    const Locality locality = &view == &op.in() ? op.kernel->locality : Locality::rows;
+    if (locality == Locality::window) rows = op.y.under({0, rows}).size();
+    if (locality == Locality::transposed) rows = op.y.most_over(rows);
     return ceil_div(rows * view.strides[1], link.strides[1]) + (view.strides[1] % link.strides[1] != 0);
   }
 
@@ -141,28 +131,29 @@ class Scheduler {
   std::optional<Stage> chain(size_t begin, size_t end, Index strip) const {
     Stage stage{begin, end, strip, std::vector<Index>(end - begin - 1)};
     const Index height = ops_[end - 1].out().dims[1];
-    Index rows = strip, least = strip, floats = weights_of(ops_[end - 1]);
+    Index rows = strip, least = strip, bytes = weights_of(ops_[end - 1]);
     double cost = cost_of(ops_[end - 1]), repeated = 0;
     for (size_t number = end - 1; number > begin; --number) {
       const Instruction& writer = ops_[number - 1];
-      const Index all = writer.out().dims[1], grain = row_grain(writer);
-      // A window either moves on by whole grains, or starts afresh at an aligned row.
-      const Index needed = rows_needed(number, rows), afresh = round_up(needed + row_alignment(writer) - 1, grain);
-      rows = stage.windows[number - 1 - begin] = std::min(std::max(needed + grain - 1, afresh), all);
+      const Index all = writer.out().dims[1], grain = writer.kernel->row_grain(writer);
+      // A line buffer either moves on by whole grains, or starts afresh at an aligned row.
+      const Index needed = rows_needed(number, rows),
+                  afresh = round_up(needed + writer.kernel->row_alignment - 1, grain);
+      rows = stage.lines[number - 1 - begin] = std::min(std::max(needed + grain - 1, afresh), all);
       least = std::min(rows_needed(number, least), all);
-      floats += rows * writer.out().strides[1] + weights_of(writer);
+      bytes += writer.out().bytes(rows * writer.out().strides[1]) + weights_of(writer);
       cost += cost_of(writer);
       repeated += cost_of(writer) * std::max(double(least) / all - double(strip) / height, 0.0) * (threads_ - 1);
     }
-    if (floats > cache_floats() * 3 / 4 || repeated > kMaxRepeatedWork * cost) return std::nullopt;
+    if (bytes > cache_bytes() * kChainShare || repeated > kMaxRepeatedWork * cost) return std::nullopt;
     return stage;
   }
 
   Stage longest_stage(size_t begin) const {
     Stage best{begin, begin + 1, 0, {}};
     for (size_t end = begin + 2; end <= ops_.size() && can_link(end - 2); ++end) {
-      const Index height = ops_[end - 1].out().dims[1], grain = row_grain(ops_[end - 1]);
-      const Index longest = threads_ == 1 ? height / 2 : height / (3 * threads_);
+      const Index height = ops_[end - 1].out().dims[1], grain = ops_[end - 1].kernel->row_grain(ops_[end - 1]);
+      const Index longest = threads_ == 1 ? height / 2 : height / (kMinStripsPerThread * threads_);
       std::optional<Stage> found;
       for (Index strip = grain; strip <= longest; strip *= 2) {
         std::optional<Stage> longer = chain(begin, end, strip);
@@ -175,64 +166,61 @@ class Scheduler {
     return best;
   }
 
-  // Each goes to the lowest free address, which is the likeliest to be in the cache.
+  // The buffer of the input that a result may overwrite, since nothing else reads it now or later; or else -1.
+  int spent_input(const Stage& stage, int result) const {
+    const Instruction& op = ops_[stage.begin];
+    if (!stage.lines.empty() || !op.kernel->in_place || result >= op.inputs) return -1;
+    const View &in = op.in(result), &out = op.out(result);
+    const auto reads_it = [&](const View& view) { return view.buffer == in.buffer; };
+    const bool is_spent = users_[in.buffer].back() == stage.begin && program_.is_temporary(in.buffer) &&
+                          std::count_if(op.views.begin(), op.views.end(), reads_it) == 1;
+    return is_spent && in.coincides_with(out) && bytes_[out.buffer] <= bytes_[in.buffer] ? in.buffer : -1;
+  }
+
+  // Each takes the place of a spent input, or else the lowest free address, which is the likeliest to be in the cache.
   void place_temporaries(Schedule& schedule) const {
     std::vector<Index>& places = schedule.places;
-    places.assign(sizes_.size(), -1);
+    places.assign(bytes_.size(), -1);
     std::vector<int> live;  // by address
     for (const Stage& stage : schedule.stages) {
       const auto is_dead = [&](int buffer) { return users_[buffer].back() < stage.begin; };
       live.erase(std::remove_if(live.begin(), live.end(), is_dead), live.end());
-      const int buffer = ops_[stage.end - 1].out().buffer;
-      if (!program_.is_temporary(buffer) || places[buffer] >= 0) continue;
-      Index place = 0;
-      auto next = live.begin();
-      for (; next != live.end() && places[*next] < place + sizes_[buffer]; ++next) {
-        place = round_up(places[*next] + sizes_[*next], kLineFloats);
+      for (int result = 0; result < ops_[stage.end - 1].results; ++result) {
+        const int buffer = ops_[stage.end - 1].out(result).buffer;
+        if (!program_.is_temporary(buffer) || places[buffer] >= 0) continue;
+        Index place = 0;
+        auto next = live.begin();
+        if (const int spent = spent_input(stage, result); spent >= 0) {
+          place = places[spent];
+          next = std::find(live.begin(), live.end(), spent);
+        } else {
+          for (; next != live.end() && places[*next] < place + bytes_[buffer]; ++next)
+            place = std::max(place, round_up(places[*next] + bytes_[*next], kLineBytes));
+        }
+        live.insert(next, buffer);
+        places[buffer] = place;
+        schedule.arena = std::max(schedule.arena, place + bytes_[buffer]);
       }
-      live.insert(next, buffer);
-      places[buffer] = place;
-      schedule.arena = std::max(schedule.arena, place + sizes_[buffer]);
     }
   }
 
   const Program& program_;
   const int threads_;
   std::vector<Instruction> ops_;
-  std::vector<Index> sizes_;
+  std::vector<Index> bytes_;                // of each buffer
   std::vector<std::vector<size_t>> users_;  // of each buffer, the instructions that write or read it
 };
 
-Index floor_div(Index a, Index b) { return a >= 0 ? a / b : -ceil_div(-a, b); }
-
 }  // namespace
 
-Rows rows_read(const Instruction& op, Rows rows) {
-  const Window& y = op.y;
-  if (slides(op)) return {y.start(rows.begin), y.start(rows.end - 1) + y.reach()};
-  if (op.kernel != Kernel::fold) return rows;
-  return {floor_div(rows.begin + y.padding - y.reach(), y.stride) + 1,
-          floor_div(rows.end - 1 + y.padding, y.stride) + 1};
-}
-
-Index row_alignment(const Instruction& op) { return op.kernel == Kernel::winograd ? kWinogradTile : 1; }
-
-Index row_grain(const Instruction& op) {
-  const Index width = op.out().dims[2];
-  if (op.kernel == Kernel::winograd)
-    return kWinogradTile * ceil_div(kWinogradTilesPerStrip, ceil_div(width, kWinogradTile));
-  return op.kernel == Kernel::conv ? ceil_div(kPixelsPerStrip, width) : 1;
-}
-
-Plan make_plan(Program program, int threads) {
-  require(!program.instructions.empty(), "it has no instruction");
+Plan make_plan(Program program, const Isa& isa, int threads) {
   double cost = 0;
-  for (const Instruction& op : program.instructions) cost += cost_of(op) + 8.0 * weights_of(op);
+  for (const Instruction& op : program.instructions) cost += cost_of(op) + kCostOfWeightByte * weights_of(op);
   if (cost < kMinThreadedWork) threads = 1;
   Plan plan{std::move(program), threads, 1, {}, {}};
   plan.samples = separate_samples(plan.program);
-  plan.together = Scheduler(plan.program, plan.samples > 1, threads).finish();
-  if (plan.samples >= threads && threads > 1) plan.alone = Scheduler(plan.program, true, 1).finish();
+  plan.together = Scheduler(plan.program, isa, plan.samples > 1, threads).finish();
+  if (plan.samples >= threads && threads > 1) plan.alone = Scheduler(plan.program, isa, true, 1).finish();
   return plan;
 }
 

@@ -3,22 +3,22 @@
 
 #include <optional>
 
-#include "memory.h"
+#include "kernel.h"
 
 namespace jaxexec {
 
 // Consecutive instructions. Several make a chain: each thread takes strips of rows through all of them, so that what
-// passes between two never leaves the cache. Only a window of its rows exists at a time.
+// passes between two never leaves the cache. It is kept in a line buffer, which holds a few rows at a time.
 struct Stage {
   size_t begin, end;
-  Index strip = 0;             // the rows of the last instruction that make one task
-  std::vector<Index> windows;  // for each instruction but the last, how many rows of its result are kept
+  Index strip = 0;           // the rows of the last instruction that make one task
+  std::vector<Index> lines;  // for each instruction but the last, the rows in the line buffer of its result
 };
 
 struct Schedule {
   std::vector<Instruction> instructions;
   std::vector<Stage> stages;
-  std::vector<Index> places;  // of each temporary in the arena; -1 for any other buffer
+  std::vector<Index> places;  // of each temporary in the arena, in bytes; -1 for any other buffer
   Index arena = 0;
 };
 
@@ -30,19 +30,6 @@ struct Plan {
   std::optional<Schedule> alone;  // for a thread that has a sample to itself
 };
 
-Plan make_plan(Program program, int threads);
-
-// The rows of its input that an instruction reads for the rows [begin, end) of its result. They may lie outside it.
-struct Rows {
-  Index begin, end;
-};
-Rows rows_read(const Instruction& op, Rows rows);
-
-// An instruction in a chain starts at a multiple of this row. A result's rounding depends on its place in its tile, and
-// must not depend on where a thread happens to begin.
-Index row_alignment(const Instruction& op);
-
-// It runs on multiples of this many rows, since fewer would waste its registers. That keeps the alignment.
-Index row_grain(const Instruction& op);
+Plan make_plan(Program program, const Isa& isa, int threads);
 
 }  // namespace jaxexec

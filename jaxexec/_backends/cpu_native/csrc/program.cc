@@ -1,12 +1,13 @@
-// Decoding a program. A word that is not negative is a number. The word ~i is the i-th product of run-time sizes.
-#include "program.h"
-
+// Decoding a program. It starts with a digest of the rest, the run-time sizes that it reads, and products of those.
+// After that, a word that is not negative is a number, and the word ~i is the i-th product.
 #include <cstring>
+
+#include "kernel.h"
 
 namespace jaxexec {
 namespace {
 
-constexpr Index kMaxNumber = Index{1} << 40;
+constexpr size_t kDigestWords = 2;
 
 class Reader {
  public:
@@ -17,7 +18,7 @@ class Reader {
     return words_.data[position_++];
   }
 
-  Index number(Index limit = kMaxNumber) {
+  Index number(Index limit = kMaxElements) {
     Index word = raw();
     if (word < 0) {
       require(size_t(~word) < products_.size(), "it names a product that it does not have");
@@ -28,11 +29,6 @@ class Reader {
   }
 
   int count() { return int(number(std::min<Index>(words_.size, INT32_MAX))); }
-
-  template <class Enum>
-  Enum enumerator() {
-    return Enum(number(Index(Enum::count)));
-  }
 
   float real() {
     const uint32_t bits = uint32_t(number(Index{1} << 32));
@@ -66,9 +62,10 @@ class Reader {
   std::vector<Index> products_;
 };
 
-View read_view(Reader& reader, size_t buffers) {
+View read_view(Reader& reader, const std::vector<Buffer>& buffers) {
   View view;
-  view.buffer = int(reader.number(buffers));
+  view.buffer = int(reader.number(buffers.size()));
+  view.type = buffers[view.buffer].type;
   view.offset = reader.number();
   view.rank = int(reader.number(kMaxRank + 1));
   for (int axis = 0; axis < view.rank; ++axis) view.dims[axis] = reader.number();
@@ -81,10 +78,12 @@ Window read_window(Reader& reader) {
   return {reader.number(kLimit), reader.number(kLimit), reader.number(kLimit), reader.number(kLimit)};
 }
 
-Instruction read_instruction(Reader& reader, size_t buffers) {
+Instruction read_instruction(Reader& reader, const std::vector<Buffer>& buffers, const Isa& isa) {
   Instruction instruction;
-  instruction.kernel = reader.enumerator<Kernel>();
-  instruction.mode = reader.enumerator<Mode>();
+  const Kernel& kernel = *(instruction.kernel = isa.kernels[reader.number(isa.kernels.size())]);
+  instruction.results = count_of(kernel.results);
+  instruction.inputs = count_of(kernel.inputs);
+  instruction.mode = int(reader.number(1 + std::count(kernel.modes, std::strchr(kernel.modes, 0), ' ')));
   instruction.y = read_window(reader);
   instruction.x = read_window(reader);
   instruction.groups = reader.number();
@@ -94,7 +93,7 @@ Instruction read_instruction(Reader& reader, size_t buffers) {
   for (View& view : instruction.views) view = read_view(reader, buffers);
   instruction.steps.resize(reader.number(kMaxSteps + 1));
   for (Step& step : instruction.steps) {
-    step.kind = reader.enumerator<StepKind>();
+    step.kind = StepKind(reader.number(int(StepKind::count)));
     step.operand = int(reader.number(instruction.views.size()));
     for (float& number : step.numbers) number = reader.real();
   }
@@ -103,49 +102,24 @@ Instruction read_instruction(Reader& reader, size_t buffers) {
 
 }  // namespace
 
-const char* name_of(Kernel kernel) {
-#define JAXEXEC_NAME(name) #name,
-  static const char* const names[] = {JAXEXEC_KERNELS(JAXEXEC_NAME)};
-#undef JAXEXEC_NAME
-  return names[int(kernel)];
-}
-
 std::vector<Index> key_of(Span<int64_t> words, Span<int32_t> sizes) { return Reader(words).key(sizes); }
 
-Program decode(Span<int64_t> words, Span<int32_t> sizes, Index lanes, Index max_panel) {
+Program decode(Span<int64_t> words, Span<int32_t> sizes, const Isa& isa) {
   Reader reader(words);
   reader.products(reader.key(sizes));
   Program program;
-  program.lingers = reader.number(2);
-  program.sizes.resize(reader.count());
-  program.arguments = int(reader.number(program.sizes.size() + 1));
-  program.results = int(reader.number(program.sizes.size() - program.arguments + 1));
-  for (Index& size : program.sizes) size = reader.number();
+  program.keep_alive = reader.number(2);
+  program.buffers.resize(reader.count());
+  program.arguments = int(reader.number(program.buffers.size() + 1));
+  program.results = int(reader.number(program.buffers.size() - program.arguments + 1));
+  program.updated = int(reader.number(program.results + 1));
+  for (Buffer& buffer : program.buffers) buffer = {Type(1 + reader.number(int(Type::any) - 1)), reader.number()};
   for (int left = reader.count(); left > 0; --left) {
-    program.instructions.push_back(read_instruction(reader, program.sizes.size()));
+    program.instructions.push_back(read_instruction(reader, program.buffers, isa));
+    if (program.instructions.back().kernel->failure) program.can_fail = true;
   }
-  validate(program, lanes, max_panel);
+  validate(program);
   return program;
-}
-
-double work_of(const Instruction& op) {
-  const double results = op.out().count(), taps = op.y.size * op.x.size;
-  switch (op.kernel) {
-    case Kernel::conv:
-    case Kernel::winograd:
-      return results * taps * (op.in().dims[3] / op.groups);
-    case Kernel::depthwise:
-    case Kernel::pool:
-      return results * taps;
-    case Kernel::matmul:
-      return results * op.in().dims[3];
-    case Kernel::filter_grad:
-      return double(op.views[2].count()) * op.out().dims[2];
-    case Kernel::recurrent:
-      return double(op.in().count()) * op.out().dims[1];
-    default:
-      return std::max<double>(results, op.in().count());
-  }
 }
 
 }  // namespace jaxexec

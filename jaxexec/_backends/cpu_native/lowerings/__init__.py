@@ -1,6 +1,7 @@
 """How each op becomes instructions. An op with no lowering here, or whose lowering declines, is traced for XLA."""
 
 from jaxexec._backends.cpu_native.lowerings import (  # noqa: F401 (they fill the table)
+    batch_norm,
     convolution,
     elementwise,
     gradients,
@@ -11,6 +12,7 @@ from jaxexec._backends.cpu_native.lowerings import (  # noqa: F401 (they fill th
     products,
     pyramids,
     recurrent,
+    reductions,
     resizing,
 )
 from jaxexec._backends.cpu_native.lowerings.table import LOWERINGS, Lowering

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from jaxexec._backends.cpu_native.instructions import Window
+from jaxexec._backends.cpu_native.lazy import Lazy
 from jaxexec._backends.cpu_native.library import library
-from jaxexec._backends.cpu_native.lowerings.images import channels_last, in_format, margins, window_count
+from jaxexec._backends.cpu_native.lowerings.images import channels_last, image_windows, in_format, slid
 from jaxexec._backends.cpu_native.lowerings.table import lowers
 from jaxexec._backends.cpu_native.packing import Packed, Packing
-from jaxexec._backends.cpu_native.sizes import Size, fixed
-from jaxexec._backends.cpu_native.tensor import Tensor
+from jaxexec._backends.cpu_native.sizes import fixed
 from jaxexec._core import context
+from jaxexec._core.padding.shapes import Dim
+from jaxexec._core.windows import Window
 from jaxexec._passes.rewrite import require
 
 
@@ -30,35 +31,27 @@ def _patch_packing(shape: tuple[int, ...], groups: int) -> Packing:
     return Packing.of(shape, (0, 2, 3, 1), 1)
 
 
-def reaches_of(window: Sequence[int], dilations: Sequence[int]) -> list[int]:
-    require(len(dilations) == 2 and min(dilations) > 0, "its dilations are not those of an image")
-    return [dilation * (size - 1) + 1 for size, dilation in zip(window, dilations)]
-
-
 @lowers("conv2d", heavy=True, packs=("filter", lambda op, shape: _filter_packing(shape, op["groups"])))
 def conv2d(
-    x: Tensor,
-    filter: Tensor | Packed,
+    x: Lazy,
+    filter: Lazy | Packed,
     strides: list[int],
     paddings: list[int],
     padding_algorithm: str,
     dilations: list[int],
     groups: int,
     data_format: str,
-) -> Tensor:
+) -> Lazy:
     image, packing = channels_last(x, data_format), _filter_packing(tuple(map(fixed, filter.shape)), groups)
     outputs, inputs, *window = packing.shape
     require(image.shape[3] == inputs * groups, "its filter does not fit its input's channels")
-    reaches = reaches_of(window, dilations)
-    padding = margins(image, reaches, strides, paddings, padding_algorithm)
-    counts = map(window_count, image.shape[1:3], reaches, strides, map(sum, padding))
-    rows, columns = map(Window, window, strides, dilations, (before for before, _ in padding))
+    rows, columns = image_windows(image, window, strides, dilations, paddings, padding_algorithm)
     kernel = "depthwise" if _is_depthwise(packing.shape, groups) else "conv"
     if kernel == "depthwise" or inputs * groups >= library().lanes // 2:  # fewer are gathered from their planes
         image = image.with_contiguous_rows()
-    shape, weights = (image.shape[0], *counts, outputs), packing.for_kernel(filter)
-    mode = "direct" if context.current().origin.exact else "none"  # which leaves the planner free to choose Winograd
-    out = Tensor.computed_by(
+    shape, weights = slid(image, rows, columns, outputs), packing.for_kernel(filter)
+    mode = "direct" if kernel == "conv" and context.current().origin.exact else ""  # the planner may not use Winograd
+    out = Lazy.computed_by(
         kernel, shape, image, weights, mode=mode, y=rows, x=columns, groups=groups, panel=packing.panel
     )
     return in_format(out, data_format)
@@ -71,9 +64,9 @@ def conv2d(
     padding_algorithm=["EXPLICIT", "VALID"],
 )
 def conv2d_transpose(
-    x: Tensor,
-    filter: Tensor | Packed,
-    output_size: list[Size],
+    x: Lazy,
+    filter: Lazy | Packed,
+    output_size: list[Dim],
     strides: list[int],
     paddings: list[int],
     output_padding: list[int],
@@ -81,26 +74,23 @@ def conv2d_transpose(
     groups: int,
     dilations: list[int],
     data_format: str,
-) -> Tensor:
+) -> Lazy:
     image, packing = channels_last(x, data_format), _patch_packing(tuple(map(fixed, filter.shape)), groups)
     inputs, _, *window = packing.shape
     require(image.shape[3] == inputs, "its filter does not fit its input's channels")
     require({len(output_size or ()), len(output_padding)} <= {0, 2}, "its output's size is not that of an image")
-    reaches = reaches_of(window, dilations)
-    padding = margins(image, reaches, strides, paddings, padding_algorithm)
+    rows, columns = image_windows(image, window, strides, dilations, paddings, padding_algorithm)
     counts = []
-    for axis, size in enumerate(image.shape[1:3]):
-        least = size * strides[axis] + (reaches[axis] - strides[axis] - sum(padding[axis]))
+    for axis, least in enumerate((rows.covered(image.shape[1]), columns.covered(image.shape[2]))):
         extra = fixed(output_size[axis] - least) if output_size else output_padding[axis] if output_padding else 0
         require(0 <= extra < strides[axis], "its output's size is out of reach")
         counts.append(least + extra)
-    rows, columns = map(Window, window, strides, dilations, (before for before, _ in padding))
     return in_format(folded(image, filter, counts, rows, columns), data_format)
 
 
-def folded(image: Tensor, filter: Tensor | Packed, sizes: Sequence[Size], rows: Window, columns: Window) -> Tensor:
+def folded(image: Lazy, filter: Lazy | Packed, sizes: Sequence[Dim], rows: Window, columns: Window) -> Lazy:
     """A 1x1 convolution gives each pixel's patch of the result, and `fold` adds the patches up."""
     packing = _patch_packing(tuple(map(fixed, filter.shape)), 1)
     image, weights = image.with_contiguous_rows(), packing.for_kernel(filter)
-    patches = Tensor.computed_by("conv", (*image.shape[:3], *packing.blocks), image, weights, panel=packing.panel)
-    return Tensor.computed_by("fold", (image.shape[0], *sizes, packing.shape[1]), patches, y=rows, x=columns)
+    patches = Lazy.computed_by("conv", (*image.shape[:3], *packing.blocks), image, weights, panel=packing.panel)
+    return Lazy.computed_by("fold", (image.shape[0], *sizes, packing.shape[1]), patches, y=rows, x=columns)

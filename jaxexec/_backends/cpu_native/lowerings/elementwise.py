@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from jaxexec._backends.cpu_native.instructions import Step
+from jaxexec._backends.cpu_native.lazy import Lazy
 from jaxexec._backends.cpu_native.lowerings.table import lowers
 from jaxexec._backends.cpu_native.sizes import broadcast_shape, fixed
-from jaxexec._backends.cpu_native.tensor import Tensor
 from jaxexec._core.values import aligned_shape
 from jaxexec._passes.rewrite import require
 
-Operand = Tensor | float
+Operand = Lazy | float
 _SWAPPED = {"subtract": "subtract_from", "divide": "divide_into"}  # the other binary steps commute
 
 
@@ -21,21 +21,21 @@ def step(kind: str, *numbers: float) -> Step:
     return Step(kind, (), numbers)
 
 
-def with_operand(kind: str, x: Tensor, y: Operand) -> Step:
+def with_operand(kind: str, x: Lazy, y: Operand) -> Step:
     """A binary step on `x`. `y` broadcasts to it."""
-    number = y.constant if isinstance(y, Tensor) else y
+    number = y.constant if isinstance(y, Lazy) else y
     if number is not None:
         return step(kind, number)
-    assert isinstance(y, Tensor)
+    assert isinstance(y, Lazy)
     return Step(kind, (y.broadcast_to(x.shape),))
 
 
-def combined(kind: str, x: Tensor, y: Tensor) -> Tensor:
+def combined(kind: str, x: Lazy, y: Lazy) -> Lazy:
     """The step goes onto the operand that has the result's shape, and if possible a kernel to fuse with."""
     shape = broadcast_shape(x.shape, y.shape)
     x, y = x.broadcast_to(shape), y.broadcast_to(shape)
 
-    def suitability(tensor: Tensor) -> tuple[int, bool, bool]:
+    def suitability(tensor: Lazy) -> tuple[int, bool, bool]:
         return sum(map(bool, tensor.strides)), tensor.writer is not None, bool(tensor.buffer.writers)
 
     if suitability(y) > suitability(x):
@@ -43,18 +43,18 @@ def combined(kind: str, x: Tensor, y: Tensor) -> Tensor:
     return x.then(with_operand(kind, x, y))
 
 
-def scaled_and_shifted(x: Tensor, factor: Tensor | None, shift: Tensor | None) -> Tensor:
+def scaled_and_shifted(x: Lazy, factor: Lazy | None, shift: Lazy | None) -> Lazy:
     if factor and shift:
         return x.then(Step("affine", (factor.broadcast_to(x.shape), shift.broadcast_to(x.shape))))
     return x.then(*(with_operand(kind, x, y) for kind, y in (("multiply", factor), ("add", shift)) if y))
 
 
-def per_channel(values: Tensor, x: Tensor, axis: int) -> Tensor:
+def per_channel(values: Lazy, x: Lazy, axis: int) -> Lazy:
     return values.reshape(-1, *[1] * (x.ndim - 1 - axis))
 
 
 def number_of(value: Operand) -> float:
-    number = value.constant if isinstance(value, Tensor) else value
+    number = value.constant if isinstance(value, Lazy) else value
     require(number is not None, "one of its numbers is computed on the device")
     assert number is not None
     return number
@@ -62,7 +62,7 @@ def number_of(value: Operand) -> float:
 
 def _binary(name: str) -> None:
     @lowers(name)
-    def lowering(x: Tensor, y: Tensor, axis: int) -> Tensor:
+    def lowering(x: Lazy, y: Lazy, axis: int) -> Lazy:
         rank = max(x.ndim, y.ndim)
         return combined(name, *(operand.reshape(aligned_shape(operand.shape, axis, rank)) for operand in (x, y)))
 
@@ -89,59 +89,57 @@ lowers("leaky_relu")(lambda x, negative_slope: x.then(step("leaky", negative_slo
 
 
 @lowers("hardswish")
-def hardswish(x: Tensor, offset: float, scale: float, threshold: float) -> Tensor:
+def hardswish(x: Lazy, offset: float, scale: float, threshold: float) -> Lazy:
     require(abs(scale) >= 1, "the inverse of its scale could overflow")
     return x.then(step("hardswish", offset, threshold, 1 / scale))
 
 
 @lowers("hardsigmoid")
-def hardsigmoid(x: Tensor, slope: float, offset: float) -> Tensor:
+def hardsigmoid(x: Lazy, slope: float, offset: float) -> Lazy:
     return x.then(step("multiply", slope), step("add", offset), step("clamp", 0, 1))
 
 
 @lowers("prelu", mode=["all", "channel"])
-def prelu(x: Tensor, alpha: Tensor, data_format: str, mode: str) -> Tensor:
+def prelu(x: Lazy, alpha: Lazy, data_format: str, mode: str) -> Lazy:
     require(x.ndim >= 2, "its input has no channels")
     slopes = alpha.reshape() if mode == "all" else per_channel(alpha, x, x.ndim - 1 if data_format[-1] == "C" else 1)
     return x.then(with_operand("leaky", x, slopes))
 
 
 @lowers("clip")
-def clip(x: Tensor, min: Operand, max: Operand) -> Tensor:
+def clip(x: Lazy, min: Operand, max: Operand) -> Lazy:
     low, high = number_of(min), number_of(max)
     require(low <= high, "its max is less than its min")
     return x.then(step("clamp", low, high))
 
 
 @lowers("scale")
-def scale(x: Tensor, scale: Operand, bias: float, bias_after_scale: bool) -> Tensor:
-    product = (
-        [] if scale == 1 else [with_operand("multiply", x, scale.reshape() if isinstance(scale, Tensor) else scale)]
-    )
+def scale(x: Lazy, scale: Operand, bias: float, bias_after_scale: bool) -> Lazy:
+    product = [] if scale == 1 else [with_operand("multiply", x, scale.reshape() if isinstance(scale, Lazy) else scale)]
     total = [step("add", bias)] if bias else []
     return x.then(*(product + total if bias_after_scale else total + product))
 
 
 @lowers("pow")
-def power(x: Tensor, y: Operand) -> Tensor:
+def power(x: Lazy, y: Operand) -> Lazy:
     require(number_of(y) == 2, "its exponent is not 2")
     return x.then(step("square"))
 
 
 @lowers("dropout", "seed_tensor seed fix_seed axis", is_test=[True])
-def dropout(x: Tensor, p: Operand, mode: str) -> Tensor:
+def dropout(x: Lazy, p: Operand, mode: str) -> Lazy:
     return x if mode == "upscale_in_train" else x.then(step("multiply", float(1 - np.float32(number_of(p)))))
 
 
 @lowers("add_n")
-def add_n(inputs: list[Any]) -> Tensor:
-    require(inputs and all(isinstance(term, Tensor) for term in inputs), "one of its terms is not a tensor")
-    total: Tensor = reduce(lambda x, y: combined("add", x, y), inputs)
+def add_n(inputs: list[Any]) -> Lazy:
+    require(inputs and all(isinstance(term, Lazy) for term in inputs), "one of its terms is not a tensor")
+    total: Lazy = reduce(lambda x, y: combined("add", x, y), inputs)
     return total
 
 
 @lowers("swiglu")
-def swiglu(x: Tensor, y: Tensor | None) -> Tensor:
+def swiglu(x: Lazy, y: Lazy | None) -> Lazy:
     if y is None:
         require(x.ndim and fixed(x.shape[-1]) % 2 == 0, "its last axis has no halves")
         half = x.shape[-1] // 2
@@ -150,12 +148,12 @@ def swiglu(x: Tensor, y: Tensor | None) -> Tensor:
 
 
 @lowers("native.affine")
-def affine(x: Tensor, affine: Tensor, data_format: str) -> Tensor:
+def affine(x: Lazy, affine: Lazy, data_format: str) -> Lazy:
     return affine_channel(x, affine[0,], affine[1,], data_format)
 
 
 @lowers("affine_channel")
-def affine_channel(x: Tensor, scale: Tensor, bias: Tensor, data_layout: str) -> Tensor:
+def affine_channel(x: Lazy, scale: Lazy, bias: Lazy, data_layout: str) -> Lazy:
     require(x.ndim >= 2, "its input has no channels")
     axis = 1 if data_layout == "NCHW" else x.ndim - 1
     return scaled_and_shifted(x, per_channel(scale, x, axis), per_channel(bias, x, axis))

@@ -2,25 +2,25 @@
 
 from collections.abc import Sequence
 
+from jaxexec._backends.cpu_native.lazy import Lazy
 from jaxexec._backends.cpu_native.lowerings.elementwise import combined, step, with_operand
 from jaxexec._backends.cpu_native.lowerings.layout import axis_of
 from jaxexec._backends.cpu_native.lowerings.normalization import inverse_root, moments
-from jaxexec._backends.cpu_native.lowerings.pooling import reduced
 from jaxexec._backends.cpu_native.lowerings.products import matmul
+from jaxexec._backends.cpu_native.lowerings.reductions import reduced
 from jaxexec._backends.cpu_native.lowerings.table import lowers
 from jaxexec._backends.cpu_native.sizes import broadcast_shape, same
-from jaxexec._backends.cpu_native.tensor import Tensor
 from jaxexec._core.values import aligned_shape
 from jaxexec._passes.rewrite import require
 
-Pair = tuple[Tensor, Tensor]
+Pair = tuple[Lazy, Lazy]
 
 
-def _aligned(operand: Tensor, grad: Tensor, axis: int) -> Tensor:
+def _aligned(operand: Lazy, grad: Lazy, axis: int) -> Lazy:
     return operand.reshape(aligned_shape(operand.shape, axis, grad.ndim))
 
 
-def _summed_to(grad: Tensor, operand: Tensor, axis: int = -1) -> Tensor:
+def _summed_to(grad: Lazy, operand: Lazy, axis: int = -1) -> Lazy:
     """The gradient of an operand, from that of the result which it was broadcast to."""
     shape = aligned_shape(operand.shape, axis, grad.ndim)
     require(len(shape) == grad.ndim, "its gradient has too few axes")
@@ -30,30 +30,30 @@ def _summed_to(grad: Tensor, operand: Tensor, axis: int = -1) -> Tensor:
     return reduced(grad, [number for number, size in enumerate(shape) if size == 1], "sum").reshape(operand.shape)
 
 
-def _like(grad: Tensor, model: Tensor) -> Tensor:
+def _like(grad: Lazy, model: Lazy) -> Lazy:
     require(grad.ndim == model.ndim, "its gradient has another rank")
     return grad.broadcast_to(model.shape)
 
 
 @lowers("add_grad")
-def add_grad(x: Tensor, y: Tensor, out_grad: Tensor, axis: int) -> Pair:
+def add_grad(x: Lazy, y: Lazy, out_grad: Lazy, axis: int) -> Pair:
     return _summed_to(out_grad.shared(), x, axis), _summed_to(out_grad, y, axis)
 
 
 @lowers("subtract_grad")
-def subtract_grad(x: Tensor, y: Tensor, out_grad: Tensor, axis: int) -> Pair:
+def subtract_grad(x: Lazy, y: Lazy, out_grad: Lazy, axis: int) -> Pair:
     x_grad, y_grad = add_grad(x, y, out_grad, axis)
     return x_grad, y_grad.then(step("multiply", -1))
 
 
 @lowers("multiply_grad")
-def multiply_grad(x: Tensor, y: Tensor, out_grad: Tensor, axis: int) -> Pair:
+def multiply_grad(x: Lazy, y: Lazy, out_grad: Lazy, axis: int) -> Pair:
     x_part, y_part = (combined("multiply", out_grad.shared(), _aligned(z, out_grad, axis).shared()) for z in (y, x))
     return _summed_to(x_part, x, axis), _summed_to(y_part, y, axis)
 
 
 @lowers("matmul_grad", heavy=True)
-def matmul_grad(x: Tensor, y: Tensor, out_grad: Tensor, transpose_x: bool, transpose_y: bool) -> Pair:
+def matmul_grad(x: Lazy, y: Lazy, out_grad: Lazy, transpose_x: bool, transpose_y: bool) -> Pair:
     require(min(x.ndim, y.ndim) >= 2, "it multiplies by a vector")
     a = x.shared().reshape(-1, x.shape[-1]) if y.ndim == 2 and not transpose_x else x.shared()
     rows, columns = a.shape[-2 + transpose_x], y.shared().shape[-1 - transpose_y]
@@ -64,7 +64,7 @@ def matmul_grad(x: Tensor, y: Tensor, out_grad: Tensor, transpose_x: bool, trans
 
 
 @lowers("softmax_grad", heavy=True)
-def softmax_grad(out: Tensor, out_grad: Tensor, axis: int) -> Tensor:
+def softmax_grad(out: Lazy, out_grad: Lazy, axis: int) -> Lazy:
     grad = _like(out_grad.shared(), out.shared())
     total = reduced(combined("multiply", grad, out), [axis_of(axis, out.ndim)], "sum")
     return combined("multiply", combined("subtract", grad, total), out)
@@ -72,13 +72,13 @@ def softmax_grad(out: Tensor, out_grad: Tensor, axis: int) -> Tensor:
 
 @lowers("layer_norm_grad", "mean variance", heavy=True)
 def layer_norm_grad(
-    x: Tensor, scale: Tensor | None, bias: Tensor | None, out_grad: Tensor, epsilon: float, begin_norm_axis: int
-) -> tuple[Tensor | None, ...]:
+    x: Lazy, scale: Lazy | None, bias: Lazy | None, out_grad: Lazy, epsilon: float, begin_norm_axis: int
+) -> tuple[Lazy | None, ...]:
     first = axis_of(begin_norm_axis, x.ndim)
     rows, grad = (z.shared().reshape(*x.shape[:first], -1).shared() for z in (x, _like(out_grad, x)))
-    _, centered, variance = moments(rows)
+    mean, variance = moments(rows)
     factor = inverse_root(variance, epsilon).shared()
-    normal = combined("multiply", centered, factor).shared()
+    normal = combined("multiply", combined("subtract", rows, mean), factor).shared()
     scaled = combined("multiply", grad, scale.reshape(-1)).shared() if scale else grad
     slope = combined("multiply", normal, reduced(combined("multiply", scaled, normal), [first], "mean"))
     level = reduced(scaled, [first], "mean")
@@ -89,33 +89,33 @@ def layer_norm_grad(
 
 
 @lowers("gelu_grad", approximate=[False])
-def gelu_grad(x: Tensor, out_grad: Tensor) -> Tensor:
-    return _like(out_grad, x).then(with_operand("through_gelu", x, x))
+def gelu_grad(x: Lazy, out_grad: Lazy) -> Lazy:
+    return _like(out_grad, x).then(with_operand("gelu_grad", x, x))
 
 
 @lowers("relu_grad")
-def relu_grad(out: Tensor, out_grad: Tensor) -> Tensor:
-    return _like(out_grad, out).then(with_operand("through_relu", out, out))
+def relu_grad(out: Lazy, out_grad: Lazy) -> Lazy:
+    return _like(out_grad, out).then(with_operand("relu_grad", out, out))
 
 
 @lowers("tanh_grad")
-def tanh_grad(out: Tensor, out_grad: Tensor) -> Tensor:
+def tanh_grad(out: Lazy, out_grad: Lazy) -> Lazy:
     return combined("multiply", out.then(step("square"), step("subtract_from", 1)), out_grad)
 
 
 @lowers("sigmoid_grad")
-def sigmoid_grad(out: Tensor, out_grad: Tensor) -> Tensor:
+def sigmoid_grad(out: Lazy, out_grad: Lazy) -> Lazy:
     slope = combined("multiply", out.shared().then(step("subtract_from", 1)), out)
     return combined("multiply", slope, out_grad)
 
 
 @lowers("reshape_grad flatten_grad squeeze_grad unsqueeze_grad", "axis")
-def reshape_grad(x: Tensor, out_grad: Tensor) -> Tensor:
+def reshape_grad(x: Lazy, out_grad: Lazy) -> Lazy:
     return out_grad.reshape(x.shape)
 
 
 @lowers("transpose_grad")
-def transpose_grad(out_grad: Tensor, perm: Sequence[int]) -> Tensor:
+def transpose_grad(out_grad: Lazy, perm: Sequence[int]) -> Lazy:
     order = [axis_of(axis, out_grad.ndim) for axis in perm]
     require(sorted(order) == list(range(out_grad.ndim)), "its axes are not a permutation")
     return out_grad.unpermuted(order)

@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from jaxexec._backends.cpu_native.lazy import Lazy
 from jaxexec._backends.cpu_native.lowerings.table import lowers
-from jaxexec._backends.cpu_native.sizes import Size, bound, fixed, positive, same
-from jaxexec._backends.cpu_native.tensor import Tensor
+from jaxexec._backends.cpu_native.sizes import fixed, positive, same
 from jaxexec._backends.cpu_native.views import Axes
+from jaxexec._core.padding.shapes import Dim, bound_of
 from jaxexec._core.registry import builtin
 from jaxexec._core.values import Ragged, dense
 from jaxexec._passes.rewrite import Declined, require
 
 
-def axis_of(axis: Size, rank: int) -> int:
+def axis_of(axis: Dim, rank: int) -> int:
     require(-rank <= fixed(axis) < rank, "its axis is out of range")
     return fixed(axis) % rank
 
@@ -33,43 +34,59 @@ lowers("flatten")(lambda x, start_axis, stop_axis: _by_rule("flatten", x, start_
 
 
 @lowers("squeeze")
-def squeeze(x: Tensor, axis: Sequence[int]) -> Any:
+def squeeze(x: Lazy, axis: Sequence[int]) -> Any:
     for one in axis or range(x.ndim):
         fixed(x.shape[axis_of(one, x.ndim)])
     return _by_rule("squeeze", x, axis)
 
 
 @lowers("pixel_shuffle")
-def pixel_shuffle(x: Tensor, upscale_factor: int, data_format: str) -> Any:
+def pixel_shuffle(x: Lazy, upscale_factor: int, data_format: str) -> Any:
     return _by_rule("pixel_shuffle", x, upscale_factor=upscale_factor, data_format=data_format)
 
 
 @lowers("channel_shuffle")
-def channel_shuffle(x: Tensor, groups: int, data_format: str) -> Any:
+def channel_shuffle(x: Lazy, groups: int, data_format: str) -> Any:
     return _by_rule("channel_shuffle", x, groups=groups, data_format=data_format)
 
 
 @lowers("slice")
-def slice_(x: Tensor, starts: list[Size], ends: list[Size], axes: list[int], decrease_axis: list[int]) -> Any:
+def slice_(x: Lazy, starts: list[Dim], ends: list[Dim], axes: list[int], decrease_axis: list[int]) -> Any:
     return _by_rule("slice", x, starts, ends, axes=axes, decrease_axis=decrease_axis)
 
 
 @lowers("strided_slice", "lowest_end")
 def strided_slice(
-    x: Tensor, starts: list[Size], ends: list[Size], strides: list[Size], axes: list[int], decrease_axis: list[int]
+    x: Lazy, starts: list[Dim], ends: list[Dim], strides: list[Dim], axes: list[int], decrease_axis: list[int]
 ) -> Any:
     return _by_rule("strided_slice", x, starts, ends, list(map(fixed, strides)), axes=axes, decrease_axis=decrease_axis)
 
 
+@lowers("set_value_with_tensor", "lowest_end")
+def set_value(
+    x: Lazy,
+    values: Lazy,
+    starts: list[Dim],
+    ends: list[Dim],
+    steps: list[Dim],
+    axes: list[int],
+    decrease_axes: list[int],
+) -> Lazy:
+    out = x.to_update()
+    place = strided_slice(out, starts, ends, steps, axes, decrease_axes)
+    values.broadcast_to(place.shape).write_to(place)
+    return out
+
+
 @lowers("unstack")
-def unstack(x: Tensor, axis: int) -> Any:
+def unstack(x: Lazy, axis: int) -> Any:
     fixed(x.shape[axis_of(axis, x.ndim)])
     return _by_rule("unstack", x, axis=axis)
 
 
 @lowers("split")
-def split(x: Any, sections: list[Size], axis: Size) -> list[Tensor]:
-    require(isinstance(x, Tensor), "its input has LoD")
+def split(x: Any, sections: list[Dim], axis: Dim) -> list[Lazy]:
+    require(isinstance(x, Lazy), "its input has LoD")
     axis, known = axis_of(axis, x.ndim), [size for size in sections if size != -1]
     lengths = [positive(x.shape[axis] - sum(known) if size == -1 else size) for size in sections]
     same(x.shape[axis], sum(lengths))
@@ -77,49 +94,47 @@ def split(x: Any, sections: list[Size], axis: Size) -> list[Tensor]:
 
 
 @lowers("split_with_num")
-def split_with_num(x: Any, axis: Size, num: int) -> list[Tensor]:
-    require(isinstance(x, Tensor) and num > 0, "its input has LoD")
+def split_with_num(x: Any, axis: Dim, num: int) -> list[Lazy]:
+    require(isinstance(x, Lazy) and num > 0, "its input has LoD")
     return split(x, [x.shape[axis_of(axis, x.ndim)] // num] * num, axis)
 
 
 @lowers("expand")
-def expand(x: Tensor, shape: list[Size]) -> Tensor:
+def expand(x: Lazy, shape: list[Dim]) -> Lazy:
     own = (1,) * (len(shape) - x.ndim) + x.shape
     require(len(own) == len(shape), "its shape has too few axes")
     return x.broadcast_to([positive(old if new == -1 else new) for old, new in zip(own, shape)])
 
 
 @lowers("tile")
-def tile(x: Tensor, repeat_times: list[Size]) -> Tensor:
+def tile(x: Lazy, repeat_times: list[Dim]) -> Lazy:
     shape, times = [*[1] * (len(repeat_times) - x.ndim), *x.shape], [*[1] * (x.ndim - len(repeat_times)), *repeat_times]
     spread = x.reshape([size for own in shape for size in (1, own)])
     spread = spread.broadcast_to([positive(size) for pair in zip(times, shape) for size in pair])
     return spread.reshape([count * own for count, own in zip(times, shape)])
 
 
-def joined(parts: Sequence[Tensor], axis: int) -> Tensor:
+def joined(parts: Sequence[Lazy], axis: int) -> Lazy:
     """The result is laid out as its largest part is."""
     require(len({part.ndim for part in parts}) == 1, "its operands differ in rank")
     if len(parts) == 1:
         return parts[0]
     shape = list(parts[0].shape)
     shape[axis] = positive(sum(part.shape[axis] for part in parts))
-    model = max(parts, key=lambda part: (bool(part.buffer.writers), sum(map(bool, part.strides)), bound(part.count)))
+    model = max(parts, key=lambda part: (bool(part.buffer.writers), sum(map(bool, part.strides)), bound_of(part.count)))
     is_cache = not isinstance(shape[axis], int) and model.ndim > axis + 1 and model.strides[-1] == 1
     # What grows along an axis is likely to be a result too, so it is laid out as XLA would take it.
-    out = Tensor.dense(shape, room=list(map(bound, shape))) if is_cache else Tensor.dense(shape, model.order)
-    start: Size = 0
+    out = Lazy.dense(shape, room=list(map(bound_of, shape))) if is_cache else Lazy.dense(shape, model.order)
+    start: Dim = 0
     for part in parts:
         place = out.narrowed(axis, start, part.shape[axis])
-        for own, size in zip(part.shape, place.shape):
-            same(own, size)
-        part.broadcast_to(place.shape).write_to(place)
+        part.shaped_as(place.shape).broadcast_to(place.shape).write_to(place)
         start = start + part.shape[axis]
     return out
 
 
 @lowers("concat")
-def concat(xs: list[Any], axis: Size) -> Any:
+def concat(xs: list[Any], axis: Dim) -> Any:
     parts: list[Any] = [dense(x) for x in xs if x is not None]
     require(parts, "all its operands are empty")
     axis = axis_of(axis, parts[0].ndim)
@@ -129,14 +144,14 @@ def concat(xs: list[Any], axis: Size) -> Any:
 
 
 @lowers("stack")
-def stack(xs: list[Tensor], axis: int) -> Tensor:
+def stack(xs: list[Lazy], axis: int) -> Lazy:
     require(all(xs), "one of its operands is empty")
     axis = axis_of(axis, xs[0].ndim + 1)
     return joined([x.reshape(*x.shape[:axis], 1, *x.shape[axis:]) for x in xs], axis)
 
 
 @lowers("pad3d", mode=["constant"])
-def pad3d(x: Tensor, paddings: list[Size], pad_value: float, data_format: str) -> Tensor:
+def pad3d(x: Lazy, paddings: list[Dim], pad_value: float, data_format: str) -> Lazy:
     require(x.ndim == 5 and len(paddings) == 6 and min(map(fixed, paddings)) >= 0, "its paddings do not fit its input")
     first = 1 if data_format.endswith("C") else 2
     return padded(
@@ -144,11 +159,11 @@ def pad3d(x: Tensor, paddings: list[Size], pad_value: float, data_format: str) -
     )
 
 
-def padded(x: Tensor, margins: Mapping[int, Sequence[Size]], value: float, order: Axes) -> Tensor:
+def padded(x: Lazy, margins: Mapping[int, Sequence[Dim]], value: float, order: Axes) -> Lazy:
     """`margins` has, for some axes, how many elements are added before and after."""
     shape = [positive(size + sum(margins.get(axis, ()))) for axis, size in enumerate(x.shape)]
-    inside = out = Tensor.dense(shape, order)
-    fill = Tensor.of(np.array(value, np.float32))
+    inside = out = Lazy.dense(shape, order)
+    fill = Lazy.of(np.array(value, np.float32))
     for axis, (before, after) in margins.items():
         for start, length in (0, before), (x.shape[axis] + before, after):
             if length:

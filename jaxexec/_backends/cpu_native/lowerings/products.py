@@ -1,10 +1,13 @@
 """Dense layers, whose weights are packed, and products of two computed tensors."""
 
+import math
+
+from jaxexec._backends.cpu_native.lazy import Lazy
 from jaxexec._backends.cpu_native.lowerings.elementwise import combined, step
 from jaxexec._backends.cpu_native.lowerings.table import lowers
 from jaxexec._backends.cpu_native.packing import Packed, Packing
-from jaxexec._backends.cpu_native.sizes import Shape, bound, broadcast_shape, count_of, same
-from jaxexec._backends.cpu_native.tensor import Tensor
+from jaxexec._backends.cpu_native.sizes import Shape, broadcast_shape, same
+from jaxexec._core.padding.shapes import bound_of
 from jaxexec._passes.rewrite import require
 
 MIN_COPIED_STRIDE = 256  # floats; elements that far apart fall into few of the cache's sets
@@ -18,21 +21,21 @@ def matrix_packing(shape: tuple[int, ...], transposed: bool = False) -> Packing:
 
 
 def _as_two(sizes: Shape) -> Shape:
-    return count_of(sizes[:1]), count_of(sizes[1:])
+    return math.prod(sizes[:1]), math.prod(sizes[1:])
 
 
-def _dense(x: Tensor, weight: Packed) -> Tensor:
+def _dense(x: Lazy, weight: Packed) -> Lazy:
     """A 1x1 convolution of an image whose pixels are the rows."""
     packing, outer = weight.packing, x.shape[:-1]
     require((x.shape[-1],) == packing.depth_shape, "its shapes do not agree")
-    pixels = (count_of(outer[:1]), count_of(outer[1:2]), count_of(outer[2:]))
+    pixels = (math.prod(outer[:1]), math.prod(outer[1:2]), math.prod(outer[2:]))
     image, weights = x.with_contiguous_rows().reshape(*pixels, -1), packing.for_kernel(weight)
-    out = Tensor.computed_by("conv", (*pixels, *packing.blocks), image, weights, panel=packing.panel)
+    out = Lazy.computed_by("conv", (*pixels, *packing.blocks), image, weights, panel=packing.panel)
     return out.reshape(*outer, -1)
 
 
 @lowers("matmul", heavy=True, packs=("y", lambda op, shape: matrix_packing(shape, op["transpose_y"])))
-def matmul(x: Tensor, y: Tensor | Packed, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
+def matmul(x: Lazy, y: Lazy | Packed, transpose_x: bool = False, transpose_y: bool = False) -> Lazy:
     require(x.ndim and y.ndim, "it has a 0-d operand")
     x = x.swapaxes(-1, -2) if transpose_x and x.ndim > 1 else x
     if isinstance(y, Packed):
@@ -43,27 +46,27 @@ def matmul(x: Tensor, y: Tensor | Packed, transpose_x: bool = False, transpose_y
     right = y.reshape(-1, 1) if y.ndim == 1 else y.swapaxes(-1, -2) if transpose_y else y
     batch, rows, columns = broadcast_shape(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1]
     depth = same(left.shape[-1], right.shape[-2])
-    if not left.has_contiguous_rows and bound(left.strides[-1]) >= MIN_COPIED_STRIDE:
+    if not left.has_contiguous_rows and bound_of(left.strides[-1]) >= MIN_COPIED_STRIDE:
         left = left.laid_out()
     left = left.broadcast_to((*batch, rows, depth)).reshape(*_as_two(batch), rows, depth)
     right = right.broadcast_to((*batch, depth, columns)).reshape(*_as_two(batch), depth, columns)
-    out = Tensor.computed_by("matmul", (*_as_two(batch), rows, columns), left, right)
+    out = Lazy.computed_by("matmul", (*_as_two(batch), rows, columns), left, right)
     return out.reshape(*batch, *[rows] * (x.ndim > 1), *[columns] * (y.ndim > 1))
 
 
 @lowers("mul", heavy=True, packs=("y", lambda _, shape: matrix_packing(shape)), y_num_col_dims=[1])
-def mul(x: Tensor, y: Tensor | Packed, x_num_col_dims: int) -> Tensor:
+def mul(x: Lazy, y: Lazy | Packed, x_num_col_dims: int) -> Lazy:
     require(0 < x_num_col_dims < x.ndim and y.ndim == 2, "its operands are not matrices")
     return matmul(x.reshape(*x.shape[:x_num_col_dims], -1), y)
 
 
 @lowers("fc", heavy=True, packs=("w", lambda _, shape: matrix_packing(shape)), activation_type=["", "relu"])
-def fc(input: Tensor, w: Tensor | Packed, bias: Tensor | None, in_num_col_dims: int, activation_type: str) -> Tensor:
+def fc(input: Lazy, w: Lazy | Packed, bias: Lazy | None, in_num_col_dims: int, activation_type: str) -> Lazy:
     out = mul(input, w, in_num_col_dims)
     out = combined("add", out, bias.reshape(-1)) if bias else out
     return out.then(step("clamp", 0, float("inf"))) if activation_type else out
 
 
 @lowers("linear_v2", heavy=True, packs=("weight", lambda op, shape: matrix_packing(shape, op["transpose_weight"])))
-def linear(x: Tensor, weight: Tensor | Packed, bias: Tensor, transpose_weight: bool) -> Tensor:
+def linear(x: Lazy, weight: Lazy | Packed, bias: Lazy, transpose_weight: bool) -> Lazy:
     return combined("add", matmul(x, weight, transpose_y=transpose_weight), bias)

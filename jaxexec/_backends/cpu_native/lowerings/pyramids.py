@@ -1,24 +1,26 @@
 """The ops that the passes on feature pyramids insert."""
 
-from jaxexec._backends.cpu_native.instructions import Window
+from dataclasses import replace
+
+from jaxexec._backends.cpu_native.lazy import Lazy
 from jaxexec._backends.cpu_native.lowerings.elementwise import combined
 from jaxexec._backends.cpu_native.lowerings.layout import padded
 from jaxexec._backends.cpu_native.lowerings.products import matmul
 from jaxexec._backends.cpu_native.lowerings.table import lowers
 from jaxexec._backends.cpu_native.sizes import same
-from jaxexec._backends.cpu_native.tensor import Tensor
+from jaxexec._core.windows import Window
 
 
 @lowers("pyramid.add_taps", heavy=True)
-def add_taps(x: Tensor, block: list[int]) -> Tensor:
+def add_taps(x: Lazy, block: list[int]) -> Lazy:
     samples, height, width, channels = x.shape
     rows, columns = (Window(factor + 2, factor, 1, 1) for factor in block)
     shape = samples, height * block[0], width * block[1], channels // 9
-    return Tensor.computed_by("fold", shape, x.with_contiguous_rows(), mode="taps", y=rows, x=columns)
+    return Lazy.computed_by("add_taps", shape, x.with_contiguous_rows(), y=rows, x=columns)
 
 
 @lowers("pyramid.add_lateral", heavy=True)
-def add_lateral(x: Tensor, y: Tensor, widening: Tensor, filter: Tensor, gate: Tensor | None) -> Tensor:
+def add_lateral(x: Lazy, y: Lazy, widening: Lazy, filter: Lazy, gate: Lazy | None) -> Lazy:
     """Each image has a filter of its own, so each row of the window is a batched product."""
     samples, height, width, inputs = (*map(same, y.shape[:3], x.shape), y.shape[3])
     widenings = widening.reshape(1, 1, -1, inputs).swapaxes(2, 3).broadcast_to((samples, 1, inputs, filter.shape[1]))
@@ -27,8 +29,6 @@ def add_lateral(x: Tensor, y: Tensor, widening: Tensor, filter: Tensor, gate: Te
     image = padded(y, {1: (1, 1), 2: (1, 1)}, 0, range(4))
     for row in range(3):
         seen = image.narrowed(1, row, height).narrowed(2, 0, width)
-        windows = Tensor(
-            seen.buffer, (*seen.shape[:3], 3 * inputs), (*seen.strides[:3], 1), seen.offset
-        )  # they overlap
+        windows = replace(seen, shape=(*seen.shape[:3], 3 * inputs), strides=(*seen.strides[:3], 1))  # they overlap
         x = combined("add", matmul(windows, filters.narrowed(1, 3 * row, 3).reshape(samples, 1, 3 * inputs, -1)), x)
     return x

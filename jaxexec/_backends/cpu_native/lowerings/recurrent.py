@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+from jaxexec._backends.cpu_native.lazy import Lazy
 from jaxexec._backends.cpu_native.lowerings.elementwise import combined
 from jaxexec._backends.cpu_native.lowerings.table import lowers
 from jaxexec._backends.cpu_native.packing import Packed, Packing
 from jaxexec._backends.cpu_native.sizes import fixed
-from jaxexec._backends.cpu_native.tensor import Tensor
 from jaxexec._core.values import Ragged
 from jaxexec._passes.rewrite import require
 
@@ -19,24 +19,24 @@ def _packing(shape: tuple[int, ...], *gates: int) -> Packing:
     return replace(Packing.of(shape, (0, 1), 1), panel=panel, blocks=tuple(count * shape[0] for count in gates))
 
 
-def _sweep(input: Any, weight: Tensor | Packed, bias: Tensor | None, mode: str, is_reverse: bool, *gates: int) -> Any:
+def _sweep(input: Any, weight: Lazy | Packed, bias: Lazy | None, mode: str, is_reverse: bool, *gates: int) -> Any:
     packing = _packing(tuple(map(fixed, weight.shape)), *gates)
     require(isinstance(input, Ragged) and len(input.offsets) == 1, "its input does not have one level of LoD")
-    x, offsets = input.data, Tensor.of(input.offsets[0])
+    x, offsets = input.data, Lazy.of(input.offsets[0])
     require(x.shape[1:] == packing.shape[1:], "its input has the wrong shape")
     x = combined("add", x, bias.reshape(packing.shape[1])) if bias else x
     operands = x.with_contiguous_rows(), packing.for_kernel(weight), offsets
     shape = x.shape[0], packing.shape[0]
     return input.with_data(
-        Tensor.computed_by("recurrent", shape, *operands, mode=mode, panel=packing.panel, numbers=(is_reverse,))
+        Lazy.computed_by("recurrent", shape, *operands, mode=mode, panel=packing.panel, numbers=(is_reverse,))
     )
 
 
 @lowers("gru", heavy=True, packs=("weight", lambda _, shape: _packing(shape, 2, 1)))
-def gru(input: Any, weight: Tensor | Packed, bias: Tensor | None, is_reverse: bool, origin_mode: bool) -> Any:
+def gru(input: Any, weight: Lazy | Packed, bias: Lazy | None, is_reverse: bool, origin_mode: bool) -> Any:
     return _sweep(input, weight, bias, "gru_origin" if origin_mode else "gru", is_reverse, 2, 1)
 
 
 @lowers("lstm", heavy=True, packs=("weight", lambda _, shape: _packing(shape, 4)), use_peepholes=[False])
-def lstm(input: Any, weight: Tensor | Packed, bias: Tensor, is_reverse: bool) -> Any:
+def lstm(input: Any, weight: Lazy | Packed, bias: Lazy, is_reverse: bool) -> Any:
     return _sweep(input, weight, bias, "lstm", is_reverse, 4)

@@ -2,16 +2,17 @@
 
 import numpy as np
 
+from jaxexec._backends.cpu_native.lazy import Lazy
 from jaxexec._backends.cpu_native.lowerings.images import channels_last, in_format
 from jaxexec._backends.cpu_native.lowerings.table import lowers
-from jaxexec._backends.cpu_native.sizes import Size, fixed, positive
-from jaxexec._backends.cpu_native.tensor import Tensor
+from jaxexec._backends.cpu_native.sizes import fixed, positive
+from jaxexec._core.padding.shapes import Dim
 from jaxexec._passes.rewrite import require
 
 _EXACT_FACTORS = (1, 2, 4, 8, 16, 32)  # their inverses are exact, so each pixel is repeated that many times
 
 
-def _scaled(size: Size, factor: float, in_double: bool) -> Size:
+def _scaled(size: Dim, factor: float, in_double: bool) -> Dim:
     if factor == int(factor):
         return size * int(factor)
     return int(fixed(size) * factor if in_double else np.float32(fixed(size)) * np.float32(factor))
@@ -19,9 +20,9 @@ def _scaled(size: Size, factor: float, in_double: bool) -> Size:
 
 @lowers("nearest_interp bilinear_interp", "out_d", heavy=True, interp_method=["nearest", "bilinear"])
 def resize(
-    x: Tensor,
-    out_size: list[Size] | None,
-    size_tensor: list[Size] | None,
+    x: Lazy,
+    out_size: list[Dim] | None,
+    size_tensor: list[Dim] | None,
     scale_tensor: list[float] | None,
     data_format: str,
     out_h: int,
@@ -33,7 +34,7 @@ def resize(
     scale_sets_ratio: bool,
     scale_in_double: bool,
     single_at_start: bool,
-) -> Tensor:
+) -> Lazy:
     image = channels_last(x, data_format).with_contiguous_rows()
     samples, height, width, channels = image.shape
     factors = [] if size_tensor else list(scale_tensor or scale)
@@ -55,5 +56,5 @@ def resize(
     if mode == "centered" and single_at_start:
         for count in counts:
             positive(count - 1)
-    out = Tensor.computed_by("resize", shape, image, mode=mode, numbers=(*ratios, align_corners))
+    out = Lazy.computed_by("resize", shape, image, mode=mode, numbers=(*ratios, align_corners))
     return in_format(out, data_format)

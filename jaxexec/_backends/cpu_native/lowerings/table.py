@@ -20,13 +20,20 @@ class Lowering:
     accepts: Accepts
     is_heavy: bool
     packs: Packs | None
+    any_type: list[str]
 
 
 LOWERINGS: dict[str, Lowering] = {}
 
 
 def lowers(
-    ops: str, ignoring: str = "", *, heavy: bool = False, packs: Packs | None = None, **values: Allowed
+    ops: str,
+    ignoring: str = "",
+    *,
+    heavy: bool = False,
+    packs: Packs | None = None,
+    any_type: str = "",
+    **values: Allowed,
 ) -> Callable[[F], F]:
     """The function takes some of the op's arguments by name, and gives its first result or a tuple of them.
 
@@ -34,12 +41,13 @@ def lowers(
 
     Every other argument must be at its default, among `values`, or one that it is `ignoring`.
     heavy: the kernel is worth a call of its own. Other ops are lowered only where they follow or lead to such a one.
+    any_type: the operands that need not be float32. The kernels that get them refuse the types that they do not take.
     """
 
     def decorate(function: F) -> F:
         names = tuple(inspect.signature(function).parameters)
         accepts = Accepts(" ".join([ignoring, *(name for name in names if name not in values)]), **values)
-        LOWERINGS.update(dict.fromkeys(ops.split(), Lowering(function, names, accepts, heavy, packs)))
+        LOWERINGS.update(dict.fromkeys(ops.split(), Lowering(function, names, accepts, heavy, packs, any_type.split())))
         return function
 
     return decorate

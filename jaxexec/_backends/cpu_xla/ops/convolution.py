@@ -10,6 +10,7 @@ from jax import lax
 from jaxexec._backends.cpu_xla import tuning
 from jaxexec._backends.cpu_xla.ops import padding as _padding
 from jaxexec._core.traits import WINDOW
+from jaxexec._core.windows import Window
 from jaxexec.rules import Array, Pads, rule
 from jaxexec.translators._shared.axes import collapse
 from jaxexec.translators._shared.barriers import materialize
@@ -19,7 +20,7 @@ from jaxexec.translators.image.pooling import at_least_lowest
 
 def taps_of(x: Array, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> list[Array]:
     """For each place in the window, what it sees of the padded input from every output pixel."""
-    reach = [size - (k - 1) * d for size, k, d in zip(x.shape[1:3], window, dilations)]
+    reach = [Window(k, 1, d).travel(size) + 1 for size, k, d in zip(x.shape[1:3], window, dilations)]
     if any(isinstance(size, int) and size < 1 for size in reach):  # no window fits
         sizes = [max(-(-size // stride), 0) for size, stride in zip(reach, strides)]
         return [jnp.zeros((x.shape[0], *sizes, x.shape[3]), x.dtype)] * math.prod(window)
@@ -48,7 +49,7 @@ def _trimmed(
     trimmed = []
     for axis, ((before, after), size, stride, dilation) in enumerate(zip(padding, sizes, strides, dilations)):
         width = filter.shape[axis]
-        if isinstance(size, int) and (travel := size + before + after - (width - 1) * dilation - 1) >= 0:
+        if isinstance(size, int) and (travel := Window(width, stride, dilation, before, after).travel(size)) >= 0:
             first = min(max(before - travel // stride * stride, 0) // dilation, width - 1)
             last = min(max(after - travel, 0) // dilation, width - 1 - first)
             filter = lax.slice_in_dim(filter, first, width - last, axis=axis) if first or last else filter

@@ -1,4 +1,4 @@
-"""Channels-last gradients in the forms that XLA runs fastest on a CPU. `passes/training.py` puts them in."""
+"""Channels-last gradients in the forms that XLA runs fastest on a CPU. `cpu_xla/training.py` puts them in."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,7 @@ from jax import lax
 from jaxexec._backends.cpu_xla.ops.convolution import conv2d, taps_of
 from jaxexec._core.padding.gradients import zero_filled
 from jaxexec._core.traits import WINDOW
+from jaxexec._core.windows import Window
 from jaxexec.rules import Array, Pads, rule
 from jaxexec.translators._shared.axes import collapse
 from jaxexec.translators._shared.barriers import materialize
@@ -57,7 +58,7 @@ def conv2d_grad(
     # The input's gradient is the convolution of the result's, spread out by the strides, with the mirrored filter.
     margins = [(0, 0, 0)] * 4
     for axis, (size, (before, _), stride) in enumerate(zip(x.shape[1:3], padding, strides)):
-        reach, spread = (window[axis] - 1) * dilations[axis], (out_grad.shape[axis + 1] - 1) * stride + 1
+        reach, spread = Window(window[axis], 1, dilations[axis]).reach - 1, (out_grad.shape[axis + 1] - 1) * stride + 1
         margins[axis + 1] = (reach - before, size + before - spread, stride - 1)
     spread_grad = lax.pad(out_grad, jnp.zeros((), out_grad.dtype), margins)
     x_grad = conv2d(spread_grad, filter[:, :, ::-1, ::-1].transpose(2, 3, 1, 0), dilations=dilations, groups=groups)

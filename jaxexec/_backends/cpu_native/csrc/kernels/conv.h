@@ -2,12 +2,10 @@
 // The depth runs over the window's rows, its columns, and a group's channels.
 #pragma once
 
-#include "gemm.h"
 #include "patches.h"
+#include "rows.h"
 
 namespace jaxexec::JAXEXEC_ISA {
-
-constexpr Index kRowMultiple = 24;  // every height of tile divides it
 
 // Of a view's pixels in order, `run` at a time lie `pitch` apart.
 struct Spacing {
@@ -25,7 +23,7 @@ struct Spacing {
 
 class Convolution {
  public:
-  Convolution(const Instruction& op, const Crew& crew)
+  Convolution(const Instruction& op, const Parallel& parallel)
       : op_(op),
         out_(op.out()),
         in_(op.in()),
@@ -36,22 +34,21 @@ class Convolution {
         run_(Spacing(out_).run) {
     for (size_t number = 3; number < op.views.size(); ++number) run_ = std::min(run_, Spacing(op.views[number]).run);
     const auto is_point = [](const Window& w) { return w.size == 1 && w.stride == 1 && w.padding == 0; };
+    // In runs of fewer than two blocks of tiles, more is lost to part-filled tiles than gathering costs.
     reads_in_place_ = is_point(op.y) && is_point(op.x) && in_.dims[1] == out_.dims[1] && in_.dims[2] == out_.dims[2] &&
                       Spacing(in_).run >= std::min(run_, 2 * kRowMultiple);
     if (reads_in_place_) run_ = std::min(run_, Spacing(in_).run);
-    choose_blocks(crew);
+    choose_blocks(parallel);
   }
 
-  void run(const Crew& crew) const {
-    const double cycles = work_of(op_) / (2 * kLanes) + double(op_.views[2].count()) / 4;
+  void run(const Parallel& parallel) const {
+    // A core does two vectors of multiply-adds in a cycle, and gets about four weights from memory.
+    const double cycles = op_.kernel->work(op_) / (2 * kLanes) + double(op_.in(1).count()) / 4;
     const Index count = op_.groups * blocks_ * slices_;
-    crew.for_ranges(count, cycles / count, [&](Index begin, Index end, Worker& worker) {
-      for (Index task = begin; task < end; ++task) {
-        const Index block = shares_weights_ ? task / slices_ % blocks_ : task % blocks_;
-        const Index slice = shares_weights_ ? task % slices_ : task / blocks_ % slices_;
-        run_block(task / (blocks_ * slices_), block, panels_ * slice / slices_, panels_ * (slice + 1) / slices_,
-                  worker);
-      }
+    parallel.for_items(count, cycles / count, [&](Index task, Worker& worker) {
+      const Index block = shares_weights_ ? task / slices_ % blocks_ : task % blocks_;
+      const Index slice = shares_weights_ ? task % slices_ : task / blocks_ % slices_;
+      run_block(task / (blocks_ * slices_), block, panels_ * slice / slices_, panels_ * (slice + 1) / slices_, worker);
     });
   }
 
@@ -59,26 +56,33 @@ class Convolution {
   Index pixels() const { return out_.count() / out_.dims[3]; }
 
   // A task multiplies a block of pixels by a slice of the panels, a part of the depth at a time.
-  void choose_blocks(const Crew& crew) {
-    const Index cache = cache_floats(), columns = panels_ * op_.panel;
-    // A part of a panel is read once for each tile, so it must stay in the cache beside the pixels and the sums.
-    block_depth_ = ceil_div(depth_, ceil_div(depth_, cache / 16 / op_.panel));
+  void choose_blocks(const Parallel& parallel) {
+    const Index columns = panels_ * op_.panel, threads = parallel.threads();
+    const Index resident = cache_floats() / 4;  // for each of the pixels, the weights, the sums and what is prefetched
+    const Index nearest = depth_for(1);         // stays in the level 1 cache
+    block_depth_ = ceil_div(depth_, ceil_div(depth_, depth_for(op_.panel)));
     // Threads divide whichever operand is the larger, and each reads all of the other.
     shares_weights_ = pixels() * (in_.dims[3] + out_.dims[3]) > depth_ * columns * op_.groups;
-    keeps_weights_ = depth_ * columns <= cache / 4;
-    Index rows = keeps_weights_ ? cache / 16 / (block_depth_ + columns) : cache / 4 / block_depth_;
-    // Each slice reads its pixels again. That costs little if they are in the cache and need not be gathered.
-    const bool rereads = reads_in_place_ && std::min(rows, run_) * depth_ <= cache / 2;
-    const Index each = keeps_weights_ || rereads ? Crew::kTasksPerThread : 3;
-    const Index tasks = ceil_div(crew.size() == 1 ? 1 : each * crew.size(), op_.groups);
-    if (shares_weights_ || panels_ < crew.size())
-      rows = std::min(rows, ceil_div(pixels(), keeps_weights_ ? tasks : 2 * crew.size()));
+    // If the weights are resident, a block is so low that its pixels and sums stay nearest. If not, each block fetches
+    // them all again, and so is as high as can be resident.
+    keeps_weights_ = depth_ * columns <= resident;
+    Index rows = keeps_weights_ ? nearest / (block_depth_ + columns) : resident / block_depth_;
+    // Each slice reads its pixels again. That costs little if they need not be gathered, and fit in their own share and
+    // that of the weights, which only pass through.
+    const bool rereads = reads_in_place_ && std::min(rows, run_) * depth_ <= 2 * resident;
+    // Where each further task fetches or gathers an operand again, there are only enough to even the threads out.
+    constexpr Index kFewTasks = 3, kFewBlocks = 2;  // for each thread
+    const Index each = keeps_weights_ || rereads ? Parallel::kTasksPerThread : kFewTasks;
+    const Index tasks = ceil_div(threads == 1 ? 1 : each * threads, op_.groups);
+    if (shares_weights_ || panels_ < threads)
+      rows = std::min(rows, ceil_div(pixels(), keeps_weights_ ? tasks : kFewBlocks * threads));
     blocks_per_run_ = ceil_div(run_, round_up(std::max<Index>(rows, 1), kRowMultiple));
     block_rows_ = round_up(ceil_div(run_, blocks_per_run_), tile_rows(op_.panel / kLanes));
     blocks_per_run_ = ceil_div(run_, block_rows_);
     blocks_ = pixels() / run_ * blocks_per_run_;
-    slices_ = blocks_ >= crew.size() && shares_weights_ && !rereads ? 1 : ceil_div(tasks, blocks_);
-    if (block_depth_ < depth_) slices_ = std::max(slices_, ceil_div(block_rows_ * columns, cache / 4));
+    slices_ = blocks_ >= threads && shares_weights_ && !rereads ? 1 : ceil_div(tasks, blocks_);
+    // Sums that wait for the next part of the depth must be resident.
+    if (block_depth_ < depth_) slices_ = std::max(slices_, ceil_div(block_rows_ * columns, resident));
     slices_ = std::min(slices_, panels_);
   }
 
@@ -92,7 +96,7 @@ class Convolution {
     float* const result = out_.at(pixel.n, pixel.y, pixel.x);
     const Index pitch = Spacing(out_).pitch;
     const auto weights = [&](Index panel, Index k) {
-      return op_.views[2].data + ((group * panels_ + panel) * depth_ + k) * op_.panel;
+      return op_.in(1).at() + ((group * panels_ + panel) * depth_ + k) * op_.panel;
     };
     // Once the weights are in the cache, it is the next block's pixels that are worth fetching.
     const bool fetches_pixels = keeps_weights_ && reads_in_place_ && in_.is_cold;
@@ -136,6 +140,23 @@ class Convolution {
   Index block_depth_, block_rows_, blocks_per_run_, blocks_, slices_;
 };
 
-inline void conv(const Instruction& op, const Crew& crew) { Convolution(op, crew).run(crew); }
+inline void conv(const Instruction& op, const Parallel& parallel) { Convolution(op, parallel).run(parallel); }
+
+inline void check_conv(const Instruction& op) {
+  const View &out = op.out(), &in = op.in();
+  require(out.rank == 4 && in.rank == 4 && out.is_contiguous(3), "it does not have four axes, the last contiguous");
+  require(op.groups >= 1 && in.dims[3] % op.groups == 0 && out.dims[3] % op.groups == 0, "its groups are uneven");
+  const double depth = double(op.y.size) * op.x.size * in.dims[3];
+  require(op.in(1).is_list_of(packed_size(op, depth, out.dims[3] / op.groups)), "its weights have the wrong size");
+}
+
+inline double work_of_conv(const Instruction& op) { return work_of_windows(op) * (op.in().dims[3] / op.groups); }
+
+enum class ConvMode { any, direct };  // `direct` forbids the forms that round in another way
+
+JAXEXEC_KERNEL(
+    conv, .modes = "any direct", .inputs = {Type::float32, Type::float32}, .takes_steps = true,
+    .locality = Locality::window, .check = check_conv, .run = conv, .work = work_of_conv, .cost = 1,
+    .row_grain = [](const Instruction& op) { return ceil_div(2 * kRowMultiple, op.out().dims[2]); });
 
 }  // namespace jaxexec::JAXEXEC_ISA

@@ -1,7 +1,7 @@
 // Depthwise convolutions of channels-last images. The weights are [row][column][channel].
 #pragma once
 
-#include "epilogue.h"
+#include "rows.h"
 
 namespace jaxexec::JAXEXEC_ISA {
 
@@ -58,7 +58,7 @@ JAXEXEC_INLINE void depthwise_tile(const DepthwiseRow& row, const Epilogue& epil
   JAXEXEC_UNROLL for (int i = 0; i < kPixels; ++i) store(out + i * out_pitch, sums[i][0], lanes);
 }
 
-// The last tile and the last vector move back to fit, and compute a few results a second time.
+// The last tile and the last vector move back to fit, and compute a few results again. So it cannot run in place.
 template <int kPixels, int kWidth, int kStride>
 JAXEXEC_NOINLINE void depthwise_row(const DepthwiseRow& given, const Epilogue& epilogue) {
   const DepthwiseRow row = given;
@@ -80,7 +80,7 @@ using DepthwiseFunction = void (*)(const DepthwiseRow&, const Epilogue&);
 template <int kPixels>
 inline DepthwiseFunction depthwise_function(const Instruction& op) {
   const Window& x = op.x;
-  const Index overhang = std::max(x.padding, x.start(op.out().dims[2] - 1) + x.reach() - op.in().dims[2]);
+  const Index overhang = std::max(x.padding, x.under({0, op.out().dims[2]}).end - op.in().dims[2]);
   if (overhang > x.size / 2 || (kLanes < 16 && op.out().dims[3] < kLanes)) return depthwise_row<kPixels, 0, 0>;
   if (x.dilation == 1 && x.stride == 1) {
     if (x.size == 3) return depthwise_row<kPixels, 3, 1>;
@@ -93,33 +93,39 @@ inline DepthwiseFunction depthwise_function(const Instruction& op) {
   return depthwise_row<kPixels, 0, 0>;
 }
 
-inline void depthwise(const Instruction& op, const Crew& crew) {
+inline void depthwise(const Instruction& op, const Parallel& parallel) {
   const View &out = op.out(), &in = op.in();
   const Index width = out.dims[2], channels = out.dims[3];
   // Eight sums hide the latency of two FMA units. Seven nearly do, and are taken where fewer pixels are then repeated.
   const DepthwiseFunction function = width < 7                                 ? depthwise_row<1, 0, 0>
                                      : round_up(width, 7) < round_up(width, 8) ? depthwise_function<7>(op)
                                                                                : depthwise_function<8>(op);
-  const double cycles = double(width) * ceil_div(channels, kLanes) * (op.y.size * op.x.size + 4);
-  crew.for_ranges(out.dims[0] * out.dims[1], cycles, [&](Index begin, Index end, Worker&) {
-    for (Index number = begin; number < end; ++number) {
-      const Index n = number / out.dims[1], y = number % out.dims[1], top = op.y.start(y);
-      const Index first = ceil_div(std::max<Index>(-top, 0), op.y.dilation);
-      const Index taps = std::min(op.y.size, ceil_div(std::max<Index>(in.dims[1] - top, 0), op.y.dilation)) - first;
-      const DepthwiseRow row{{out.at(n, y, 0), out.strides[2], width, channels},
-                             taps > 0 ? in.at(n, top + first * op.y.dilation, 0) : in.data,
-                             op.views[2].data + (taps > 0 ? first * op.x.size * channels : 0),
-                             taps,
-                             in.strides[1] * op.y.dilation,
-                             in.strides[2],
-                             in.dims[2],
-                             op.x,
-                             in.is_cold || op.y.size * in.strides[1] > cache_floats() / 3};
-      const Epilogue epilogue(op, n, y, 0);
-      function(row, epilogue);
-      epilogue.finish(row.out);
-    }
+  const double cycles = double(out.count() / channels) * ceil_div(channels, kLanes) * (op.y.size * op.x.size + 4);
+  const bool is_cold =
+      in.is_cold || op.y.size * in.strides[1] > cache_floats() / 3;  // beside the next rows and results
+  parallel.for_rows(out, cycles, [&](Index n, Index y, Worker&) {
+    const Range taps = op.y.taps_inside(y, in.dims[1]);
+    const DepthwiseRow row{{out.at(n, y), out.strides[2], width, channels},
+                           taps.size() ? in.at(n, op.y.start(y) + taps.begin * op.y.dilation) : in.at(),
+                           op.in(1).at() + taps.begin * op.x.size * channels,
+                           taps.size(),
+                           in.strides[1] * op.y.dilation,
+                           in.strides[2],
+                           in.dims[2],
+                           op.x,
+                           is_cold};
+    const Epilogue epilogue(op, n, y, 0);
+    function(row, epilogue);
+    epilogue.finish(row.out);
   });
 }
+
+inline void check_depthwise(const Instruction& op) {
+  check_channels(op);
+  require(op.in(1).is_list_of(double(op.y.size) * op.x.size * op.out().dims[3]), "its weights have the wrong size");
+}
+
+JAXEXEC_KERNEL(depthwise, .inputs = {Type::float32, Type::float32}, .takes_steps = true, .locality = Locality::window,
+               .check = check_depthwise, .run = depthwise, .work = work_of_windows, .cost = 2);
 
 }  // namespace jaxexec::JAXEXEC_ISA

@@ -6,6 +6,8 @@
 
 namespace jaxexec::JAXEXEC_ISA {
 
+constexpr Index kEpilogueFloats = 2048;  // that go through all the steps together: a quarter of the level 1 cache
+
 template <class Function>
 JAXEXEC_INLINE void transform(const Block block, const Source from, const Function& function) {
   for (Index row = 0; row < block.rows; ++row) {
@@ -53,7 +55,7 @@ class Epilogue {
       bound.kind = step.kind;
       bound.numbers = step.numbers;
       bound.first = step.operand ? locate(op.views[step.operand]) : Source{step.numbers, 0, 0};
-      bound.second = step.reads_two() ? locate(op.views[step.operand + 1]) : bound.first;
+      bound.second = step.operands() == 2 ? locate(op.views[step.operand + 1]) : bound.first;
       if (cheap_ == i && is_cheap(bound)) ++cheap_;
       if (op.views[step.operand].is_cold && step.operand && bound.first.step) cold_ = bound.first;
     }
@@ -93,16 +95,18 @@ class Epilogue {
           const Vec factor = operand(step->first, 0, v), scale = operand(step->second, 0, v);
           JAXEXEC_UNROLL for (auto& line : tile) line[v] = requantize(line[v], factor, scale, numbers);
         }
-      } else if (step->first.pitch == 0) {
+      } else if (step->kind == StepKind::add && step->first.pitch == 0) {
         JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
           const Vec term = operand(step->first, 0, v);
           JAXEXEC_UNROLL for (auto& line : tile) line[v] += term;
         }
-      } else {
+      } else if (step->kind == StepKind::add) {
         JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
           const Source terms{step->first.data, step->first.pitch, 1};
           JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) tile[r][v] += operand(terms, row + r, v);
         }
+      } else {
+        __builtin_trap();  // `is_cheap` names a step that has no code here
       }
     }
   }
@@ -175,8 +179,8 @@ class Epilogue {
       JAXEXEC_BINARY(maximum, maximum(x, y));
       JAXEXEC_BINARY(minimum, minimum(x, y));
       JAXEXEC_BINARY(leaky, x > 0 ? x : x * y);
-      JAXEXEC_BINARY(through_relu, y > 0 ? x : Vec{});
-      JAXEXEC_BINARY(through_gelu, x * gelu_slope(y));
+      JAXEXEC_BINARY(relu_grad, y > 0 ? x : Vec{});
+      JAXEXEC_BINARY(gelu_grad, x * gelu_slope(y));
       JAXEXEC_UNARY(clamp, clamp(x, a, b));
       JAXEXEC_UNARY(hardswish, hardswish(x, splat(a), splat(b), splat(c)));
       JAXEXEC_UNARY(exp, exp(x));

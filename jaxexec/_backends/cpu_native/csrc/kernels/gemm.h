@@ -14,6 +14,27 @@ constexpr int tile_rows(Index vectors) { return vectors == kMaxVectors ? 6 : 8; 
 
 constexpr Index kShortDepth = 64;  // with less, a tile is done before a line arrives from memory
 
+constexpr Index kRowMultiple = 24;  // every height of tile divides it
+
+// A tile reads a whole panel, so a product takes only as much of the depth at a time as stays near the core: a
+// sixteenth of the level 2 cache is about the level 1 cache.
+inline Index depth_for(Index panel) { return cache_floats() / 16 / panel; }
+
+// Whole vectors that cut that many columns into the fewest panels, all equally wide.
+inline Index panel_for(Index columns) {
+  return kLanes * ceil_div(ceil_div(columns, kLanes), ceil_div(columns, kMaxPanel));
+}
+
+// The floats in weights that are packed as [panel][depth][column].
+inline double packed_size(const Instruction& op, double depth, Index columns) {
+  require(op.panel >= kLanes && op.panel <= kMaxPanel && op.panel % kLanes == 0,
+          "its weights are packed for another CPU");
+  return depth * round_up(columns, op.panel);
+}
+
+// An odd number of lines apart, the rows of a matrix spread over the cache's sets.
+inline Index spread(Index floats) { return round_up(floats, kLineFloats) | kLineFloats; }
+
 // Floats that a later product will read. They are fetched during this one, when the memory would otherwise be idle.
 struct Upcoming {
   const float* data = nullptr;
@@ -97,7 +118,7 @@ inline void multiply(const Product& p) {
   constexpr int kRows = tile_rows(kVectors);
   // Each turn of a tile's loop fetches its share of what comes next, and at most a line.
   Prefetcher ahead{reinterpret_cast<uintptr_t>(p.next.count ? p.next.data : p.b), 0};
-  if (p.next.count) ahead.step = std::min(ceil_div(p.next.count * 4, ceil_div(p.c.rows, kRows) * p.depth), Index{64});
+  if (p.next.count) ahead.step = std::min(ceil_div(p.next.count * 4, ceil_div(p.c.rows, kRows) * p.depth), kLineBytes);
   Index row = 0;
   if (p.c.rows >= kRows) row = multiply_tiles<kRows, kVectors>(p, row, ahead);
   if (p.c.rows - row >= 4) row = multiply_tiles<4, kVectors>(p, row, ahead);

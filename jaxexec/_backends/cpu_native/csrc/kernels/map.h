@@ -1,11 +1,10 @@
-// Elementwise steps on a strided view. With no steps it is a copy: a transpose, a broadcast or part of a concatenation.
+// Elementwise steps on a strided view. With no steps it is a copy, of any type: a transpose, a broadcast or part of a
+// concatenation.
 #pragma once
 
 #include "epilogue.h"
 
 namespace jaxexec::JAXEXEC_ISA {
-
-constexpr Index kMapBlock = 2048;  // floats that go through all the steps together, in the level 1 cache
 
 // Merges the axes that are one run in every view, and leaves at least two: the rows and columns of a block.
 inline void simplify_axes(std::vector<View>& views) {
@@ -40,16 +39,15 @@ class Mapper {
     for (int axis = 0; transposes && axis < column_axis_; ++axis) {
       if (in.strides[axis] == 1) row_axis_ = axis;
     }
-    columns_ = std::min(size(column_axis_), transposes ? kMapBlock / kLineFloats : kMapBlock);
-    rows_ = std::min(size(row_axis_), round_up(kMapBlock / columns_, transposes ? kLineFloats : 1));
+    // A block that transposes has a line's worth of rows, so that it uses all of each line that it reads.
+    columns_ = std::min(size(column_axis_), transposes ? kEpilogueFloats / kLineFloats : kEpilogueFloats);
+    rows_ = std::min(size(row_axis_), round_up(kEpilogueFloats / columns_, transposes ? kLineFloats : 1));
     for (int axis = 0; axis < out.rank; ++axis) blocks_ *= counts_[axis] = ceil_div(out.dims[axis], extent(axis));
   }
 
-  void run(const Crew& crew) const {
+  void run(const Parallel& parallel) const {
     const double cycles = 2.0 * rows_ * ceil_div(columns_, kLanes) * (2 + op_.steps.size());
-    crew.for_ranges(blocks_, cycles, [&](Index begin, Index end, Worker&) {
-      for (Index block = begin; block < end; ++block) run_block(block);
-    });
+    parallel.for_items(blocks_, cycles, [&](Index block, Worker&) { run_block(block); });
   }
 
  private:
@@ -63,16 +61,30 @@ class Mapper {
     for (int axis = out.rank - 1; axis >= 0; number /= counts_[axis--])
       corner[axis] = number % counts_[axis] * extent(axis);
     const auto address = [&](const View& view) {
-      float* data = view.data;
-      for (int axis = 0; axis < out.rank; ++axis) data += corner[axis] * view.strides[axis];
-      return data;
-    };
-    const auto locate = [&](const View& view) {
-      return Source{address(view), stride(view, row_axis_), stride(view, column_axis_)};
+      Index start = 0;
+      for (int axis = 0; axis < out.rank; ++axis) start += corner[axis] * view.strides[axis];
+      return view.address + view.bytes(start);
     };
     const auto length = [&](int axis) { return axis < 0 ? 1 : std::min(extent(axis), size(axis) - corner[axis]); };
-    const Block block{address(out), stride(out, row_axis_), length(row_axis_), length(column_axis_)};
+    if (out.type != Type::float32)
+      return copy_elements(address(out), address(op_.in()), length(row_axis_), length(column_axis_));
+    const auto locate = [&](const View& view) {
+      return Source{reinterpret_cast<float*>(address(view)), stride(view, row_axis_), stride(view, column_axis_)};
+    };
+    const Block block{reinterpret_cast<float*>(address(out)), stride(out, row_axis_), length(row_axis_),
+                      length(column_axis_)};
     Epilogue(op_, locate).apply(block, locate(op_.in()));
+  }
+
+  void copy_elements(std::byte* to, const std::byte* from, Index rows, Index columns) const {
+    const View &out = op_.out(), &in = op_.in();
+    const Index run = stride(in, column_axis_) == 1 ? columns : 1;
+    for (Index row = 0; row < rows; ++row) {
+      for (Index column = 0; column < columns; column += run) {
+        std::memcpy(to + out.bytes(row * stride(out, row_axis_) + column),
+                    from + in.bytes(row * stride(in, row_axis_) + column * stride(in, column_axis_)), out.bytes(run));
+      }
+    }
   }
 
   Instruction op_;
@@ -81,6 +93,14 @@ class Mapper {
   Index counts_[kMaxRank], blocks_ = 1;
 };
 
-inline void map(const Instruction& op, const Crew& crew) { Mapper(op).run(crew); }
+inline void map(const Instruction& op, const Parallel& parallel) { Mapper(op).run(parallel); }
+
+inline void check_map(const Instruction& op) {
+  require(op.in().agrees_with(op.out(), op.out().rank) && op.in().type == op.out().type,
+          "its input is unlike its result");
+}
+
+JAXEXEC_KERNEL(map, .results = {Type::any}, .inputs = {Type::any}, .takes_steps = true, .in_place = true,
+               .locality = Locality::rows, .check = check_map, .run = map);
 
 }  // namespace jaxexec::JAXEXEC_ISA

@@ -27,9 +27,6 @@ inline void dot_products(float* out, Index out_step, const float* one, const flo
   }
 }
 
-// How much of the depth a product takes at a time. A panel of that depth stays in the cache.
-inline Index matmul_depth() { return cache_floats() / 16 / kMaxPanel; }
-
 // Some rows and columns of one matrix of the batch. The block starts at that column of the result. How the threads
 // have cut the matrix must not change the order of a sum, so nothing here that decides it looks at the block's size.
 inline void matmul_block(const Block c, Index column, const Source a, const Source b, Index depth, bool by_dots,
@@ -44,8 +41,7 @@ inline void matmul_block(const Block c, Index column, const Source a, const Sour
     }
     return epilogue.apply(c, column);
   }
-  const Index panel = kLanes * ceil_div(ceil_div(c.columns, kLanes), ceil_div(c.columns, kMaxPanel));
-  const Index block_depth = matmul_depth();
+  const Index panel = panel_for(c.columns), block_depth = depth_for(kMaxPanel);
   for (Index first = 0; first < c.columns; first += panel) {
     const Index columns = std::min(panel, c.columns - first);
     for (Index k = 0; k < depth; k += block_depth) {
@@ -70,30 +66,42 @@ inline void matmul_block(const Block c, Index column, const Source a, const Sour
   }
 }
 
-inline void matmul(const Instruction& op, const Crew& crew) {
-  const View &out = op.out(), &a = op.in(), &b = op.views[2];
+inline void matmul(const Instruction& op, const Parallel& parallel) {
+  const View &out = op.out(), &a = op.in(), &b = op.in(1);
   const Index matrices = out.dims[0] * out.dims[1], rows = out.dims[2], columns = out.dims[3], depth = a.dims[3];
-  const double cycles = double(depth) * (rows + 4) * ceil_div(columns, kLanes) / 2;  // of one matrix
-  // With few matrices, each is cut along its longer side. Its rows are also cut so that they stay in the cache.
-  const Index cuts = ceil_div(std::min<Index>(crew.tasks_for(matrices * cycles), 2 * crew.size()), matrices);
-  const Index cached_rows = cache_floats() / 4 / std::min(depth, matmul_depth());
+  const double cycles =
+      double(depth) * (rows + 4) * ceil_div(columns, kLanes) / 2;  // of one matrix; copying `b` is like 4 rows
+  // With few matrices, each is cut along its longer side, into at most two blocks for each thread, since each
+  // copies its panels. Its rows are also cut to a quarter of the cache, since each panel reads them again.
+  const Index cuts = ceil_div(std::min<Index>(parallel.tasks_for(matrices * cycles), 2 * parallel.threads()), matrices);
+  const Index cached_rows = cache_floats() / 4 / std::min(depth, depth_for(kMaxPanel));
   const Index height =
       round_up(std::min(ceil_div(rows, rows > columns ? cuts : 1), cached_rows), tile_rows(kMaxVectors));
   const Index width = round_up(ceil_div(columns, rows > columns ? 1 : cuts), kLanes);
   const Index down = ceil_div(rows, height), across = ceil_div(columns, width);
   // With one or two rows or columns, a tile would leave most of its lanes or registers unused.
   const bool by_dots = a.strides[3] == 1 && b.strides[2] == 1 && std::min(rows, columns) <= 2;
-  crew.for_ranges(matrices * down * across, cycles / (down * across), [&](Index begin, Index end, Worker& worker) {
-    for (Index task = begin; task < end; ++task) {
-      const Index matrix = task / (down * across), i = matrix / out.dims[1], j = matrix % out.dims[1];
-      const Index row = task / across % down * height, column = task % across * width;
-      const Block c{out.at(i, j, row) + column, out.strides[2], std::min(height, rows - row),
-                    std::min(width, columns - column)};
-      matmul_block(c, column, {a.at(i, j, row), a.strides[2], a.strides[3]},
-                   {b.at(i, j, 0) + column * b.strides[3], b.strides[2], b.strides[3]}, depth, by_dots,
-                   Epilogue(op, i, j, row), worker.scratch);
-    }
+  parallel.for_items(matrices * down * across, cycles / (down * across), [&](Index task, Worker& worker) {
+    const Index matrix = task / (down * across), i = matrix / out.dims[1], j = matrix % out.dims[1];
+    const Index row = task / across % down * height, column = task % across * width;
+    const Block c{out.at(i, j, row) + column, out.strides[2], std::min(height, rows - row),
+                  std::min(width, columns - column)};
+    matmul_block(c, column, {a.at(i, j, row), a.strides[2], a.strides[3]},
+                 {b.at(i, j) + column * b.strides[3], b.strides[2], b.strides[3]}, depth, by_dots,
+                 Epilogue(op, i, j, row), worker.scratch);
   });
 }
+
+inline void check_matmul(const Instruction& op) {
+  const View &out = op.out(), &a = op.in(), &b = op.in(1);
+  require(out.rank == 4 && out.is_contiguous(3), "its result does not have four axes, the last contiguous");
+  require(a.agrees_with(out, 3) && b.agrees_with(out, 2) && b.dims[2] == a.dims[3] && b.dims[3] == out.dims[3],
+          "its shapes do not agree");
+}
+
+JAXEXEC_KERNEL(
+    matmul, .inputs = {Type::float32, Type::float32}, .takes_steps = true, .locality = Locality::rows,
+    .check = check_matmul, .run = matmul,
+    .work = [](const Instruction& op) { return double(op.out().count()) * op.in().dims[3]; }, .cost = 1);
 
 }  // namespace jaxexec::JAXEXEC_ISA

@@ -1,7 +1,7 @@
 // Copying what the windows of a convolution see into a matrix, so that a product can read it.
 #pragma once
 
-#include "blocks.h"
+#include "gemm.h"
 
 namespace jaxexec::JAXEXEC_ISA {
 
@@ -19,25 +19,13 @@ struct Pixel {
   }
 };
 
-// The outputs among [begin, end) for which a tap of the window lies inside an axis of that size.
-JAXEXEC_INLINE std::pair<Index, Index> outputs_inside(const Window& window, Index tap, Index size, Index begin,
-                                                      Index end) {
-  const Index first = window.start(0) + tap * window.dilation;
-  const auto reaching = [&](Index position) {
-    const Index distance = std::max<Index>(position - first, 0);
-    return window.stride == 1 ? distance : window.stride == 2 ? (distance + 1) / 2 : ceil_div(distance, window.stride);
-  };
-  const Index low = std::clamp(reaching(0), begin, end);
-  return {low, std::clamp(reaching(size), low, end)};
-}
-
 class Patches {
  public:
   // `out` has a pixel for each window.
   Patches(const Instruction& op, const View& out)
       : op_(op), out_(out), in_(op.in()), inputs_(in_.dims[3] / op.groups) {}
 
-  static Index room(Index rows, Index depth) { return std::max(rows * pitch_for(depth), depth * pitch_for(rows)); }
+  static Index room(Index rows, Index depth) { return std::max(rows * spread(depth), depth * spread(rows)); }
 
   // Each pixel becomes a row, of `depth` positions in its window from `k` on.
   Source gather(Pixel pixel, Index rows, Index group, Index k, Index depth, float* room) const {
@@ -47,19 +35,16 @@ class Patches {
   }
 
  private:
-  // An odd number of lines spreads over the cache's sets.
-  static Index pitch_for(Index floats) { return round_up(floats, kLineFloats) | kLineFloats; }
-
   // The rows are contiguous.
   Source gather_pixels(Pixel pixel, Index rows, Index group, Index k, Index depth, float* patches) const {
-    const Index pitch = pitch_for(depth);
+    const Index pitch = spread(depth);
     const Window &wy = op_.y, &wx = op_.x;
     for (Index row = 0, count; row < rows; row += count, pixel.advance(out_, count)) {
       count = std::min(rows - row, out_.dims[2] - pixel.x);
       for (Index tap = k / inputs_; tap * inputs_ < k + depth; ++tap) {
         const Index low = std::max(k, tap * inputs_), width = std::min(k + depth, (tap + 1) * inputs_) - low;
         const Index y = wy.start(pixel.y) + tap / wx.size * wy.dilation, column = tap % wx.size;
-        auto [begin, end] = outputs_inside(wx, column, in_.dims[2], pixel.x, pixel.x + count);
+        auto [begin, end] = wx.windows_inside(column, in_.dims[2]).within({pixel.x, pixel.x + count});
         if (y < 0 || y >= in_.dims[1]) end = begin;
         const auto patch = [&](Index x) { return patches + (row + x - pixel.x) * pitch + low - k; };
         for (Index x = pixel.x; x < begin; ++x) fill_floats(patch(x), 0, width);
@@ -74,13 +59,13 @@ class Patches {
 
   // The columns are contiguous, for an input with few channels or one that is not channels-last.
   Source gather_planes(Pixel pixel, Index rows, Index group, Index k, Index depth, float* patches) const {
-    const Index pitch = pitch_for(rows);
+    const Index pitch = spread(rows);
     const Window &wy = op_.y, &wx = op_.x;
     for (Index row = 0, count; row < rows; row += count, pixel.advance(out_, count)) {
       count = std::min(rows - row, out_.dims[2] - pixel.x);
       for (Index tap = k / inputs_; tap * inputs_ < k + depth; ++tap) {
         const Index y = wy.start(pixel.y) + tap / wx.size * wy.dilation, column = tap % wx.size;
-        auto [begin, end] = outputs_inside(wx, column, in_.dims[2], pixel.x, pixel.x + count);
+        auto [begin, end] = wx.windows_inside(column, in_.dims[2]).within({pixel.x, pixel.x + count});
         if (y < 0 || y >= in_.dims[1]) end = begin;
         for (Index at = std::max(k, tap * inputs_); at < std::min(k + depth, (tap + 1) * inputs_); ++at) {
           float* const line = patches + (at - k) * pitch + row;

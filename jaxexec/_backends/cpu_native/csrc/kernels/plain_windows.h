@@ -44,7 +44,7 @@ class PlainWindows {
     float* const patches = memory.get(kRowMultiple * depth + count * op.panel);
     float* const sums = patches + kRowMultiple * depth;
     for (int i = 0; i < 3; ++i) {
-      const float* weights = op.views[2].data + (panel * 3 + i) * depth * op.panel;
+      const float* weights = op.in(1).at() + (panel * 3 + i) * depth * op.panel;
       for (Index first = 0; first < count; first += kRowMultiple) {
         const Index rows = std::min(kRowMultiple, count - first);
         for (Index at = 0; at < 3 * rows; ++at) {

@@ -1,9 +1,11 @@
 // Maximum and mean pools over sliding windows of channels-last images.
 #pragma once
 
-#include "epilogue.h"
+#include "rows.h"
 
 namespace jaxexec::JAXEXEC_ISA {
+
+enum class PoolMode { max, mean, mean_inside };  // the last does not count the padding
 
 // `in` is the first pixel of a window's part that lies inside the image.
 template <bool kMaximum, int kVectors>
@@ -27,13 +29,12 @@ template <bool kMaximum>
 void pool_row(const Instruction& op, Index n, Index y) {
   constexpr int kTogether = 4;  // vectors, so that their latencies overlap
   const View out = op.out(), in = op.in();
-  const Index top = std::max<Index>(op.y.start(y), 0), height = std::min(op.y.start(y) + op.y.size, in.dims[1]) - top;
+  const Range rows = op.y.under({y, y + 1}).within({0, in.dims[1]});
   for (Index x = 0; x < out.dims[2]; ++x) {
-    const Index left = std::max<Index>(op.x.start(x), 0),
-                width = std::min(op.x.start(x) + op.x.size, in.dims[2]) - left;
-    const bool is_empty = height <= 0 || width <= 0;
-    const float count = op.mode != Mode::mean_inside ? op.y.size * op.x.size : is_empty ? 0 : height * width;
-    const float* from = is_empty ? in.data : in.at(n, top, left);
+    const Range columns = op.x.under({x, x + 1}).within({0, in.dims[2]});
+    const Index height = rows.size(), width = columns.size();
+    const float count = PoolMode(op.mode) == PoolMode::mean_inside ? height * width : op.y.size * op.x.size;
+    const float* from = height && width ? in.at(n, rows.begin, columns.begin) : in.at();
     float* to = out.at(n, y, x);
     Index c = 0;
     for (; c + kTogether * kLanes <= out.dims[3]; c += kTogether * kLanes) {
@@ -46,13 +47,17 @@ void pool_row(const Instruction& op, Index n, Index y) {
   Epilogue(op, n, y, 0).apply({out.at(n, y, 0), out.strides[2], out.dims[2], out.dims[3]});
 }
 
-inline void pool(const Instruction& op, const Crew& crew) {
-  const Index height = op.out().dims[1], rows = op.out().dims[0] * height;
-  crew.for_ranges(rows, 2 * work_of(op) / kLanes / rows, [&](Index begin, Index end, Worker&) {
-    for (Index row = begin; row < end; ++row) {
-      (op.mode == Mode::max ? pool_row<true> : pool_row<false>)(op, row / height, row % height);
-    }
-  });
+inline void pool(const Instruction& op, const Parallel& parallel) {
+  const auto row = PoolMode(op.mode) == PoolMode::max ? pool_row<true> : pool_row<false>;
+  parallel.for_rows(op.out(), 2 * work_of_windows(op) / kLanes, [&](Index n, Index y, Worker&) { row(op, n, y); });
 }
+
+inline void check_pool(const Instruction& op) {
+  check_channels(op);
+  require(op.y.dilation == 1 && op.x.dilation == 1, "its windows are dilated");
+}
+
+JAXEXEC_KERNEL(pool, .modes = "max mean mean_inside", .takes_steps = true, .locality = Locality::window,
+               .check = check_pool, .run = pool, .work = work_of_windows);
 
 }  // namespace jaxexec::JAXEXEC_ISA

@@ -1,10 +1,12 @@
 // Sums, means and maxima of [a, b, r, c] over r. A global pool is one of them.
 #pragma once
 
-#include "epilogue.h"
+#include "rows.h"
 #include "sums.h"
 
 namespace jaxexec::JAXEXEC_ISA {
+
+enum class Reduction { sum, mean, max };
 
 template <bool kMaximum>
 struct Reducer {
@@ -48,42 +50,46 @@ struct Reducer {
   }
 
   // Rows are reduced in parts of a fixed length, so the result does not depend on the number of threads.
-  static void run(const Instruction& op, const Crew& crew) {
+  static void run(const Instruction& op, const Parallel& parallel) {
     const View &out = op.out(), &in = op.in();
     const Index count = out.dims[0] * out.dims[1], rows = in.dims[2], columns = in.dims[3];
     const Index parts = columns == 1 ? 1 : ceil_div(rows, kSummedTogether), pitch = round_up(columns, kLineFloats);
     const double cycles = 2.0 * rows * columns / kLanes + 20;
-    float* const partials = parts > 1 ? crew.worker().shared.get(count * parts * pitch) : nullptr;
+    float* const partials = parts > 1 ? parallel.caller().shared.get(count * parts * pitch) : nullptr;
     if (partials) {
-      crew.for_ranges(count * parts, cycles / parts, [&](Index begin, Index end, Worker&) {
-        for (Index task = begin; task < end; ++task) {
-          const Index number = task / parts, row = task % parts * kSummedTogether;
-          of_rows(partials + task * pitch, in.at(number / out.dims[1], number % out.dims[1], row), in.strides[2],
-                  std::min(kSummedTogether, rows - row), columns);
-        }
+      parallel.for_items(count * parts, cycles / parts, [&](Index task, Worker&) {
+        const Index number = task / parts, row = task % parts * kSummedTogether;
+        of_rows(partials + task * pitch, in.at(number / out.dims[1], number % out.dims[1], row), in.strides[2],
+                std::min(kSummedTogether, rows - row), columns);
       });
     }
-    crew.for_ranges(count, partials ? cycles / kSummedTogether : cycles, [&](Index begin, Index end, Worker&) {
-      for (Index number = begin; number < end; ++number) {
-        const Index a = number / out.dims[1], b = number % out.dims[1];
-        const Block result{out.at(a, b, 0), 0, 1, columns};
-        if (partials) {
-          of_many_rows(result.data, partials + number * parts * pitch, pitch, parts, columns);
-        } else if (columns > 1) {
-          of_rows(result.data, in.at(a, b, 0), in.strides[2], rows, columns);
-        } else {
-          *result.data = of_run(in.at(a, b, 0), rows);
-        }
-        if (op.mode == Mode::mean)
-          transform(result, {result.data, 0, 1}, [&](Vec x) JAXEXEC_LAMBDA { return x / float(rows); });
-        Epilogue(op, a, b, 0).apply(result);
+    parallel.for_items(count, partials ? cycles / kSummedTogether : cycles, [&](Index number, Worker&) {
+      const Index a = number / out.dims[1], b = number % out.dims[1];
+      const Block result{out.at(a, b, 0), 0, 1, columns};
+      if (partials) {
+        of_many_rows(result.data, partials + number * parts * pitch, pitch, parts, columns);
+      } else if (columns > 1) {
+        of_rows(result.data, in.at(a, b, 0), in.strides[2], rows, columns);
+      } else {
+        *result.data = of_run(in.at(a, b, 0), rows);
       }
+      if (Reduction(op.mode) == Reduction::mean)
+        transform(result, {result.data, 0, 1}, [&](Vec x) JAXEXEC_LAMBDA { return x / float(rows); });
+      Epilogue(op, a, b, 0).apply(result);
     });
   }
 };
 
-inline void reduce(const Instruction& op, const Crew& crew) {
-  op.mode == Mode::max ? Reducer<true>::run(op, crew) : Reducer<false>::run(op, crew);
+inline void reduce(const Instruction& op, const Parallel& parallel) {
+  Reduction(op.mode) == Reduction::max ? Reducer<true>::run(op, parallel) : Reducer<false>::run(op, parallel);
 }
+
+inline void check_reduce(const Instruction& op) {
+  check_channels(op);
+  require(op.out().dims[2] == 1 && (op.in().dims[3] > 1 || op.in().is_contiguous(2)), "its shapes do not agree");
+}
+
+JAXEXEC_KERNEL(reduce, .modes = "sum mean max", .takes_steps = true, .locality = Locality::rows, .check = check_reduce,
+               .run = reduce);
 
 }  // namespace jaxexec::JAXEXEC_ISA

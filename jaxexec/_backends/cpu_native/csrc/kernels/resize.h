@@ -1,9 +1,11 @@
 // Nearest and bilinear resizing of channels-last images. The arithmetic on positions is Paddle's, in float32.
 #pragma once
 
-#include "epilogue.h"
+#include "rows.h"
 
 namespace jaxexec::JAXEXEC_ISA {
+
+enum class Sampling { nearest, bilinear, centered };  // the last is bilinear between the centres of pixels
 
 // Where the results along one axis come from.
 class Sampler {
@@ -15,7 +17,8 @@ class Sampler {
 
   // numbers[0] and numbers[1] are the distances between results along the two axes, or 0 if the sizes give them.
   // numbers[2] says whether the corners are aligned.
-  Sampler(const Instruction& op, int axis) : mode_(op.mode), aligns_(op.numbers[2] != 0), size_(op.in().dims[axis]) {
+  Sampler(const Instruction& op, int axis)
+      : mode_(Sampling(op.mode)), aligns_(op.numbers[2] != 0), size_(op.in().dims[axis]) {
     const Index count = op.out().dims[axis];
     ratio_ = op.numbers[axis - 1];
     if (aligns_) ratio_ = count == 1 ? 0 : float(size_ - 1) / float(count - 1);
@@ -23,15 +26,15 @@ class Sampler {
   }
 
   Sample at(Index result) const {
-    float source = mode_ == Mode::centered ? ratio_ * (result + 0.5f) - 0.5f : ratio_ * result;
-    if (mode_ == Mode::nearest && aligns_) source += 0.5f;
+    float source = mode_ == Sampling::centered ? ratio_ * (result + 0.5f) - 0.5f : ratio_ * result;
+    if (mode_ == Sampling::nearest && aligns_) source += 0.5f;
     source = source > 0 ? std::min(source, 0x1p40f) : 0;
     const Index low = Index(source);
     return {std::min(low, size_ - 1), std::min(low + 1, size_ - 1), source - float(low)};
   }
 
  private:
-  Mode mode_;
+  Sampling mode_;
   bool aligns_;
   Index size_;
   float ratio_;
@@ -49,7 +52,7 @@ inline void resize_row(const Instruction& op, Index n, Index y) {
     const Sampler::Sample side = across.at(x);
     const Index left = side.low * in.strides[2], right = side.high * in.strides[2];
     float* to = out.at(n, y, x);
-    if (op.mode == Mode::nearest) {
+    if (Sampling(op.mode) == Sampling::nearest) {
       copy_floats(to, above + left, out.dims[3]);
       continue;
     }
@@ -62,12 +65,14 @@ inline void resize_row(const Instruction& op, Index n, Index y) {
   epilogue.apply(row);
 }
 
-inline void resize(const Instruction& op, const Crew& crew) {
+inline void resize(const Instruction& op, const Parallel& parallel) {
   const View& out = op.out();
-  const double cycles = out.dims[2] * (8.0 + 4 * ceil_div(out.dims[3], kLanes));
-  crew.for_ranges(out.dims[0] * out.dims[1], cycles, [&](Index begin, Index end, Worker&) {
-    for (Index row = begin; row < end; ++row) resize_row(op, row / out.dims[1], row % out.dims[1]);
-  });
+  const double cycles = out.count() / out.dims[3] * (8.0 + 4 * ceil_div(out.dims[3], kLanes));
+  parallel.for_rows(out, cycles, [&](Index n, Index y, Worker&) { resize_row(op, n, y); });
 }
+
+JAXEXEC_KERNEL(
+    resize, .modes = "nearest bilinear centered", .takes_steps = true, .locality = Locality::samples,
+    .check = [](const Instruction& op) { check_channels(op); }, .run = resize);
 
 }  // namespace jaxexec::JAXEXEC_ISA

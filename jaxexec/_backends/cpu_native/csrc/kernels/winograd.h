@@ -11,7 +11,7 @@ namespace jaxexec::JAXEXEC_ISA {
 
 class Winograd {
  public:
-  Winograd(const Instruction& op, const Crew& crew)
+  Winograd(const Instruction& op, const Parallel& parallel)
       : op_(op),
         out_(op.out()),
         in_(op.in()),
@@ -26,15 +26,14 @@ class Winograd {
     depth_ = ceil_div(inputs_, ceil_div(inputs_, cache_floats() / 8 / kSide / op.panel));
     const Index best = std::max(cache_floats() / 2 / kPoints / (pitch_ + op.panel), kRowMultiple);
     Index blocks = std::max<Index>((tiles_ + best / 2) / best, 1);
-    if (blocks * panels_ % crew.size()) blocks = round_up(blocks, crew.size());
+    if (blocks * panels_ % parallel.threads()) blocks = round_up(blocks, parallel.threads());
     block_ = std::min(round_up(ceil_div(tiles_, blocks), 2), tiles_);
     blocks_ = ceil_div(tiles_, block_);
   }
 
-  void run(const Crew& crew) const {
-    std::vector<Held> held(crew.size());
-    crew.for_each(blocks_ * panels_, [&](Index task, Worker& worker) {
-      run_block(task / panels_, task % panels_, held[crew.size() > 1 ? worker.seat : 0], worker);
+  void run(const Parallel& parallel) const {
+    parallel.for_each_with<Held>(blocks_ * panels_, [&](Index task, Worker& worker, Held& held) {
+      run_block(task / panels_, task % panels_, held, worker);
     });
   }
 
@@ -59,11 +58,10 @@ class Winograd {
 
   void run_block(Index block, Index panel, Held& held, Worker& worker) const {
     const Index width = op_.panel, column = panel * width, columns = std::min(width, out_.dims[3] - column);
-    // Each point has a matrix in each of the three. An odd number of lines apart, they spread over the cache's sets.
-    const auto spread = [](Index floats) { return round_up(floats, kLineFloats) | kLineFloats; };
+    // Each point has a matrix in each of the three.
     const Index tiles_apart = spread(block_ * pitch_), filters_apart = spread(depth_ * width),
                 sums_apart = spread(block_ * width);
-    float* const tiles = worker.transforms.get(kPoints * (tiles_apart + sums_apart) + kSide * filters_apart);
+    float* const tiles = worker.kept.get(kPoints * (tiles_apart + sums_apart) + kSide * filters_apart);
     float* const filters = tiles + kPoints * tiles_apart;
     float* const sums = filters + kSide * filters_apart;
 
@@ -145,7 +143,7 @@ class Winograd {
   int width_at(Corner corner) const { return int(std::min<Index>(kTile, out_.dims[2] - corner.x)); }
 
   const float* weights(Index panel, Index tap, Index k) const {
-    return op_.views[2].data + ((panel * 9 + tap) * inputs_ + k) * op_.panel;
+    return op_.in(1).at() + ((panel * 9 + tap) * inputs_ + k) * op_.panel;
   }
 
   JAXEXEC_NOINLINE Energies transform_tile(Corner corner, float* to, Index apart) const {
@@ -259,8 +257,31 @@ class Winograd {
   Index block_, blocks_;
 };
 
-inline void winograd(const Instruction& op, const Crew& crew) {
-  has_round_weights(op) ? conv(op, crew) : Winograd(op, crew).run(crew);
+inline void winograd(const Instruction& op, const Parallel& parallel) {
+  has_round_weights(op) ? conv(op, parallel) : Winograd(op, parallel).run(parallel);
 }
+
+// The transforms cost about as much as products with 16 channels would, and the filters are transformed on the fly,
+// which takes as long as the products of some 6 tiles.
+constexpr Index kMinWinogradChannels = 16, kMinWinogradTiles = 12, kTilesPerStrip = 32;
+
+inline bool suits_winograd(const Instruction& op) {
+  const View &out = op.out(), &in = op.in();
+  const auto is_plain = [](const Window& w) { return w.size == 3 && w.stride == 1 && w.dilation == 1; };
+  if (ConvMode(op.mode) == ConvMode::direct || op.groups != 1 || !is_plain(op.y) || !is_plain(op.x)) return false;
+  const Index tiles = out.dims[0] * ceil_div(out.dims[1], kTile) * ceil_div(out.dims[2], kTile);
+  const bool half_fills_tiles = 2 * out.count() / out.dims[3] > kTile * kTile * tiles;
+  return in.is_contiguous(3) && std::min(in.dims[3], out.dims[3]) >= kMinWinogradChannels &&
+         tiles >= kMinWinogradTiles && half_fills_tiles;
+}
+
+inline Index winograd_rows(const Instruction& op) {
+  return kTile * ceil_div(kTilesPerStrip, ceil_div(op.out().dims[2], kTile));
+}
+
+// Its products cost a quarter, and the transforms the rest.
+JAXEXEC_KERNEL(winograd, .locality = Locality::window, .run = winograd, .work = work_of_conv, .cost = 0.4,
+               .weight_growth = kPoints / 9, .row_alignment = kTile, .row_grain = winograd_rows,
+               .replaces = &conv_kernel, .suits = suits_winograd);
 
 }  // namespace jaxexec::JAXEXEC_ISA

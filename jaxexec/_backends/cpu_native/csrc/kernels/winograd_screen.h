@@ -19,7 +19,7 @@ inline bool has_round_weights(const Instruction& op) {
   for (uint32_t i = 0; i < kSamples; ++i) {
     const uint32_t vector = i * kScatter % kSamples * vectors / kSamples;
     const Index row = vector / per_panel * depth + i * depth / kSamples;
-    const Vec scaled = 256 * load(op.views[2].data + row * op.panel + vector % per_panel * kLanes);
+    const Vec scaled = 256 * load(op.in(1).at() + row * op.panel + vector % per_panel * kLanes);
     found += scaled == round_even(scaled) ? splat(1) : Vec{};
   }
   return sum_of(found) > kSamples * kLanes / 8;

@@ -9,6 +9,7 @@ anything else, the lowering declines.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,29 +17,38 @@ from typing import Any
 import numpy as np
 
 from jaxexec._backends.cpu_native.encoding import refusal
-from jaxexec._backends.cpu_native.instructions import MAX_RANK, Instruction, Step, merged
-from jaxexec._backends.cpu_native.sizes import Size, at_bound, bound, computed, count_of, fixed, positive, same
+from jaxexec._backends.cpu_native.instructions import Instruction, Step, merged
+from jaxexec._backends.cpu_native.library import library
+from jaxexec._backends.cpu_native.sizes import at_bound, fixed, positive, same
 from jaxexec._backends.cpu_native.views import Axes, Buffer, View, axis_groups, descending
+from jaxexec._core.padding.shapes import Dim, bound_of, combine
 from jaxexec._passes.rewrite import Declined, require
 
 
-class Tensor(View):
-    """It has NumPy's methods for rearranging, so the rule of an op that only moves elements can run on it."""
+class Lazy(View):
+    """A lazy tensor. It has NumPy's methods for rearranging, so the rule of an op that only moves elements takes it."""
 
     __slots__ = ()
 
     @classmethod
-    def of(cls, array: Any, shape: Sequence[Size] | None = None) -> Tensor:
+    def of(cls, array: Any, shape: Sequence[Dim] | None = None) -> Lazy:
         """An array that XLA or NumPy holds. If it is padded, `shape` is its real part."""
-        tensor = cls.dense(array.shape if shape is None else shape, room=array.shape)
+        tensor = cls.dense(array.shape if shape is None else shape, room=array.shape, dtype=array.dtype)
         tensor.buffer.array = array
         return tensor
 
     @classmethod
-    def computed_by(cls, kernel: str, shape: Sequence[Size], *inputs: View, **fields: Any) -> Tensor:
-        out = cls.dense([positive(size) for size in shape])
-        _record(Instruction(kernel, out, inputs, **fields))
+    def computed_by(cls, kernel: str, shape: Sequence[Dim], *inputs: View, **fields: Any) -> Lazy:
+        (out,) = cls.all_computed_by(kernel, [shape], *inputs, **fields)
         return out
+
+    @classmethod
+    def all_computed_by(cls, kernel: str, shapes: Sequence[Sequence[Dim]], *inputs: View, **fields: Any) -> list[Lazy]:
+        """The results of a kernel that has several."""
+        dtypes = [inputs[0].dtype if name == "any" else np.dtype(name) for name in library().kernels[kernel].results]
+        outs = [cls.dense(list(map(positive, shape)), dtype=dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
+        record(Instruction(kernel, tuple(outs), inputs, **fields))
+        return outs
 
     @property
     def constant(self) -> float | None:
@@ -53,14 +63,14 @@ class Tensor(View):
         if buffer.is_shared or len(buffer.writers) != 1 or self.count != buffer.size or not self.is_dense:
             return None
         writer: Instruction = buffer.writers[0]
-        return writer if writer.out.count == buffer.size else None
+        return writer if [out.count for out in writer.outs] == [buffer.size] else None
 
-    def shared(self) -> Tensor:
+    def shared(self) -> Lazy:
         """Say that it will be read more than once."""
         self.buffer.is_shared = True
         return self
 
-    def then(self, *steps: Step) -> Tensor:
+    def then(self, *steps: Step) -> Lazy:
         """The result of elementwise steps, whose operands have this tensor's shape."""
         if not steps:
             return self
@@ -69,9 +79,9 @@ class Tensor(View):
             if all(view and (view.strides[-1] in (0, 1)) for views in seen for view in views):
                 fused = merged((*writer.steps, *(step._replace(operands=views) for step, views in zip(steps, seen))))
                 buffer = Buffer(self.buffer.size)
-                if _try_to_record(replace(writer, out=writer.out.on(buffer), steps=fused)):
+                if _try_to_record(replace(writer, outs=(writer.outs[0].on(buffer),), steps=fused)):
                     return self.on(buffer)
-        out = Tensor.dense(self.shape, self.order)
+        out = Lazy.dense(self.shape, self.order)
         self._map_to(out, steps)
         return out
 
@@ -79,30 +89,39 @@ class Tensor(View):
         """Have this tensor's elements put into part of a new buffer: by their own kernel if it can, or by a copy."""
         writer = self.writer
         seen = writer and self._as_seen_by(writer, out)
-        if not (writer and seen and seen.has_contiguous_rows and _try_to_record(replace(writer, out=seen))):
+        if not (writer and seen and seen.has_contiguous_rows and _try_to_record(replace(writer, outs=(seen,)))):
             self._map_to(out, ())
 
-    def laid_out(self, order: Axes | None = None) -> Tensor:
+    def to_update(self) -> Lazy:
+        """An equal tensor for instructions to overwrite. It takes over XLA's array, which XLA copies only if needed."""
+        buffer = self.buffer
+        if buffer.writers or self.count != buffer.size or not self.is_dense:
+            out = Lazy.dense(self.shape, self.order, dtype=self.dtype)
+            self.write_to(out)
+            return out.shared()
+        return self.on(Buffer(buffer.size, buffer.dtype, initial=buffer.array)).shared()
+
+    def laid_out(self, order: Axes | None = None) -> Lazy:
         """A dense tensor with its axes in that order in memory, by default their own."""
-        out = Tensor.dense(self.shape, order)
+        out = Lazy.dense(self.shape, order, dtype=self.dtype)
         if out.strides == self.strides:
             return self
         self.write_to(out)
         return out
 
-    def with_contiguous_rows(self) -> Tensor:
+    def with_contiguous_rows(self) -> Lazy:
         return self if self.has_contiguous_rows else self.laid_out()
 
     def _as_seen_by(self, writer: Instruction, other: View) -> View | None:
         """A view of this tensor's shape, rearranged in the way that turns this tensor into the writer's result."""
-        order = writer.out.order
-        seen = other.permuted(self.order).viewed([writer.out.shape[axis] for axis in order])
+        order = writer.outs[0].order
+        seen = other.permuted(self.order).viewed([writer.outs[0].shape[axis] for axis in order])
         return seen and seen.unpermuted(order)
 
     def _map_to(self, out: View, steps: Sequence[Step]) -> None:
         order = out.order
         shape = [out.shape[axis] for axis in order]
-        if not 2 <= len(shape) <= MAX_RANK:
+        if not 2 <= len(shape) <= library().max_rank:
             shape = [size for size in shape if size != 1]
             shape = [1] * (2 - len(shape)) + shape
         last = next((axis for axis in reversed(order) if out.shape[axis] != 1), None)
@@ -117,39 +136,39 @@ class Tensor(View):
             if last is None or view.strides[last] in (0, 1):
                 return view
             own = [size if stride else 1 for size, stride in zip(view.shape, view.strides)]
-            return Tensor(view.buffer, tuple(own), view.strides, view.offset).laid_out(order).broadcast_to(view.shape)
+            return Lazy(view.buffer, tuple(own), view.strides, view.offset).laid_out(order).broadcast_to(view.shape)
 
         steps = [step._replace(operands=tuple(arranged(readable(view)) for view in step.operands)) for step in steps]
-        _record(Instruction("map", arranged(out), (arranged(self),), steps=tuple(steps)))
+        record(Instruction("map", (arranged(out),), (arranged(self),), steps=tuple(steps)))
 
-    def reshape(self, *sizes: Any) -> Tensor:
+    def reshape(self, *sizes: Any) -> Lazy:
         shape = list(sizes[0] if len(sizes) == 1 and isinstance(sizes[0], list | tuple) else sizes)
         if -1 in shape:
             free = shape.index(-1)
-            shape[free] = self.count // count_of(map(positive, shape[:free] + shape[free + 1 :]))
+            shape[free] = self.count // math.prod(map(positive, shape[:free] + shape[free + 1 :]))
         shape = list(map(positive, shape))
-        same(self.count, count_of(shape))
+        same(self.count, math.prod(shape))
         if view := self.viewed(shape):
             return view
         # The axes that merge are brought together. The others keep their order, so an image stays channels-last.
         groups = {old[0]: old for old, _ in axis_groups(self.shape, shape) if old}
         runs = [groups.get(axis, [axis]) for axis, size in enumerate(self.shape) if axis in groups or size == 1]
-        places = descending([max(bound(self.strides[axis]) for axis in run) for run in runs])
+        places = descending([max(bound_of(self.strides[axis]) for axis in run) for run in runs])
         view = self.laid_out([axis for place in places for axis in runs[place]]).viewed(shape)
         assert view
         return view
 
-    def transpose(self, *axes: Any) -> Tensor:
+    def transpose(self, *axes: Any) -> Lazy:
         order = axes[0] if len(axes) == 1 and isinstance(axes[0], list | tuple) else axes
         require(sorted(order) == list(range(self.ndim)), "its axes are not a permutation")
         return self.permuted(order)
 
-    def swapaxes(self, a: int, b: int) -> Tensor:
+    def swapaxes(self, a: int, b: int) -> Lazy:
         order = list(range(self.ndim))
         order[a], order[b] = order[b], order[a]
         return self.permuted(order)
 
-    def __getitem__(self, indices: tuple[Any, ...]) -> Tensor:
+    def __getitem__(self, indices: tuple[Any, ...]) -> Lazy:
         view = self
         for axis, index in enumerate(indices):
             span, size = index if isinstance(index, slice) else slice(index, index + 1), self.shape[axis]
@@ -158,29 +177,31 @@ class Tensor(View):
             start, end = _place(span.start or 0, size), size if span.stop is None else _place(span.stop, size)
             length = end - start if start else end
             ends = span.start or 0, span.stop or 0
-            if all(isinstance(one, int) for one in ends) and ends[1] - ends[0] == bound(length):  # a fixed width
+            if all(isinstance(one, int) for one in ends) and ends[1] - ends[0] == bound_of(length):  # a fixed width
                 length = at_bound(length)
             view = view.narrowed(axis, start, positive((length + (step - 1)) // step), step)
         dropped = [axis for axis, index in enumerate(indices) if not isinstance(index, slice)]
         return view.permuted([axis for axis in range(self.ndim) if axis not in dropped])
 
 
-def _record(instruction: Instruction) -> None:
+def record(instruction: Instruction) -> None:
+    """Make it a writer of its results, or decline if the library refuses it."""
     reason = refusal(instruction)
     require(not reason, f"the {instruction.kernel} kernel refuses it: {reason}")
-    instruction.out.buffer.writers.append(instruction)
+    for out in instruction.outs:
+        out.buffer.writers.append(instruction)
 
 
 def _try_to_record(instruction: Instruction) -> bool:
     try:
-        _record(instruction)
+        record(instruction)
     except Declined:
         return False
     return True
 
 
-def _place(index: Size, size: Size) -> Size:
+def _place(index: Dim, size: Dim) -> Dim:
     """Where an end of a slice falls on an axis."""
     if isinstance(index, int) and index <= 0:
-        return computed("max", size + index, 0) if index else 0
-    return size if index == size else computed("min", positive(index), size)
+        return combine("max", size + index, 0) if index else 0
+    return size if index == size else combine("min", positive(index), size)

@@ -1,30 +1,28 @@
-// The state of the library: the chosen instruction set, the recent plans and the profile.
+// One call of the library, and the plans that are kept from call to call.
 #pragma once
 
 #include <string_view>
 
-#include "team.h"
+#include "kernel.h"
 
 #define JAXEXEC_EXPORT extern "C" __attribute__((visibility("default")))
 
 namespace jaxexec {
-
-struct Buffer {
-  float* data;
-  Index size;
-};
 
 struct Call {
   Span<int64_t> program;
   std::string_view labels;  // a line for each instruction, for the profile
   Span<int32_t> sizes;
   std::vector<Buffer> buffers;  // the arguments, then the results
-  int arguments;
   int threads;
-  Team::Summon summon;
+  ThreadPool::Submit submit;
 };
 
 // Throws InvalidProgram or std::bad_alloc.
 void run(Call call);
+
+// The instruction set that programs are decoded for. Choosing one forgets the plans.
+const Isa& chosen_isa();
+void choose_isa(const Isa& isa);
 
 }  // namespace jaxexec

@@ -1,0 +1,181 @@
+#include "thread_pool.h"
+
+#include <sched.h>
+
+#include <chrono>
+#include <mutex>
+#include <thread>
+
+namespace jaxexec {
+namespace {
+
+// Waking a thread takes tens of microseconds, so a worker spins between the kernels of a call, though not for long.
+constexpr int64_t kSpinInCall = 1'000'000, kSpinAfterCall = 500'000;
+
+constexpr Index kMaxIdleBytes = 512 << 20;  // of all the pools that are not in a call
+
+struct Idle {
+  std::mutex mutex;
+  std::vector<ThreadPool*> pools;
+  std::atomic<int> calls{0};  // that are running
+};
+
+Idle& idle() {
+  static Idle* const kept = new Idle;
+  return *kept;
+}
+
+// One turn of a spin. It gives way now and then, in case the thread that it waits for needs this core.
+void relax(unsigned turn) {
+  if (turn % 1024 == 0) std::this_thread::yield();
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+int64_t nanoseconds() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+
+uint64_t range_of(uint64_t begin, uint64_t end) { return begin | end << 32; }
+
+// The owner takes one task from the front, and a thief half of them from the back.
+bool claim(std::atomic<uint64_t>& range, bool steals, uint32_t& first, uint32_t& last) {
+  for (uint64_t seen = range.load(std::memory_order_relaxed);;) {
+    const uint32_t begin = uint32_t(seen), end = seen >> 32;
+    if (begin >= end) return false;
+    first = steals ? (begin + end) / 2 : begin;
+    last = steals ? end : begin + 1;
+    const uint64_t rest = steals ? range_of(begin, first) : range_of(last, end);
+    if (range.compare_exchange_weak(seen, rest, std::memory_order_acquire, std::memory_order_relaxed)) return true;
+  }
+}
+
+}  // namespace
+
+int usable_cores() {
+  static const int count = [] {
+#ifdef CPU_COUNT
+    cpu_set_t allowed;
+    if (!sched_getaffinity(0, sizeof allowed, &allowed)) return CPU_COUNT(&allowed);
+#endif
+    return int(std::max(std::thread::hardware_concurrency(), 1u));
+  }();
+  return count;
+}
+
+ThreadPool::ThreadPool(int size) : size_(size), slots_(new Slot[size]) {
+  for (int slot = 0; slot < size; ++slot) {
+    slots_[slot].pool = this;
+    slots_[slot].worker.slot = slot;
+  }
+}
+
+ThreadPool::Lease::Lease(int size, Submit submit, bool keep_alive) : keep_alive_(keep_alive) {
+  {
+    const std::lock_guard<std::mutex> lock(idle().mutex);
+    auto& pools = idle().pools;
+    const auto found =
+        std::find_if(pools.rbegin(), pools.rend(), [&](ThreadPool* pool) { return pool->size_ == size; });
+    pool_ = found == pools.rend() ? new ThreadPool(size) : *found;
+    if (found != pools.rend()) pools.erase(std::next(found).base());
+  }
+  ++idle().calls;
+  pool_->submit_ = std::move(submit);
+  pool_->spin_time_.store(kSpinInCall, std::memory_order_relaxed);
+}
+
+ThreadPool::Lease::~Lease() {
+  pool_->spin_time_.store(keep_alive_ ? kSpinAfterCall : 0, std::memory_order_relaxed);
+  --idle().calls;
+  const std::lock_guard<std::mutex> lock(idle().mutex);
+  idle().pools.push_back(pool_);
+  trim_idle_memory(kMaxIdleBytes);
+}
+
+void ThreadPool::release_memory() {
+  const std::lock_guard<std::mutex> lock(idle().mutex);
+  trim_idle_memory(0);
+}
+
+// The pools that ran last keep their memory first. The caller holds the mutex.
+void ThreadPool::trim_idle_memory(Index most) {
+  for (auto pool = idle().pools.rbegin(); pool != idle().pools.rend(); ++pool) {
+    for (int slot = 0; slot < (*pool)->size_; ++slot) {
+      Worker& worker = (*pool)->slots_[slot].worker;
+      for (Memory* memory : {&worker.scratch, &worker.kept, &worker.shared, &worker.lines, &worker.arena}) {
+        if (memory->bytes() > most) memory->release();
+        most -= memory->bytes();
+      }
+    }
+  }
+}
+
+void ThreadPool::wake_workers() {
+  const int share = size_ / idle().calls.load(std::memory_order_relaxed);  // calls at the same time divide the cores
+  for (int number = 1; number < share; ++number) {
+    Slot& slot = slots_[number];
+    if (slot.taken.load(std::memory_order_acquire)) continue;
+    slot.taken.store(true, std::memory_order_relaxed);
+    if (!submit_(serve, &slot)) slot.taken.store(false, std::memory_order_relaxed);
+  }
+}
+
+void ThreadPool::run(Index count, Task task, const void* context) {
+  task_ = task;
+  context_ = context;
+  unfinished_.store(count, std::memory_order_relaxed);
+  for (int slot = size_ - 1; slot >= 0; --slot) {
+    const uint64_t range = range_of(ceil_div(count * slot, size_), ceil_div(count * (slot + 1), size_));
+    slots_[slot].range.store(range, std::memory_order_release);
+  }
+  jobs_.fetch_add(1, std::memory_order_release);
+  wake_workers();
+  work(slots_[0]);
+  for (unsigned turn = 1; unfinished_.load(std::memory_order_acquire); ++turn) relax(turn);
+  if (has_error_.exchange(false)) std::rethrow_exception(error_);
+}
+
+// A job cannot end while a claimed task is unfinished, so whoever holds one may read `task_` and `context_`.
+void ThreadPool::work(Slot& own) {
+  Index done = 0;
+  for (uint32_t first, last;
+       claim(own.range, false, first, last) || claim(own.stolen, false, first, last) || steal(own, first); ++done) {
+    try {
+      task_(context_, first, own.worker);
+    } catch (...) {
+      if (!has_error_.exchange(true)) error_ = std::current_exception();
+    }
+  }
+  if (done) unfinished_.fetch_sub(done, std::memory_order_release);
+}
+
+// Gives the first of the tasks that it takes. The rest become its stolen range, from which others may steal in turn.
+bool ThreadPool::steal(Slot& own, uint32_t& first) {
+  for (int distance = 1; distance < size_; ++distance) {
+    Slot& slot = slots_[(own.worker.slot + distance) % size_];
+    if (uint32_t last; claim(slot.range, true, first, last) || claim(slot.stolen, true, first, last)) {
+      own.stolen.store(range_of(first + 1, last), std::memory_order_release);
+      return true;
+    }
+  }
+  return false;
+}
+
+void ThreadPool::serve(void* argument) {
+  Slot& slot = *static_cast<Slot*>(argument);
+  ThreadPool& pool = *slot.pool;
+  for (;;) {
+    const uint64_t seen = pool.jobs_.load(std::memory_order_acquire);
+    pool.work(slot);
+    const int64_t since = nanoseconds();
+    for (unsigned turn = 1; pool.jobs_.load(std::memory_order_acquire) == seen; ++turn) {
+      relax(turn);
+      if (turn % 64 == 0 && nanoseconds() - since > pool.spin_time_.load(std::memory_order_relaxed)) {
+        return slot.taken.store(false, std::memory_order_release);
+      }
+    }
+  }
+}
+
+}  // namespace jaxexec

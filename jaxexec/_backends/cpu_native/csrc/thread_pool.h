@@ -1,0 +1,86 @@
+// The threads of one call: the caller, and workers that it borrows from XLA.
+//
+// Each thread has a slot with a range of tasks, and steals from the others when its own is empty. So the same thread
+// tends to get the same part of each tensor, and nobody waits for a worker that has not arrived.
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "memory.h"
+
+namespace jaxexec {
+
+// A thread's own memory.
+struct Worker {
+  int slot = 0;
+  Memory arena;    // a program's temporaries
+  Memory lines;    // the rows that pass between the instructions of a chain
+  Memory shared;   // what the tasks of one kernel share
+  Memory kept;     // what a kernel keeps from task to task
+  Memory scratch;  // one task's own
+};
+
+// The cores that this process may run on. XLA's pool can have more threads, such as one for each virtual device.
+int usable_cores();
+
+class ThreadPool {
+ public:
+  // Has one of XLA's threads run a function, and says whether it will.
+  using Submit = std::function<bool(void (*function)(void*), void* argument)>;
+  using Task = void (*)(const void* context, Index number, Worker& worker);
+
+  // Pools are kept for later calls, and never destroyed: a worker may arrive after its call has returned.
+  class Lease {
+   public:
+    // With `keep_alive`, the workers stay a moment after the call, for the next trip of a loop or the next call.
+    Lease(int size, Submit submit, bool keep_alive);
+    Lease(const Lease&) = delete;
+    ~Lease();
+    ThreadPool& pool() const { return *pool_; }
+
+   private:
+    ThreadPool* pool_;
+    bool keep_alive_;
+  };
+
+  // Frees the memory of the pools that are not in a call.
+  static void release_memory();
+
+  int size() const { return size_; }
+  Worker& caller() { return slots_[0].worker; }
+  void wake_workers();
+  // Rethrows the first exception of any task, once all have ended.
+  void run(Index count, Task task, const void* context);
+
+ private:
+  struct Slot {
+    alignas(64) std::atomic<uint64_t> range{0};  // the next task, and in the upper half the end
+    std::atomic<uint64_t> stolen{0};             // the same, for the tasks that it has stolen
+    alignas(64) std::atomic<bool> taken{false};
+    ThreadPool* pool = nullptr;
+    Worker worker;
+  };
+
+  explicit ThreadPool(int size);
+  static void trim_idle_memory(Index most);
+  static void serve(void* slot);
+  void work(Slot& own);
+  bool steal(Slot& own, uint32_t& first);
+
+  const int size_;
+  const std::unique_ptr<Slot[]> slots_;
+  Submit submit_;
+  alignas(64) std::atomic<uint64_t> jobs_{0};  // counts calls of `run`
+  std::atomic<int64_t> spin_time_{0};          // the nanoseconds for which a worker waits for the next job
+  Task task_ = nullptr;
+  const void* context_ = nullptr;
+  alignas(64) std::atomic<Index> unfinished_{0};
+  std::atomic<bool> has_error_{false};
+  std::exception_ptr error_;
+};
+
+}  // namespace jaxexec
