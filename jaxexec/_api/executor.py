@@ -67,7 +67,7 @@ class Executor:
         self._target = Target(_places(place), mode == "jit", precision, dict(compiler_options or {}), native, compiles)
         folders = allow_files if isinstance(allow_files, list | tuple) else [allow_files]
         self._folders = tuple(real_path(path_of(folder)) for folder in folders)
-        self._programs: dict[tuple[str, Request, int], PreparedProgram] = {}
+        self._programs: dict[tuple[Any, ...], PreparedProgram] = {}
         self._hooks = Hooks()
         self._unchecked = weakref.WeakSet[LateChecks]()  # of the scopes in which a step of its own did not wait
         self._lock = threading.Lock()
@@ -129,7 +129,7 @@ class Executor:
         return self._run(prepared, feed or {}, scope, return_numpy, return_numpy)
 
     def _run(
-        self, prepared: PreparedProgram, feed: Mapping[str, Any], scope: Scope, waits: bool, as_numpy: bool
+        self, prepared: PreparedProgram, feed: Mapping[str, Any], scope: Scope, waits: bool, as_numpy: bool = False
     ) -> list[Any]:
         """If it `waits`, the values are finished and their checks have passed."""
         with in_xla:
@@ -173,9 +173,8 @@ class Executor:
             if target is None:
                 prepared = self._prepared(program, feed, fetch_list).within(scope)
             else:
-                prepared = PreparedProgram(
-                    program._source, self._request(feed, fetch_list), self._target.for_absent(target)
-                )
+                request = Request(*self._request(feed, fetch_list))
+                prepared = PreparedProgram(program._source, request, self._target.for_absent(target))
             plan = Plan(prepared, feed or {}, scope)
         compile_plans([plan])
         return plan
@@ -194,13 +193,12 @@ class Executor:
         """
         return self._hooks.add(hook, ops, after=True)
 
-    def _request(self, feed: Any, fetch_list: Any, block: int = 0, keep_all: bool = False) -> Request:
+    def _request(self, feed: Any, fetch_list: Any, block: int = 0, keep_all: bool = False) -> tuple[Any, ...]:
+        """The first fields of a `Request`, which take less time to make and to look up."""
         require_own_backend()
-        if not isinstance(feed, Mapping | None):
+        if type(feed) is not dict and not isinstance(feed, Mapping | None):
             raise FeedError(f"feed must be a dict from input names to arrays, not a {type(feed).__name__}")
-        return Request(
-            tuple(sorted(feed or ())), paddle_objects.names_of(fetch_list), block, keep_all, self._hooks.active
-        )
+        return tuple(sorted(feed or ())), paddle_objects.names_of(fetch_list), block, keep_all, self._hooks.active
 
     def _prepared(
         self, program: Program, feed: Any, fetch_list: Any, block: int = 0, keep_all: bool = False
@@ -210,7 +208,7 @@ class Executor:
         if (prepared := self._programs.get(key)) is None:
             with in_xla, self._lock:
                 if (prepared := self._programs.get(key)) is None:
-                    prepared = self._programs[key] = PreparedProgram(program._source, request, self._target)
+                    prepared = self._programs[key] = PreparedProgram(program._source, Request(*request), self._target)
                     if len(self._programs) > MAX_PREPARED_PROGRAMS:
                         del self._programs[next(iter(self._programs))]
         return prepared

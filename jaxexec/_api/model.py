@@ -42,7 +42,10 @@ class Model:
             self.scope.var(name).value = value
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> list[Any]:
-        return self.executor.run(self.program, self._feed(args, kwargs), self._fetches, scope=self.scope)
+        feed, executor = self._feed(args, kwargs), self.executor
+        return executor._run(
+            executor._prepared(self.program, feed, self._fetches), feed, self.scope, waits=True, as_numpy=True
+        )
 
     def on_device(self, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Like a call, but it gives Tensors, which stay on the device and may still be being computed."""
@@ -50,7 +53,7 @@ class Model:
         return self.executor.run(self.program, feed, self._fetches, scope=self.scope, return_numpy=False)
 
     def _feed(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        names = [found.name for found in self.inputs]
+        names = self.program._source.feeds
         if len(args) > len(names):
             raise FeedError(f"the model takes {len(names)} inputs, {names}, but got {len(args)}")
         feed = dict(zip(names, args))
@@ -59,7 +62,7 @@ class Model:
                 raise FeedError(f"the model has no input {name!r}. Its inputs are {names}.")
             if name in feed:
                 raise FeedError(f"the input {name!r} is given twice, by position and by name")
-        return feed | dict(kwargs)
+        return {**feed, **kwargs}
 
     def plan(self, feed: Mapping[str, Any], *, target: str | None = None) -> Plan:
         """Compile what a call with this feed would need, without running anything, and say how it would run.

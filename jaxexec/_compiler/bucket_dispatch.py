@@ -12,7 +12,7 @@ from jaxexec._compiler import buckets
 from jaxexec._compiler.executable import Executable
 from jaxexec._compiler.padding.bucket import Bucket, Extents, extents_of, sizes_in
 from jaxexec._compiler.segment import Inputs, NotCompiled, Segment
-from jaxexec._compiler.staging import staged
+from jaxexec._compiler.staging import Staging
 from jaxexec._core.ir import Op
 from jaxexec._core.padding.shapes import Unpaddable
 from jaxexec._core.values import Ragged
@@ -113,7 +113,7 @@ class BucketDispatcher:
             return None
         target = self.segment.target
         try:
-            with jax.enable_x64(True), staged() as staging:
+            with jax.enable_x64(True), Staging() as staging:
                 on_device = target.backend.runs_ahead and target.compiles
                 resident = bucket.pad_on_device(inputs.dynamic) if on_device else None
                 results, failure, _ = executable(

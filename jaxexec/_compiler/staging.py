@@ -3,8 +3,6 @@
 import functools
 import math
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
@@ -14,11 +12,21 @@ MAX_KEPT_BYTES = 64 << 20  # for one thread
 MIN_STAGED_BYTES = 1 << 14  # malloc has a smaller block at hand
 
 _KEPT = threading.local()
+_NOTHING = np.zeros(0, np.uint8)
 
 
 class Staging:
-    def __init__(self, memory: np.ndarray) -> None:
-        self.memory, self.used = memory, 0
+    """A `with` block that uses its memory must wait for the call that reads it. After an exception none is reused."""
+
+    def __enter__(self) -> "Staging":
+        _let_malloc_keep_results()
+        self.memory, self.used = vars(_KEPT).pop("memory", _NOTHING), 0
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        if not error:
+            grows = self.memory.size < self.used <= MAX_KEPT_BYTES
+            _KEPT.memory = aligned_zeros((self.used,), _NOTHING.dtype) if grows else self.memory
 
     def room(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """An array that XLA reads in place. One of floats may hold any values, and any other holds zeros."""
@@ -45,16 +53,3 @@ def _let_malloc_keep_results() -> None:
     So every call's results would land on fresh pages. This block is never touched, and costs nothing.
     """
     np.empty(30 << 20, np.uint8)
-
-
-@contextmanager
-def staged() -> Iterator[Staging]:
-    """If the block uses any memory, it must wait for the call that reads it. After an exception none is reused."""
-    _let_malloc_keep_results()
-    staging = Staging(vars(_KEPT).pop("memory", _NOTHING))
-    yield staging
-    grows = staging.memory.size < staging.used <= MAX_KEPT_BYTES
-    _KEPT.memory = aligned_zeros((staging.used,), _NOTHING.dtype) if grows else staging.memory
-
-
-_NOTHING = np.zeros(0, np.uint8)

@@ -71,36 +71,18 @@ def rule(
     statistics: operands that are measured rather than learned, so that `Model.trainable` leaves them out.
     collective: the op exchanges values between the places of a run.
     """
+    outputs = tuple(map(snake_case, outputs)) or (("x_grad",) if name.endswith("_grad") else ("out",))
+    padding = (padding,) if isinstance(padding, Pads) else padding
+    light, merging = light or elementwise, "never" if autocast else merging
+    traits: dict[str, Any] = {
+        word: tuple(given) if isinstance(given, list) else given for word, given in locals().items()
+    }
+    del traits["grad"]
 
     def decorate(function: F) -> F:
         # `functools.wraps` copies `__module__` but not the globals, so a wrapper of a built-in rule is the user's.
         is_builtin = getattr(function, "__globals__", {}).get("__name__", "").startswith("jaxexec.")
-        new = Rule(
-            name,
-            function,
-            builtin=is_builtin,
-            static=tuple(static),
-            outputs=tuple(map(snake_case, outputs)) or (("x_grad",) if name.endswith("_grad") else ("out",)),
-            shape_only=tuple(shape_only),
-            light=light or elementwise,
-            elementwise=elementwise,
-            host=host,
-            opaque=opaque,
-            effect=effect,
-            random=random,
-            lod=lod,
-            padding=(padding,) if isinstance(padding, Pads) else tuple(padding),
-            layout=layout,
-            autocast=tuple(autocast),
-            integers=integers,
-            exact_rank=exact_rank,
-            merging="never" if autocast else merging,
-            jumps=tuple(jumps),
-            ties=ties,
-            identity=identity,
-            statistics=tuple(statistics),
-            collective=collective,
-        )
+        new = Rule(function=function, builtin=is_builtin, **traits)
         register(new)
         if grad:
             register(derive(new, grad))

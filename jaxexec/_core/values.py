@@ -18,7 +18,7 @@ Array: TypeAlias = np.ndarray | jax.Array  # a NumPy array when it is known whil
 
 
 def is_jax(value: Any) -> bool:
-    return isinstance(value, jax.Array | jax.core.Tracer)
+    return isinstance(value, (jax.Array, jax.core.Tracer))
 
 
 def is_traced(value: Any) -> bool:

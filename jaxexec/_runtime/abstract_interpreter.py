@@ -31,6 +31,9 @@ class StepEstimate:
     build: Callable[[], Executable] | None = None
     held: int = 0  # bytes of the values that pass between steps and are alive during it
 
+    def nested(self) -> list[StepEstimate]:
+        return [self, *(deeper for region in self.inner for one in region for deeper in one.nested())]
+
 
 def size_of(values: Iterable[Any]) -> int:
     leaves = {id(leaf): leaf for leaf in jax.tree.leaves(list(values)) if hasattr(leaf, "shape")}

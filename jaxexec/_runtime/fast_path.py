@@ -12,10 +12,10 @@ import numpy as np
 
 from jaxexec._compiler.executable import Executable
 from jaxexec._compiler.segment import Segment
-from jaxexec._compiler.staging import staged
+from jaxexec._compiler.staging import Staging
 from jaxexec._core.evaluate import Env, read
 from jaxexec._core.ir import Value, values_in
-from jaxexec._core.values import is_jax
+from jaxexec._core.values import ready
 from jaxexec._runtime.schedule import Schedule, SegmentStep
 
 
@@ -34,17 +34,14 @@ class FastPath:
         if not (executable := self.executable()):
             return None
         try:
-            with staged() as staging:
+            with Staging() as staging:
                 for name, param in self.fed.items():
                     is_staged = type(given := feed[name]) is np.ndarray and param in self.in_place
                     env[param] = staging.aligned(given) if is_staged else given
                 made, failure, _ = executable([env[value] for value in self.segment.dynamic], [], key)
-                for result in made:
-                    if is_jax(result):
-                        result.block_until_ready()
+                env.update(zip(self.segment.region.results, map(ready, made)))
         except (RuntimeError, TypeError, ValueError):  # a weight has another shape, or another thread's step took it
             return None
-        env.update(zip(self.segment.region.results, made))
         return None if failure is not None and int(failure) else read(self.results, env)
 
 

@@ -1,5 +1,6 @@
 """Handing fetched values to the user."""
 
+import math
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ from jaxexec._core.values import Ragged, SelectedRows, String, Strings, Structur
 from jaxexec._runtime.checks import Checks
 from jaxexec._runtime.tensor import Tensor
 
-MIN_ADOPTED_BYTES = 1 << 16  # a smaller result is copied sooner than it is wrapped
+MIN_ADOPTED_ELEMENTS = 1 << 14  # a smaller result is copied sooner than it is wrapped
 
 
 class _Owner:
@@ -24,7 +25,7 @@ class _Owner:
 
 def adopted(result: Any) -> np.ndarray:
     """A writable array for a finished result that nothing else holds. On the CPU it takes over XLA's buffer."""
-    is_large = result.nbytes >= MIN_ADOPTED_BYTES and result.dtype.isbuiltin == 1
+    is_large = math.prod(result.shape) >= MIN_ADOPTED_ELEMENTS and result.dtype.isbuiltin == 1
     return np.asarray(_Owner(result)) if is_large and result.device.platform == "cpu" else np.array(result)
 
 

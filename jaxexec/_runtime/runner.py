@@ -10,11 +10,9 @@ from jaxexec._compiler.target import Target
 from jaxexec._core import context
 from jaxexec._core.evaluate import Env
 from jaxexec._core.ir import Region, Value
-from jaxexec._core.threads import in_xla
 from jaxexec._core.values import is_jax
 from jaxexec._runtime.checks import Checks
 from jaxexec._runtime.fast_path import FastPath, find_fast_path
-from jaxexec._runtime.forking import require_own_backend
 from jaxexec._runtime.schedule import Schedule
 from jaxexec._runtime.scope import Scope
 from jaxexec._runtime.transaction import Transaction
@@ -25,7 +23,7 @@ MAX_FAST_PATHS = 8
 class Results(NamedTuple):
     values: list[Any]
     checks: Checks  # that are still to raise
-    by_fast_path: bool = False
+    by_fast_path: bool = False  # so they are finished and checked
 
 
 class Runner:
@@ -39,11 +37,10 @@ class Runner:
         self._fast_paths: tuple[int, dict[Hashable, FastPath | None]] = -1, {}
 
     def run(self, feed: Mapping[Any, Any], scope: Scope, key: Any, waits: bool = True) -> Results:
-        """`key` is for the random ops. `waits` promises to read the values at once."""
-        require_own_backend()
+        """Call it `in_xla`. `key` is for the random ops, and `waits` promises to read the values at once."""
         shapes = _shapes_of(feed) if waits and not self._written else None
         # Ctrl-C inside a JAX op can leave the thread without a current trace. Leaving `eval_context` puts it back.
-        with in_xla, jax.core.eval_context(), jax.enable_x64(True):
+        with jax.core.eval_context(), jax.enable_x64(True):
             if (path := self._known_paths().get(shapes)) and (values := path(feed, self._weights(scope), key)):
                 return Results(values, Checks(), by_fast_path=True)
             self.target.eager_code.start_run()

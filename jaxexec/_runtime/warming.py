@@ -11,13 +11,12 @@ import numpy as np
 from jaxexec._compiler.padding.bucket import Bucket, extents_of
 from jaxexec._compiler.segment import Inputs
 from jaxexec._core.padding.shapes import Unpaddable
-from jaxexec._runtime.abstract_interpreter import AbstractInterpreter, StepEstimate, device_values
+from jaxexec._runtime.abstract_interpreter import AbstractInterpreter, device_values
 from jaxexec._runtime.prepared_program import PreparedProgram
 from jaxexec._runtime.schedule import SegmentStep
 from jaxexec._runtime.scope import Scope
 from jaxexec.errors import FeedError, OpError
 
-Sizes = tuple[int | range, ...]
 Item = Mapping[str, Any]  # for each input, its sizes or an example
 
 _MULTIPLES = (1, 32, 64, 128)  # a network that halves an image and doubles it again takes only such sizes
@@ -102,13 +101,11 @@ def _segments(prepared: PreparedProgram, scope: Scope, items: Sequence[Item]) ->
         except OpError as error:
             refusals.append(error)
         else:
-            return {one.step: one.inputs for one in _nested(walked) if isinstance(one.step, SegmentStep) and one.inputs}
+            return {
+                one.step: one.inputs
+                for top in walked
+                for one in top.nested()
+                if isinstance(one.step, SegmentStep) and one.inputs
+            }
     prepared.restate(refusals[0], example_feed(prepared, items[0]), scope)
     raise refusals[0]
-
-
-def _nested(estimates: Sequence[StepEstimate]) -> Iterator[StepEstimate]:
-    for estimate in estimates:
-        yield estimate
-        for inner in estimate.inner:
-            yield from _nested(inner)

@@ -1,4 +1,4 @@
-"""The embedded model: a small CNN, trained and saved with Paddle by `train.py`, that tells shapes apart.
+"""The embedded model: a small CNN, trained and saved with Paddle by `tests/record_demo.py`, that tells shapes apart.
 
 Its input `image` is float32 [batch, 1, height, width], light on dark, from 0 to 1. It returns each class's probability.
 """

@@ -33,12 +33,16 @@ class Engine:
 
         Paddle Inference does not hold an input to its declared sizes, and clients count on that.
         """
-        fetches = [*self.model._fetches, *inner]
+        executor, fetches = self.model.executor, [*self.model._fetches, *inner]
+
+        def run(program: Program) -> list[Any]:  # it waits, so that a failed check raises here and timings are true
+            return executor._run(executor._prepared(program, feed, fetches), feed, self.model.scope, waits=True)
+
         try:
-            return self._run(self.model.program, feed, fetches)
+            return run(self.model.program)
         except FeedError as refusal:
             try:
-                return self._run(self._with_free_sizes, feed, fetches)
+                return run(self._with_free_sizes)
             except OpError as error:
                 raise refusal from error
 
@@ -48,13 +52,6 @@ class Engine:
         if prepared.is_random or prepared.mutated_variables:
             return False
         return all(map(_agree, self.run(feed), outputs))  # the caller may have changed an array that it shared
-
-    def _run(self, program: Program, feed: Mapping[str, Any], fetches: Sequence[Any]) -> list[Any]:
-        """It waits, so that a failed check raises here and the caller's timings are true."""
-        executor = self.model.executor
-        return executor._run(
-            executor._prepared(program, feed, fetches), feed, self.model.scope, waits=True, as_numpy=False
-        )
 
     @cached_property
     def _with_free_sizes(self) -> Program:

@@ -13,6 +13,7 @@ from jaxexec._core.ir import Value
 from jaxexec._core.threads import in_xla
 from jaxexec._formats.ssa import to_graph
 from jaxexec._passes.backward import split_backward
+from jaxexec._runtime.forking import require_own_backend
 from jaxexec._runtime.preparation import Request, prepare
 from jaxexec._runtime.runner import Runner
 from jaxexec._runtime.scope import Scope
@@ -124,6 +125,7 @@ class Passes:
 
 
 def _run(runner: Runner, env: Env, key: np.ndarray | None) -> list[Any]:
+    require_own_backend()
     with in_xla:
         values, checks, _ = runner.run(env, Scope(), key if runner.is_random else None)
         checks.raise_failure()

@@ -99,6 +99,12 @@ def global_pool(ctx: PaddingContext) -> Any:
     return image_of(ctx, ctx.run(x=ctx.padding.masked(ctx["x"], axes, extreme(ctx, lowest=True)))[0], [1, 1])
 
 
+def enlarge(ctx: PaddingContext) -> Any:
+    """Of the backends' ops that make a `block` of pixels of each one, and may read its neighbours."""
+    result = ctx.run(x=ctx.padding.masked(ctx["x"], (1, 2), 0))[0]
+    return image_of(ctx, result, [size * factor for size, factor in zip(ctx.dims()[1:3], ctx.integers("block"))])
+
+
 def shuffle(ctx: PaddingContext) -> Any:
     """Of ops that move pixels into channels or back, and so scale each side by a whole number."""
     old = ctx.dims(first(ctx))

@@ -19,7 +19,7 @@ from .pooling import along, index_namespace
 Taps = list[tuple[Array, Array]]  # each result is the sum of weighted source positions
 
 
-def _scaled(size: Any, factor: float, in_double: bool) -> Any:
+def scaled_size(size: Any, factor: float, in_double: bool) -> Any:
     if factor == int(factor):
         return size * int(factor)
     if isinstance(size, SymbolicDim):
@@ -103,7 +103,7 @@ def _targets(
     factors = list(scales) * len(sizes) if len(scales) == 1 else list(scales[: len(sizes)])
     counts = stated[-len(sizes) :]
     if factors and min(factors) > 0 and not wanted:
-        counts = [_scaled(size, factor, in_double) for size, factor in zip(sizes, factors, strict=True)]
+        counts = [scaled_size(size, factor, in_double) for size, factor in zip(sizes, factors, strict=True)]
     counts = list(wanted or counts)
     if len(counts) != len(sizes) or any(isinstance(count, int) and count < 1 for count in counts):
         raise OpError(f"it cannot resize {sizes} to {counts}")

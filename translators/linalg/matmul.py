@@ -12,6 +12,7 @@ from jaxexec._core import context
 from jaxexec._core.padding.gradients import zero_filled
 from jaxexec.rules import Array, OpError, Pads, Vjp, rule
 
+from .._shared.broadcasting import sum_to
 from .._shared.products import factors
 from . import _padding
 
@@ -31,14 +32,6 @@ def activate(x: Array, name: str) -> Array:
     if name not in _ACTIVATIONS:
         raise OpError(f"it has the unknown activation {name!r}. Export the model without fusing it.")
     return _ACTIVATIONS[name](x)
-
-
-def sum_to(grad: Array, operand: Array) -> Array:
-    """The gradient of an operand that was broadcast, or made complex."""
-    padded = (1,) * (grad.ndim - operand.ndim) + operand.shape
-    axes = tuple(axis for axis, size in enumerate(padded) if size == 1 and grad.shape[axis] != 1)
-    grad = grad.sum(axes, dtype=grad.dtype) if axes else grad
-    return (grad if jnp.iscomplexobj(operand) else grad.real).astype(operand.dtype)
 
 
 def _dot(x: Array, y: Array, x_axes: tuple[int, ...], y_axes: tuple[int, ...], batch: int = 0) -> Array:

@@ -9,7 +9,7 @@ from jax import lax
 from jaxexec._core.values import absolute
 from jaxexec.rules import Array, Scalar, Vjp, check, rule
 
-from .matmul import sum_to
+from .._shared.broadcasting import sum_to
 
 
 def adjoint(x: Array) -> Array:

@@ -18,8 +18,9 @@ FLOAT8 = {448: jnp.float8_e4m3fn, 57344: jnp.float8_e5m2}  # Paddle knows them b
 AVERAGED = ("out", "out_scale", "out_state", "out_accum")
 LINEAR = ("y", "out_state", "out_accum", "out_scale")
 _SUMS = "in_accum in_state moving_rate"
-_WITH_GIVEN_SCALE = Pads(
-    pointwise, f"{_SUMS} bit_length qmax round_type only_observer", quant_axis=lambda axis: axis < 0
+_GIVEN_SCALE = Pads(pointwise, f"{_SUMS} bit_length qmax round_type only_observer", quant_axis=lambda axis: axis < 0)
+_linear = partial(
+    rule, outputs=LINEAR, lod="x", light=True, padding=_GIVEN_SCALE, statistics=("scale", "in_accum", "in_state")
 )
 
 Quantizer = Callable[[Array, Array, int, int], Array]  # of a tensor, its scale, the highest level and the round_type
@@ -179,15 +180,7 @@ def moving_average_abs_max_scale(
     return x, *((None, in_state, in_accum) if is_test else _moving_average(x, in_accum, in_state, moving_rate))
 
 
-@rule(
-    "quantize_linear",
-    jumps=("x",),
-    outputs=LINEAR,
-    lod="x",
-    light=True,
-    padding=_WITH_GIVEN_SCALE,
-    statistics=("scale", "in_accum", "in_state"),
-)
+@_linear("quantize_linear", jumps=("x",))
 def quantize_linear(
     x: Array,
     scale: Array,
@@ -210,14 +203,7 @@ def quantize_linear(
     return y, in_state, in_accum, scale
 
 
-@rule(
-    "dequantize_linear",
-    outputs=LINEAR,
-    lod="x",
-    light=True,
-    padding=_WITH_GIVEN_SCALE,
-    statistics=("scale", "in_accum", "in_state"),
-)
+@_linear("dequantize_linear")
 def dequantize_linear(
     x: Array,
     scale: Array,

@@ -1,5 +1,6 @@
 """Padding rules of the ops that make, reshape, join and cut tensors."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,12 +11,11 @@ from jax import lax
 
 from jaxexec._core.gradients import as_derived
 from jaxexec._core.padding.context import Padded, PaddingContext, dims_of, items_of, symbolic
+from jaxexec._core.padding.guards import ENDLESS, as_expected, sliced
 from jaxexec._core.padding.shapes import Dim, SymbolicDim, Unpaddable, bound_of, combine
 from jaxexec._core.values import Array, Ragged, dense
 
 from .._shared.padding import extreme
-
-_ENDLESS = 2**31 - 1  # how Paddle writes the end of `x[i:]`
 
 
 def _at_bounds(dims: Sequence[Dim]) -> list[int]:
@@ -179,16 +179,8 @@ def arange(ctx: PaddingContext) -> Any:
     return ctx.padding.padded(values + ctx.padding.read(start).astype(values.dtype), [count])
 
 
-def _common(ctx: PaddingContext, shapes: list[tuple[Dim, ...]], apart: int | None) -> list[Dim]:
-    for shape in shapes[1:]:
-        for axis, (a, b) in enumerate(zip(shapes[0], shape, strict=True)):
-            if axis != apart:
-                ctx.same(a, b)
-    return list(shapes[0])
-
-
 def stack(ctx: PaddingContext) -> Any:
-    dims = _common(ctx, [dims_of(x) for x in ctx["xs"]], None)
+    dims = functools.reduce(ctx.paired, (list(dims_of(x)) for x in ctx["xs"]))
     dims.insert(ctx.axis("axis", len(dims) + 1), len(ctx["xs"]))
     return ctx.result(dims)
 
@@ -196,8 +188,11 @@ def stack(ctx: PaddingContext) -> Any:
 def concat(ctx: PaddingContext) -> Any:
     shapes = [dims_of(x) for x in ctx["xs"]]
     axis = ctx.axis("axis", len(shapes[0]))
-    dims, lengths = _common(ctx, shapes, axis), [shape[axis] for shape in shapes]
-    dims[axis] = sum(lengths[1:], lengths[0])
+    dims, lengths = (
+        functools.reduce(ctx.paired, ([*s[:axis], *s[axis + 1 :]] for s in shapes)),
+        [s[axis] for s in shapes],
+    )
+    dims.insert(axis, sum(lengths))
     if not any(isinstance(length, SymbolicDim) for length in lengths):
         return ctx.result(dims)
     joined = ctx.run()[0]
@@ -220,23 +215,6 @@ def split(ctx: PaddingContext) -> Any:
     return [ctx.padding.padded(part, [*dims[:axis], *n, *dims[axis + 1 :]]) for part, n in zip(parts, lengths)]
 
 
-def _place(index: Dim, length: Dim, ctx: PaddingContext) -> Dim:
-    """Where a start or an end of a slice falls on an axis."""
-    if isinstance(index, SymbolicDim):
-        ctx.padding.shape_env.require_equal(index, combine("max", index, 0))
-        return combine("min", index, length)
-    if index >= _ENDLESS:
-        return length
-    return combine("max", length + index, 0) if index < 0 else combine("min", index, length)
-
-
-def _width(start: Dim, end: Dim) -> int | None:
-    """The length of a slice on an axis that is long enough, if both ends are counted from the same side."""
-    if isinstance(start, SymbolicDim) or isinstance(end, SymbolicDim) or (start < 0) != (end < 0 or end >= _ENDLESS):
-        return None
-    return (0 if end >= _ENDLESS else end) - start
-
-
 def slice_(ctx: PaddingContext) -> Any:
     padding, dims = ctx.padding, ctx.dims()
     x = padding.plain(ctx["x"])
@@ -249,13 +227,7 @@ def slice_(ctx: PaddingContext) -> Any:
     if isinstance(x, Ragged):
         raise Unpaddable("it cuts sequences")
     for axis, first, last in limits:
-        start = _place(first, dims[axis], ctx)
-        end = dims[axis] if (first, last) == (-1, 0) and axis in dropped else _place(last, dims[axis], ctx)
-        length = end - start
-        if axis in dropped or _width(first, last) == bound_of(length):
-            # A window of a fixed width, in the calls that are served.
-            padding.shape_env.require_equal(length, bound_of(length))
-            length = bound_of(length)
+        start, length = span(ctx, dims[axis], first, last, 1, axis in dropped)
         # The bound of the start may not be its largest value, so the window must not be clamped.
         room = jnp.pad(x, [(0, bound_of(length) * (number == axis)) for number in range(x.ndim)])
         x, dims[axis] = lax.dynamic_slice_in_dim(room, padding.read(start), bound_of(length), axis), length
@@ -263,25 +235,13 @@ def slice_(ctx: PaddingContext) -> Any:
     return padding.padded(jnp.squeeze(x, dropped), dims)
 
 
-def _fixed_or_padded(ctx: PaddingContext, count: Dim, expected: int | None) -> Dim:
-    """The length of a window. If it is the expected one at the bounds, only calls in which it is so are served."""
-    if bound_of(count) < 1:
-        raise Unpaddable("it is empty")
-    if expected != bound_of(count):
-        return count
-    ctx.padding.shape_env.require_equal(count, bound_of(count))
-    return bound_of(count)
-
-
 def span(ctx: PaddingContext, size: Dim, first: Dim, last: Dim, step: int, dropped: bool) -> tuple[Dim, Dim]:
     """Where a strided window starts on an axis, and how many elements it has."""
-    first, last = (end if isinstance(end, SymbolicDim) else min(max(end, -_ENDLESS), _ENDLESS) for end in (first, last))
+    first, last = (end if isinstance(end, SymbolicDim) else min(max(end, -ENDLESS), ENDLESS) for end in (first, last))
     if dropped and (first, last) == (-1, 0):
         return size - 1, 1
     if step > 0:
-        start, width = 0 if first == 0 else _place(first, size, ctx), _width(first, last)
-        count = (_place(last, size, ctx) - start + (step - 1)) // step
-        return start, _fixed_or_padded(ctx, count, 1 if dropped else width and -(-width // step))
+        return sliced(size, first, last, step, dropped)
     lowest = ctx["lowest_end"]
     if isinstance(first, SymbolicDim) or isinstance(last, SymbolicDim) or not step or lowest not in (None, 0, -1):
         raise Unpaddable("it steps backwards from or to a place that depends on a size")
@@ -291,7 +251,7 @@ def span(ctx: PaddingContext, size: Dim, first: Dim, last: Dim, step: int, dropp
 
     start = place(first, -1 if lowest is None else 0)
     end = place(last, -1) if lowest is None else -1 if last == -1 else place(last, lowest)
-    return start, _fixed_or_padded(ctx, (start - end + (-step - 1)) // -step, 1 if dropped else None)
+    return start, as_expected((start - end + (-step - 1)) // -step, 1 if dropped else None)
 
 
 def spans(ctx: PaddingContext, steps: str, decreased: str) -> Iterator[tuple[int, Dim, Dim, int]]:
@@ -304,8 +264,8 @@ def spans(ctx: PaddingContext, steps: str, decreased: str) -> Iterator[tuple[int
     limits = zip(axes, _sizes(ctx, "starts"), _sizes(ctx, "ends"), ctx.integers(steps) or [1] * len(axes), strict=True)
     for axis, first, last, step in limits:
         start, count = span(ctx, dims[axis], first, last, step, axis in dropped)
-        if axis in dropped and count != 1:
-            raise Unpaddable("it drops an axis that is longer than 1")
+        if bound_of(count) < 1 or (axis in dropped and count != 1):
+            raise Unpaddable("it is empty, or drops an axis that is longer than 1")
         yield axis, start, count, step
 
 

@@ -19,9 +19,9 @@ import numpy as np
 from jaxexec._backends.cpu_native.encoding import refusal
 from jaxexec._backends.cpu_native.instructions import Instruction, Step, merged
 from jaxexec._backends.cpu_native.library import library
-from jaxexec._backends.cpu_native.sizes import at_bound, fixed, positive, same
 from jaxexec._backends.cpu_native.views import Axes, Buffer, View, axis_groups, descending
-from jaxexec._core.padding.shapes import Dim, bound_of, combine
+from jaxexec._core.padding.guards import ENDLESS, fixed, positive, same, sliced
+from jaxexec._core.padding.shapes import Dim, bound_of
 from jaxexec._passes.rewrite import Declined, require
 
 
@@ -172,14 +172,9 @@ class Lazy(View):
         view = self
         for axis, index in enumerate(indices):
             span, size = index if isinstance(index, slice) else slice(index, index + 1), self.shape[axis]
-            step = fixed(span.step or 1)
-            require(step > 0, "it steps backwards")
-            start, end = _place(span.start or 0, size), size if span.stop is None else _place(span.stop, size)
-            length = end - start if start else end
-            ends = span.start or 0, span.stop or 0
-            if all(isinstance(one, int) for one in ends) and ends[1] - ends[0] == bound_of(length):  # a fixed width
-                length = at_bound(length)
-            view = view.narrowed(axis, start, positive((length + (step - 1)) // step), step)
+            require((step := fixed(span.step or 1)) > 0, "it steps backwards")
+            start, length = sliced(size, span.start or 0, ENDLESS if span.stop is None else span.stop, step)
+            view = view.narrowed(axis, start, positive(length), step)
         dropped = [axis for axis, index in enumerate(indices) if not isinstance(index, slice)]
         return view.permuted([axis for axis in range(self.ndim) if axis not in dropped])
 
@@ -198,10 +193,3 @@ def _try_to_record(instruction: Instruction) -> bool:
     except Declined:
         return False
     return True
-
-
-def _place(index: Dim, size: Dim) -> Dim:
-    """Where an end of a slice falls on an axis."""
-    if isinstance(index, int) and index <= 0:
-        return combine("max", size + index, 0) if index else 0
-    return size if index == size else combine("min", positive(index), size)

@@ -53,7 +53,6 @@ class Library:
         self._functions.jaxexec_start.restype = self._functions.jaxexec_profile.restype = ctypes.c_char_p
         self._functions.jaxexec_refusal.argtypes = ctypes.c_char_p, ctypes.c_size_t
         self._functions.jaxexec_refusal.restype = ctypes.c_char_p
-        self._functions.jaxexec_peak.restype = ctypes.c_double
         jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(self._functions.jaxexec_handler), platform="cpu")
         self.use(os.environ.get("JAXEXEC_ISA") or INSTRUCTION_SETS[0])
 
@@ -106,10 +105,6 @@ class Library:
             for line in self._functions.jaxexec_profile(0).decode().splitlines():
                 op, kernel, given, result, window, work, nanoseconds = line.split("\t")
                 timings.append(Timing(op, kernel, given, result, window, int(work), int(nanoseconds)))
-
-    def spin_at_peak(self) -> float:
-        """Do nothing but multiply-adds on this thread for a few milliseconds, and return how many."""
-        return float(self._functions.jaxexec_peak())
 
     def release_memory(self) -> None:
         self._functions.jaxexec_release_memory()

@@ -21,14 +21,14 @@ from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.lowerings import lowering_of
 from jaxexec._backends.cpu_native.lowerings.table import Lowering
 from jaxexec._backends.cpu_native.packing import Packed
-from jaxexec._backends.cpu_native.sizes import positive
 from jaxexec._backends.cpu_native.views import Buffer
 from jaxexec._backends.interface import ApplyOp
 from jaxexec._core import context
-from jaxexec._core.evaluate import Env, bind_results, read
+from jaxexec._core.evaluate import Env, as_static, bind_results, read
 from jaxexec._core.ir import Op, Region, Value, values_in
 from jaxexec._core.padding.context import Padded, Padding, SymbolicTensor, dims_of
-from jaxexec._core.padding.shapes import SymbolicDim, bound_of
+from jaxexec._core.padding.guards import positive
+from jaxexec._core.padding.shapes import Unpaddable, bound_of
 from jaxexec._core.signatures import Param
 from jaxexec._core.values import Ragged, Structured, dense, is_jax
 from jaxexec._passes.partition import value_operands
@@ -92,7 +92,7 @@ class _Tracer:
             refused = lowering.accepts.refused(op.rule.params, op.args)
             require(not refused, f"no kernel takes its {', '.join(refused)}")
             return self._results(op, lowering)
-        except (Declined, OpError) as reason:  # the rule raises the error again, and says more
+        except (Declined, Unpaddable, OpError) as reason:  # the rule raises the error again, and says more
             _LOG.debug("%s is left to XLA: %s", op.origin, reason)
             return None
 
@@ -221,18 +221,13 @@ def _operand(value: Any, param: Param, any_type: bool) -> Any:
 
 def _static(value: Any, param: Param) -> Any:
     """As `evaluate.as_static` gives it, but with sizes that may be symbolic."""
-    if value is None or isinstance(value, str | np.dtype):
-        return value
-    items: list[Any] = []
-    for part in value if isinstance(value, list) else [value]:
-        require(
-            isinstance(part, SymbolicTensor | np.ndarray | np.generic | int | float), f"its {param.name} is not known"
-        )
-        items += part.items.flat if isinstance(part, SymbolicTensor) else np.ravel(part).tolist()
-    is_whole = param.kinds == {"int"}
-    items = [int(item) if is_whole and not isinstance(item, SymbolicDim) else item for item in items]
-    require(param.is_list or len(items) == 1, f"its {param.name} is not one number")
-    return items if param.is_list else items[0]
+    parts = [
+        part.items if isinstance(part, SymbolicTensor) else part
+        for part in (value if isinstance(value, list) else [value])
+    ]
+    is_known = (isinstance(part, np.ndarray | np.generic | np.dtype | int | float | str | None) for part in parts)
+    require(all(is_known), f"its {param.name} is not known")
+    return as_static(parts if isinstance(value, list) else parts[0], param)
 
 
 def _with_lod(result: Any, lod: Ragged) -> Any:

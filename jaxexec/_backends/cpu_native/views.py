@@ -9,11 +9,12 @@ from typing import Any, Self
 import numpy as np
 
 from jaxexec._backends.cpu_native.library import library
-from jaxexec._backends.cpu_native.sizes import Shape, same
+from jaxexec._core.padding.guards import same
 from jaxexec._core.padding.shapes import Dim, bound_of
 from jaxexec._passes.rewrite import require
 
 Axes = Sequence[int]
+Shape = tuple[Dim, ...]
 FLOAT32 = np.dtype("float32")
 
 

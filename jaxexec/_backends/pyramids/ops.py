@@ -10,13 +10,8 @@ from jax import lax
 from jaxexec.rules import Array, PaddingContext, Pads, rule
 from jaxexec.translators._shared.axes import collapse
 from jaxexec.translators._shared.barriers import materialize
-from jaxexec.translators.image._padding import image_of
+from jaxexec.translators.image._padding import enlarge
 from jaxexec.translators.image.convolution import conv
-
-
-def _padded_taps(ctx: PaddingContext) -> Any:
-    result = ctx.run(x=ctx.padding.masked(ctx["x"], (1, 2), 0))[0]
-    return image_of(ctx, result, [size * factor for size, factor in zip(ctx.dims()[1:3], ctx.integers("block"))])
 
 
 def _padded_lateral(ctx: PaddingContext) -> Any:
@@ -41,7 +36,7 @@ def _add_shifted(taps: Sequence[Array], axis: int, factor: int) -> Array:
     return collapse(total, axis, axis + 2)
 
 
-@rule("pyramid.add_taps", padding=Pads(_padded_taps, "block"), merging="never")
+@rule("pyramid.add_taps", padding=Pads(enlarge, "block"), merging="never")
 def add_taps(x: Array, *, block: Sequence[int]) -> Array:
     """The 3x3 convolution of an image that is upsampled by `block`, from each pixel's products with the nine taps."""
     x = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])

@@ -12,6 +12,7 @@ from jax import lax
 
 from jaxexec._core.evaluate import call
 from jaxexec._core.ir import Op
+from jaxexec._core.padding import guards
 from jaxexec._core.padding.shapes import Dim, ShapeEnv, SymbolicDim, Unpaddable, bound_of, combine
 from jaxexec._core.values import Array, Ragged, aligned_shape, dense, namespace
 
@@ -196,15 +197,10 @@ class PaddingContext:
                 raise Unpaddable(f"its {name} is padded")
 
     def fixed(self, dims: Iterable[Dim]) -> None:
-        if any(isinstance(size, SymbolicDim) for size in dims):
-            raise Unpaddable("it works along an axis that is padded")
+        for size in dims:
+            guards.fixed(size)
 
-    def same(self, a: Dim, b: Dim) -> Dim:
-        """Two axes that the op pairs up."""
-        if isinstance(a, SymbolicDim) != isinstance(b, SymbolicDim):
-            raise Unpaddable("it pairs a padded axis with a fixed one")
-        self.padding.shape_env.require_equal(a, b)
-        return a
+    same = staticmethod(guards.same)
 
     def paired(self, a: Sequence[Dim], b: Sequence[Dim]) -> list[Dim]:
         """Two shapes that must be the same."""
@@ -226,13 +222,7 @@ class PaddingContext:
                 raise Unpaddable(f"its {name} has LoD")
 
     def broadcast(self, shapes: Sequence[Sequence[Dim]]) -> list[Dim]:
-        rank = max(map(len, shapes))
-        result: list[Dim] = [1] * rank
-        for shape in shapes:
-            for axis, size in enumerate(shape, rank - len(shape)):
-                if size != 1:
-                    result[axis] = size if result[axis] == 1 else self.same(result[axis], size)
-        return result
+        return list(guards.broadcast(*shapes))
 
     def run(self, **changes: Any) -> tuple[Any, ...]:
         """The op's own rule, on the whole padded operands."""

@@ -3,8 +3,6 @@
 #include <map>
 #include <mutex>
 
-#include "execute.h"
-
 namespace jaxexec {
 namespace {
 
@@ -39,6 +37,18 @@ std::shared_ptr<const Plan> plan_for(const Call& call, const std::vector<Index>&
 }
 
 }  // namespace
+
+std::vector<const Isa*> supported_isas() {
+#if defined(__x86_64__)
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return {&portable_isa};
+  if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512dq")) return {&avx2_isa, &portable_isa};
+  return {&avx512_isa, &avx2_isa, &portable_isa};
+#elif defined(__aarch64__)
+  return {&neon_isa, &portable_isa};
+#else
+  return {&portable_isa};
+#endif
+}
 
 const Isa& chosen_isa() { return *plans().isa; }
 

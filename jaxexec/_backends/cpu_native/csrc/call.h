@@ -1,9 +1,9 @@
 // One call of the library, and the plans that are kept from call to call.
 #pragma once
 
-#include <string_view>
+#include <string>
 
-#include "kernel.h"
+#include "plan.h"
 
 #define JAXEXEC_EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -21,8 +21,12 @@ struct Call {
 // Throws InvalidProgram or std::bad_alloc.
 void run(Call call);
 
-// The instruction set that programs are decoded for. Choosing one forgets the plans.
+// The instruction sets that this CPU can run, best first, and the one in use. Choosing one forgets the plans.
+std::vector<const Isa*> supported_isas();
 const Isa& chosen_isa();
 void choose_isa(const Isa& isa);
+
+bool is_profiling();
+void add_to_profile(const std::vector<Index>& key, const Plan& plan, std::string_view labels, const Timing* timings);
 
 }  // namespace jaxexec

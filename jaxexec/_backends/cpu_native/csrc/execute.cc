@@ -1,8 +1,8 @@
 // Running a plan: sample by sample, stage by stage, and in a chain strip by strip.
-#include "execute.h"
-
 #include <chrono>
 #include <cstring>
+
+#include "plan.h"
 
 namespace jaxexec {
 namespace {

@@ -3,7 +3,6 @@
 #include <sstream>
 
 #include "call.h"
-#include "profile.h"
 
 namespace jaxexec {
 namespace {
@@ -54,10 +53,6 @@ JAXEXEC_EXPORT const char* jaxexec_refusal(const int64_t* words, size_t count) {
     return kept(error.what());
   }
 }
-
-JAXEXEC_EXPORT const char* jaxexec_profile(int on) { return kept(take_profile(on)); }
-
-JAXEXEC_EXPORT double jaxexec_peak() { return chosen_isa().peak(); }
 
 JAXEXEC_EXPORT void jaxexec_release_memory() { ThreadPool::release_memory(); }
 

@@ -31,14 +31,11 @@ JAXEXEC_PRAGMA(GCC target(JAXEXEC_TARGET))
 #endif
 
 #include "kernels/gemm.h"
-#include "kernels/peak.h"
 
-namespace jaxexec::JAXEXEC_ISA {
-Isa isa{JAXEXEC_STRING(JAXEXEC_ISA), kLanes, kMaxPanel, peak, {}};
-}
+jaxexec::Isa jaxexec::JAXEXEC_TABLE{JAXEXEC_STRING(JAXEXEC_ISA), JAXEXEC_ISA::kLanes, JAXEXEC_ISA::kMaxPanel, {}};
 
 // Declares a kernel, by its name and then those fields of `Kernel` that are not at their defaults.
-#define JAXEXEC_KERNEL(word, ...) const Declared word##_kernel(isa, {.name = #word, __VA_ARGS__})
+#define JAXEXEC_KERNEL(word, ...) const Declared word##_kernel(JAXEXEC_TABLE, {.name = #word, __VA_ARGS__})
 
 #include "kernels/list.h"
 

@@ -1,2 +1,3 @@
 #define JAXEXEC_ISA portable
+#define JAXEXEC_TABLE portable_isa
 #include "isa.h"

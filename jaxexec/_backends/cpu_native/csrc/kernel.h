@@ -57,18 +57,16 @@ inline int count_of(const Types& types) {
 // The kernels are compiled once for each instruction set.
 struct Isa {
   const char* name;
-  Index lanes;       // floats in a vector
-  Index max_panel;   // the most columns that a product keeps in registers
-  double (*peak)();  // runs nothing but multiply-adds for a moment, and returns how many
+  Index lanes;      // floats in a vector
+  Index max_panel;  // the most columns that a product keeps in registers
   std::vector<const Kernel*> kernels;
 };
 
 // A constant of this type adds a kernel to an instruction set when the library is loaded.
 struct Declared : Kernel {
-  Declared(Isa& isa, const Kernel& kernel);
+  Declared(Isa& isa, const Kernel& kernel) : Kernel(kernel) { isa.kernels.push_back(this); }
 };
 
-// Those that this CPU can run, best first.
-std::vector<const Isa*> supported_isas();
+extern Isa avx512_isa, avx2_isa, neon_isa, portable_isa;
 
 }  // namespace jaxexec

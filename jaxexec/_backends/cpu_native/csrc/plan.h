@@ -30,6 +30,15 @@ struct Plan {
   std::optional<Schedule> alone;  // for a thread that has a sample to itself
 };
 
+// Of one instruction in one call, over all its threads.
+struct Timing {
+  std::atomic<int64_t> nanoseconds{0};
+  std::atomic<const Kernel*> kernel{nullptr};  // that the planner chose
+};
+
 Plan make_plan(Program program, const Isa& isa, int threads);
+
+// `buffers` are the program's arguments and results. `timings` is null, or has an entry for each instruction.
+void execute(const Plan& plan, ThreadPool& pool, const std::vector<Buffer>& buffers, Timing* timings);
 
 }  // namespace jaxexec

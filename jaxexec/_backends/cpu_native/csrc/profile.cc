@@ -1,7 +1,8 @@
-#include "profile.h"
-
+// The time that each instruction has taken, over all calls while profiling is on.
 #include <map>
 #include <mutex>
+
+#include "call.h"
 
 namespace jaxexec {
 namespace {
@@ -43,16 +44,19 @@ void add_to_profile(const std::vector<Index>& key, const Plan& plan, std::string
   }
 }
 
-std::string take_profile(bool goes_on) {
+// Turns profiling on or off, and hands over the totals until the next call. Each line is an instruction: its label,
+// kernel, input shape, result shape, window, multiply-adds and nanoseconds, separated by tabs.
+JAXEXEC_EXPORT const char* jaxexec_profile(int goes_on) {
   const std::lock_guard<std::mutex> lock(mutex);
   profiling = goes_on;
-  std::string text;
+  static thread_local std::string text;
+  text.clear();
   for (const auto& [key, own] : totals) {
     for (const Total& total : own)
       text += total.description + "\t" + std::to_string(total.work) + "\t" + std::to_string(total.nanoseconds) + "\n";
   }
   totals.clear();
-  return text;
+  return text.c_str();
 }
 
 }  // namespace jaxexec

@@ -1,22 +1,14 @@
 """How each op becomes instructions. An op with no lowering here, or whose lowering declines, is traced for XLA."""
 
-from jaxexec._backends.cpu_native.lowerings import (  # noqa: F401 (they fill the table)
-    batch_norm,
-    convolution,
-    elementwise,
-    gradients,
-    image_gradients,
-    layout,
-    normalization,
-    pooling,
-    products,
-    pyramids,
-    recurrent,
-    reductions,
-    resizing,
-)
-from jaxexec._backends.cpu_native.lowerings.table import LOWERINGS, Lowering
+import importlib
+import pkgutil
+
 from jaxexec._core.ir import Op
+
+from .table import LOWERINGS, Lowering
+
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):  # each adds to the table
+    importlib.import_module(_module.name)
 
 
 def lowering_of(op: Op) -> Lowering | None:

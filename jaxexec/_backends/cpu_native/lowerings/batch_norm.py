@@ -6,20 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec._backends.cpu_native.lazy import Lazy
-from jaxexec._backends.cpu_native.lowerings.elementwise import (
-    Operand,
-    combined,
-    number_of,
-    scaled_and_shifted,
-    step,
-    with_operand,
-)
-from jaxexec._backends.cpu_native.lowerings.normalization import inverse_root
-from jaxexec._backends.cpu_native.lowerings.reductions import counted, parts_for, reduced
-from jaxexec._backends.cpu_native.lowerings.table import lowers
-from jaxexec._backends.cpu_native.sizes import fixed, positive
-from jaxexec._passes.rewrite import require
+from .elementwise import Operand, combined, number_of, scaled_and_shifted, step, with_operand
+from .normalization import inverse_root
+from .reductions import counted, parts_for, reduced
+from .table import Lazy, fixed, lowers, positive, require
 
 
 class _Channels:

@@ -3,16 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from jaxexec._backends.cpu_native.lazy import Lazy
 from jaxexec._backends.cpu_native.library import library
-from jaxexec._backends.cpu_native.lowerings.images import channels_last, image_windows, in_format, slid
-from jaxexec._backends.cpu_native.lowerings.table import lowers
-from jaxexec._backends.cpu_native.packing import Packed, Packing
-from jaxexec._backends.cpu_native.sizes import fixed
 from jaxexec._core import context
-from jaxexec._core.padding.shapes import Dim
-from jaxexec._core.windows import Window
-from jaxexec._passes.rewrite import require
+
+from .images import channels_last, image_windows, in_format, slid
+from .table import Dim, Lazy, Packed, Packing, Window, fixed, lowers, require
 
 
 def _is_depthwise(shape: Sequence[int], groups: int) -> bool:

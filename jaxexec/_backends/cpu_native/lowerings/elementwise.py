@@ -6,12 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec._backends.cpu_native.instructions import Step
-from jaxexec._backends.cpu_native.lazy import Lazy
-from jaxexec._backends.cpu_native.lowerings.table import lowers
-from jaxexec._backends.cpu_native.sizes import broadcast_shape, fixed
 from jaxexec._core.values import aligned_shape
-from jaxexec._passes.rewrite import require
+
+from .table import Lazy, Step, broadcast, fixed, lowers, require
 
 Operand = Lazy | float
 _SWAPPED = {"subtract": "subtract_from", "divide": "divide_into"}  # the other binary steps commute
@@ -32,7 +29,7 @@ def with_operand(kind: str, x: Lazy, y: Operand) -> Step:
 
 def combined(kind: str, x: Lazy, y: Lazy) -> Lazy:
     """The step goes onto the operand that has the result's shape, and if possible a kernel to fuse with."""
-    shape = broadcast_shape(x.shape, y.shape)
+    shape = broadcast(x.shape, y.shape)
     x, y = x.broadcast_to(shape), y.broadcast_to(shape)
 
     def suitability(tensor: Lazy) -> tuple[int, bool, bool]:

@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 
-from jaxexec._backends.cpu_native.lazy import Lazy
-from jaxexec._backends.cpu_native.lowerings.elementwise import combined, step, with_operand
-from jaxexec._backends.cpu_native.lowerings.layout import axis_of
-from jaxexec._backends.cpu_native.lowerings.normalization import inverse_root, moments
-from jaxexec._backends.cpu_native.lowerings.products import matmul
-from jaxexec._backends.cpu_native.lowerings.reductions import reduced
-from jaxexec._backends.cpu_native.lowerings.table import lowers
-from jaxexec._backends.cpu_native.sizes import broadcast_shape, same
 from jaxexec._core.values import aligned_shape
-from jaxexec._passes.rewrite import require
+
+from .elementwise import combined, step, with_operand
+from .layout import axis_of
+from .normalization import inverse_root, moments
+from .products import matmul
+from .reductions import reduced
+from .table import Lazy, broadcast, lowers, require
 
 Pair = tuple[Lazy, Lazy]
 
@@ -23,16 +21,8 @@ def _aligned(operand: Lazy, grad: Lazy, axis: int) -> Lazy:
 def _summed_to(grad: Lazy, operand: Lazy, axis: int = -1) -> Lazy:
     """The gradient of an operand, from that of the result which it was broadcast to."""
     shape = aligned_shape(operand.shape, axis, grad.ndim)
-    require(len(shape) == grad.ndim, "its gradient has too few axes")
-    for size, whole in zip(shape, grad.shape):
-        if size != 1:
-            same(size, whole)
+    grad.shaped_as(broadcast(grad.shape, shape))
     return reduced(grad, [number for number, size in enumerate(shape) if size == 1], "sum").reshape(operand.shape)
-
-
-def _like(grad: Lazy, model: Lazy) -> Lazy:
-    require(grad.ndim == model.ndim, "its gradient has another rank")
-    return grad.broadcast_to(model.shape)
 
 
 @lowers("add_grad")
@@ -57,7 +47,7 @@ def matmul_grad(x: Lazy, y: Lazy, out_grad: Lazy, transpose_x: bool, transpose_y
     require(min(x.ndim, y.ndim) >= 2, "it multiplies by a vector")
     a = x.shared().reshape(-1, x.shape[-1]) if y.ndim == 2 and not transpose_x else x.shared()
     rows, columns = a.shape[-2 + transpose_x], y.shared().shape[-1 - transpose_y]
-    grad = out_grad.shared().reshape(*broadcast_shape(a.shape[:-2], y.shape[:-2]), rows, columns).shared()
+    grad = out_grad.shared().reshape(*broadcast(a.shape[:-2], y.shape[:-2]), rows, columns).shared()
     a_grad = matmul(y, grad, transpose_y, True) if transpose_x else matmul(grad, y, False, not transpose_y)
     y_grad = matmul(grad, a, True, transpose_x) if transpose_y else matmul(a, grad, not transpose_x, False)
     return _summed_to(a_grad, a).reshape(x.shape), _summed_to(y_grad, y)
@@ -65,7 +55,7 @@ def matmul_grad(x: Lazy, y: Lazy, out_grad: Lazy, transpose_x: bool, transpose_y
 
 @lowers("softmax_grad", heavy=True)
 def softmax_grad(out: Lazy, out_grad: Lazy, axis: int) -> Lazy:
-    grad = _like(out_grad.shared(), out.shared())
+    grad = out_grad.shared().shaped_as(out.shared().shape)
     total = reduced(combined("multiply", grad, out), [axis_of(axis, out.ndim)], "sum")
     return combined("multiply", combined("subtract", grad, total), out)
 
@@ -75,7 +65,7 @@ def layer_norm_grad(
     x: Lazy, scale: Lazy | None, bias: Lazy | None, out_grad: Lazy, epsilon: float, begin_norm_axis: int
 ) -> tuple[Lazy | None, ...]:
     first = axis_of(begin_norm_axis, x.ndim)
-    rows, grad = (z.shared().reshape(*x.shape[:first], -1).shared() for z in (x, _like(out_grad, x)))
+    rows, grad = (z.shared().reshape(*x.shape[:first], -1).shared() for z in (x, out_grad.shaped_as(x.shape)))
     mean, variance = moments(rows)
     factor = inverse_root(variance, epsilon).shared()
     normal = combined("multiply", combined("subtract", rows, mean), factor).shared()
@@ -90,12 +80,12 @@ def layer_norm_grad(
 
 @lowers("gelu_grad", approximate=[False])
 def gelu_grad(x: Lazy, out_grad: Lazy) -> Lazy:
-    return _like(out_grad, x).then(with_operand("gelu_grad", x, x))
+    return out_grad.shaped_as(x.shape).then(with_operand("gelu_grad", x, x))
 
 
 @lowers("relu_grad")
 def relu_grad(out: Lazy, out_grad: Lazy) -> Lazy:
-    return _like(out_grad, out).then(with_operand("relu_grad", out, out))
+    return out_grad.shaped_as(out.shape).then(with_operand("relu_grad", out, out))
 
 
 @lowers("tanh_grad")

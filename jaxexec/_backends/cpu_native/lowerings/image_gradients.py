@@ -3,17 +3,11 @@
 import itertools
 import math
 
-from jaxexec._backends.cpu_native.lazy import Lazy
-from jaxexec._backends.cpu_native.lowerings.convolution import conv2d, folded
-from jaxexec._backends.cpu_native.lowerings.elementwise import (
-    combined,
-)
-from jaxexec._backends.cpu_native.lowerings.images import channels_last, image_windows, in_format, slid
-from jaxexec._backends.cpu_native.lowerings.reductions import counted, parts_for, reduced
-from jaxexec._backends.cpu_native.lowerings.table import lowers
-from jaxexec._backends.cpu_native.sizes import fixed
-from jaxexec._core.padding.shapes import Dim
-from jaxexec._passes.rewrite import require
+from .convolution import conv2d, folded
+from .elementwise import combined
+from .images import channels_last, image_windows, in_format, slid
+from .reductions import counted, parts_for, reduced
+from .table import Dim, Lazy, fixed, lowers, require
 
 PARTIAL_FLOATS = 1 << 18  # the parts of a filter's gradient together, so that they stay in the cache
 

@@ -1,10 +1,8 @@
 """What convolutions, pools and resizing share: the layout of an image, and where windows stand."""
 
-from jaxexec._backends.cpu_native.lazy import Lazy
-from jaxexec._backends.cpu_native.sizes import Shape
-from jaxexec._core.padding.shapes import Dim
-from jaxexec._core.windows import Window, windows_over
-from jaxexec._passes.rewrite import require
+from jaxexec._core.windows import windows_over
+
+from .table import Dim, Lazy, Shape, Window, require
 
 
 def channels_last(x: Lazy, data_format: str) -> Lazy:

@@ -1,18 +1,16 @@
 """Ops that only move elements. Most make a view, and a concatenation has the kernels before it write in place."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial, update_wrapper
 from typing import Any
 
 import numpy as np
 
-from jaxexec._backends.cpu_native.lazy import Lazy
-from jaxexec._backends.cpu_native.lowerings.table import lowers
-from jaxexec._backends.cpu_native.sizes import fixed, positive, same
-from jaxexec._backends.cpu_native.views import Axes
-from jaxexec._core.padding.shapes import Dim, bound_of
 from jaxexec._core.registry import builtin
 from jaxexec._core.values import Ragged, dense
-from jaxexec._passes.rewrite import Declined, require
+from jaxexec._passes.rewrite import Declined
+
+from .table import Axes, Dim, Lazy, bound_of, fixed, lowers, positive, require, same
 
 
 def axis_of(axis: Dim, rank: int) -> int:
@@ -27,10 +25,17 @@ def _by_rule(name: str, *args: Any, **attributes: Any) -> Any:
         raise Declined(f"its arguments do not fit its input: {error}") from None
 
 
-lowers("reshape", "zero_is_size")(lambda x, shape: _by_rule("reshape", x, shape))
-lowers("unsqueeze")(lambda x, axis: _by_rule("unsqueeze", x, axis))
-lowers("transpose")(lambda x, perm: _by_rule("transpose", x, perm=perm))
-lowers("flatten")(lambda x, start_axis, stop_axis: _by_rule("flatten", x, start_axis=start_axis, stop_axis=stop_axis))
+for _name in (
+    "reshape",
+    "unsqueeze",
+    "transpose",
+    "flatten",
+    "pixel_shuffle",
+    "channel_shuffle",
+    "slice",
+    "strided_slice",
+):
+    lowers(_name)(update_wrapper(partial(_by_rule, _name), builtin(_name).function))  # it takes what the rule does
 
 
 @lowers("squeeze")
@@ -38,28 +43,6 @@ def squeeze(x: Lazy, axis: Sequence[int]) -> Any:
     for one in axis or range(x.ndim):
         fixed(x.shape[axis_of(one, x.ndim)])
     return _by_rule("squeeze", x, axis)
-
-
-@lowers("pixel_shuffle")
-def pixel_shuffle(x: Lazy, upscale_factor: int, data_format: str) -> Any:
-    return _by_rule("pixel_shuffle", x, upscale_factor=upscale_factor, data_format=data_format)
-
-
-@lowers("channel_shuffle")
-def channel_shuffle(x: Lazy, groups: int, data_format: str) -> Any:
-    return _by_rule("channel_shuffle", x, groups=groups, data_format=data_format)
-
-
-@lowers("slice")
-def slice_(x: Lazy, starts: list[Dim], ends: list[Dim], axes: list[int], decrease_axis: list[int]) -> Any:
-    return _by_rule("slice", x, starts, ends, axes=axes, decrease_axis=decrease_axis)
-
-
-@lowers("strided_slice", "lowest_end")
-def strided_slice(
-    x: Lazy, starts: list[Dim], ends: list[Dim], strides: list[Dim], axes: list[int], decrease_axis: list[int]
-) -> Any:
-    return _by_rule("strided_slice", x, starts, ends, list(map(fixed, strides)), axes=axes, decrease_axis=decrease_axis)
 
 
 @lowers("set_value_with_tensor", "lowest_end")
@@ -73,7 +56,7 @@ def set_value(
     decrease_axes: list[int],
 ) -> Lazy:
     out = x.to_update()
-    place = strided_slice(out, starts, ends, steps, axes, decrease_axes)
+    place = _by_rule("strided_slice", out, starts, ends, steps, axes=axes, decrease_axis=decrease_axes)
     values.broadcast_to(place.shape).write_to(place)
     return out
 

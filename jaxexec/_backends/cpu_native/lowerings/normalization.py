@@ -4,13 +4,10 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from jaxexec._backends.cpu_native.lazy import Lazy
-from jaxexec._backends.cpu_native.lowerings.elementwise import combined, per_channel, scaled_and_shifted, step
-from jaxexec._backends.cpu_native.lowerings.layout import axis_of
-from jaxexec._backends.cpu_native.lowerings.reductions import reduced
-from jaxexec._backends.cpu_native.lowerings.table import lowers
-from jaxexec._backends.cpu_native.sizes import fixed
-from jaxexec._passes.rewrite import require
+from .elementwise import combined, per_channel, scaled_and_shifted, step
+from .layout import axis_of
+from .reductions import reduced
+from .table import Lazy, fixed, lowers, require
 
 _SOFTMAX_FLOOR = -64.0  # Paddle lets no logit lie further below the largest
 

@@ -4,14 +4,10 @@ import math
 
 import numpy as np
 
-from jaxexec._backends.cpu_native.lazy import Lazy
-from jaxexec._backends.cpu_native.lowerings.elementwise import step
-from jaxexec._backends.cpu_native.lowerings.images import channels_last, image_windows, in_format, slid
-from jaxexec._backends.cpu_native.lowerings.reductions import reduced
-from jaxexec._backends.cpu_native.lowerings.table import lowers
-from jaxexec._backends.cpu_native.sizes import fixed
-from jaxexec._core.padding.shapes import Dim
-from jaxexec._passes.rewrite import require
+from .elementwise import step
+from .images import channels_last, image_windows, in_format, slid
+from .reductions import reduced
+from .table import Dim, Lazy, fixed, lowers, require
 
 _LOWEST = float(np.finfo(np.float32).min)  # Paddle's maximum pools start from it
 

@@ -2,13 +2,8 @@
 
 import math
 
-from jaxexec._backends.cpu_native.lazy import Lazy
-from jaxexec._backends.cpu_native.lowerings.elementwise import combined, step
-from jaxexec._backends.cpu_native.lowerings.table import lowers
-from jaxexec._backends.cpu_native.packing import Packed, Packing
-from jaxexec._backends.cpu_native.sizes import Shape, broadcast_shape, same
-from jaxexec._core.padding.shapes import bound_of
-from jaxexec._passes.rewrite import require
+from .elementwise import combined, step
+from .table import Lazy, Packed, Packing, Shape, bound_of, broadcast, lowers, require, same
 
 MIN_COPIED_STRIDE = 256  # floats; elements that far apart fall into few of the cache's sets
 MIN_PACKED_COLUMNS = 3  # with fewer, dot products along the depth fill more of a vector than a panel does
@@ -44,7 +39,7 @@ def matmul(x: Lazy, y: Lazy | Packed, transpose_x: bool = False, transpose_y: bo
         return matmul(x.reshape(-1, x.shape[-1]), y, False, transpose_y).reshape(*x.shape[:-1], -1)
     left = x if x.ndim > 1 else x.reshape(1, -1)
     right = y.reshape(-1, 1) if y.ndim == 1 else y.swapaxes(-1, -2) if transpose_y else y
-    batch, rows, columns = broadcast_shape(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1]
+    batch, rows, columns = broadcast(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1]
     depth = same(left.shape[-1], right.shape[-2])
     if not left.has_contiguous_rows and bound_of(left.strides[-1]) >= MIN_COPIED_STRIDE:
         left = left.laid_out()

@@ -2,13 +2,10 @@
 
 from dataclasses import replace
 
-from jaxexec._backends.cpu_native.lazy import Lazy
-from jaxexec._backends.cpu_native.lowerings.elementwise import combined
-from jaxexec._backends.cpu_native.lowerings.layout import padded
-from jaxexec._backends.cpu_native.lowerings.products import matmul
-from jaxexec._backends.cpu_native.lowerings.table import lowers
-from jaxexec._backends.cpu_native.sizes import same
-from jaxexec._core.windows import Window
+from .elementwise import combined
+from .layout import padded
+from .products import matmul
+from .table import Lazy, Window, lowers, same
 
 
 @lowers("pyramid.add_taps", heavy=True)

@@ -3,13 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from jaxexec._backends.cpu_native.lazy import Lazy
-from jaxexec._backends.cpu_native.lowerings.elementwise import combined
-from jaxexec._backends.cpu_native.lowerings.table import lowers
-from jaxexec._backends.cpu_native.packing import Packed, Packing
-from jaxexec._backends.cpu_native.sizes import fixed
 from jaxexec._core.values import Ragged
-from jaxexec._passes.rewrite import require
+
+from .elementwise import combined
+from .table import Lazy, Packed, Packing, fixed, lowers, require
 
 
 def _packing(shape: tuple[int, ...], *gates: int) -> Packing:

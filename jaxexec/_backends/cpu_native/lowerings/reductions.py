@@ -5,11 +5,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from jaxexec._backends.cpu_native.lazy import Lazy
-from jaxexec._backends.cpu_native.lowerings.elementwise import combined
-from jaxexec._backends.cpu_native.lowerings.layout import axis_of
-from jaxexec._backends.cpu_native.lowerings.table import lowers
-from jaxexec._core.padding.shapes import Dim, bound_of
+from .elementwise import combined
+from .layout import axis_of
+from .table import Dim, Lazy, bound_of, lowers
 
 MAX_PARTS = 32  # a long sum is taken in this many parts, which threads share out
 MAX_TERMS = 1 << 15  # of one part, whose rounding error grows with its length

@@ -1,21 +1,11 @@
 """Nearest and bilinear resizing."""
 
-import numpy as np
+from jaxexec.translators.image.interpolation import scaled_size
 
-from jaxexec._backends.cpu_native.lazy import Lazy
-from jaxexec._backends.cpu_native.lowerings.images import channels_last, in_format
-from jaxexec._backends.cpu_native.lowerings.table import lowers
-from jaxexec._backends.cpu_native.sizes import fixed, positive
-from jaxexec._core.padding.shapes import Dim
-from jaxexec._passes.rewrite import require
+from .images import channels_last, in_format
+from .table import Dim, Lazy, lowers, positive, require
 
 _EXACT_FACTORS = (1, 2, 4, 8, 16, 32)  # their inverses are exact, so each pixel is repeated that many times
-
-
-def _scaled(size: Dim, factor: float, in_double: bool) -> Dim:
-    if factor == int(factor):
-        return size * int(factor)
-    return int(fixed(size) * factor if in_double else np.float32(fixed(size)) * np.float32(factor))
 
 
 @lowers("nearest_interp bilinear_interp", "out_d", heavy=True, interp_method=["nearest", "bilinear"])
@@ -40,7 +30,7 @@ def resize(
     factors = [] if size_tensor else list(scale_tensor or scale)
     factors = factors * 2 if len(factors) == 1 else factors[:2]
     require(all(isinstance(factor, int | float) and factor > 0 for factor in factors), "its scale is not positive")
-    scaled = [_scaled(size, factor, scale_in_double) for size, factor in zip((height, width), factors)]
+    scaled = [scaled_size(size, factor, scale_in_double) for size, factor in zip((height, width), factors)]
     counts = [positive(count) for count in size_tensor or out_size or scaled or (out_h, out_w)]
     require(len(counts) == 2, "its size is not that of an image")
     ratios = [1 / factor for factor in factors] if factors and scale_sets_ratio else [0, 0]

@@ -1,13 +1,20 @@
-"""`@lowers`, which declares the lowering of an op."""
+"""`@lowers`, which declares the lowering of an op, and the other names that lowerings are written with."""
 
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from jaxexec._backends.cpu_native.packing import Packing
+from jaxexec._backends.cpu_native.instructions import Step
+from jaxexec._backends.cpu_native.lazy import Lazy
+from jaxexec._backends.cpu_native.packing import Packed, Packing
+from jaxexec._backends.cpu_native.views import Axes, Shape
 from jaxexec._core.ir import Op
+from jaxexec._core.padding.guards import broadcast, fixed, positive, same
+from jaxexec._core.padding.shapes import Dim, bound_of
 from jaxexec._core.traits import Accepts, Allowed
+from jaxexec._core.windows import Window
+from jaxexec._passes.rewrite import require
 
 F = TypeVar("F", bound=Callable[..., Any])
 Packs = tuple[str, Callable[[Op, tuple[int, ...]], Packing]]  # an operand, and how a weight of that shape is packed

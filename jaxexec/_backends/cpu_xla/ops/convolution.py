@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxexec._backends.cpu_xla import tuning
-from jaxexec._backends.cpu_xla.ops import padding as _padding
 from jaxexec._core.traits import WINDOW
 from jaxexec._core.windows import Window
 from jaxexec.rules import Array, Pads, rule
 from jaxexec.translators._shared.axes import collapse
 from jaxexec.translators._shared.barriers import materialize
+from jaxexec.translators.image import _padding
 from jaxexec.translators.image.convolution import explicit_padding
 from jaxexec.translators.image.pooling import at_least_lowest
 

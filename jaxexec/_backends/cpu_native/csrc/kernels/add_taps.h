@@ -16,7 +16,7 @@ inline void add_taps_row(const Instruction& op, Index n, Index y, Memory& memory
     const Index position = y + op.y.padding - 2 + i;
     if (position < 0 || position / op.y.stride >= in.dims[1]) continue;
     const Source taps{in.at(n, position / op.y.stride, 0) + i * run, in.strides[2], 1};
-    combine({sums, run, width, run}, {sums, run, 1}, taps, [&](Vec a, Vec b) JAXEXEC_LAMBDA { return a + b; });
+    add_to({sums, run, width, run}, taps);
   }
   const Block row{out.at(n, y, 0), out.strides[2], out.dims[2], channels};
   for (Index x = 0; x < width; ++x) {

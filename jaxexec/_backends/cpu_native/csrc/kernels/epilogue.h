@@ -8,31 +8,26 @@ namespace jaxexec::JAXEXEC_ISA {
 
 constexpr Index kEpilogueFloats = 2048;  // that go through all the steps together: a quarter of the level 1 cache
 
-template <class Function>
-JAXEXEC_INLINE void transform(const Block block, const Source from, const Function& function) {
-  for (Index row = 0; row < block.rows; ++row) {
-    const float* in = from.data + row * from.pitch;
-    float* out = block.data + row * block.pitch;
-    for_vectors(block.columns,
-                [&](Index i, int lanes) JAXEXEC_LAMBDA { store(out + i, function(load(in + i, lanes)), lanes); });
-  }
-}
-
 // The operand's step is 0 or 1.
 JAXEXEC_INLINE Vec operand_at(const Source& operand, Index row, Index column, int lanes) {
   const float* data = operand.data + row * operand.pitch;
   return operand.step ? load(data + column, lanes) : splat(*data);
 }
 
-template <class Function>
-JAXEXEC_INLINE void combine(const Block block, const Source from, const Source other, const Function& function) {
+// Sets each vector of the block to `function` of that of `from`, and of those of any further operands.
+template <class Function, class... Sources>
+JAXEXEC_INLINE void transform(const Block block, const Source from, const Function& function, const Sources... others) {
   for (Index row = 0; row < block.rows; ++row) {
     const float* in = from.data + row * from.pitch;
     float* out = block.data + row * block.pitch;
     for_vectors(block.columns, [&](Index i, int lanes) JAXEXEC_LAMBDA {
-      store(out + i, function(load(in + i, lanes), operand_at(other, row, i, lanes)), lanes);
+      store(out + i, function(load(in + i, lanes), operand_at(others, row, i, lanes)...), lanes);
     });
   }
+}
+
+JAXEXEC_INLINE void add_to(const Block block, const Source terms) {
+  transform(block, {block.data, block.pitch, 1}, [&](Vec a, Vec b) JAXEXEC_LAMBDA { return a + b; }, terms);
 }
 
 template <int kRows, int kVectors>
@@ -73,11 +68,15 @@ class Epilogue {
       return operand_at(source, r, column + v * kLanes, v + 1 < kVectors ? kLanes : lanes);
     };
     for (const Bound* step = steps_; step != steps_ + cheap_; ++step) {
-      if (step->kind == StepKind::affine) {
+      // Applies a step whose operands are the same in every row.
+      const auto by_column = [&](const auto& function) JAXEXEC_LAMBDA {
         JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
-          const Vec factor = operand(step->first, 0, v), shift = operand(step->second, 0, v);
-          JAXEXEC_UNROLL for (auto& line : tile) line[v] = fma(line[v], factor, shift);
+          const Vec y = operand(step->first, 0, v), z = operand(step->second, 0, v);
+          JAXEXEC_UNROLL for (auto& line : tile) line[v] = function(line[v], y, z);
         }
+      };
+      if (step->kind == StepKind::affine) {
+        by_column([&](Vec x, Vec y, Vec z) JAXEXEC_LAMBDA { return fma(x, y, z); });
       } else if (step->kind == StepKind::clamp) {
         const float low = step->numbers[0], high = step->numbers[1];
         JAXEXEC_UNROLL for (auto& line : tile) { JAXEXEC_UNROLL for (Vec& x : line) x = clamp(x, low, high); }
@@ -85,21 +84,12 @@ class Epilogue {
         const Vec a = splat(step->numbers[0]), b = splat(step->numbers[1]), c = splat(step->numbers[2]);
         JAXEXEC_UNROLL for (auto& line : tile) { JAXEXEC_UNROLL for (Vec& x : line) x = hardswish(x, a, b, c); }
       } else if (step->kind == StepKind::multiply) {
-        JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
-          const Vec factor = operand(step->first, 0, v);
-          JAXEXEC_UNROLL for (auto& line : tile) line[v] *= factor;
-        }
+        by_column([&](Vec x, Vec y, Vec) JAXEXEC_LAMBDA { return x * y; });
       } else if (step->kind == StepKind::requantize) {
         const float numbers[] = {step->numbers[0], step->numbers[1], step->numbers[2]};
-        JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
-          const Vec factor = operand(step->first, 0, v), scale = operand(step->second, 0, v);
-          JAXEXEC_UNROLL for (auto& line : tile) line[v] = requantize(line[v], factor, scale, numbers);
-        }
+        by_column([&](Vec x, Vec y, Vec z) JAXEXEC_LAMBDA { return requantize(x, y, z, numbers); });
       } else if (step->kind == StepKind::add && step->first.pitch == 0) {
-        JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
-          const Vec term = operand(step->first, 0, v);
-          JAXEXEC_UNROLL for (auto& line : tile) line[v] += term;
-        }
+        by_column([&](Vec x, Vec y, Vec) JAXEXEC_LAMBDA { return x + y; });
       } else if (step->kind == StepKind::add) {
         JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
           const Source terms{step->first.data, step->first.pitch, 1};
@@ -168,7 +158,10 @@ class Epilogue {
     return transform(block, from, [&](Vec x) JAXEXEC_LAMBDA { return result; })
 #define JAXEXEC_BINARY(name, result) \
   case StepKind::name:               \
-    return combine(block, from, step.first, [&](Vec x, Vec y) JAXEXEC_LAMBDA { return result; })
+    return transform(block, from, [&](Vec x, Vec y) JAXEXEC_LAMBDA { return result; }, step.first)
+#define JAXEXEC_TERNARY(name, result) \
+  case StepKind::name:                \
+    return transform(block, from, [&](Vec x, Vec y, Vec z) JAXEXEC_LAMBDA { return result; }, step.first, step.second)
     switch (step.kind) {
       JAXEXEC_BINARY(add, x + y);
       JAXEXEC_BINARY(subtract, x - y);
@@ -195,27 +188,10 @@ class Epilogue {
       JAXEXEC_UNARY(square, x * x);
       JAXEXEC_UNARY(round_even, round_even(x));
       JAXEXEC_UNARY(round_away, round_away(x));
-      case StepKind::affine:
-        return combine_two(block, from, step, [&](Vec x, Vec y, Vec z) JAXEXEC_LAMBDA { return fma(x, y, z); });
-      case StepKind::requantize:
-        return combine_two(block, from, step,
-                           [&](Vec x, Vec y, Vec z) JAXEXEC_LAMBDA { return requantize(x, y, z, {a, b, c}); });
+      JAXEXEC_TERNARY(affine, fma(x, y, z));
+      JAXEXEC_TERNARY(requantize, requantize(x, y, z, {a, b, c}));
       case StepKind::count:
         return;
-    }
-#undef JAXEXEC_UNARY
-#undef JAXEXEC_BINARY
-  }
-
-  template <class Function>
-  static JAXEXEC_INLINE void combine_two(const Block block, const Source from, const Bound step,
-                                         const Function& function) {
-    for (Index row = 0; row < block.rows; ++row) {
-      for_vectors(block.columns, [&](Index i, int lanes) JAXEXEC_LAMBDA {
-        const Vec x = load(from.data + row * from.pitch + i, lanes);
-        store(block.data + row * block.pitch + i,
-              function(x, operand_at(step.first, row, i, lanes), operand_at(step.second, row, i, lanes)), lanes);
-      });
     }
   }
 

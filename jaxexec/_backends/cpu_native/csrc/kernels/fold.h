@@ -31,7 +31,7 @@ inline void fold_row(const Instruction& op, Index n, Index y) {
       const Block part{row.data + (op.x.start(begin) + j * op.x.dilation) * row.pitch, op.x.stride * row.pitch,
                        end - begin, channels};
       const Source patches{in.at(n, above / op.y.stride, begin) + (i * op.x.size + j) * channels, in.strides[2], 1};
-      combine(part, {part.data, part.pitch, 1}, patches, [&](Vec a, Vec b) JAXEXEC_LAMBDA { return a + b; });
+      add_to(part, patches);
     }
   }
   epilogue.apply(row);

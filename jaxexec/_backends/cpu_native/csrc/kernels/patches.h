@@ -29,15 +29,9 @@ class Patches {
 
   // Each pixel becomes a row, of `depth` positions in its window from `k` on.
   Source gather(Pixel pixel, Index rows, Index group, Index k, Index depth, float* room) const {
+    // Rows are contiguous, unless the input has few channels or is not channels-last. Then columns are.
     const bool by_pixels = in_.is_contiguous(3) && inputs_ * op_.x.size >= kLanes / 2;
-    return by_pixels ? gather_pixels(pixel, rows, group, k, depth, room)
-                     : gather_planes(pixel, rows, group, k, depth, room);
-  }
-
- private:
-  // The rows are contiguous.
-  Source gather_pixels(Pixel pixel, Index rows, Index group, Index k, Index depth, float* patches) const {
-    const Index pitch = spread(depth);
+    const Index pitch = spread(by_pixels ? depth : rows);
     const Window &wy = op_.y, &wx = op_.x;
     for (Index row = 0, count; row < rows; row += count, pixel.advance(out_, count)) {
       count = std::min(rows - row, out_.dims[2] - pixel.x);
@@ -46,39 +40,32 @@ class Patches {
         const Index y = wy.start(pixel.y) + tap / wx.size * wy.dilation, column = tap % wx.size;
         auto [begin, end] = wx.windows_inside(column, in_.dims[2]).within({pixel.x, pixel.x + count});
         if (y < 0 || y >= in_.dims[1]) end = begin;
-        const auto patch = [&](Index x) { return patches + (row + x - pixel.x) * pitch + low - k; };
-        for (Index x = pixel.x; x < begin; ++x) fill_floats(patch(x), 0, width);
-        for (Index x = end; x < pixel.x + count; ++x) fill_floats(patch(x), 0, width);
-        if (begin == end) continue;
-        const float* seen = in_.at(pixel.n, y, wx.start(begin) + column * wx.dilation) + (group - tap) * inputs_ + low;
-        copy({patch(begin), pitch, end - begin, width}, {seen, wx.stride * in_.strides[2], 1});
+        const float* seen = begin == end ? in_.at() : in_.at(pixel.n, y, wx.start(begin) + column * wx.dilation);
+        const Source from{seen + ((group - tap) * inputs_ + low) * in_.strides[3], wx.stride * in_.strides[2],
+                          in_.strides[3]};
+        const Range inside{begin - pixel.x, end - pixel.x};
+        by_pixels ? copy_pixels({room + row * pitch + low - k, pitch, count, width}, inside, from)
+                  : copy_planes({room + (low - k) * pitch + row, pitch, width, count}, inside, from);
       }
     }
-    return {patches, pitch, 1};
+    return by_pixels ? Source{room, pitch, 1} : Source{room, 1, pitch};
   }
 
-  // The columns are contiguous, for an input with few channels or one that is not channels-last.
-  Source gather_planes(Pixel pixel, Index rows, Index group, Index k, Index depth, float* patches) const {
-    const Index pitch = spread(rows);
-    const Window &wy = op_.y, &wx = op_.x;
-    for (Index row = 0, count; row < rows; row += count, pixel.advance(out_, count)) {
-      count = std::min(rows - row, out_.dims[2] - pixel.x);
-      for (Index tap = k / inputs_; tap * inputs_ < k + depth; ++tap) {
-        const Index y = wy.start(pixel.y) + tap / wx.size * wy.dilation, column = tap % wx.size;
-        auto [begin, end] = wx.windows_inside(column, in_.dims[2]).within({pixel.x, pixel.x + count});
-        if (y < 0 || y >= in_.dims[1]) end = begin;
-        for (Index at = std::max(k, tap * inputs_); at < std::min(k + depth, (tap + 1) * inputs_); ++at) {
-          float* const line = patches + (at - k) * pitch + row;
-          fill_floats(line, 0, begin - pixel.x);
-          fill_floats(line + end - pixel.x, 0, pixel.x + count - end);
-          if (begin == end) continue;
-          const float* seen = in_.at(pixel.n, y, wx.start(begin) + column * wx.dilation);
-          copy_strided(line + begin - pixel.x, seen + ((group - tap) * inputs_ + at) * in_.strides[3],
-                       wx.stride * in_.strides[2], end - begin);
-        }
-      }
+ private:
+  // Only the pixels `inside` are copied, and the others are zeros.
+  static JAXEXEC_INLINE void copy_pixels(Block to, Range inside, Source from) {
+    for (Index x = 0; x < inside.begin; ++x) fill_floats(to.data + x * to.pitch, 0, to.columns);
+    for (Index x = inside.end; x < to.rows; ++x) fill_floats(to.data + x * to.pitch, 0, to.columns);
+    if (inside.size())
+      copy({to.data + inside.begin * to.pitch, to.pitch, inside.size(), to.columns}, {from.data, from.pitch, 1});
+  }
+
+  static JAXEXEC_INLINE void copy_planes(Block to, Range inside, Source from) {
+    for (float* line = to.data; line < to.data + to.rows * to.pitch; line += to.pitch, from.data += from.step) {
+      fill_floats(line, 0, inside.begin);
+      fill_floats(line + inside.end, 0, to.columns - inside.end);
+      copy_strided(line + inside.begin, from.data, from.pitch, inside.size());
     }
-    return {patches, 1, pitch};
   }
 
   const Instruction& op_;

@@ -43,8 +43,9 @@ struct Reducer {
   // Joins rows in pairs, in place, until they are few enough to be added one after another.
   static void of_many_rows(float* out, float* in, Index pitch, Index rows, Index columns) {
     for (; rows > kSummedTogether; rows -= rows / 2) {
-      combine({in, pitch, rows / 2, columns}, {in, pitch, 1}, {in + (rows - rows / 2) * pitch, pitch, 1},
-              [&](Vec a, Vec b) JAXEXEC_LAMBDA { return join(a, b); });
+      transform(
+          {in, pitch, rows / 2, columns}, {in, pitch, 1}, [&](Vec a, Vec b) JAXEXEC_LAMBDA { return join(a, b); },
+          Source{in + (rows - rows / 2) * pitch, pitch, 1});
     }
     of_rows(out, in, pitch, rows, columns);
   }

@@ -158,21 +158,13 @@ JAXEXEC_INLINE void transpose(Vec (&rows)[kLanes]) {
 JAXEXEC_INLINE Vec maximum(Vec a, Vec b) { return b != b ? b : at_least(a, b); }
 JAXEXEC_INLINE Vec minimum(Vec a, Vec b) { return b != b ? b : at_most(a, b); }
 
-template <int kDistance = kLanes / 2>
-JAXEXEC_INLINE float sum_of(Vec x) {
-  if constexpr (kDistance == 0) {
-    return x[0];
-  } else {
-    return sum_of<kDistance / 2>(x + shuffled<Swapped<kDistance>>(x, x));
-  }
+template <bool kMaximum, int kDistance = kLanes / 2>
+JAXEXEC_INLINE float across_lanes(Vec x) {
+  const Vec other = shuffled<Swapped<kDistance>>(x, x), joined = kMaximum ? maximum(x, other) : x + other;
+  if constexpr (kDistance > 1) return across_lanes<kMaximum, kDistance / 2>(joined);
+  return joined[0];
 }
-template <int kDistance = kLanes / 2>
-JAXEXEC_INLINE float maximum_of(Vec x) {
-  if constexpr (kDistance == 0) {
-    return x[0];
-  } else {
-    return maximum_of<kDistance / 2>(maximum(x, shuffled<Swapped<kDistance>>(x, x)));
-  }
-}
+JAXEXEC_INLINE float sum_of(Vec x) { return across_lanes<false>(x); }
+JAXEXEC_INLINE float maximum_of(Vec x) { return across_lanes<true>(x); }
 
 }  // namespace jaxexec::JAXEXEC_ISA

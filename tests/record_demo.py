@@ -1,6 +1,6 @@
-"""Draw shapes, train the embedded model on them and save it beside this file. Needs Paddle 3, and not jaxexec.
+"""Draw shapes, train the embedded model on them and save it in `jaxexec/demo/`. Needs Paddle 3, and not jaxexec.
 
-python jaxexec/demo/train.py
+python tests/record_demo.py
 """
 
 from pathlib import Path
@@ -54,7 +54,7 @@ def main() -> None:
         optimizer.clear_grad()
         rate.step()
 
-    model, folder = nn.Sequential(network, nn.Softmax()), Path(__file__).parent
+    model, folder = nn.Sequential(network, nn.Softmax()), Path(__file__).parents[1] / "jaxexec" / "demo"
     model.eval()
     pixels, labels = draw(random, BATCH)
     probabilities = model(tensor(pixels)).numpy()

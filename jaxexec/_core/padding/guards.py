@@ -1,0 +1,64 @@
+"""What a padding rule or a lowering may assume of sizes. Calls in which it fails are left to another executable."""
+
+from collections.abc import Sequence
+
+from jaxexec._core.padding.shapes import Dim, SymbolicDim, Unpaddable, bound_of, combine
+
+ENDLESS = 2**31 - 1  # how Paddle writes the end of `x[i:]`
+
+
+def positive(size: Dim) -> Dim:
+    """The size of an axis, which is neither empty nor above its bound."""
+    if bound_of(size) < 1:
+        raise Unpaddable("a tensor is empty")
+    if isinstance(size, SymbolicDim):
+        size.shape_env.formulas.axes.update((factor, size.shape_env.bounds[factor]) for factor in size.factors)
+    return 1 if bound_of(size) == 1 else size
+
+
+def same(a: Dim, b: Dim) -> Dim:
+    """Two sizes that an op pairs up."""
+    if isinstance(a, SymbolicDim) and isinstance(b, SymbolicDim):
+        a.shape_env.require_equal(a, b)
+    elif a != b:
+        raise Unpaddable("it pairs a fixed axis with a padded one, or with one of another size")
+    return a
+
+
+def broadcast(*shapes: Sequence[Dim]) -> tuple[Dim, ...]:
+    result: list[Dim] = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if size != 1:
+                result[axis] = size if result[axis] == 1 else same(result[axis], size)
+    return tuple(result)
+
+
+def fixed(size: Dim) -> int:
+    if isinstance(size, SymbolicDim):
+        raise Unpaddable("it works along an axis that is padded")
+    return size
+
+
+def sliced(size: Dim, first: Dim, last: Dim, step: int, dropped: bool = False) -> tuple[Dim, Dim]:
+    """Where `[first:last:step]` starts on an axis, and its length. The step is positive."""
+    start, width = _place(first, size), None
+    if isinstance(first, int) and isinstance(last, int) and (first < 0) == (last < 0 or last >= ENDLESS):
+        width = -((first - (0 if last >= ENDLESS else last)) // step)  # both ends count from the same side
+    return start, as_expected((_place(last, size) - start + (step - 1)) // step, 1 if dropped else width)
+
+
+def as_expected(length: Dim, expected: int | None) -> Dim:
+    """If the length of a slice is the expected one at the bounds, it is assumed always to be."""
+    if isinstance(length, SymbolicDim) and length.bound == expected:
+        length.shape_env.require_equal(length, length.bound)
+        return length.bound
+    return length
+
+
+def _place(index: Dim, size: Dim) -> Dim:
+    if isinstance(index, SymbolicDim):
+        index.shape_env.require_equal(index, combine("max", index, 0))
+    elif index <= 0:
+        return combine("max", size + max(index, -ENDLESS), 0) if index else 0
+    return size if index == size or (isinstance(index, int) and index >= ENDLESS) else combine("min", index, size)
