@@ -9,8 +9,11 @@ with the multiply-adds of a direct convolution, so it can exceed the peak.
 """
 
 import argparse
+import ctypes
 import os
+import subprocess
 import sys
+import tempfile
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -25,9 +28,17 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 PRODUCTS = ("conv", "winograd", "depthwise", "matmul", "recurrent")
 
 
-def core_peak(_):
-    start = time.perf_counter()
-    return library().spin_at_peak() / (time.perf_counter() - start)
+def compiled_peak(folder):
+    """A function that gives one core's multiply-adds in a second."""
+    flags = ["-O2", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC", f"-DLANES={library().lanes}"]
+    subprocess.run(["c++", *flags, Path(__file__).with_name("peak.cc"), "-o", f"{folder}/peak.so"], check=True)
+    loop = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_float)(("multiply_adds", ctypes.CDLL(f"{folder}/peak.so")))
+
+    def core_peak(_):
+        start = time.perf_counter()
+        return loop(0.999) / (time.perf_counter() - start)
+
+    return core_peak
 
 
 def main():
@@ -47,11 +58,12 @@ def main():
     feed = {one.name: np.random.rand(*shapes.get(one.name, one.shape)).astype(one.dtype) for one in model.inputs}
     model(**feed)
 
-    peaks = []
+    with tempfile.TemporaryDirectory() as scratch:
+        core_peak, peaks = compiled_peak(scratch), []
     with library().profiling() as timings, ThreadPoolExecutor(CORES) as threads:
         for _ in range(args.runs):
             model(**feed)
-            time.sleep(0.002)  # until the model's helpers have left
+            time.sleep(0.002)  # until the model's workers have left
             peaks.append(sum(threads.map(core_peak, range(CORES))))
     peak, totals = np.median(peaks), defaultdict(lambda: np.zeros(2))
     for one in timings:

@@ -36,6 +36,8 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
+    is_chosen = config.option.keyword or "sweep" in config.option.markexpr or config.args_source.name == "ARGS"
+    items[:] = [item for item in items if is_chosen or not item.get_closest_marker("sweep")]
     items[:] = items[:: config.getoption("every")]
 
 

@@ -24,6 +24,7 @@ def is_rewritten(b, out, **feed):
     return ",10,6,12]" not in executable.compiled.as_text()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("gate", [None, "plain", "residual"])
 @pytest.mark.parametrize(
     ("coarse", "fine"), [(1, (1, 4, 10, 6)), (3, (3, 4, 10, 6)), (1, (2, 4, 10, 6)), (2, (1, 4, 1, 1))]
@@ -42,6 +43,7 @@ def test_only_a_mean_is_taken_before_widening(kind, is_linear):
     assert is_rewritten(b, out, x=floats(2, 4, 10, 6)) == is_linear
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("channels", "groups"), [(3, 1), (4, 4), (8, 2), (tuning.MIN_UNFOLDED_CHANNELS, 1)])
 def test_maps_that_are_smaller_than_their_padding(channels, groups):
     random = np.random.RandomState(channels)

@@ -84,6 +84,7 @@ def regression(length):
     return b, weight, b.op("reduce_mean", {"X": product}, (), reduce_all=True)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("length", [-1, 5])
 def test_training_on_changing_shapes_settles_and_is_exact(length):
     b, weight, loss = regression(length)

@@ -36,6 +36,7 @@ def assert_served_without_compiling(b, fetches, warm, feeds):
     assert compiles(run) == before
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", range(4))
 def test_random_image_networks(seed):
     random = np.random.RandomState(seed)

@@ -571,6 +571,7 @@ def test_every_attribute_of_an_op_with_drawn_calls_is_drawn():
     assert not {(op.name, name) for op in ops if op.rule.padding for name in op.rule.params} - given
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("family", CASES)
 def test_padded_is_exact(family, draw):
     random = np.random.RandomState(draw)
@@ -627,6 +628,7 @@ def is_on_floats(op):
     return op.name == "embedding" or source not in ("ids", "slice", "subtract", "multiply")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("family", CASES)
 def test_padded_gradients_are_exact(family):
     random, sizes = np.random.RandomState(0), {"n": 3, "h": 6, "w": 8, "r": 10, "l": 4}
@@ -636,7 +638,7 @@ def test_padded_gradients_are_exact(family):
     served = [drawn for drawn in calls if is_served(drawn, arrays, sizes)]
     assert {drawn.ops[-1].name for drawn in calls} == {drawn.ops[-1].name for drawn in served}
 
-    exact, padded = Together(served, FEEDS), Together(served, FEEDS)
+    exact, padded = Together(served, FEEDS), Together(served, FEEDS, shipped=True)
     bucket = bucket_of(padded, arrays)
     crops = padded.segment.executable(padded.inputs(bucket.abstract(arrays)), bucket).crops
     got = padded.run(with_nan_margins(bucket, arrays), bucket, crops.formulas.evaluate(list(sizes.values())))
@@ -681,7 +683,7 @@ def test_a_training_step_gives_the_exact_gradient_of_each_weight():
     whole, *gradients = with_backward_pass(drawn)
 
     arrays = list(feed(sizes, random))
-    exact, padded = (Together([whole, *gradients], FEEDS) for _ in range(2))
+    exact, padded = (Together([whole, *gradients], FEEDS, shipped) for shipped in (False, True))
     bucket = bucket_of(padded, arrays)
     crops = padded.segment.executable(padded.inputs(bucket.abstract(arrays)), bucket).crops
     got = padded.run(with_nan_margins(bucket, arrays), bucket, crops.formulas.evaluate(list(sizes.values())))
@@ -779,7 +781,7 @@ def gives_when_padded(rule, args, results):
     want = [item for group in groups for item in group]
     given = {name: lifted(arg, rule.params[name].static) for name, arg in args.items()}
     op = Op(rule, given, tuple(tuple(Value("result") for _ in group) for group in groups), Origin(rule.name))
-    alone, arrays, verdicts = Together([Drawn([op])], feeds), list(feeds.values()), []
+    alone, arrays, verdicts = Together([Drawn([op])], feeds, shipped=True), list(feeds.values()), []
     extents = tuple(map(extents_of, arrays))
     for way in ways_to_pad(extents):
         bucket = Bucket.around(extents, tuple(way.values()), [size + 3 for size in way])
@@ -808,7 +810,7 @@ def test_a_branch_and_a_loop_give_their_bodies_the_true_sizes():
         op("if", cond=cond, state=(x,), then=region("softmax"), otherwise=region("cumsum")),
         op("while", cond=cond, state=(x,), body=region("softmax", np.array(False))),
     )
-    both = Together([Drawn([one]) for one in ops], [x, cond])
+    both = Together([Drawn([one]) for one in ops], [x, cond], shipped=True)
     bucket = Bucket(((4, 9), ()), (((0, 0),), ((0, 1),)))
     for taken in True, False:
         arrays = [floats(3, 5), np.array(taken)]
@@ -817,6 +819,7 @@ def test_a_branch_and_a_loop_give_their_bodies_the_true_sizes():
         assert not both.differences(got, both.run(arrays))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "name",
     [

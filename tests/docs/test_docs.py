@@ -23,7 +23,8 @@ def scripts():
             blocks = [block for block in found if not INSTALLS.search(block)]
             plain = next((blocks[:n] for n, block in enumerate(blocks) if NEEDS_PADDLE.search(block)), blocks)
             if plain:
-                yield pytest.param(language, plain, None, id=f"{page.stem}-{language}")
+                marks = [] if page.stem == "README" else pytest.mark.sweep
+                yield pytest.param(language, plain, None, id=f"{page.stem}-{language}", marks=marks)
             if plain != blocks:
                 yield pytest.param(
                     language, blocks, "PADDLE3_PYTHON", id=f"{page.stem}-paddle", marks=pytest.mark.paddle

@@ -5,25 +5,34 @@ import pytest
 import table
 from replay import Replay, assert_same, records
 
-ROWS = [
-    pytest.param(family, name, row, form, id=f"{family}/{name}-{form}")
+# Every third row is compiled, in its newest format, on each run of the tests. The rest is a sweep.
+RUNS = [
+    pytest.param(
+        family,
+        name,
+        row,
+        form,
+        mode,
+        id=f"{family}/{name}-{form}-{mode}",
+        marks=[] if (number % 3, form, mode) == (0, row.formats[-1], "jit") else pytest.mark.sweep,
+    )
     for family in table.families()
-    for name, row in table.rows_of(family).items()
+    for number, (name, row) in enumerate(table.rows_of(family).items())
     for form in row.formats
+    for mode in ("jit", "eager")
 ]
 
 
-@pytest.mark.parametrize(("family", "name", "row", "form"), ROWS)
-def test_row(family, name, row, form):
+@pytest.mark.parametrize(("family", "name", "row", "form", "mode"), RUNS)
+def test_row(family, name, row, form, mode):
     assert name in records(family, form), f"not recorded: run tests/record.py {family} with Paddle"
-    for mode in ("jit", "eager"):
-        replay = Replay(family, name, form, mode)
-        for _ in range(row.steps):
-            results = replay.run(return_numpy=False)
-        for fetch, got, want in zip(replay.record.fetch, results, replay.record.expected, strict=True):
-            assert_same(got, want, row.tolerance, f"{mode}: {fetch}")
-        for variable, want in replay.record.final.items():
-            assert_same(replay.read(variable), want, row.tolerance, f"{mode}: {variable}")
+    replay = Replay(family, name, form, mode)
+    for _ in range(row.steps):
+        results = replay.run(return_numpy=False)
+    for fetch, got, want in zip(replay.record.fetch, results, replay.record.expected, strict=True):
+        assert_same(got, want, row.tolerance, fetch)
+    for variable, want in replay.record.final.items():
+        assert_same(replay.read(variable), want, row.tolerance, variable)
 
 
 @pytest.mark.parametrize("family", table.families())

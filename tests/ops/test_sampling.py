@@ -33,6 +33,7 @@ def distance(first, second):
     return np.abs(below[0] - below[1]).max()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("name", "form"), cases(*sorted(ROWS.keys() - UNLIKE_PADDLES_DRAWS)))
 def test_draws_are_distributed_as_paddles(name, form):
     for got, want in zip(draw(name, form), Replay("_draws", name, form).record.expected, strict=True):

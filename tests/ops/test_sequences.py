@@ -36,6 +36,7 @@ def extended(x, fill):
     return np.pad(x, [(0, 5), (0, 0)], constant_values=fill)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", LAYERS)
 def test_padding_changes_no_value_or_gradient(name):
     def function(data, weight, tags, offsets, longest):

@@ -1,6 +1,7 @@
 """Random programs give the same results in jit and in eager mode. This guards the passes."""
 
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from networks import IMAGE_LAYERS, image_network
@@ -136,6 +137,7 @@ def test_branches_and_loops(before, block, after, flag, steps):
     check([*before, block, *after], flag, steps)
 
 
+@pytest.mark.sweep
 @settings(QUICK, max_examples=6)
 @given(st.lists(st.sampled_from(list(IMAGE_LAYERS)), min_size=2, max_size=4))
 def test_image_networks(layers):

@@ -162,6 +162,7 @@ def compare(family, shape, random, outliers=()):
     return {op.name for op in rewritten.segment.region.ops}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("family", CASES)
 def test_rewritten_is_as_written(family, draw):
     random = np.random.RandomState(draw)

@@ -114,6 +114,7 @@ ATTENTIONS = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ATTENTIONS)
 def test_fused_attention_and_its_gradients(name, fused_calls):
     options, random = dict(ATTENTIONS[name]), np.random.RandomState(0)

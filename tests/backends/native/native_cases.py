@@ -82,7 +82,27 @@ def recurrent(name, gates, **args):
     return Call(name, input=projected, weight=w(11, gates * 11), is_reverse=BOTH, **args)
 
 
+# One call for each kernel. Its instruction is also followed by every step, and damaged.
+KERNELS = {
+    "add_taps": Call("pyramid.add_taps", x=Call("transpose", x=conv(outputs=45), perm=(0, 2, 3, 1)), block=(2, 2)),
+    "comoment": Call("batch_norm", x=Call("tanh", x=image), mean=w(19), variance=w(19)),
+    "conv": Call("conv2d", x=image, filter=w(21, 19, 2, 3), paddings=(1, 1)),
+    "depthwise": Call("conv2d", x=image, filter=w(19, 1, 3, 3), groups=19, paddings=(1, 1)),
+    "filter_grad": conv_grad(image, 19, 5, (3, 3)),
+    "fold": Call("conv2d_transpose", x=image, filter=w(19, 5, 3, 3), strides=(2, 2)),
+    "map": Call("tanh", x=text),
+    "matmul": scores(),
+    "moments": Call("layer_norm", results=(1, 1, 1), x=squashed(), begin_norm_axis=2),
+    "normalize": Call("layer_norm", x=squashed(), begin_norm_axis=2),
+    "pool": Call("pool2d", x=image, kernel_size=(3, 3), paddings=(1, 1)),
+    "recurrent": recurrent("lstm", 4, bias=w(1, 44), use_peepholes=False),
+    "reduce": Call("mean", x=conv(), axis=(2, 3)),
+    "resize": Call("bilinear_interp", x=image, out_h=9, out_w=21, interp_method="bilinear"),
+    "softmax": Call("softmax", x=text),
+    "winograd": Call("conv2d", x=image, filter=w(18, 19, 3, 3), paddings=(1, 1)),
+}
 CASES = {
+    "kernels": list(KERNELS.values()),
     "convolution": [
         Call("conv2d", x=image, filter=[w(n, 19, *k) for n, k in ((5, (3, 3)), (70, (1, 1)), (33, (2, 3)))], **DILATED),
         Call("conv2d", x=planes, filter=[w(16, 3, 3, 3), w(1, 3, 5, 2), w(9, 3, 1, 1)], **DILATED),
@@ -286,7 +306,7 @@ CASES = {
     "updates": [
         Call(
             "set_value_with_tensor",
-            x=[text, squashed(), Call("cumsum", x=text)],
+            x=[text, squashed(), Call("cos", x=text)],
             values=[Call("tanh", x=dense(outputs=9)), w(9), w(1)],
             starts=(3,),
             ends=(21,),

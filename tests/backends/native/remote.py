@@ -36,18 +36,20 @@ class RemoteLibrary(Library):
     def refusal(self, program):
         return self._ask(REFUSAL, [program.tobytes()], 1)[0].decode()
 
-    def call(self, program, arguments, updated, types, **notes):
-        def run(sizes, *given):
-            blank = [np.full(kind.shape, 99, kind.dtype) for kind in types[len(updated) :]]
-            buffers = [np.asarray(array) for array in (*given, *blank)]
-            codes = np.int64([self.types[array.dtype] for array in buffers])
-            parts = [
-                np.asarray(part).tobytes() for part in (program, codes, sizes, np.int64(len(arguments) - 1), *buffers)
-            ]
-            replies = self._ask(RUN, parts, len(types))
-            return [np.frombuffer(reply, kind.dtype).reshape(kind.shape) for reply, kind in zip(replies, types)]
+    def run(self, program, arguments, updated, types):
+        blank = [np.full(kind.shape, 99, kind.dtype) for kind in types[len(updated) :]]
+        sizes, *buffers = map(np.asarray, (*arguments, *updated, *blank))
+        codes = np.int64([self.types[array.dtype] for array in buffers])
+        parts = [part.tobytes() for part in (program, codes, sizes, np.int64(len(arguments) - 1), *buffers)]
+        refusal, *replies = self._ask(RUN, parts, 1 + len(types))
+        if refusal:
+            raise ValueError(f"invalid native program: {refusal.decode()}")
+        return [np.frombuffer(reply, kind.dtype).reshape(kind.shape) for reply, kind in zip(replies, types)]
 
-        return jax.pure_callback(run, types, *arguments, *updated)
+    def call(self, program, arguments, updated, types, **notes):
+        if not any(isinstance(array, jax.core.Tracer) for array in (*arguments, *updated)):
+            return jax.device_put(self.run(program, arguments, updated, types))
+        return jax.pure_callback(lambda *given: self.run(program, *given, types), types, arguments, updated)
 
     def release_memory(self):
         pass

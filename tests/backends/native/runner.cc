@@ -46,14 +46,23 @@ void run(int threads) {
     std::thread(function, argument).detach();
     return true;
   };
-  jaxexec::Call call{{program.data(), program.size()}, "", {sizes.data(), sizes.size()}, {}, threads, submit};
+  jaxexec::Call call{
+      {program.data(), program.size()}, "", {sizes.data(), sizes.size()}, {}, int(arguments), threads, submit};
   std::vector<std::vector<std::byte>> buffers;  // the arguments, then what the results hold at first
   for (const int64_t code : types) {
     std::vector<std::byte>& bytes = buffers.emplace_back(receive<std::byte>());
     const auto type = jaxexec::Type(1 + code);
     call.buffers.push_back({type, int64_t(bytes.size()) / jaxexec::bytes_of(type, 1), bytes.data()});
   }
-  jaxexec::run(call);
+  std::string refusal;
+  try {
+    jaxexec::run(call);
+  } catch (const jaxexec::InvalidProgram& reason) {
+    refusal = reason.what();
+  } catch (const std::bad_alloc&) {
+    refusal = "out of memory";
+  }
+  send(refusal.data(), refusal.size());
   for (size_t number = arguments; number < buffers.size(); ++number)
     send(buffers[number].data(), buffers[number].size());
 }

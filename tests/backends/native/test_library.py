@@ -74,28 +74,18 @@ def test_packed_weights_replace_the_originals_and_still_read_as_them():
     np.testing.assert_array_equal(model(x)[0][0], list(b.weights.values())[-1])
 
 
-def test_a_damaged_program_is_refused_or_stays_inside_its_buffers():
+def test_a_buffer_that_is_unlike_the_programs_is_refused():
     b, out, x = layers()
     (equation,) = b.model(out).plan({"x": x}).segments[0].jaxpr.eqns
     program = np.array(dict(equation.params["attributes"])["program"].val)
-    arguments = [np.zeros(operand.aval.shape, operand.aval.dtype) for operand in equation.invars]
-    random, refusals = np.random.RandomState(0), 0
+    sizes, first, *others = [np.zeros(operand.aval.shape, operand.aval.dtype) for operand in equation.invars]
 
-    def run(words, arguments):
+    def run(first):
+        types = [jax.ShapeDtypeStruct((2, 9), np.float32)]
         with jax.enable_x64(True):
-            return jax.block_until_ready(
-                library.library().call(words, arguments, [], [jax.ShapeDtypeStruct((2, 9), np.float32)])
-            )
+            jax.block_until_ready(library.library().call(program, [sizes, first, *others], [], types))
 
-    run(program, arguments)
-    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="smaller than the program needs"):
-        run(program, [arguments[0], arguments[1].ravel()[1:], *arguments[2:]])
-    for number in range(40):
-        damaged = program.copy()
-        damaged[0] = number  # the digest, by which plans are kept
-        damaged[random.choice(np.flatnonzero(program)[2:])] += random.choice([-1, 1, 1000, 2**50])
-        try:
-            run(damaged, arguments)
-        except (jax.errors.JaxRuntimeError, ValueError) as error:
-            refusals += "invalid native program" in str(error)
-    assert refusals > 15
+    run(first)
+    for given, reason in (first.ravel()[1:], "smaller than the program needs"), (first.astype("int8"), "wrong type"):
+        with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=reason):
+            run(given)

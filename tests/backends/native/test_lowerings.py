@@ -17,6 +17,15 @@ from jaxexec._core.values import Ragged
 from jaxexec.errors import OpError
 
 BOUNDS = {"n": 4, "h": 24, "w": 26, "r": 16, "l": 8}
+# The only reasons for which a drawn call may be declined.
+LEFT_TO_XLA = {
+    "activations": {"clip: one of its numbers is computed on the device"},
+    "pooling": {
+        "pool2d: its last windows may have a smaller divisor",
+        "pool2d: one of its windows may lie outside the image",
+    },
+    "recurrent": {"gru: its weight is computed by the program"},
+}
 
 
 def feed(sizes, random):
@@ -66,12 +75,12 @@ def test_native_is_as_the_rules(family, draw, instruction_sets, caplog):
             native = natively(calls, rewritten)
             for given, want in zip(feeds, wanted if rewritten else wanted[:1]):
                 assert not plain.differences(native.run(given)[:-1], want), isa
-    if not draw:  # an op whose every call is left to XLA would prove nothing
-        declined = [record.args[0].type for record in caplog.records if record.name == "jaxexec.native"]
-        names = [op.name for drawn in calls for op in drawn.ops] * 2 * len(list(instruction_sets()))
-        assert not {name for name in names if declined.count(name) > names.count(name) / 2}
+    if not draw:  # a call that is left to XLA proves nothing
+        declined = {f"{one.args[0].type}: {one.args[1]}" for one in caplog.records if one.name == "jaxexec.native"}
+        assert declined == LEFT_TO_XLA.get(family, set())
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("family", CASES)
 def test_sizes_at_run_time_give_the_same_as_fixed_ones(family, draw, kernels):
     calls, arrays, sizes, _ = drawn_case(family, draw)
@@ -95,6 +104,7 @@ def test_sizes_at_run_time_give_the_same_as_fixed_ones(family, draw, kernels):
     assert not native.differences(got, native.run(arrays))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("family", CASES)
 def test_an_empty_batch_gives_the_same_shapes(family, kernels):
     calls, arrays, *_ = drawn_case(family, 0, {"n": 0, "h": 7, "w": 8})

@@ -63,7 +63,7 @@ void run(Call call) {
   key.push_back(call.threads);
   const std::shared_ptr<const Plan> plan = plan_for(call, key);
   const Program& program = plan->program;
-  require(call.buffers.size() == size_t(program.arguments + program.results),
+  require(call.arguments == program.arguments && call.buffers.size() == size_t(program.arguments + program.results),
           "the call has the wrong number of buffers");
   for (size_t number = 0; number < call.buffers.size(); ++number) {
     require(call.buffers[number].type == program.buffers[number].type, "a buffer has the wrong type");

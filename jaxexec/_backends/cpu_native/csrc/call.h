@@ -14,7 +14,7 @@ struct Call {
   std::string_view labels;  // a line for each instruction, for the profile
   Span<int32_t> sizes;
   std::vector<Buffer> buffers;  // the arguments, then the results
-  int threads;
+  int arguments, threads;
   ThreadPool::Submit submit;
 };
 

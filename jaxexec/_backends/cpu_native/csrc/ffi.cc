@@ -57,6 +57,7 @@ Call call_of(const XLA_FFI_CallFrame& frame) {
   call.sizes = {reinterpret_cast<const int32_t*>(sizes.address), size_t(sizes.size)};
   call.buffers.reserve(frame.args.size + frame.rets.size);
   for (int64_t number = 1; number < arguments; ++number) call.buffers.push_back(buffer_of(frame.args.args[number]));
+  call.arguments = int(call.buffers.size());
   for (int64_t number = 0; number < frame.rets.size; ++number)
     call.buffers.push_back(buffer_of(frame.rets.rets[number]));
 
