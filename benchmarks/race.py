@@ -52,6 +52,7 @@ class Contestant:
             device,
         ]
         settings = os.environ | {"JAXEXEC_CACHE_DIR": str(scratch / "cache"), "FLAGS_enable_pir_api": "0"}
+        settings["MKL_DEBUG_CPU_TYPE"] = "5"  # without it, Paddle's MKL takes a far slower path on AMD
         # On a GPU, the engines share its memory, and none may round float32 products to TF32.
         settings |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "NVIDIA_TF32_OVERRIDE": "0"}
         with open(scratch / "log", "w") as log:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxexec._api import markup
+from jaxexec._core.text import counted
 from jaxexec._formats.saved_model import stored_variables
 from jaxexec._formats.source import Source
 
@@ -54,19 +55,15 @@ def _picture(steps: Sequence[Any], numbers: Mapping[Any, int]) -> str:
     for alone, group in itertools.groupby(steps, lambda step: step if step in numbers or step.blocks else None):
         if alone is None:
             kinds = [step.type for step in group]
-            boxes.append(markup.box(f"host: {_ops(kinds)}", _kinds(kinds), tone="host"))
+            boxes.append(markup.box(f"host: {counted(kinds, 'op')}", _kinds(kinds), tone="host"))
         elif alone in numbers:
-            title = f"compiled segment {numbers[alone]}: {_ops(alone.ops)}"
+            title = f"compiled segment {numbers[alone]}: {counted(alone.ops, 'op')}"
             boxes.append(markup.box(title, _kinds(alone.ops), tone="compiled", weight=len(alone.ops) ** 0.5))
         else:
             inner = [_picture(block, numbers) for block in alone.blocks]
             boxes.append(markup.box(f"host: {alone.type}", alone.reason, *inner, tone="host", weight=1))
     first, rest = boxes[:MAX_BOXES], boxes[MAX_BOXES:]
     return markup.flow(first) + (markup.folded(f"{len(rest)} more steps", markup.flow(rest)) if rest else "")
-
-
-def _ops(kinds: Sequence[str]) -> str:
-    return f"{len(kinds):,} op{'s' * (len(kinds) != 1)}"
 
 
 def _kinds(kinds: Sequence[str]) -> str:

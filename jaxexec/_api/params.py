@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxexec._core.ir import Type
+from jaxexec._core.text import listed
 from jaxexec._core.values import Structured
 from jaxexec._formats.checkpoints import Checkpoint, VariableName, load_checkpoint
 from jaxexec._formats.files import Location
@@ -43,10 +44,6 @@ def fit_params(source: Source, params: Params, outputs: Sequence[str]) -> dict[s
             + "\nUse the checkpoint that the model was exported from, or rename or drop entries of its by_variable()."
         )
     return {name: _fitted(value, stored[name]) for name, value in given.items()}
-
-
-def listed(names: Sequence[str], most: int = 12) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def _fitted(value: Any, variable: Declaration) -> Any:

@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import as_completed
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ import jax
 from jaxexec._api.display import plan_html
 from jaxexec._compiler.executable import Executable
 from jaxexec._core.ir import Origin, values_in
-from jaxexec._core.text import escaped
+from jaxexec._core.text import counted, escaped, listed
 from jaxexec._core.threads import Workers
 from jaxexec._runtime import schedule
 from jaxexec._runtime.abstract_interpreter import AbstractInterpreter, StepEstimate, device_values, size_of
@@ -19,8 +20,7 @@ from jaxexec._runtime.prepared_program import PreparedProgram
 from jaxexec._runtime.scope import Scope
 from jaxexec.errors import Error, OpError
 
-MAX_NAMED = 6  # op types or copies on one line
-
+_some = partial(listed, most=6)  # op types or copies on one line
 _COMPILERS = Workers("jaxexec-plan")
 
 
@@ -150,7 +150,7 @@ class Plan:
         for attempt in self._rewrites:
             groups.setdefault((attempt.rewrite, attempt.declined), []).append(attempt.origin)
         lines = [
-            f"{name} {'declined' if reason else 'fired on'} {_counted(origins, 'op')}, first {origins[0]}"
+            f"{name} {'declined' if reason else 'fired on'} {counted(origins, 'op')}, first {origins[0]}"
             + f": {reason}" * bool(reason)
             for (name, reason), origins in sorted(groups.items())
         ]
@@ -166,7 +166,7 @@ class Plan:
 
     def __str__(self) -> str:
         where = ", ".join(map(str, self.places))
-        lines = [f"Plan for {where}: {_counted(self.segments, 'segment')}, {_counted(self.host_steps, 'host step')}"]
+        lines = [f"Plan for {where}: {counted(self.segments, 'segment')}, {counted(self.host_steps, 'host step')}"]
         lines[0] += f", on {self.backend}"
         numbers = {segment: number for number, segment in enumerate(self.segments)}
         for depth, step in _nested(self.steps):
@@ -221,12 +221,3 @@ def _nested(steps: list[Segment | HostStep], depth: int = 0) -> Iterator[tuple[i
         yield depth, step
         for inner in step.blocks if isinstance(step, HostStep) else ():
             yield from _nested(inner, depth + 1)
-
-
-def _some(names: Sequence[str]) -> str:
-    shown = escaped(", ".join(names[:MAX_NAMED]))
-    return shown + (f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else "")
-
-
-def _counted(items: Sequence[Any], noun: str) -> str:
-    return f"{len(items)} {noun}{'s' * (len(items) != 1)}"

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxexec._api import paddle_objects
-from jaxexec._api.params import Params, fit_params, listed
+from jaxexec._api.params import Params, fit_params
 from jaxexec._api.program import Program
+from jaxexec._core.text import listed
 from jaxexec._formats import recognize
 from jaxexec._formats.cutting import cut
 from jaxexec._formats.files import File, Location, path_of

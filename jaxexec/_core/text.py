@@ -1,5 +1,7 @@
 """Showing text that came from a file, so that it cannot drive a terminal or reorder the line around it."""
 
+from collections.abc import Sequence
+
 
 def escaped(name: str) -> str:
     """On one line, with each character that does not print spelled as Python would: `\\x1b`."""
@@ -9,3 +11,11 @@ def escaped(name: str) -> str:
 def escaped_lines(text: str) -> str:
     """Like `escaped`, for text whose line breaks are meant."""
     return "\n".join(map(escaped, text.split("\n")))
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    return escaped(", ".join(names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def counted(items: Sequence[object], noun: str) -> str:
+    return f"{len(items):,} {noun}{'s' * (len(items) != 1)}"

@@ -21,7 +21,7 @@ import jax  # noqa: F401  # its exit handler, which drops the backends, must be 
 
 from jaxexec.errors import PlaceError
 
-PATIENCE = 60.0  # seconds for which the exit waits for calls
+TIMEOUT = 60.0  # seconds for which the exit waits for calls
 GRACE = 0.5  # and then for their threads to free their arrays
 
 
@@ -68,7 +68,7 @@ class _Gate:
     def close(self) -> None:
         self.closer = threading.get_ident()
         busy = [one for one in threading.enumerate() if one.ident != self.closer and self._depths[one.ident or 0]]
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while any(self._depths[one.ident or 0] for one in busy) and time.monotonic() < deadline:
             time.sleep(0.005)
         deadline = time.monotonic() + GRACE

@@ -8,6 +8,8 @@ from jax import core
 from jaxexec._core.padding.shapes import SymbolicDim, combine
 from jaxexec.errors import OpError
 
+Sizes = Sequence[Any]  # one for each spatial axis
+
 
 class Window(NamedTuple):
     """Along one axis, with the padding before and after it."""
@@ -46,20 +48,15 @@ class Window(NamedTuple):
 
 
 def windows_over(
-    lengths: Sequence[Any],
-    sizes: Sequence[Any],
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    paddings: Sequence[int],
-    padding_algorithm: str,
+    lengths: Sizes, sizes: Sizes, strides: Sizes, dilations: Sizes, paddings: Sizes, algorithm: str
 ) -> list[Window]:
     """The window along each spatial axis, from an op's attributes."""
     windows = [Window(*own) for own in zip(sizes, strides, dilations, strict=True)]
-    if padding_algorithm == "SAME":
+    if algorithm == "SAME":
         lacks = [one.reach - 1 - (length - 1) % one.stride for one, length in zip(windows, lengths, strict=True)]
         totals: list[Any] = [combine("max", n, 0) if isinstance(n, SymbolicDim) else core.max_dim(n, 0) for n in lacks]
         paddings = [side for total in totals for side in (total // 2, total - total // 2)]
-    elif padding_algorithm == "VALID":
+    elif algorithm == "VALID":
         paddings = [0] * len(lengths)
     if len(paddings) not in (len(lengths), 2 * len(lengths)):
         raise OpError(f"it has {len(paddings)} paddings for {len(lengths)} spatial axes")

@@ -8,10 +8,10 @@ import numpy as np
 from jaxexec._formats.source import Ref
 from jaxexec._formats.table import Call, Refusal, Statement
 
-Step = tuple[str, dict[str, Any]]  # a rule, and all its arguments but `x`
+RuleCall = tuple[str, dict[str, Any]]  # a rule, and all its arguments but `x`
 
 
-def follow(call: Call, *steps: Step) -> None:
+def follow(call: Call, *steps: RuleCall) -> None:
     """Pass the op's first result through these rules in turn."""
     outputs = call.outputs
     for rule, args in steps:
@@ -21,7 +21,7 @@ def follow(call: Call, *steps: Step) -> None:
         call.after.append(Statement(rule, {"x": Ref(name), **args}, outputs, call.op.origin))
 
 
-def activation(name: str, alpha: float = 0.0, beta: float = 0.0) -> list[Step]:
+def activation(name: str, alpha: float = 0.0, beta: float = 0.0) -> list[RuleCall]:
     """`alpha` and `beta` mean what they do in oneDNN."""
     match name:
         case "" | "identity":
@@ -48,11 +48,11 @@ def activation(name: str, alpha: float = 0.0, beta: float = 0.0) -> list[Step]:
     raise Refusal(f"it has the unknown fused activation {name!r}. Use the model that this one was optimized from")
 
 
-def reshaping(shape: tuple[int, ...]) -> Step:
+def reshaping(shape: tuple[int, ...]) -> RuleCall:
     return "reshape", {"shape": shape, "zero_is_size": False}
 
 
-def _steps(args: dict[str, Any]) -> Iterator[Step]:
+def _steps(args: dict[str, Any]) -> Iterator[RuleCall]:
     """In the order in which Paddle's kernels apply them."""
     args.pop("fuse_residual_connection", None)
     if residual := args.pop("residual_data", None):
@@ -70,7 +70,7 @@ def _steps(args: dict[str, Any]) -> Iterator[Step]:
         yield reshaping(shape)
 
 
-def unfuse(call: Call, *first: Step) -> None:
+def unfuse(call: Call, *first: RuleCall) -> None:
     """Follow the op with the steps `first`, and then with all that its attributes ask for."""
     if call.outputs and not call.op.type.endswith("_grad"):
         follow(call, *first, *_steps(call.args))

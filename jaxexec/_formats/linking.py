@@ -9,7 +9,7 @@ from jaxexec._core.ir import Origin
 from jaxexec._core.vartype import VarType
 from jaxexec._formats.binding import Binder
 from jaxexec._formats.source import Declaration, Ref, Source, SourceBlock, SourceOp
-from jaxexec._formats.table import COPY, Names, Statement
+from jaxexec._formats.table import COPY, Names, Statement, flat
 from jaxexec._formats.views import Fusion, Ties, Views
 
 _SCOPE_SLOTS = {"conditional_block": "Scope", "pylayer": "Scope", "while": "StepScopes", "recurrent": "step_scopes"}
@@ -23,10 +23,6 @@ class Link:
     forward: SourceOp
     kept: dict[str, Declaration]  # the variables of the forward pass that the gradient's block reads
     arrays: frozenset[str]  # the program's tensor arrays
-
-
-def _flat(slots: dict[str, Names]) -> Names:
-    return tuple(name for names in slots.values() for name in names or (None,))
 
 
 def _names(slots: dict[str, Names]) -> set[str]:
@@ -173,7 +169,7 @@ class LinkingBinder(Binder):
     def _note_yielded(self, op: SourceOp) -> None:
         """The result of a branch or loop is the very tensor that it yields."""
         yields = [inner for block in op.blocks for inner in block.ops if inner.type == "yield"]
-        yielded = [[self.resolve(str(name)) for name in _flat(each.inputs)] for each in yields]
+        yielded = [[self.resolve(str(name)) for name in flat(each.inputs)] for each in yields]
         yielded = [names[op.type == "while" :] for names in yielded]  # a loop's condition comes first
         fresh = {
             name
@@ -181,7 +177,7 @@ class LinkingBinder(Binder):
             for name, count in Counter(names).items()
             if count == 1 and name in block.variables and name not in self.views
         }
-        for result, *sources in zip(_flat(op.outputs), *yielded):
+        for result, *sources in zip(flat(op.outputs), *yielded):
             if result and self.declared[result].type.kind == VarType.DENSE_TENSOR and not fresh.issuperset(sources):
                 self.views.share(result, [*sources, result] if op.type == "while" else sources)  # it may make no trip
 

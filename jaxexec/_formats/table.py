@@ -91,6 +91,10 @@ class Row:
     adapt: Callable[[Call], None] | None = None
 
 
+def flat(slots: dict[str, Names]) -> Names:
+    return tuple(name for names in slots.values() for name in names or (None,))
+
+
 _ROWS: dict[tuple[str, str], Row] = {}
 _LOCK = threading.Lock()
 _loaded = False
@@ -111,29 +115,18 @@ def rows() -> Mapping[tuple[str, str], Row]:
     return _ROWS
 
 
-def _add(
-    form: str, types: str, rule: str, renames: Mapping[str, str], ignore: str, neutral: Any, fixed: Any, **fields: Any
-) -> None:
-    fields |= {"ignore": frozenset(ignore.split()), "neutral": neutral or {}, "fixed": fixed or {}}
+def _add(form: str, types: str, rule: str, options: dict[str, Any], **words: str) -> None:
+    fields: dict[str, Any] = {name: tuple(text.split()) for name, text in words.items()}
+    fields |= {name: given for name in ("neutral", "fixed", "adapt") if (given := options.pop(name, None))}
+    fields["ignore"] = frozenset(options.pop("ignore", "").split())
     for kind in types.split():
         if (form, kind) in _ROWS:
             raise ValueError(f"the {form} op {kind!r} has two rows")
         name = rule or (kind.removesuffix("_") if form == "pir" else kind)
-        _ROWS[form, kind] = Row(name, renames={to: tuple(found.split()) for to, found in renames.items()}, **fields)
+        _ROWS[form, kind] = Row(name, renames={to: tuple(found.split()) for to, found in options.items()}, **fields)
 
 
-def desc(
-    types: str,
-    rule: str = "",
-    /,
-    *,
-    outputs: str = "",
-    ignore: str = "",
-    neutral: Mapping[str, Any] | None = None,
-    fixed: Mapping[str, Any] | None = None,
-    adapt: Callable[[Call], None] | None = None,
-    **renames: str,
-) -> None:
+def desc(types: str, rule: str = "", /, *, outputs: str = "", **options: Any) -> None:
     """The row of the ProgramDesc ops `types`, which also serves their `_grad` ops. Words are separated by spaces.
 
     An op needs a row only where its names differ from the rule's by more than snake case.
@@ -143,24 +136,12 @@ def desc(
     neutral: attributes that change no result while they have the given value.
     fixed: arguments that the op has no attribute for; an attribute that it does have wins.
     adapt: handles whatever a table cannot say.
-    renames: `parameter="Slot OtherSlot attribute"`. The first that is present wins, and the rest are dropped.
+    Any other option is a renaming: `parameter="Slot OtherSlot attribute"`. The first that is present wins.
     """
-    _add("desc", types, rule, renames, ignore, neutral, fixed, adapt=adapt, outputs=tuple(outputs.split()))
+    _add("desc", types, rule, options, outputs=outputs)
 
 
-def pir(
-    types: str,
-    rule: str = "",
-    /,
-    *,
-    operands: str = "",
-    inplace: str = "",
-    ignore: str = "",
-    neutral: Mapping[str, Any] | None = None,
-    fixed: Mapping[str, Any] | None = None,
-    adapt: Callable[[Call], None] | None = None,
-    **renames: str,
-) -> None:
+def pir(types: str, rule: str = "", /, *, operands: str = "", inplace: str = "", **options: Any) -> None:
     """The row of PIR ops that differ from their rule. The row of `add` serves `add_` too, but not `add_grad`.
 
     operands: the operands' names, if they are not the rule's positional parameters.
@@ -168,5 +149,4 @@ def pir(
         first result overwrites the first operand.
     The rest are as in `desc`.
     """
-    words = {"operands": tuple(operands.split()), "inplace": tuple(inplace.split())}
-    _add("pir", types, rule, renames, ignore, neutral, fixed, adapt=adapt, **words)
+    _add("pir", types, rule, options, operands=operands, inplace=inplace)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxexec._core.ir import Type
+from jaxexec._core.text import listed
 from jaxexec._core.values import Ragged, SelectedRows, Vocab
 from jaxexec._core.vartype import BFLOAT16, VarType
 from jaxexec._formats import recognize
@@ -40,8 +41,7 @@ def _read_all(variables: Sequence[Declaration], stored: File | Folder) -> dict[s
         return _read_file(variables, stored)
     files = [(file, variable) for variable in variables if (file := stored.file(variable.name))]
     if absent := sorted({variable.name for variable in variables} - {variable.name for _, variable in files}):
-        more = f" and {len(absent) - 8} more" if len(absent) > 8 else ""
-        raise FileError(f"weights are missing: {stored.label} has no file for {', '.join(absent[:8])}{more}")
+        raise FileError(f"weights are missing: {stored.label} has no file for {listed(absent, 8)}")
     values: dict[str, Any] = {}
     for file, variable in sorted(files, key=lambda pair: pair[0].position):
         values |= _read_file([variable], file)

@@ -21,7 +21,7 @@ from jaxexec._passes.rewrite import (
     rewrite,
 )
 
-Step = tuple[str, dict[str, Any]]  # a light rule that takes the (factor, bias) so far, and its other arguments
+RuleCall = tuple[str, dict[str, Any]]  # a light rule that takes the (factor, bias) so far, and its other arguments
 
 TRANSPOSED = Match("conv2d_transpose", f"{WINDOW} dilations output_size output_padding")
 NORM = Match("batch_norm_inference", "scale bias epsilon", data_format=channels_first)
@@ -53,7 +53,7 @@ def affine_after(b: RewriteBuilder, x: Value | None, channels: int, first: Op | 
     return affine
 
 
-def _step(b: RewriteBuilder, op: Op, x: Value | None, channels: int) -> Step | None:
+def _step(b: RewriteBuilder, op: Op, x: Value | None, channels: int) -> RuleCall | None:
     others = {name: arg for name, arg in op.args.items() if arg is not x and name != "data_format"}
     if op.result is None or not b.fixed.issuperset(value for value in op.operands if value is not x):
         return None

@@ -101,13 +101,13 @@ class Readers:
             raise FeedError(f"the program reads {len(outputs)} tensors from {name!r}, but a batch has {len(batch)}")
         return tuple(out and convert_feed(out.name, item, out.type) for item, out in zip(batch, outputs))
 
-    def stop(self, names: Iterable[str] | None = None, patience: float = 1.0) -> None:
-        """A thread that is held up inside the iterable for more than `patience` seconds ends when it gets out."""
+    def stop(self, names: Iterable[str] | None = None, timeout: float = 1.0) -> None:
+        """A thread that is held up inside the iterable for more than `timeout` seconds ends when it gets out."""
         for name in list(self._attached if names is None else names):
             if reader := self._attached.pop(name, None):
                 reader.stopped.set()
-                if patience:
-                    reader.thread.join(patience)
+                if timeout:
+                    reader.thread.join(timeout)
 
 
 _READERS: weakref.WeakKeyDictionary[ExecutableCache, Readers] = weakref.WeakKeyDictionary()

@@ -129,14 +129,9 @@ def cuda_places(device_ids: Sequence[int] | None = None) -> list[Place]:
     return [CUDAPlace(index) for index in (range(cuda_device_count() or 1) if device_ids is None else device_ids)]
 
 
-def load_inference_model(
-    path_prefix: Location | None,
-    executor: Any = None,
-    model_filename: Location | None = None,
-    params_filename: Location | None = None,
-) -> Loaded:
+def load_inference_model(*args: Any, **kwargs: Any) -> Loaded:
     """See `jaxexec.load_inference_model`."""
-    program, names, targets = loading.load_inference_model(path_prefix, executor, model_filename, params_filename)
+    program, names, targets = loading.load_inference_model(*args, **kwargs)
     return [Program(program._data, program._source), names, targets]
 
 

@@ -13,6 +13,8 @@ from enum import StrEnum, auto
 from functools import cache
 from pathlib import Path
 
+from jaxexec._core.text import counted
+
 _VARIABLE = "_JAXEXEC_TRAINING_NOTES"
 _MOST_NAMES = 5
 
@@ -85,8 +87,6 @@ def read(path: Path) -> str:
 
 def _listed(functions: Sequence[str], programs: Sequence[str] = ()) -> str:
     parts = list(functions[:_MOST_NAMES])
-    if more := len(functions[_MOST_NAMES:]):
-        parts.append(f"{more} more function{'s' * (more > 1)}")
-    if programs:
-        parts.append(f"{len(programs)} static-graph program{'s' * (len(programs) > 1)}")
+    parts += [counted(functions[_MOST_NAMES:], "more function")] * (len(functions) > _MOST_NAMES)
+    parts += [counted(programs, "static-graph program")] * bool(programs)
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))

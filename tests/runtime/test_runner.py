@@ -61,12 +61,11 @@ def test_a_repeated_shape_takes_the_fast_path(way):
 @WAYS
 def test_an_interrupt_leaves_jax_usable(way):
     def interrupted(*_):
-        stuck.append(jax.extend.core.take_current_trace())  # as when Ctrl-C arrives inside one of JAX's ops
-        stuck[0].__enter__()
+        jax.extend.core.set_current_trace(None).__enter__()  # as when Ctrl-C arrives inside one of JAX's ops
         raise KeyboardInterrupt
 
     b, out = dense_layer()
-    run, x, stuck = way(b, out), np.ones((4, 8), "float32"), []
+    run, x = way(b, out), np.ones((4, 8), "float32")
     with mock.patch.object(Schedule, "run", interrupted), pytest.raises(KeyboardInterrupt):
         run(x)
     assert jax.lax.neg(1) == -1

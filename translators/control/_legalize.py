@@ -5,7 +5,7 @@ from typing import Any
 from jaxexec._core.ir import Type
 from jaxexec._formats.linking import Link
 from jaxexec._formats.source import Declaration, Ref, SourceBlock
-from jaxexec._formats.table import COPY, Body, Call, Names, Statement, desc, pir
+from jaxexec._formats.table import COPY, Body, Call, Names, Statement, desc, flat, pir
 
 
 def refs(names: Names, optional: bool = False) -> tuple[Ref | None, ...]:
@@ -34,27 +34,23 @@ def branch_condition(call: Call) -> Ref:
     return call.emit("none_is_empty", xs=refs(call.op.inputs.get("Input", ())))
 
 
-def _flat(groups: dict[str, Names]) -> Names:
-    return tuple(name for names in groups.values() for name in names or (None,))
-
-
 def _yielding(call: Call, block: SourceBlock, targets: Names, results: tuple[str, ...] = ()) -> Body:
     """The block, with its `yield` as a write of `targets`."""
     inner = SourceBlock(block.index, {name: found for name, found in block.variables.items() if name not in block.args})
     inner.ops = [op for op in block.ops if op.type != "yield"]
-    yielded = [copy(call, _flat(op.inputs), targets) for op in block.ops if op.type == "yield"]
+    yielded = [copy(call, flat(op.inputs), targets) for op in block.ops if op.type == "yield"]
     return Body(inner, [*call.bind_block(inner), *yielded], results=results)
 
 
 def _pir_if(call: Call) -> None:
-    then, otherwise = (_yielding(call, block, _flat(call.op.outputs)) for block in call.op.blocks)
+    then, otherwise = (_yielding(call, block, flat(call.op.outputs)) for block in call.op.blocks)
     call.args, call.outputs = {"cond": Ref(str(call.op.inputs["0"][0])), "then": then, "otherwise": otherwise}, []
 
 
 def _pir_while(call: Call) -> None:
-    (block,), (cond, *initial), again = call.op.blocks, _flat(call.op.inputs), call.temporary()
+    (block,), (cond, *initial), again = call.op.blocks, flat(call.op.inputs), call.temporary()
     call.before.append(copy(call, tuple(initial), block.args))
-    call.after.append(copy(call, block.args, _flat(call.op.outputs)))
+    call.after.append(copy(call, block.args, flat(call.op.outputs)))
     call.args, call.outputs = (
         {"cond": Ref(str(cond)), "body": _yielding(call, block, (again, *block.args), (again,))},
         [],
@@ -64,7 +60,7 @@ def _pir_while(call: Call) -> None:
 def _pylayer(call: Call) -> None:
     """It runs its block once. Its gradient is another such op, with the block that the user wrote for it."""
     (block,), call.rule = call.op.blocks, ""
-    call.before += _yielding(call, block, _flat(call.op.outputs)).statements
+    call.before += _yielding(call, block, flat(call.op.outputs)).statements
 
 
 def _conditional_block(call: Call) -> None:

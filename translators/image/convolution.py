@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxexec._core.traits import WINDOW
-from jaxexec._core.windows import windows_over
+from jaxexec._core.windows import Sizes, windows_over
 from jaxexec.rules import Array, ChannelsLast, OpError, Pads, Vjp, rule
 
 from .._shared.padding import per_image
@@ -26,12 +26,7 @@ def channel_axis(rank: int, data_format: str) -> int:
 
 
 def explicit_padding(
-    sizes: Sequence[int],
-    window: Sequence[int],
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    paddings: Sequence[int],
-    padding_algorithm: str,
+    sizes: Sizes, window: Sizes, strides: Sizes, dilations: Sizes, paddings: Sizes, padding_algorithm: str
 ) -> list[tuple[int, int]]:
     """The padding with which XLA's convolution gives Paddle's."""
     windows = windows_over(sizes, window, strides, dilations, paddings, padding_algorithm)

@@ -13,7 +13,7 @@ import numpy as np
 from jax import core, lax
 
 from jaxexec._core.traits import WINDOW
-from jaxexec._core.windows import windows_over
+from jaxexec._core.windows import Sizes, windows_over
 from jaxexec.rules import Array, ChannelsLast, OpError, Pads, Scalar, Vjp, rule
 
 from .._shared.axes import collapse
@@ -66,13 +66,7 @@ class Slide:
 
 
 def slides(
-    x: Array,
-    axes: Sequence[int],
-    window: Sequence[int],
-    strides: Sequence[int],
-    paddings: Sequence[int],
-    padding_algorithm: str,
-    ceil_mode: bool,
+    x: Array, axes: Sizes, window: Sizes, strides: Sizes, paddings: Sizes, padding_algorithm: str, ceil_mode: bool
 ) -> list[Slide]:
     sizes = [x.shape[axis] for axis in axes]
     windows = windows_over(sizes, window, strides, [1] * len(axes), paddings, padding_algorithm)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxexec._formats.epilogues import Step, activation, reshaping, unfuse
+from jaxexec._formats.epilogues import RuleCall, activation, reshaping, unfuse
 from jaxexec._formats.releases import gradient_before
 from jaxexec._formats.table import Call, desc, pir
 
@@ -57,7 +57,7 @@ def _fused(call: Call) -> None:
 
 def _fc(call: Call) -> None:
     """A layer over the last axis becomes the ordinary ops, which the passes know."""
-    args, steps = call.args, list[Step]()
+    args, steps = call.args, list[RuleCall]()
     declared = call.declared.get(args["input"].name)
     rank = len(declared.type.shape or ()) if declared else 0
     if rank == args.get("in_num_col_dims", 1) + 1 and not args.get("padding_weights") and not call.gradient:

@@ -13,7 +13,7 @@ from jaxexec.rules import Array, namespace, platform
 
 from .sequence_layout import Layout, merged, select, take
 
-Step = Callable[[Any, Any, Array], tuple[Any, Any]]  # (weights, state, a row for each lane) to (state, results)
+Cell = Callable[[Any, Any, Array], tuple[Any, Any]]  # (weights, state, a row for each lane) to (state, results)
 
 _SHARING = 8  # sequences; with fewer, a step's fixed cost outweighs that of its idle lanes
 
@@ -24,7 +24,7 @@ class _Lanes(NamedTuple):
     handover: Array | None = None  # when each lane's second sequence begins
 
 
-def recur(layout: Layout, step: Step, weights: Any, state: Any, x: Array, reverse: bool = False) -> Any:
+def recur(layout: Layout, step: Cell, weights: Any, state: Any, x: Array, reverse: bool = False) -> Any:
     """Run `step` along every sequence of `x`, and return its results with a row for each row.
 
     `state` has a row for each sequence, and `weights` are the same for all. `step` may use no other array.
@@ -53,13 +53,13 @@ def _handed_over(lanes: _Lanes, time: Array, state: Any, second: Any) -> Any:
     return state if second is None else jax.tree.map(partial(select, lanes.handover == time + 1), second, state)
 
 
-def _zero_results(step: Step, weights: Any, state: Any, x: Array, lanes: _Lanes, *leading: int) -> Any:
+def _zero_results(step: Cell, weights: Any, state: Any, x: Array, lanes: _Lanes, *leading: int) -> Any:
     shapes = jax.eval_shape(lambda: step(weights, state, take(x, lanes.lengths))[1])
     return jax.tree.map(lambda y: jnp.zeros((*leading, *y.shape), y.dtype), shapes)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _loop(step: Step, weights: Any, states: Any, x: Array, lanes: _Lanes) -> Any:
+def _loop(step: Cell, weights: Any, states: Any, x: Array, lanes: _Lanes) -> Any:
     """Stops with the longest lane. One that has ended runs on over other rows, with results that nobody reads."""
 
     def body(time: Array, carry: Any) -> Any:
@@ -73,7 +73,7 @@ def _loop(step: Step, weights: Any, states: Any, x: Array, lanes: _Lanes) -> Any
 
 
 @_loop.defjvp
-def _loop_jvp(step: Step, primals: Any, tangents: Any) -> Any:
+def _loop_jvp(step: Cell, primals: Any, tangents: Any) -> Any:
     """A loop of unknown length cannot be transposed, so derivatives take a scan that skips the steps past the end."""
     lanes = primals[3]
     times = jnp.arange(lanes.source.shape[0], dtype=np.int32)

@@ -17,7 +17,7 @@ from .casting import converted
 from .creation import filled, namespace_for
 from .shapes import axis_of
 
-Window = tuple[builtins.slice, ...]
+Slices = tuple[builtins.slice, ...]
 _UNBOUNDED = 2**31 - 1  # what Paddle writes for an open end
 
 
@@ -46,7 +46,7 @@ def _window(
     steps: Sequence[int] = (),
     decreased: Sequence[int] = (),
     lowest_end: int | None = None,
-) -> Window:
+) -> Slices:
     spans = [builtins.slice(None)] * len(shape)
     for axis, start, end, step in zip(axes, starts, ends, steps or [1] * len(axes), strict=True):
         # x[i] is written as i:i+1, also when i is -1.
@@ -152,7 +152,7 @@ def crop_grad(x: Array, out_grad: Array, offsets: Sequence[int] = ()) -> Array:
     return _write(filled(x.shape, 0, x.dtype), window, out_grad)
 
 
-def _write(x: Array, window: Window, values: Array) -> Array:
+def _write(x: Array, window: Slices, values: Array) -> Array:
     """`x` with `values`, which are as many as its elements, in the window."""
     shape = x[window].shape
     if 0 in shape:

@@ -80,7 +80,7 @@ def _words(program: Program) -> list[Dim]:
         words.append(len(instruction.steps))
         operand = len(instruction.outs) + len(instruction.inputs)
         for step in instruction.steps:
-            words += codes.steps[step.kind].code, operand if step.operands else 0, *_bits(step.numbers, 3)
+            words += codes.steps[step.kind][0], operand if step.operands else 0, *_bits(step.numbers, 3)
             operand += len(step.operands)
     return words
 

@@ -42,11 +42,6 @@ class Kernel(NamedTuple):
     failure: str
 
 
-class StepKind(NamedTuple):
-    code: int
-    operands: int
-
-
 class Library:
     def __init__(self, path: Path) -> None:
         self._functions = ctypes.CDLL(str(path))
@@ -65,7 +60,7 @@ class Library:
         tables = self._describe(self.isa)
         self.lanes, self.max_panel, self.max_rank, self.max_elements = map(int, tables["limits"][0])
         self.types = {np.dtype(name): code for code, (name,) in enumerate(tables["types"])}
-        self.steps = {name: StepKind(code, int(count)) for code, (name, count) in enumerate(tables["steps"])}
+        self.steps = {name: (code, int(operands)) for code, (name, operands) in enumerate(tables["steps"])}
         self.kernels = {
             name: Kernel(code, modes.split(), results.split(), failure)
             for code, (name, modes, results, failure) in enumerate(tables["kernels"])
@@ -91,7 +86,7 @@ class Library:
     ) -> Any:
         """Trace a run of the program. Its first argument is the run-time sizes, and its first results are `updated`."""
         aliases = {len(arguments) + number: number for number in range(len(updated))}
-        attributes = {"program": program, "updated": np.uint32(len(updated)), "labels": ""} | notes
+        attributes = {"program": program, "labels": ""} | notes
         return jax.ffi.ffi_call(TARGET, types, input_output_aliases=aliases)(*arguments, *updated, **attributes)
 
     @contextmanager

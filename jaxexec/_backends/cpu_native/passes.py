@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -14,16 +13,11 @@ from jaxexec._core.traits import WINDOW
 from jaxexec._passes.builder import fixed_values
 from jaxexec._passes.fold_batch_norm import NORM, TRANSPOSED, affine_after
 from jaxexec._passes.rewrite import Declined, Match, RewriteBuilder, float32_shape, require, rewrite
-from jaxexec.rules import Array, ChannelsLast, PaddingContext, Pads, rule
+from jaxexec.rules import Array, ChannelsLast, Pads, rule
+from jaxexec.translators.nn._padding import per_channel
 
 
-def _per_channel(ctx: PaddingContext) -> Any:
-    ctx.only("x")
-    ctx.fixed([ctx.dims()[1 if ctx["data_format"] == "NCHW" else -1]])
-    return ctx.result(ctx.dims())
-
-
-@rule("native.affine", padding=Pads(_per_channel, "data_format"), layout=ChannelsLast())
+@rule("native.affine", padding=Pads(per_channel, "data_format"), layout=ChannelsLast())
 def affine(x: Array, affine: Array, *, data_format: str = "NCHW") -> Array:
     """`affine` has each channel's factor, then its shift."""
     factor, shift = affine.reshape(2, -1, *[1] * (x.ndim - 2) * (data_format == "NCHW"))

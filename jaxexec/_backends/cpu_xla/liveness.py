@@ -26,16 +26,16 @@ _VIEWS = {"reshape", "squeeze"}
 
 
 @dataclass(eq=False)
-class Buffer:
+class LiveRange:
     size: int  # bytes
     first: int  # the equation that writes it
     last: int  # the last that reads it
 
-    def overlaps(self, other: Buffer) -> bool:
+    def overlaps(self, other: LiveRange) -> bool:
         return self.first <= other.last and other.first <= self.last
 
 
-def peak(buffers: Iterable[Buffer]) -> int:
+def peak(buffers: Iterable[LiveRange]) -> int:
     changes: Counter[int] = Counter()
     for buffer in buffers:
         changes[buffer.first] += buffer.size
@@ -43,11 +43,11 @@ def peak(buffers: Iterable[Buffer]) -> int:
     return int(np.cumsum([0, *(changes[time] for time in sorted(changes))]).max())
 
 
-def temporaries(jaxpr: core.Jaxpr) -> list[Buffer]:
+def temporaries(jaxpr: core.Jaxpr) -> list[LiveRange]:
     readers = Counter(var for equation in jaxpr.eqns for var in set(variables(equation.invars)))
     results = set(variables(jaxpr.outvars))
-    buffers: list[Buffer] = []
-    sources: dict[Any, set[Buffer]] = {}  # what a fusion would read to compute each variable
+    buffers: list[LiveRange] = []
+    sources: dict[Any, set[LiveRange]] = {}  # what a fusion would read to compute each variable
     pending: set[Any] = set()  # the variables that nothing has had to write yet
 
     def read(var: Any, time: int) -> None:
@@ -57,7 +57,7 @@ def temporaries(jaxpr: core.Jaxpr) -> list[Buffer]:
     def write(var: Any, time: int) -> None:
         read(var, time)
         pending.discard(var)
-        own = [] if var in results else [Buffer(var.aval.size * var.aval.dtype.itemsize, time, time)]
+        own = [] if var in results else [LiveRange(var.aval.size * var.aval.dtype.itemsize, time, time)]
         sources[var] = set(own)
         buffers.extend(own)
 

@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec._backends.cpu_xla.liveness import Buffer, peak, temporaries
+from jaxexec._backends.cpu_xla.liveness import LiveRange, peak, temporaries
 
 MAX_REUSED_BYTES = 30 << 20  # bytes that malloc serves again without mapping them
 LEFT_TO_MALLOC = 4 << 20  # far less, since XLA has buffers that the estimate misses
@@ -72,14 +72,14 @@ def _trim() -> None:
             del _RECENT[reference]
 
 
-def block_sizes(buffers: Sequence[Buffer]) -> list[int]:
+def block_sizes(buffers: Sequence[LiveRange]) -> list[int]:
     """Like XLA, go from the largest buffer down, and let a block hold one buffer at a time."""
     if peak(buffers) <= MAX_REUSED_BYTES:
         return []
     left = sorted((buffer for buffer in buffers if 1 << 16 <= buffer.size <= MAX_KEPT_BYTES), key=lambda b: -b.size)
     sizes: list[int] = []
     while peak(left) > LEFT_TO_MALLOC and len(sizes) < MAX_BLOCKS and sum(sizes) + left[0].size <= MAX_KEPT_BYTES:
-        held: list[Buffer] = []
+        held: list[LiveRange] = []
         for buffer in left:
             if not any(map(buffer.overlaps, held)):
                 held.append(buffer)

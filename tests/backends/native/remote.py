@@ -38,9 +38,11 @@ class RemoteLibrary(Library):
 
     def run(self, program, arguments, updated, types):
         blank = [np.full(kind.shape, 99, kind.dtype) for kind in types[len(updated) :]]
-        sizes, *buffers = map(np.asarray, (*arguments, *updated, *blank))
+        sizes, *buffers = map(np.asarray, (*arguments, *updated, *updated, *blank))
         codes = np.int64([self.types[array.dtype] for array in buffers])
-        parts = [part.tobytes() for part in (program, codes, sizes, np.int64(len(arguments) - 1), *buffers)]
+        parts = [
+            part.tobytes() for part in (program, codes, sizes, np.int64(len(arguments) - 1 + len(updated)), *buffers)
+        ]
         refusal, *replies = self._ask(RUN, parts, 1 + len(types))
         if refusal:
             raise ValueError(f"invalid native program: {refusal.decode()}")

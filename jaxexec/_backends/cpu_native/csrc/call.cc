@@ -40,13 +40,13 @@ std::shared_ptr<const Plan> plan_for(const Call& call, const std::vector<Index>&
 
 std::vector<const Isa*> supported_isas() {
 #if defined(__x86_64__)
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return {&portable_isa};
-  if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512dq")) return {&avx2_isa, &portable_isa};
-  return {&avx512_isa, &avx2_isa, &portable_isa};
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return {&portable::isa};
+  if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512dq")) return {&avx2::isa, &portable::isa};
+  return {&avx512::isa, &avx2::isa, &portable::isa};
 #elif defined(__aarch64__)
-  return {&neon_isa, &portable_isa};
+  return {&neon::isa, &portable::isa};
 #else
-  return {&portable_isa};
+  return {&portable::isa};
 #endif
 }
 
@@ -63,8 +63,10 @@ void run(Call call) {
   key.push_back(call.threads);
   const std::shared_ptr<const Plan> plan = plan_for(call, key);
   const Program& program = plan->program;
-  require(call.arguments == program.arguments && call.buffers.size() == size_t(program.arguments + program.results),
+  require(call.arguments == program.arguments + program.updated &&
+              call.buffers.size() == size_t(call.arguments + program.results),
           "the call has the wrong number of buffers");
+  call.buffers.erase(call.buffers.begin() + program.arguments, call.buffers.begin() + call.arguments);
   for (size_t number = 0; number < call.buffers.size(); ++number) {
     require(call.buffers[number].type == program.buffers[number].type, "a buffer has the wrong type");
     require(call.buffers[number].size >= program.buffers[number].size, "a buffer is smaller than the program needs");

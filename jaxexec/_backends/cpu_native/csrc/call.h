@@ -13,7 +13,7 @@ struct Call {
   Span<int64_t> program;
   std::string_view labels;  // a line for each instruction, for the profile
   Span<int32_t> sizes;
-  std::vector<Buffer> buffers;  // the arguments, then the results
+  std::vector<Buffer> buffers;  // the arguments, of which the last may be updated in place; then the results
   int arguments, threads;
   ThreadPool::Submit submit;
 };

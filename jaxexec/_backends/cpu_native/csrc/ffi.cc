@@ -1,5 +1,4 @@
 // The handler that XLA calls. Its first argument holds the run-time sizes, and the rest are the program's buffers.
-// The arguments that XLA hands back as results in place come last.
 #include <new>
 
 #include "call.h"
@@ -47,16 +46,15 @@ Call call_of(const XLA_FFI_CallFrame& frame) {
   Call call;
   const auto& program = attribute<XLA_FFI_Array>(frame.attrs, "program", XLA_FFI_AttrType_ARRAY);
   const auto& labels = attribute<XLA_FFI_ByteSpan>(frame.attrs, "labels", XLA_FFI_AttrType_STRING);
-  const auto& updated = attribute<XLA_FFI_Scalar>(frame.attrs, "updated", XLA_FFI_AttrType_SCALAR);
-  const int64_t arguments = frame.args.size - *static_cast<const uint32_t*>(updated.value);
-  require(program.dtype == XLA_FFI_DataType_S64 && arguments >= 1, "the call lacks its program or its sizes");
+  require(program.dtype == XLA_FFI_DataType_S64 && frame.args.size >= 1, "the call lacks its program or its sizes");
   call.program = {static_cast<const int64_t*>(program.data), program.size};
   call.labels = {labels.ptr, labels.len};
   const Buffer sizes = buffer_of(frame.args.args[0]);
   require(sizes.type == Type::int32, "its sizes have the wrong type");
   call.sizes = {reinterpret_cast<const int32_t*>(sizes.address), size_t(sizes.size)};
   call.buffers.reserve(frame.args.size + frame.rets.size);
-  for (int64_t number = 1; number < arguments; ++number) call.buffers.push_back(buffer_of(frame.args.args[number]));
+  for (int64_t number = 1; number < frame.args.size; ++number)
+    call.buffers.push_back(buffer_of(frame.args.args[number]));
   call.arguments = int(call.buffers.size());
   for (int64_t number = 0; number < frame.rets.size; ++number)
     call.buffers.push_back(buffer_of(frame.rets.rets[number]));

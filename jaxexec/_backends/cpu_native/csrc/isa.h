@@ -18,10 +18,10 @@
 #include <arm_neon.h>
 #endif
 
-#define JAXEXEC_PRAGMA(text) JAXEXEC_PRAGMA_OF(text)
-#define JAXEXEC_PRAGMA_OF(text) _Pragma(#text)
-#define JAXEXEC_STRING(name) JAXEXEC_STRING_OF(name)
-#define JAXEXEC_STRING_OF(name) #name
+// Each goes through a second macro, so that its argument is expanded first.
+#define JAXEXEC_QUOTE(text) #text
+#define JAXEXEC_STRING(text) JAXEXEC_QUOTE(text)
+#define JAXEXEC_PRAGMA(text) _Pragma(JAXEXEC_STRING(text))
 
 #if defined(JAXEXEC_TARGET) && defined(__clang__)
 JAXEXEC_PRAGMA(clang attribute push(__attribute__((target(JAXEXEC_TARGET))), apply_to = function))
@@ -32,10 +32,10 @@ JAXEXEC_PRAGMA(GCC target(JAXEXEC_TARGET))
 
 #include "kernels/gemm.h"
 
-jaxexec::Isa jaxexec::JAXEXEC_TABLE{JAXEXEC_STRING(JAXEXEC_ISA), JAXEXEC_ISA::kLanes, JAXEXEC_ISA::kMaxPanel, {}};
+jaxexec::Isa jaxexec::JAXEXEC_ISA::isa{JAXEXEC_STRING(JAXEXEC_ISA), kLanes, kMaxPanel, {}};
 
 // Declares a kernel, by its name and then those fields of `Kernel` that are not at their defaults.
-#define JAXEXEC_KERNEL(word, ...) const Declared word##_kernel(JAXEXEC_TABLE, {.name = #word, __VA_ARGS__})
+#define JAXEXEC_KERNEL(word, ...) const Declared word##_kernel(isa, {.name = #word, __VA_ARGS__})
 
 #include "kernels/list.h"
 

@@ -1,6 +1,5 @@
 #if defined(__aarch64__)
 #define JAXEXEC_ISA neon
-#define JAXEXEC_TABLE neon_isa
 #define JAXEXEC_NEON
 #include "isa.h"
 #endif

@@ -1,3 +1,2 @@
 #define JAXEXEC_ISA portable
-#define JAXEXEC_TABLE portable_isa
 #include "isa.h"

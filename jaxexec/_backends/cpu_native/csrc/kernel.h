@@ -67,6 +67,9 @@ struct Declared : Kernel {
   Declared(Isa& isa, const Kernel& kernel) : Kernel(kernel) { isa.kernels.push_back(this); }
 };
 
-extern Isa avx512_isa, avx2_isa, neon_isa, portable_isa;
+// clang-format off
+namespace avx512 { extern Isa isa; } namespace avx2 { extern Isa isa; }
+namespace neon { extern Isa isa; } namespace portable { extern Isa isa; }
+// clang-format on
 
 }  // namespace jaxexec

@@ -144,13 +144,11 @@ def swiglu(x: Lazy, y: Lazy | None) -> Lazy:
     return combined("multiply", x.then(step("swish", 1)), y)
 
 
-@lowers("native.affine")
-def affine(x: Lazy, affine: Lazy, data_format: str) -> Lazy:
-    return affine_channel(x, affine[0,], affine[1,], data_format)
-
-
 @lowers("affine_channel")
 def affine_channel(x: Lazy, scale: Lazy, bias: Lazy, data_layout: str) -> Lazy:
     require(x.ndim >= 2, "its input has no channels")
     axis = 1 if data_layout == "NCHW" else x.ndim - 1
     return scaled_and_shifted(x, per_channel(scale, x, axis), per_channel(bias, x, axis))
+
+
+lowers("native.affine")(lambda x, affine, data_format: affine_channel(x, affine[0,], affine[1,], data_format))

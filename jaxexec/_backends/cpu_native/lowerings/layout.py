@@ -12,6 +12,8 @@ from jaxexec._passes.rewrite import Declined
 
 from .table import Axes, Dim, Lazy, bound_of, fixed, lowers, positive, require, same
 
+_MOVES = "reshape unsqueeze transpose flatten pixel_shuffle channel_shuffle slice strided_slice unstack"
+
 
 def axis_of(axis: Dim, rank: int) -> int:
     require(-rank <= fixed(axis) < rank, "its axis is out of range")
@@ -25,24 +27,8 @@ def _by_rule(name: str, *args: Any, **attributes: Any) -> Any:
         raise Declined(f"its arguments do not fit its input: {error}") from None
 
 
-for _name in (
-    "reshape",
-    "unsqueeze",
-    "transpose",
-    "flatten",
-    "pixel_shuffle",
-    "channel_shuffle",
-    "slice",
-    "strided_slice",
-):
+for _name in _MOVES.split():
     lowers(_name)(update_wrapper(partial(_by_rule, _name), builtin(_name).function))  # it takes what the rule does
-
-
-@lowers("squeeze")
-def squeeze(x: Lazy, axis: Sequence[int]) -> Any:
-    for one in axis or range(x.ndim):
-        fixed(x.shape[axis_of(one, x.ndim)])
-    return _by_rule("squeeze", x, axis)
 
 
 @lowers("set_value_with_tensor", "lowest_end")
@@ -61,10 +47,11 @@ def set_value(
     return out
 
 
-@lowers("unstack")
-def unstack(x: Lazy, axis: int) -> Any:
-    fixed(x.shape[axis_of(axis, x.ndim)])
-    return _by_rule("unstack", x, axis=axis)
+@lowers("squeeze")
+def squeeze(x: Lazy, axis: Sequence[int]) -> Any:
+    for one in axis or range(x.ndim):
+        fixed(x.shape[axis_of(one, x.ndim)])
+    return _by_rule("squeeze", x, axis)
 
 
 @lowers("split")

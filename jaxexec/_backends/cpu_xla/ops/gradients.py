@@ -40,16 +40,16 @@ def conv2d_grad(
     outputs, _, *window = filter.shape
     padding = explicit_padding(x.shape[1:3], window, strides, dilations, paddings, padding_algorithm)
 
-    def patches(x: Array) -> Array:
-        return jnp.stack(taps_of(jnp.pad(x, [(0, 0), *padding, (0, 0)]), window, strides, dilations), 3)
+    def padded(x: Array) -> Array:
+        return jnp.pad(x, [(0, 0), *padding, (0, 0)])
 
     if groups == 1:
-        seen, back = jax.vjp(patches, x)
+        seen, back = jax.vjp(lambda x: jnp.stack(taps_of(padded(x), window, strides, dilations), 3), x)
         (x_grad,) = back((out_grad @ filter.transpose(0, 2, 3, 1).reshape(outputs, -1)).reshape(seen.shape))
         rows = collapse(out_grad, 0, 3)
         if seen.shape[3] == 1:
             return x_grad, (rows.T @ collapse(seen, 0, 4)).reshape(filter.shape)
-        planes = jnp.pad(x, [(0, 0), *padding, (0, 0)]).transpose(3, 0, 1, 2)
+        planes = padded(x).transpose(3, 0, 1, 2)
         # Flat, or XLA would keep the channels last in memory.
         planes = materialize(planes.ravel()).reshape(planes.shape)
         columns = jnp.stack([tap for plane in planes for tap in taps_of(plane[..., None], window, strides, dilations)])
@@ -62,8 +62,7 @@ def conv2d_grad(
         margins[axis + 1] = (reach - before, size + before - spread, stride - 1)
     spread_grad = lax.pad(out_grad, jnp.zeros((), out_grad.dtype), margins)
     x_grad = conv2d(spread_grad, filter[:, :, ::-1, ::-1].transpose(2, 3, 1, 0), dilations=dilations, groups=groups)
-    padded = materialize(jnp.pad(x, [(0, 0), *padding, (0, 0)]))
-    sums = [(tap * out_grad).sum((0, 1, 2)) for tap in taps_of(padded, window, strides, dilations)]
+    sums = [(tap * out_grad).sum((0, 1, 2)) for tap in taps_of(materialize(padded(x)), window, strides, dilations)]
     return x_grad, jnp.stack(sums, 1).reshape(filter.shape)
 
 
