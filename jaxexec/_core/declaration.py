@@ -74,9 +74,8 @@ def rule(
     outputs = tuple(map(snake_case, outputs)) or (("x_grad",) if name.endswith("_grad") else ("out",))
     padding = (padding,) if isinstance(padding, Pads) else padding
     light, merging = light or elementwise, "never" if autocast else merging
-    traits: dict[str, Any] = {
-        word: tuple(given) if isinstance(given, list) else given for word, given in locals().items()
-    }
+    traits = dict(locals())  # the arguments, which are the fields of `Rule`
+    traits |= {word: tuple(given) for word, given in traits.items() if isinstance(given, list)}
     del traits["grad"]
 
     def decorate(function: F) -> F:

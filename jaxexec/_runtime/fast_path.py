@@ -27,7 +27,7 @@ class FastPath:
     segment: Segment
     fed: Mapping[Hashable, Value]
     results: tuple[Any, ...]
-    in_place: frozenset[Value]  # the feeds that the device reads in the host's memory, and that are no results
+    in_place: set[Value]  # the feeds that the device reads in the host's memory, and that are no results
 
     def __call__(self, feed: Mapping[Any, Any], env: Env, key: Any) -> list[Any] | None:
         """`env` has the weights. Return None if the call or a check fails, which the steps will then report."""
@@ -56,10 +56,7 @@ def find_fast_path(
     if segment.static or target.mesh or any(env[param] is not feed[name] for name, param in fed.items()):
         return None
     executable = target.cache.peek(segment.key(segment.inputs(env)))
-    results = executable and executable.compiled.out_info[0]
-    if not executable or not jax.tree_util.all_leaves([result for result in results if result is not None]):
+    if not executable or not jax.tree_util.all_leaves(x for x in executable.compiled.out_info[0] if x is not None):
         return None
-    in_place = frozenset(fed.values() if target.place.platform == "cpu" else ()) - set(
-        values_in(schedule.region.results)
-    )
-    return FastPath(weakref.ref(executable), segment, fed, schedule.region.results, in_place)
+    read_on_host, results = fed.values() if target.place.platform == "cpu" else (), schedule.region.results
+    return FastPath(weakref.ref(executable), segment, fed, results, set(read_on_host) - set(values_in(results)))

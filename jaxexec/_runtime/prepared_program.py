@@ -37,10 +37,8 @@ class PreparedProgram(Runner):
             raise FeedError(f"the program has no input {', '.join(map(repr, unknown))}. Its inputs are {source.feeds}.")
         # As in Paddle, only a variable that is declared as an input is held to its shape.
         inputs = {*source.feeds, *(name for name, found in declared.items() if found.is_input)}
-        types = {name: declared[name].type for name in request.feeds}
-        self.feed_types = {
-            name: kind if name in inputs else Type(kind.kind, kind.dtype) for name, kind in types.items()
-        }
+        types = ((name, declared[name].type) for name in request.feeds)
+        self.feed_types = {name: own if name in inputs else Type(own.kind, own.dtype) for name, own in types}
 
         found = prepare(source, request, target)
         region, self.rewrites, self._as_written = found.region, found.rewrites, found.written

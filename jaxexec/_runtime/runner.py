@@ -1,7 +1,7 @@
 """The one way to run a region. `Executor`, `Model`, predictors and `to_static` all come through `Runner.run`."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -18,6 +18,7 @@ from jaxexec._runtime.scope import Scope
 from jaxexec._runtime.transaction import Transaction
 
 MAX_FAST_PATHS = 8
+Paths = dict[Hashable, FastPath | Literal[False] | None]  # by a feed's shapes; None until those have come twice
 
 
 class Results(NamedTuple):
@@ -34,7 +35,7 @@ class Runner:
         self.is_random = any(op.rule.is_random(op.args) for op in region.walk())
         self._params: dict[Hashable, Value] = {param: param for param in region.params}  # by their keys in a feed
         self._written = frozenset[str]()
-        self._fast_paths: tuple[int, dict[Hashable, FastPath | None]] = -1, {}
+        self._fast_paths: tuple[int, Paths] = -1, {}
 
     def run(self, feed: Mapping[Any, Any], scope: Scope, key: Any, waits: bool = True) -> Results:
         """Call it `in_xla`. `key` is for the random ops, and `waits` promises to read the values at once."""
@@ -52,12 +53,12 @@ class Runner:
                 finally:
                     scope.runs.discard(transaction)  # a signal could keep a Python function from starting, but not this
                     transaction.end()
-            if shapes is not None and shapes not in (paths := self._known_paths()):
-                paths[shapes] = self._fast_path(feed, scope)
+            if shapes is not None and (paths := self._known_paths()).get(shapes) is None:
+                paths[shapes] = (self._fast_path(feed, scope) or False) if shapes in paths else None
         return Results(values, transaction.checks)
 
-    def _known_paths(self) -> dict[Hashable, FastPath | None]:
-        """By the feed's shapes. A new executable starts a new dict, so what a slower thread adds is never stale."""
+    def _known_paths(self) -> Paths:
+        """A new executable starts a new dict, so what a slower thread adds is never stale."""
         seen, paths = self._fast_paths
         if seen != (arrivals := self.target.cache.arrivals) or len(paths) > MAX_FAST_PATHS:
             self._fast_paths = arrivals, (paths := {})

@@ -51,10 +51,10 @@ WAYS = pytest.mark.parametrize("way", [by_model, by_executor, by_predictor, by_t
 def test_a_repeated_shape_takes_the_fast_path(way):
     b, out = dense_layer()
     run, (weight, bias) = way(b, out), b.weights.values()
-    inputs = b.random.uniform(-1, 1, (3, 4, 8)).astype("float32")
+    inputs = b.random.uniform(-1, 1, (5, 4, 8)).astype("float32")
     with mock.patch.object(Schedule, "run", autospec=True, side_effect=Schedule.run) as by_steps:
         results = [run(x) for x in inputs]
-    assert by_steps.call_count == 1
+    assert by_steps.call_count == 2
     np.testing.assert_allclose(results, inputs @ weight + bias, atol=1e-5)
 
 
@@ -76,14 +76,24 @@ def test_a_fast_path_follows_its_scope_and_keeps_no_weight_alive():
     b, out = dense_layer()
     program, executor, x = b.program(), jaxexec.Executor(), np.zeros((1, 8), "float32")
     (_, bias), scopes = b.weights, [b.scope(), b.scope()]
-    for value in range(6):
+    for value in range(8):
         scope = scopes[value % 2]
-        scope.var(bias).get_tensor().set(np.full(5 if value < 4 else 1, value, "float32"))
+        scope.var(bias).get_tensor().set(np.full(5 if value < 6 else 1, value, "float32"))
         np.testing.assert_array_equal(executor.run(program, {"x": x}, [out], scope=scope)[0], np.full((1, 5), value))
     held = weakref.ref(scope.find_var(next(iter(b.weights))).held)
     del scope, scopes
     gc.collect()
     assert held() is None
+
+
+def test_a_result_shares_no_memory_with_a_feed_or_another_result():
+    b = Builder()
+    x = b.input("x", (1 << 16,))
+    run, given = b.runner(*(b.op("scale", {"X": x}, scale=1.0) for _ in range(2))), jax.numpy.zeros(1 << 16, "float32")
+    for feed in [given] * 4 + [np.asarray(given)] * 4:
+        first, second = run(x=feed)
+        first += 1
+        assert not second.any() and not np.asarray(feed).any()
 
 
 def with_state():

@@ -46,10 +46,8 @@ def conv2d(
         image = image.with_contiguous_rows()
     shape, weights = slid(image, rows, columns, outputs), packing.for_kernel(filter)
     mode = "direct" if kernel == "conv" and context.current().origin.exact else ""  # the planner may not use Winograd
-    out = Lazy.computed_by(
-        kernel, shape, image, weights, mode=mode, y=rows, x=columns, groups=groups, panel=packing.panel
-    )
-    return in_format(out, data_format)
+    fields = {"mode": mode, "y": rows, "x": columns, "groups": groups, "panel": packing.panel}
+    return in_format(Lazy.computed_by(kernel, shape, image, weights, **fields), data_format)
 
 
 @lowers(

@@ -10,7 +10,7 @@ from jaxexec._core.registry import builtin
 from jaxexec._core.values import Ragged, dense
 from jaxexec._passes.rewrite import Declined
 
-from .table import Axes, Dim, Lazy, bound_of, fixed, lowers, positive, require, same
+from .table import Axes, Dim, Lazy, Shape, bound_of, fixed, lowers, positive, require, same
 
 _MOVES = "reshape unsqueeze transpose flatten pixel_shuffle channel_shuffle slice strided_slice unstack"
 
@@ -32,15 +32,7 @@ for _name in _MOVES.split():
 
 
 @lowers("set_value_with_tensor", "lowest_end")
-def set_value(
-    x: Lazy,
-    values: Lazy,
-    starts: list[Dim],
-    ends: list[Dim],
-    steps: list[Dim],
-    axes: list[int],
-    decrease_axes: list[int],
-) -> Lazy:
+def set_value(x: Lazy, values: Lazy, starts: Shape, ends: Shape, steps: Shape, axes: Axes, decrease_axes: Axes) -> Lazy:
     out = x.to_update()
     place = _by_rule("strided_slice", out, starts, ends, steps, axes=axes, decrease_axis=decrease_axes)
     values.broadcast_to(place.shape).write_to(place)
@@ -124,9 +116,8 @@ def stack(xs: list[Lazy], axis: int) -> Lazy:
 def pad3d(x: Lazy, paddings: list[Dim], pad_value: float, data_format: str) -> Lazy:
     require(x.ndim == 5 and len(paddings) == 6 and min(map(fixed, paddings)) >= 0, "its paddings do not fit its input")
     first = 1 if data_format.endswith("C") else 2
-    return padded(
-        x, {first + 2 - number: paddings[2 * number : 2 * number + 2] for number in range(3)}, pad_value, x.order
-    )
+    margins = {first + 2 - number: paddings[2 * number : 2 * number + 2] for number in range(3)}
+    return padded(x, margins, pad_value, x.order)
 
 
 def padded(x: Lazy, margins: Mapping[int, Sequence[Dim]], value: float, order: Axes) -> Lazy:
