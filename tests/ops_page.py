@@ -5,6 +5,7 @@ python tests/ops_page.py
 
 import ast
 import functools
+import itertools
 import re
 from collections import defaultdict
 
@@ -111,7 +112,9 @@ def _family(name):
     module = "/".join(rules()[name].function.__module__.split(".")[-2:])
     spellings = (f'("{name}"', f'"{name}"')
     files = sorted(_sources(), key=lambda file: file != module)
-    return next((file for text in spellings for file in files if text in _sources()[file]), module)
+    declares = (file for file in files if f'@rule("{name}"' in re.sub(r"@rule\(\s+", "@rule(", _sources()[file]))
+    mentions = (file for text in spellings for file in files if text in _sources()[file])
+    return next(itertools.chain(declares, mentions), module)
 
 
 def supported():

@@ -40,7 +40,7 @@ class FastPath:
                     env[param] = staging.aligned(given) if is_staged else given
                 made, failure, _ = executable([env[value] for value in self.segment.dynamic], [], key)
                 env.update(zip(self.segment.region.results, map(ready, made)))
-        except (RuntimeError, TypeError, ValueError):  # a weight has another shape, or another thread's step took it
+        except (RuntimeError, TypeError, ValueError):  # such as for a weight that has been given another shape
             return None
         return None if failure is not None and int(failure) else read(self.results, env)
 

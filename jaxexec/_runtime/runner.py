@@ -40,19 +40,19 @@ class Runner:
     def run(self, feed: Mapping[Any, Any], scope: Scope, key: Any, waits: bool = True) -> Results:
         """Call it `in_xla`. `key` is for the random ops, and `waits` promises to read the values at once."""
         shapes = _shapes_of(feed) if waits and not self._written else None
+        transaction = Transaction(scope, self._written)
         # Ctrl-C inside a JAX op can leave the thread without a current trace. Leaving `eval_context` puts it back.
-        with jax.core.eval_context(), jax.enable_x64(True):
-            if (path := self._known_paths().get(shapes)) and (values := path(feed, self._weights(scope), key)):
-                return Results(values, Checks(), by_fast_path=True)
-            self.target.eager_code.start_run()
-            transaction = Transaction(scope, self._written)
-            with transaction.running, context.entering(self.target.rule_context(key=key)):
-                try:
-                    transaction.begin()
+        with jax.core.eval_context(), jax.enable_x64(True), transaction.running:
+            try:
+                transaction.begin()  # for a fast path too, or another thread's step could take over its weights
+                if (path := self._known_paths().get(shapes)) and (values := path(feed, self._weights(scope), key)):
+                    return Results(values, transaction.checks, by_fast_path=True)
+                self.target.eager_code.start_run()
+                with context.entering(self.target.rule_context(key=key)):
                     values = self._by_steps(feed, transaction, waits)
-                finally:
-                    scope.runs.discard(transaction)  # a signal could keep a Python function from starting, but not this
-                    transaction.end()
+            finally:
+                scope.runs.discard(transaction)  # a signal could keep a Python function from starting, but not this
+                transaction.end()
             if shapes is not None and (paths := self._known_paths()).get(shapes) is None:
                 paths[shapes] = (self._fast_path(feed, scope) or False) if shapes in paths else None
         return Results(values, transaction.checks)

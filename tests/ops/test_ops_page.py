@@ -28,3 +28,8 @@ def test_what_the_page_leaves_out_has_no_rule():
     left_out = set(re.findall(r"`(\w+)`", cells))
     assert left_out
     assert not left_out & {*ops_page.op_rules(), *(kind for _, kind in rows())}
+
+
+def test_an_op_is_filed_where_it_is_declared_and_not_where_it_is_mentioned():
+    files = [ops_page._family(name) for name in ("conv2d", "dropout", "scale")]
+    assert files == ["image/convolution", "nn/dropout", "math/arithmetic"]

@@ -2,6 +2,8 @@
 
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from unittest import mock
 
 import jax
@@ -13,6 +15,7 @@ from programs import Builder
 import jaxexec
 from jaxexec._backends.cpu_native.packing import Packed
 from jaxexec._formats.saved_model import parse_program
+from jaxexec._runtime.fast_path import FastPath
 from jaxexec._runtime.schedule import Schedule
 from jaxexec.inference.predictor import Engine, Predictor
 from jaxexec.training._dynamic_passes import Passes
@@ -94,6 +97,27 @@ def test_a_result_shares_no_memory_with_a_feed_or_another_result():
         first, second = run(x=feed)
         first += 1
         assert not second.any() and not np.asarray(feed).any()
+
+
+def test_a_step_takes_over_no_buffer_that_a_fast_path_is_reading():
+    """XLA would deadlock, if each call got hold of one buffer first."""
+    b = Builder()
+    weight = b.weight(4)
+    out = b.op("elementwise_mul", {"X": b.input("x", (4,)), "Y": weight})
+    read, x, before = b.runner(out), np.ones(4, "float32"), b.weights[weight.name]
+    b.op("scale", {"X": weight}, out={"Out": weight}, scale=2.0)
+    step, own, survived = partial(jaxexec.Executor().run, b.program(), scope=read.scope), FastPath.__call__, []
+
+    def call(path, feed, weights, key):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(step).result()
+        survived.append(not any(weight.is_deleted() for weight in weights.values()))
+        return own(path, feed, weights, key)
+
+    step(), step(), read(x=x), read(x=x)
+    with mock.patch.object(FastPath, "__call__", call):
+        np.testing.assert_array_equal(read(x=x)[0], 4 * before)
+    assert survived == [True]
 
 
 def with_state():
