@@ -56,12 +56,15 @@ class PreparedProgram(Runner):
         """The variant to run now. It writes the views that earlier runs made too, and prepares no changing weight."""
         if not self._touched:
             return self
-        request = self.request._replace(ties=self.request.ties or scope._ties_of(self._touched))
+        ties, changing = self.request.ties or scope._ties_of(self._touched), self.request.changing
         if self._written and self.target.compiles:
-            request = request._replace(changing=request.changing | self.weights.changing)
-        if request != self.request and request not in self._variants:
+            changing = changing | self.weights.changing
+        if (ties, changing) == (self.request.ties, self.request.changing):
+            return self
+        request = self.request._replace(ties=ties, changing=changing)
+        if request not in self._variants:
             self._variants[request] = PreparedProgram(self.source, request, self._given_target)
-        return self if request == self.request else self._variants[request].within(scope)
+        return self._variants[request].within(scope)
 
     def _weights(self, scope: Scope) -> Env:
         return self.weights.of(scope, self._variable)

@@ -188,10 +188,8 @@ def stack(ctx: PaddingContext) -> Any:
 def concat(ctx: PaddingContext) -> Any:
     shapes = [dims_of(x) for x in ctx["xs"]]
     axis = ctx.axis("axis", len(shapes[0]))
-    dims, lengths = (
-        functools.reduce(ctx.paired, ([*s[:axis], *s[axis + 1 :]] for s in shapes)),
-        [s[axis] for s in shapes],
-    )
+    dims = functools.reduce(ctx.paired, ([*s[:axis], *s[axis + 1 :]] for s in shapes))
+    lengths = [s[axis] for s in shapes]
     dims.insert(axis, sum(lengths))
     if not any(isinstance(length, SymbolicDim) for length in lengths):
         return ctx.result(dims)

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxexec._core.gradients import as_derived
+from jaxexec._core.padding.guards import ENDLESS
 from jaxexec._core.padding.shapes import bound_of
 from jaxexec.rules import Array, OpError, PaddingContext, Pads, Rearranges, TensorArray, Vjp, dense, namespace, rule
 
@@ -18,11 +19,10 @@ from .creation import filled, namespace_for
 from .shapes import axis_of
 
 Slices = tuple[builtins.slice, ...]
-_UNBOUNDED = 2**31 - 1  # what Paddle writes for an open end
 
 
 def _bound(bound: int) -> int | None:
-    return None if isinstance(bound, int) and bound >= _UNBOUNDED else bound
+    return None if isinstance(bound, int) and bound >= ENDLESS else bound
 
 
 def _span(size: int, start: int, end: int, step: int, lowest_end: int | None) -> builtins.slice:

@@ -51,9 +51,8 @@ class _Tracer:
 
     def __init__(self, region: Region, env: Env, padding: Padding | None, apply_op: ApplyOp, in_loop: bool) -> None:
         self.region, self.env, self.padding, self.apply_op = region, dict(env), padding, apply_op
-        self.keep_alive = (
-            in_loop  # whether the threads should wait a moment for the next call, which they do at the end
-        )
+        # Whether the threads should wait a moment for the next call, which they do at the end.
+        self.keep_alive = in_loop
         # How often the elements of each value have yet to be read.
         self.reads = Counter([*values_in(region.results), *(v for op in region.ops for v in value_operands(op))])
         self.waiting: set[Value] = set()  # values that are lazy tensors, and will be read
