@@ -10,7 +10,7 @@ from jaxexec._core.vartype import BFLOAT16
 from jaxexec._passes.builder import Builder
 
 HALVES = {"bfloat16": BFLOAT16, "float16": np.dtype("float16")}
-PRECISIONS = ("float32", "tf32", *HALVES)
+PRECISIONS = ("float32", "tf32", *HALVES, "int8")
 _FLOAT32 = np.dtype("float32")
 
 
