@@ -21,7 +21,7 @@ from jaxexec._formats.ssa import to_graph
 from jaxexec._passes.dce import drop_unused_params, eliminate_dead_code, require_rules
 from jaxexec._passes.manager import COMMON, run_passes
 from jaxexec._passes.partition import Traced, partition, value_operands
-from jaxexec._passes.precision import HALVES, lower_precision
+from jaxexec._passes.precision import lower_precision
 from jaxexec._passes.rounding import keep_rounding
 from jaxexec._runtime.diagnosis import as_written
 from jaxexec._runtime.feeds import convert_feed
@@ -39,7 +39,7 @@ class Function:
     ) -> None:
         self._declared, self._outputs, self._platform = source.declarations(), outputs, platform
         backend = select_backend(platform)
-        self._matmul, self._half = backend.matmul_precision(precision), HALVES.get(precision)
+        self._matmul, self._half = backend.matmul_precision(precision), backend.half(precision)
         self._written = written = _pure_region(source, outputs)
         stored = [param for param in written.params if param.name not in source.feeds]
         scope.unchecked.raise_failure()
@@ -48,7 +48,7 @@ class Function:
         with jax.enable_x64(True), paddle_semantics():
             region = run_passes(written, frozenset(stored if frozen else ()), [*COMMON, *backend.passes()])
         # Params become constants too, if the caller's jit closes over them.
-        self._region = region = lower_precision(keep_rounding(region, stored), precision)
+        self._region = region = lower_precision(keep_rounding(region, stored), self._half)
         parts = [part for part in partition(region, {}) if isinstance(part, Traced)]
         self._static = {value.name for part in parts for value in part.static if value in region.params}
         self.is_random = any(op.rule.is_random(op.args) for op in region.walk())

@@ -4,9 +4,10 @@ import os
 
 from jaxexec._backends.interface import Backend
 from jaxexec._core.registry import rules
+from jaxexec._passes.precision import Permission
 
 
-def select_backend(platform: str, native: bool = False, capability: float = 0.0, precision: str = "float32") -> Backend:
+def select_backend(platform: str, native: bool = False, capability: float = 0.0, permission: Permission = Permission()) -> Backend:
     """With `native`, the CPU gets the native kernels if they load. JAX can neither transform nor export those.
 
     capability: the compute capability of the NVIDIA GPU, if the code is for one card and is not transformed.
@@ -15,7 +16,7 @@ def select_backend(platform: str, native: bool = False, capability: float = 0.0,
     if capability:
         from jaxexec._backends.cuda.backend import Cuda
 
-        return Cuda(capability, precision)
+        return Cuda(capability, permission.precision)
     if platform != "cpu":
         from jaxexec._backends.accelerator import Accelerator
 
@@ -25,7 +26,7 @@ def select_backend(platform: str, native: bool = False, capability: float = 0.0,
     if native and os.environ.get("JAXEXEC_NATIVE") != "0" and library.load():
         from jaxexec._backends.cpu_native.backend import CpuNative
 
-        return CpuNative()
+        return CpuNative(permission)
     from jaxexec._backends.cpu_xla.backend import CpuXla
 
     return CpuXla()

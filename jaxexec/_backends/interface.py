@@ -11,6 +11,7 @@ from jaxexec._core.evaluate import Env, RunRegion, read
 from jaxexec._core.ir import Op, Region, Value
 from jaxexec._core.padding.context import Padding
 from jaxexec._passes.manager import Pass
+from jaxexec._passes.precision import HALVES
 
 ApplyOp = Callable[[Op, Env, RunRegion], Env]  # traces one op by its rule, and gives its results
 
@@ -58,6 +59,10 @@ class Backend(ABC):
     def matmul_precision(self, precision: str) -> str | None:
         """JAX's `default_matmul_precision` for an executor's `precision`."""
         return None
+
+    def half(self, precision: str) -> Any:
+        """The dtype to which XLA's products round their operands, or None. Without kernels, int8 means bfloat16."""
+        return HALVES.get("bfloat16" if precision == "int8" else precision)
 
     def policy(self, region: Region) -> SegmentPolicy:
         return SegmentPolicy()

@@ -19,9 +19,10 @@ from jaxexec._compiler.cache import ExecutableCache
 from jaxexec._compiler.eager import EagerCode
 from jaxexec._core.context import RuleContext
 from jaxexec._core.evaluate import paddle_semantics
+from jaxexec._core.ir import Origin
 from jaxexec._core.place import CPUPlace, Place, places
 from jaxexec._core.values import is_jax
-from jaxexec._passes.precision import HALVES
+from jaxexec._passes.precision import Permission
 from jaxexec.errors import PlaceError
 
 _ACTIVE: ContextVar[Target | None] = ContextVar("jaxexec_target", default=None)
@@ -40,6 +41,7 @@ class Target:
     model: str = "MODEL"  # the path that it was loaded from, as a shell takes it
     cache: ExecutableCache = field(default_factory=ExecutableCache)
     eager_code: EagerCode = field(default_factory=EagerCode)
+    narrowed: frozenset[Origin] | None = None  # the only products that the precision applies to, if not all
     local: Target | None = None  # set on a target that spans every process, to that of this one
 
     @cached_property
@@ -48,8 +50,9 @@ class Target:
 
     @cached_property
     def backend(self) -> Backend:
-        is_plain = self.jit and self.precision not in HALVES and len(self.chosen) < 2
-        return select_backend(self.place.platform, self.native and is_plain, self.capability, self.precision)
+        is_plain = self.jit and len(self.chosen) < 2
+        permission = Permission(self.precision, self.narrowed)
+        return select_backend(self.place.platform, self.native and is_plain, self.capability, permission)
 
     @cached_property
     def capability(self) -> float:
@@ -69,7 +72,9 @@ class Target:
 
     @cached_property
     def without_native(self) -> Target:
-        return replace(self, native=False)
+        """A precision that was meant for the kernels would only slow XLA's code."""
+        is_dropped = self.backend.half(self.precision) is None and self.place.platform == "cpu"
+        return replace(self, native=False, precision="float32" if is_dropped else self.precision)
 
     @cached_property
     def device(self) -> Any:
@@ -120,7 +125,7 @@ class Target:
         )
 
     def rule_context(self, **fields: Any) -> RuleContext:
-        half = HALVES.get(self.precision)
+        half = self.backend.half(self.precision)
         return RuleContext(self.place.platform, mesh=self.mesh, half=half, capability=self.capability, **fields)
 
     @contextmanager

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -47,6 +47,7 @@ class Origin:
     index: int = 0
     device: str = ""  # Paddle's op_device
     exact: bool = False  # a later op would show its rounding, so its sums must be the plain ones
+    runs_in: str = field(default="", compare=False)  # the type of a product's arithmetic, if it is narrowed
 
     def __str__(self) -> str:
         return f"{escaped(self.type)} (block {self.block}, op {self.index})"

@@ -60,9 +60,10 @@ class Structured:
 
 
 class Encoded(Structured):
-    """A dense tensor in a backend's own layout. It loses nothing, so a variable may hold it in place of the tensor."""
+    """A dense tensor in a backend's own layout."""
 
     kind = VarType.DENSE_TENSOR
+    is_exact: bool  # it has lost nothing, so a variable may hold it in place of the tensor
 
     @property
     def signature(self) -> Hashable:

@@ -1,7 +1,7 @@
 """Building the ops that replace those of a region."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,8 +28,12 @@ class Builder:
     def emit(self, name: str, source: Op, result: Value | None = None, /, **args: Any) -> Value:
         """Add a built-in op that does part of the work of `source`."""
         result = result or Value(f"{source.outputs[0].name}@{name}")
-        self.ops.append(Op(builtin(name), args, ((result,),), source.origin))
+        self.emit_with(name, source, [result], **args)
         return result
+
+    def emit_with(self, name: str, source: Op, results: Sequence[Value], /, **args: Any) -> None:
+        """The same for an op that has several results."""
+        self.ops.append(Op(builtin(name), args, tuple((result,) for result in results), source.origin))
 
     def only_reader(self, value: Value | None) -> Op | None:
         return self.readers[value][0] if value and value in self.readers and self.uses[value] == 1 else None

@@ -152,10 +152,14 @@ def _attempt(candidate: Rewrite, builder: RewriteBuilder, op: Op) -> str:
         declined = ""
     except Declined as reason:
         declined = str(reason)
-    _LOG.debug("%s on %s: %s", candidate.function.__name__, op.origin, declined or "fired")
-    if (attempts := _ATTEMPTS.get()) is not None:
-        attempts.append(Attempt(candidate.function.__name__, op.origin, declined))
+    note_attempt(candidate.function.__name__, op.origin, declined)
     return declined
+
+
+def note_attempt(name: str, origin: Origin, declined: str) -> None:
+    _LOG.debug("%s on %s: %s", name, origin, declined or "fired")
+    if (attempts := _ATTEMPTS.get()) is not None:
+        attempts.append(Attempt(name, origin, declined))
 
 
 def _define_result(builder: RewriteBuilder, new: Value | Op) -> None:

@@ -66,7 +66,8 @@ def prepare(source: Source, request: Request, target: Target) -> Preparation:
         if target.jit:
             with target.active():
                 region = run_passes(region, prepared, [*COMMON, *target.backend.passes(), ROUNDING])
-    prelude, region = hoist_weights(lower_precision(region, target.precision), weights)
+    region = lower_precision(region, target.backend.half(target.precision), target.narrowed)
+    prelude, region = hoist_weights(region, weights)
     if communicates(region) and (mesh := target.everywhere.mesh):
         target, region = target.everywhere, as_ranks(region, fed, len(request.fetches), mesh.size)
     elif target.mesh:

@@ -78,7 +78,7 @@ class Weights:
                 form = forms[result]
                 form.value = jax.tree.map(lambda leaf: self.target.put(leaf, only_read=True), value)
                 form.versions = [versions[variable] for variable in form.variables]
-                if result in self._replacing and isinstance(value, Encoded):
+                if result in self._replacing and isinstance(value, Encoded) and value.is_exact:
                     (variable,) = form.variables
                     if not isinstance(variable.held, Encoded):  # the first form takes the place of the plain weight
                         variable.recast(form.value, versions[variable])

@@ -1,5 +1,6 @@
 """Simulated quantization: levels are kept in floats. A scale is the magnitude that the highest level stands for."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -53,6 +54,29 @@ def only_scale(scale: Array) -> Array:
 def level_factor(scale: Array, *, highest: int) -> Array:
     """What turns a value into its level."""
     return highest * (1 / namespace(scale).where(scale <= 1e-30, scale + 1e-6, scale))
+
+
+@rule("quantization.levels", elementwise=True, jumps=("x",))
+def to_levels(x: Array, factor: Array, bound: Array | None = None, *, lowest: int, highest: int) -> Array:
+    """With a bound, `x` is first held within it, and ties go away from zero."""
+    xp = namespace(x, factor)
+    x = x if bound is None else xp.minimum(xp.maximum(x, -bound), bound)
+    return rounded(factor * x, half_to_even=bound is None).clip(lowest, highest)
+
+
+@rule("quantization.values", elementwise=True)
+def from_levels(x: Array, scale: Array, *, highest: float) -> Array:
+    return quotient(x * scale, highest)
+
+
+@rule("quantization.step", light=True)
+def step_of_product(first: Array, second: Array, *, highest: float, shape: Sequence[int]) -> Array:
+    """What 1 stands for in a product of levels. The second operand has one scale, or one for each output."""
+    outputs = math.prod(shape)
+    if outputs > 1 and second.size != outputs:
+        raise OpError(f"its weight has {second.size} scales for its {outputs} channels")
+    step = first.reshape(-1)[:1] / highest * second.reshape(-1)[:outputs]
+    return step.astype("float32").reshape(shape)
 
 
 def _quantize(x: Array, scale: Array, highest: int, round_type: int) -> Array:

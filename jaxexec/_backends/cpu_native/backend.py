@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from jaxexec._backends.cpu_native import tracer
 from jaxexec._backends.cpu_native.bundling import bundle_weights
@@ -20,6 +21,8 @@ from jaxexec._core.ir import Region, Value
 from jaxexec._core.traits import ChannelsLast
 from jaxexec._passes.exactness import EXACTNESS
 from jaxexec._passes.fold_batch_norm import NORM
+from jaxexec._passes.integer_products import INTEGER_PRODUCTS
+from jaxexec._passes.precision import Permission
 from jaxexec._passes.layout import LAYOUT
 from jaxexec._passes.manager import Pass
 from jaxexec._passes.quantization import QUANTIZATION
@@ -30,19 +33,21 @@ from jaxexec._passes.updates import takes_any_length
 class CpuNative(CpuXla):
     """What no kernel covers is compiled as on XLA's own path."""
 
-    def __init__(self) -> None:
+    def __init__(self, permission: Permission) -> None:
+        self.permission = permission
         self.name = f"native kernels ({library().isa})"
         weakref.finalize(self, library().release_memory).atexit = False
 
     def passes(self) -> Sequence[Pass]:
         return [
             EXACTNESS,
-            ("fold_affine", partial(apply_rewrites, [fold_affine])),
             QUANTIZATION,
+            INTEGER_PRODUCTS,
+            ("fold_affine", partial(apply_rewrites, [fold_affine])),
             LAYOUT,
             ("training", partial(apply_rewrites, training.WITHOUT_KERNELS)),
             *PYRAMIDS,
-            ("pack_weights", pack_weights),
+            ("pack_weights", partial(pack_weights, permission=self.permission)),
             ("bundle_weights", bundle_weights),
         ]
 
@@ -56,6 +61,10 @@ class CpuNative(CpuXla):
         """On weights that are not packed, XLA's products are as fast. So a training step needs another reason."""
         has_images = any(op.name.endswith("_grad") and isinstance(op.rule.layout, ChannelsLast) for op in region.walk())
         return not region.has_gradients or has_images or bool(frozen) or is_one_of_many or takes_any_length(region)
+
+    def half(self, precision: str) -> Any:
+        """The kernels choose for each product, and XLA's own half precision is slower than float32."""
+        return None
 
     @contextmanager
     def timing(self) -> Iterator[dict[str, float]]:

@@ -5,9 +5,10 @@ cache. For a small network with hundreds of weights, that would be a fifth of th
 """
 
 import math
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from jaxexec._backends.cpu_native.lazy import Lazy
 from jaxexec._backends.cpu_native.lowerings import lowering_of
 from jaxexec._backends.cpu_native.lowerings.table import lowers
-from jaxexec._backends.cpu_native.packing import Packed, Packing
+from jaxexec._backends.cpu_native.packing import Packed
 from jaxexec._core.ir import Op, Region, Value, substitute_operands, values_in
 from jaxexec._core.registry import builtin
 from jaxexec._core.values import Array, Structured, aligned_zeros
@@ -27,18 +28,30 @@ from jaxexec.rules import rule
 
 MAX_BUNDLED_ELEMENTS = 1 << 17  # a bundle is a copy, and reading a larger weight takes far longer than passing it
 MIN_BUNDLED_WEIGHTS = 8
-_LINE = 16  # floats in a cache line, at which each part starts
+_LINE = 16  # elements in a cache line, at which each part starts
 
-Part = tuple[int, tuple[int, ...], Packing | None]  # its start, the shape of its array, and how that is packed
+
+
+class Part(NamedTuple):
+    """Where an array lies in the bundle. If it is packed, `packed` has the other fields of that."""
+
+    dtype: str
+    start: int
+    shape: tuple[int, ...]
+    packed: tuple[Any, bool] | None
+
+    def of(self, data: Any) -> Any:
+        array = data[self.start : self.start + math.prod(self.shape),].reshape(self.shape)
+        return Packed(array, *self.packed) if self.packed else array
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Bundle(Structured):
-    """`others` has, by number, the values that are not float32 tensors after all."""
+    """`data` has an array for each dtype. `others` has, by number, the values that are no such tensors after all."""
 
     kind = VarType.DENSE_TENSOR
-    data: Array
+    data: dict[str, Array]
     others: dict[int, Any]
     parts: tuple[Part | None, ...] = field(metadata={"static": True})
 
@@ -46,34 +59,31 @@ class Bundle(Structured):
 @rule("native.bundle", light=True)
 def bundle(values: Sequence[Any]) -> Bundle:
     arrays = [value.data if isinstance(value, Packed) else value for value in values]
-    parts, size = list[Part | None](), 0
+    parts, sizes = list[Part | None](), Counter[str]()
     for value, array in zip(values, arrays):
-        fits = isinstance(array, np.ndarray) and array.dtype == np.float32 and array.size
-        parts.append((size, array.shape, getattr(value, "packing", None)) if fits else None)
-        size += -(-array.size // _LINE) * _LINE if fits else 0
-    data = aligned_zeros((size,), np.dtype("float32"))
+        packed = (value.packing, value.is_exact) if isinstance(value, Packed) else None
+        if isinstance(array, np.ndarray) and (packed or array.dtype == np.float32) and array.size:
+            parts.append(Part(array.dtype.name, sizes[array.dtype.name], array.shape, packed))
+            sizes[array.dtype.name] += -(-array.size // _LINE) * _LINE
+        else:
+            parts.append(None)
+    data: dict[str, Any] = {dtype: aligned_zeros((size,), np.dtype(dtype)) for dtype, size in sizes.items()}
     for place, array in zip(parts, arrays):
         if place:
-            data[place[0] : place[0] + array.size] = array.ravel()
+            data[place.dtype][place.start : place.start + array.size] = array.ravel()
     return Bundle(data, {number: value for number, value in enumerate(values) if not parts[number]}, tuple(parts))
-
-
-def _part_of(data: Any, place: Part) -> Any:
-    start, shape, packing = place
-    array = data[start : start + math.prod(shape),].reshape(shape)
-    return Packed(array, packing) if packing else array
 
 
 @rule("native.part", merging="never")
 def part(bundle: Any, *, number: int) -> Any:
-    return _part_of(bundle.data, place) if (place := bundle.parts[number]) else bundle.others[number]
+    return place.of(bundle.data[place.dtype]) if (place := bundle.parts[number]) else bundle.others[number]
 
 
 @lowers("native.part")
 def _lowered_part(bundle: Bundle, number: int) -> Any:
     require(place := bundle.parts[number], "it is not a float32 tensor")
     assert place
-    return _part_of(Lazy.of(bundle.data), place)
+    return place.of(Lazy.of(bundle.data[place.dtype]))
 
 
 def bundle_weights(region: Region, weights: Collection[Value]) -> Region:

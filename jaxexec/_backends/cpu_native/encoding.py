@@ -74,7 +74,7 @@ def _words(program: Program) -> list[Dim]:
         kernel, views = codes.kernels[instruction.kernel], [*instruction.outs, *instruction.reads]
         words += kernel.code, kernel.modes.index(instruction.mode) if instruction.mode else 0
         words += *instruction.y[:4], *instruction.x[:4]  # the padding after an axis follows from the result's size
-        words += instruction.groups, instruction.panel, *_bits(instruction.numbers, 4), len(views)
+        words += instruction.groups, instruction.panel, instruction.dot, *_bits(instruction.numbers, 4), len(views)
         for view in views:
             words += numbers[_identity(view.buffer)], view.offset, view.ndim, *view.shape, *view.strides
         words.append(len(instruction.steps))

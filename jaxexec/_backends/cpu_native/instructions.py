@@ -17,21 +17,6 @@ class Step(NamedTuple):
     numbers: tuple[float, ...] = ()
 
 
-def merged(steps: tuple[Step, ...]) -> tuple[Step, ...]:
-    """Quantizing and dequantizing again is five steps, which the kernels do as one with the same roundings."""
-    match steps:
-        case (
-            *before,
-            Step("multiply", (factor,)),
-            Step("round_even"),
-            Step("clamp", (), (low, high)),
-            Step("multiply", (scale,)),
-            Step("divide", (), (highest,)),
-        ):
-            return (*before, Step("requantize", (factor, scale), (low, high, highest)))
-    return steps
-
-
 @dataclass(frozen=True, eq=False, slots=True)
 class Instruction:
     """In each view of several axes, the first counts samples and the second rows. Threads divide the work by those."""
@@ -44,6 +29,7 @@ class Instruction:
     x: Window = Window()  # noqa: RUF009
     groups: int = 1
     panel: int = 0
+    dot: int = 0  # the code of a dot product, for a narrow one
     numbers: tuple[float, ...] = ()
     steps: tuple[Step, ...] = ()
     origin: Origin = field(default_factory=lambda: context.current().origin)

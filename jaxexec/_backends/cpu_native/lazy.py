@@ -10,14 +10,14 @@ anything else, the lowering declines.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from jaxexec._backends.cpu_native.encoding import refusal
-from jaxexec._backends.cpu_native.instructions import Instruction, Step, merged
+from jaxexec._backends.cpu_native.instructions import Instruction, Step
 from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.views import Axes, Buffer, View, axis_groups, descending
 from jaxexec._core.padding.guards import ENDLESS, fixed, positive, same, sliced
@@ -77,13 +77,26 @@ class Lazy(View):
         if writer := self.writer:
             seen: list[Any] = [tuple(self._as_seen_by(writer, view) for view in step.operands) for step in steps]
             if all(view and (view.strides[-1] in (0, 1)) for views in seen for view in views):
-                fused = merged((*writer.steps, *(step._replace(operands=views) for step, views in zip(steps, seen))))
+                fused = (*writer.steps, *(step._replace(operands=views) for step, views in zip(steps, seen)))
                 buffer = Buffer(self.buffer.size)
                 if _try_to_record(replace(writer, outs=(writer.outs[0].on(buffer),), steps=fused)):
                     return self.on(buffer)
         out = Lazy.dense(self.shape, self.order)
         self._map_to(out, steps)
         return out
+
+    def before_last_step(self, kind: str, suits: Callable[[Step], bool]) -> tuple[Lazy, Step | None]:
+        """This tensor without its last step, and that step, if it is of that kind and nothing is then computed twice."""
+        writer, *others = self.buffer.writers or [None]
+        if others or not writer or not writer.steps or (step := writer.steps[-1]).kind != kind or not suits(step):
+            return self, None
+        given, out = writer.inputs[0], writer.outs[0]
+        if writer.kernel == "map" and len(writer.steps) == 1 and (given.strides, 0) == (out.strides, out.offset):
+            return Lazy(given.buffer, self.shape, self.strides, self.offset + given.offset), step
+        if not self.writer:
+            return self, None
+        record(replace(writer, outs=(out.on(buffer := Buffer(self.buffer.size)),), steps=writer.steps[:-1]))
+        return self.on(buffer), step
 
     def write_to(self, out: View) -> None:
         """Have this tensor's elements put into part of a new buffer: by their own kernel if it can, or by a copy."""

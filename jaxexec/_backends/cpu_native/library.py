@@ -6,7 +6,7 @@ import os
 import warnings
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,6 +42,16 @@ class Kernel(NamedTuple):
     failure: str
 
 
+class Dot(NamedTuple):
+    """A row of the table in `csrc/kernels/dots.h`. Its `rate` is a multiple of float32's."""
+
+    code: int
+    name: str
+    type: str
+    pack: int
+    rate: float
+
+
 class Library:
     def __init__(self, path: Path) -> None:
         self._functions = ctypes.CDLL(str(path))
@@ -49,10 +59,13 @@ class Library:
         self._functions.jaxexec_refusal.argtypes = ctypes.c_char_p, ctypes.c_size_t
         self._functions.jaxexec_refusal.restype = ctypes.c_char_p
         jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(self._functions.jaxexec_handler), platform="cpu")
-        self.use(os.environ.get("JAXEXEC_ISA") or INSTRUCTION_SETS[0])
+        self.use(os.environ.get("JAXEXEC_ISA") or INSTRUCTION_SETS[0], os.environ.get("JAXEXEC_WITHOUT", "").split(","))
 
-    def use(self, cap: str) -> None:
-        """Choose the widest instruction set that the CPU has, up to `cap`. Earlier executables are then invalid."""
+    def use(self, cap: str, without: Collection[str] = ()) -> None:
+        """Choose the widest instruction set that the CPU has, up to `cap`. Earlier executables are then invalid.
+
+        without: the names of dot products to leave unused.
+        """
         if cap not in INSTRUCTION_SETS:
             raise Error(f"JAXEXEC_ISA must be one of {', '.join(INSTRUCTION_SETS)}, not {cap!r}")
         self.supported = [name for (name,) in self._describe("")["supported"]]
@@ -65,6 +78,15 @@ class Library:
             name: Kernel(code, modes.split(), results.split(), failure)
             for code, (name, modes, results, failure) in enumerate(tables["kernels"])
         }
+        dots = (
+            Dot(code, name, type, int(pack), int(percent) / 100)
+            for code, (name, type, pack, percent) in enumerate(tables["dots"], 1)
+        )
+        self.dots = [dot for dot in dots if dot.rate and dot.name not in without]
+
+    def dot_of(self, type: str) -> Dot | None:
+        """The fastest."""
+        return next((dot for dot in self.dots if dot.type == type), None)
 
     def _describe(self, isa: str) -> dict[str, list[list[str]]]:
         tables = defaultdict(list)

@@ -58,6 +58,9 @@ class Packing:
                 panels[:, number, ..., : columns - first] = matrix[..., first : first + self.panel]
         return packed
 
+    def packed(self, weight: np.ndarray) -> Packed:
+        return Packed(self.pack(weight), self)
+
     def unpack(self, packed: Array) -> Array:
         matrices, start, xp = [], 0, namespace(packed)
         for columns in self.blocks:
@@ -73,7 +76,7 @@ class Packing:
         """A weight that the program computes is packed on every call. The spare columns may then hold anything."""
         if isinstance(weight, Packed):
             require(weight.packing == self, "its weight is packed for another kernel")
-            return weight.data if isinstance(weight.data, Lazy) else Lazy.of(weight.data)
+            return weight.words
         require(len(self.blocks) == 1, "its weight is computed by the program")
         (columns,), axes = self.blocks, list(range(self.depth_axes))
         matrix = weight.transpose(self.order).reshape(*self.depth_shape, self.groups, columns)
@@ -94,11 +97,17 @@ class Packed(Encoded):
     """A packed weight. An op that no kernel takes after all gets it unpacked."""
 
     data: Any  # an array, or while tracing a Lazy
-    packing: Packing = field(metadata={"static": True})
+    packing: Any = field(metadata={"static": True})  # a Packing, or a NarrowPacking
+    is_exact: bool = field(default=True, metadata={"static": True})
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.packing.shape
+        shape: tuple[int, ...] = self.packing.shape
+        return shape
+
+    @property
+    def words(self) -> Lazy:
+        return self.data if isinstance(self.data, Lazy) else Lazy.of(self.data)
 
     @property
     def ndim(self) -> int:
@@ -106,10 +115,11 @@ class Packed(Encoded):
 
     @cached_property
     def signature(self) -> str:
-        return repr(self.packing)
+        return repr((self.packing, self.is_exact))
 
     def decoded(self) -> Array:
-        return self.packing.unpack(self.data)
+        weight: Array = self.packing.unpack(self.data)
+        return weight
 
 
 @rule("native.pack", light=True)
@@ -117,4 +127,5 @@ def pack(weight: Array, *, packing: Any) -> Packed | Array:
     """A variable may have been set to something that its program does not declare, which is left as it is."""
     if weight.shape != packing.shape or weight.dtype != np.float32:
         return weight
-    return Packed(packing.pack(np.asarray(weight)), packing)
+    packed: Packed = packing.packed(np.asarray(weight))
+    return packed

@@ -2,16 +2,19 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from jaxexec._backends.cpu_native.lowerings import lowering_of
 from jaxexec._backends.cpu_native.packing import Packing
+from jaxexec._backends.cpu_native.precision import choose
 from jaxexec._core.ir import Op, Region, Value, type_of, values_in
 from jaxexec._core.registry import builtin
 from jaxexec._core.traits import WINDOW
 from jaxexec._passes.builder import fixed_values
 from jaxexec._passes.fold_batch_norm import NORM, TRANSPOSED, affine_after
+from jaxexec._passes.precision import Permission
 from jaxexec._passes.rewrite import Declined, Match, RewriteBuilder, float32_shape, require, rewrite
 from jaxexec.rules import Array, ChannelsLast, Pads, rule
 from jaxexec.translators.nn._padding import per_channel
@@ -39,18 +42,22 @@ def fold_affine(b: RewriteBuilder, op: Op) -> Value:
     return b.add("native.affine", x=x, affine=b.add("cast", x=folded, dtype=np.dtype("float32")))
 
 
-def pack_weights(region: Region, weights: Collection[Value]) -> Region:
-    """Weights that a loop or a branch reads are packed outside it."""
-    fixed, packed = fixed_values(region, weights), dict[tuple[Value, Packing], Value]()
+def pack_weights(region: Region, weights: Collection[Value], permission: Permission) -> Region:
+    """Each product also gets the type that it runs in. Weights that a loop or a branch reads are packed outside it."""
+    fixed, packed = fixed_values(region, weights), dict[tuple[Value, Any], Value]()
+    producers = {value: op for op in region.walk() for value in op.outputs}
     ops: list[Op] = []
 
     def with_packed(op: Op) -> Op:
         if op.regions:
             return op.map_regions(lambda inner: replace(inner, ops=tuple(map(with_packed, inner.ops))))
-        if not (found := _packing_for(op, fixed)):
+        name, plain = _packing_for(op, fixed) or ("", None)
+        choice = choose(op, plain, permission.of(op.origin), producers)
+        if choice.runs_in:
+            op = replace(op, origin=replace(op.origin, runs_in=choice.runs_in))
+        if not plain:
             return op
-        name, packing = found
-        weight = op[name]
+        weight, packing = op[name], choice.packing or plain
         if (weight, packing) not in packed:
             result = packed[weight, packing] = Value(weight.name, weight.type)
             ops.append(Op(builtin("native.pack"), {"weight": weight, "packing": packing}, ((result,),), op.origin))

@@ -14,6 +14,7 @@ from jaxexec._core.ir import Region
 from jaxexec._passes.fold_batch_norm import FOLD_BATCH_NORM
 from jaxexec._passes.layout import LAYOUT
 from jaxexec._passes.manager import Pass
+from jaxexec._passes.precision import HALVES
 from jaxexec._passes.quantization import QUANTIZATION
 from jaxexec._passes.rewrite import apply_rewrites
 
@@ -34,14 +35,17 @@ class CpuXla(Backend):
 
     def passes(self) -> Sequence[Pass]:
         return [
-            FOLD_BATCH_NORM,
             QUANTIZATION,
+            FOLD_BATCH_NORM,
             LAYOUT,
             ("training", partial(apply_rewrites, training.REWRITES)),
             *PYRAMIDS,
             ("barriers", insert_barriers),
             ("forms", partial(apply_rewrites, forms.REWRITES)),
         ]
+
+    def half(self, precision: str) -> Any:
+        return HALVES.get(precision)
 
     def policy(self, region: Region) -> SegmentPolicy:
         convolutions = [op for op in region.walk() if op.name == "cpu.conv2d"]

@@ -41,6 +41,8 @@ JAXEXEC_EXPORT const char* jaxexec_start(const char* name) {
     text << "kernels\t" << kernel->name << "\t" << kernel->modes << "\t" << names_of(kernel->results) << "\t"
          << (kernel->failure ? kernel->failure : "") << "\n";
   }
+  for (const Dot* dot : isa.dots)
+    text << "dots\t" << dot->name << "\t" << kTypeNames[int(dot->type)] << "\t" << dot->pack << "\t" << int(100 * rate_of(dot->needs)) << "\n";
   return kept(text.str());
 }
 

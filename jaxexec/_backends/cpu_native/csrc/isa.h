@@ -32,7 +32,7 @@ JAXEXEC_PRAGMA(GCC target(JAXEXEC_TARGET))
 
 #include "kernels/gemm.h"
 
-jaxexec::Isa jaxexec::JAXEXEC_ISA::isa{JAXEXEC_STRING(JAXEXEC_ISA), kLanes, kMaxPanel, {}};
+jaxexec::Isa jaxexec::JAXEXEC_ISA::isa{JAXEXEC_STRING(JAXEXEC_ISA), kLanes, kMaxPanel, {}, {}};
 
 // Declares a kernel, by its name and then those fields of `Kernel` that are not at their defaults.
 #define JAXEXEC_KERNEL(word, ...) const Declared word##_kernel(isa, {.name = #word, __VA_ARGS__})

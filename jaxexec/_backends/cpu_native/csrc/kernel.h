@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "cpu.h"
 #include "parallel.h"
 #include "program.h"
 
@@ -54,17 +55,33 @@ inline int count_of(const Types& types) {
   return int(std::find(types.begin(), types.end(), Type::none) - types.begin());
 }
 
+// An instruction that multiplies narrow numbers. `kernels/dots.h` has the table of them.
+struct Dot {
+  const char* name;
+  Feature needs;
+  Type type;  // of the weights
+  int pack;   // the places of the depth that it takes at once
+};
+
 // The kernels are compiled once for each instruction set.
 struct Isa {
   const char* name;
   Index lanes;      // floats in a vector
   Index max_panel;  // the most columns that a product keeps in registers
   std::vector<const Kernel*> kernels;
+  std::vector<const Dot*> dots;  // for each type the fastest first, whether or not this CPU has them
 };
 
 // A constant of this type adds a kernel to an instruction set when the library is loaded.
 struct Declared : Kernel {
   Declared(Isa& isa, const Kernel& kernel) : Kernel(kernel) { isa.kernels.push_back(this); }
+};
+
+struct DeclaredDots {
+  template <class Table>
+  DeclaredDots(Isa& isa, const Table& table) {
+    for (const Dot& dot : table) isa.dots.push_back(&dot);
+  }
 };
 
 // clang-format off

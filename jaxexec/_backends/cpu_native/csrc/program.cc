@@ -88,6 +88,9 @@ Instruction read_instruction(Reader& reader, const std::vector<Buffer>& buffers,
   instruction.x = read_window(reader);
   instruction.groups = reader.number();
   instruction.panel = reader.number();
+  const Index dot = reader.number(isa.dots.size() + 1);  // counted from 1
+  instruction.dot = dot ? isa.dots[dot - 1] : nullptr;
+  require(!dot || rate_of(instruction.dot->needs), "this CPU lacks its dot product");
   for (float& number : instruction.numbers) number = reader.real();
   instruction.views.resize(reader.count());
   for (View& view : instruction.views) view = read_view(reader, buffers);

@@ -8,6 +8,7 @@
 
 namespace jaxexec {
 
+struct Dot;
 struct Isa;
 struct Kernel;
 
@@ -17,7 +18,7 @@ constexpr int kMaxSteps = 16;
 // clang-format off
 #define JAXEXEC_STEPS(X) \
   X(add, 1) X(subtract, 1) X(subtract_from, 1) X(multiply, 1) X(divide, 1) X(divide_into, 1) X(maximum, 1) \
-  X(minimum, 1) X(leaky, 1) X(relu_grad, 1) X(gelu_grad, 1) X(affine, 2) X(requantize, 2) X(clamp, 0) X(hardswish, 0) \
+  X(minimum, 1) X(leaky, 1) X(relu_grad, 1) X(gelu_grad, 1) X(affine, 2) X(quantize, 2) X(clamp, 0) X(hardswish, 0) \
   X(exp, 0) X(sigmoid, 0) X(tanh, 0) X(swish, 0) X(mish, 0) X(gelu, 0) X(gelu_tanh, 0) X(sqrt, 0) X(abs, 0) \
   X(square, 0) X(round_even, 0) X(round_away, 0)
 // clang-format on
@@ -42,6 +43,7 @@ struct Instruction {
   Window y, x;
   Index groups;
   Index panel;  // the columns in each panel of packed weights
+  const Dot* dot;  // for a narrow product
   float numbers[4];
   std::vector<View> views;
   std::vector<Step> steps;

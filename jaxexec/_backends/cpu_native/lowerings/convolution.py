@@ -2,12 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from jaxexec._backends.cpu_native.library import library
+from jaxexec._backends.cpu_native.narrow_packing import NarrowPacking
 from jaxexec._core import context
 
 from .images import channels_last, image_windows, in_format, slid
-from .table import Dim, Lazy, Packed, Packing, Window, fixed, lowers, require
+from .table import Dim, Lazy, Packed, Packing, Shape, Window, fixed, lowers, require
+
+MIN_NARROW_ROW = 5  # channels; fewer are read from their planes, as are fewer than half a vector of float32
+
+
+def _is_narrow(weight: Lazy | Packed) -> bool:
+    return isinstance(weight, Packed) and isinstance(weight.packing, NarrowPacking)
+
+
+def convolved(shape: Shape, image: Lazy, weight: Lazy | Packed, packing: Packing, **fields: Any) -> Lazy:
+    """By the kernel for which the weight is packed."""
+    if isinstance(weight, Packed) and isinstance(narrow := weight.packing, NarrowPacking):
+        require(narrow.plain == packing, "its weight is packed for another kernel")
+        return narrow.convolved(shape, image, weight.words, panel=packing.panel, **fields)
+    mode = "direct" if context.current().origin.exact else ""  # the planner may not use Winograd
+    return Lazy.computed_by("conv", shape, image, packing.for_kernel(weight), mode=mode, panel=packing.panel, **fields)
 
 
 def _is_depthwise(shape: Sequence[int], groups: int) -> bool:
@@ -41,13 +58,13 @@ def conv2d(
     outputs, inputs, *window = packing.shape
     require(image.shape[3] == inputs * groups, "its filter does not fit its input's channels")
     rows, columns = image_windows(image, window, strides, dilations, paddings, padding_algorithm)
-    kernel = "depthwise" if _is_depthwise(packing.shape, groups) else "conv"
-    if kernel == "depthwise" or inputs * groups >= library().lanes // 2:  # fewer are gathered from their planes
+    is_depthwise = _is_depthwise(packing.shape, groups)
+    if is_depthwise or inputs * groups >= (MIN_NARROW_ROW if _is_narrow(filter) else library().lanes // 2):
         image = image.with_contiguous_rows()
-    shape, weights = slid(image, rows, columns, outputs), packing.for_kernel(filter)
-    mode = "direct" if kernel == "conv" and context.current().origin.exact else ""  # the planner may not use Winograd
-    fields = {"mode": mode, "y": rows, "x": columns, "groups": groups, "panel": packing.panel}
-    return in_format(Lazy.computed_by(kernel, shape, image, weights, **fields), data_format)
+    shape, fields = slid(image, rows, columns, outputs), {"y": rows, "x": columns, "groups": groups}
+    if is_depthwise:
+        return in_format(Lazy.computed_by("depthwise", shape, image, packing.for_kernel(filter), **fields), data_format)
+    return in_format(convolved(shape, image, filter, packing, **fields), data_format)
 
 
 @lowers(
@@ -84,6 +101,5 @@ def conv2d_transpose(
 def folded(image: Lazy, filter: Lazy | Packed, sizes: Sequence[Dim], rows: Window, columns: Window) -> Lazy:
     """A 1x1 convolution gives each pixel's patch of the result, and `fold` adds the patches up."""
     packing = _patch_packing(tuple(map(fixed, filter.shape)), 1)
-    image, weights = image.with_contiguous_rows(), packing.for_kernel(filter)
-    patches = Lazy.computed_by("conv", (*image.shape[:3], *packing.blocks), image, weights, panel=packing.panel)
+    patches = convolved((*image.shape[:3], *packing.blocks), image.with_contiguous_rows(), filter, packing)
     return Lazy.computed_by("fold", (image.shape[0], *sizes, packing.shape[1]), patches, y=rows, x=columns)

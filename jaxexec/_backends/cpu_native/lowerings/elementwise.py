@@ -110,6 +110,17 @@ def clip(x: Lazy, min: Operand, max: Operand) -> Lazy:
     return x.then(step("clamp", low, high))
 
 
+@lowers("quantization.levels")
+def to_levels(x: Lazy, factor: Lazy, bound: Lazy | None, lowest: int, highest: int) -> Lazy:
+    operands = factor.broadcast_to(x.shape), (bound or factor).broadcast_to(x.shape)
+    return x.then(Step("quantize", operands, (lowest, highest, bound is not None)))
+
+
+@lowers("quantization.values")
+def from_levels(x: Lazy, scale: Lazy, highest: float) -> Lazy:
+    return x.then(with_operand("multiply", x, scale), step("divide", highest))
+
+
 @lowers("scale")
 def scale(x: Lazy, scale: Operand, bias: float, bias_after_scale: bool) -> Lazy:
     product = [] if scale == 1 else [with_operand("multiply", x, scale.reshape() if isinstance(scale, Lazy) else scale)]

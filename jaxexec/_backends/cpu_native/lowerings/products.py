@@ -2,6 +2,10 @@
 
 import math
 
+from jaxexec._backends.cpu_native.library import library
+from jaxexec._core import context
+
+from .convolution import convolved
 from .elementwise import combined, step
 from .table import Lazy, Packed, Packing, Shape, bound_of, broadcast, lowers, require, same
 
@@ -21,12 +25,11 @@ def _as_two(sizes: Shape) -> Shape:
 
 def _dense(x: Lazy, weight: Packed) -> Lazy:
     """A 1x1 convolution of an image whose pixels are the rows."""
-    packing, outer = weight.packing, x.shape[:-1]
+    packing, outer = getattr(weight.packing, "plain", weight.packing), x.shape[:-1]
     require((x.shape[-1],) == packing.depth_shape, "its shapes do not agree")
     pixels = (math.prod(outer[:1]), math.prod(outer[1:2]), math.prod(outer[2:]))
-    image, weights = x.with_contiguous_rows().reshape(*pixels, -1), packing.for_kernel(weight)
-    out = Lazy.computed_by("conv", (*pixels, *packing.blocks), image, weights, panel=packing.panel)
-    return out.reshape(*outer, -1)
+    image = x.with_contiguous_rows().reshape(*pixels, -1)
+    return convolved((*pixels, *packing.blocks), image, weight, packing).reshape(*outer, -1)
 
 
 @lowers("matmul", heavy=True, packs=("y", lambda op, shape: matrix_packing(shape, op["transpose_y"])))
@@ -45,7 +48,9 @@ def matmul(x: Lazy, y: Lazy | Packed, transpose_x: bool = False, transpose_y: bo
         left = left.laid_out()
     left = left.broadcast_to((*batch, rows, depth)).reshape(*_as_two(batch), rows, depth)
     right = right.broadcast_to((*batch, depth, columns)).reshape(*_as_two(batch), depth, columns)
-    out = Lazy.computed_by("matmul", (*_as_two(batch), rows, columns), left, right)
+    dot = library().dot_of("bfloat16") if context.current().origin.runs_in.startswith("bfloat16") else None
+    kernel, code = ("matmul_bfloat16", dot.code) if dot else ("matmul", 0)
+    out = Lazy.computed_by(kernel, (*_as_two(batch), rows, columns), left, right, dot=code)
     return out.reshape(*batch, *[rows] * (x.ndim > 1), *[columns] * (y.ndim > 1))
 
 

@@ -21,18 +21,40 @@ struct Spacing {
   }
 };
 
+inline Source pixels_from(const View& view, Pixel first) {
+  return {view.at(first.n, first.y, first.x), Spacing(view).pitch, view.strides[3]};
+}
+
+// The pixels that are evenly spaced in the result, and in every operand of the steps.
+inline Index even_run(const Instruction& op) {
+  Index run = Spacing(op.out()).run;
+  for (size_t number = op.results + op.inputs; number < op.views.size(); ++number) run = std::min(run, Spacing(op.views[number]).run);
+  return run;
+}
+
+struct FloatWeights {
+  static constexpr Index kPack = 1;  // weights in a word
+
+  const Instruction& op;
+  Index depth = op.y.size * op.x.size * (op.in().dims[3] / op.groups);
+
+  const float* at(Index panel, Index k) const { return op.in(1).at() + (panel * depth + k) * op.panel; }
+  void multiply(const Product& product, Index, Index, Worker&) const { JAXEXEC_ISA::multiply(product); }
+};
+
+template <class Weights>
 class Convolution {
  public:
-  Convolution(const Instruction& op, const Parallel& parallel)
+  Convolution(const Instruction& op, const Parallel& parallel, const Weights& weights)
       : op_(op),
+        weights_(weights),
         out_(op.out()),
         in_(op.in()),
         inputs_(in_.dims[3] / op.groups),
         outputs_(out_.dims[3] / op.groups),
         depth_(op.y.size * op.x.size * inputs_),
         panels_(ceil_div(outputs_, op.panel)),
-        run_(Spacing(out_).run) {
-    for (size_t number = 3; number < op.views.size(); ++number) run_ = std::min(run_, Spacing(op.views[number]).run);
+        run_(even_run(op)) {
     const auto is_point = [](const Window& w) { return w.size == 1 && w.stride == 1 && w.padding == 0; };
     // In runs of fewer than two blocks of tiles, more is lost to part-filled tiles than gathering costs.
     reads_in_place_ = is_point(op.y) && is_point(op.x) && in_.dims[1] == out_.dims[1] && in_.dims[2] == out_.dims[2] &&
@@ -60,12 +82,12 @@ class Convolution {
     const Index columns = panels_ * op_.panel, threads = parallel.threads();
     const Index resident = cache_floats() / 4;  // for each of the pixels, the weights, the sums and what is prefetched
     const Index nearest = depth_for(1);         // stays in the level 1 cache
-    block_depth_ = ceil_div(depth_, ceil_div(depth_, depth_for(op_.panel)));
+    block_depth_ = round_up(ceil_div(depth_, ceil_div(depth_, depth_for(op_.panel))), Weights::kPack);
     // Threads divide whichever operand is the larger, and each reads all of the other.
     shares_weights_ = pixels() * (in_.dims[3] + out_.dims[3]) > depth_ * columns * op_.groups;
     // If the weights are resident, a block is so low that its pixels and sums stay nearest. If not, each block fetches
     // them all again, and so is as high as can be resident.
-    keeps_weights_ = depth_ * columns <= resident;
+    keeps_weights_ = depth_ * columns <= resident && Weights::kPack == 1;  // others are widened for each block
     Index rows = keeps_weights_ ? nearest / (block_depth_ + columns) : resident / block_depth_;
     // Each slice reads its pixels again. That costs little if they need not be gathered, and fit in their own share and
     // that of the weights, which only pass through.
@@ -89,15 +111,11 @@ class Convolution {
   void run_block(Index group, Index block, Index begin, Index end, Worker& worker) const {
     const Index start = block % blocks_per_run_ * block_rows_, rows = std::min(block_rows_, run_ - start);
     const Pixel pixel(out_, block / blocks_per_run_ * run_ + start);
-    const auto locate = [&](const View& view) {
-      return Source{view.at(pixel.n, pixel.y, pixel.x), Spacing(view).pitch, view.strides[3]};
-    };
+    const auto locate = [&](const View& view) { return pixels_from(view, pixel); };
     const Epilogue epilogue(op_, locate);
     float* const result = out_.at(pixel.n, pixel.y, pixel.x);
     const Index pitch = Spacing(out_).pitch;
-    const auto weights = [&](Index panel, Index k) {
-      return op_.in(1).at() + ((group * panels_ + panel) * depth_ + k) * op_.panel;
-    };
+    const auto weights = [&](Index panel, Index k) { return weights_.at(group * panels_ + panel, k); };
     // Once the weights are in the cache, it is the next block's pixels that are worth fetching.
     const bool fetches_pixels = keeps_weights_ && reads_in_place_ && in_.is_cold;
     for (Index k = 0; k < depth_; k += block_depth_) {
@@ -122,17 +140,18 @@ class Convolution {
         const float* next = panel + 1 < end ? weights(panel + 1, k)
                             : is_last       ? weights(end, 0)
                                             : weights(begin, k + block_depth_);
-        product.next = {next, product.depth * op_.panel};
+        product.next = {next, product.depth * op_.panel / Weights::kPack};
         if (fetches_pixels) {
           const Index floats = rows * product.a.pitch, share = floats * product.depth / (depth_ * panels_);
           product.next = {locate(in_).data + floats + floats * k / depth_ + panel * share, share};
         }
-        multiply(product);
+        weights_.multiply(product, panel, k, worker);
       }
     }
   }
 
   const Instruction& op_;
+  const Weights weights_;
   const View &out_, &in_;
   const Index inputs_, outputs_, depth_, panels_;  // of one group
   Index run_;                                      // pixels that are evenly spaced in every view
@@ -140,23 +159,31 @@ class Convolution {
   Index block_depth_, block_rows_, blocks_per_run_, blocks_, slices_;
 };
 
-inline void conv(const Instruction& op, const Parallel& parallel) { Convolution(op, parallel).run(parallel); }
+inline void conv(const Instruction& op, const Parallel& parallel) { Convolution(op, parallel, FloatWeights{op}).run(parallel); }
 
-inline void check_conv(const Instruction& op) {
+inline void check_windows_and_groups(const Instruction& op) {
   const View &out = op.out(), &in = op.in();
   require(out.rank == 4 && in.rank == 4 && out.is_contiguous(3), "it does not have four axes, the last contiguous");
   require(op.groups >= 1 && in.dims[3] % op.groups == 0 && out.dims[3] % op.groups == 0, "its groups are uneven");
-  const double depth = double(op.y.size) * op.x.size * in.dims[3];
-  require(op.in(1).is_list_of(packed_size(op, depth, out.dims[3] / op.groups)), "its weights have the wrong size");
+  check_panel(op);
+}
+
+inline void check_conv(const Instruction& op) {
+  check_windows_and_groups(op);
+  require(!op.dot, "it has a dot product");
+  const double depth = double(op.y.size) * op.x.size * op.in().dims[3];
+  require(op.in(1).is_list_of(packed_size(op, depth, op.out().dims[3] / op.groups)), "its weights have the wrong size");
 }
 
 inline double work_of_conv(const Instruction& op) { return work_of_windows(op) * (op.in().dims[3] / op.groups); }
+
+inline Index conv_rows(const Instruction& op) { return ceil_div(2 * kRowMultiple, op.out().dims[2]); }
 
 enum class ConvMode { any, direct };  // `direct` forbids the forms that round in another way
 
 JAXEXEC_KERNEL(
     conv, .modes = "any direct", .inputs = {Type::float32, Type::float32}, .takes_steps = true,
     .locality = Locality::window, .check = check_conv, .run = conv, .work = work_of_conv, .cost = 1,
-    .row_grain = [](const Instruction& op) { return ceil_div(2 * kRowMultiple, op.out().dims[2]); });
+    .row_grain = conv_rows);
 
 }  // namespace jaxexec::JAXEXEC_ISA

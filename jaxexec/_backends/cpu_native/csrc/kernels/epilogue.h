@@ -85,9 +85,9 @@ class Epilogue {
         JAXEXEC_UNROLL for (auto& line : tile) { JAXEXEC_UNROLL for (Vec& x : line) x = hardswish(x, a, b, c); }
       } else if (step->kind == StepKind::multiply) {
         by_column([&](Vec x, Vec y, Vec) JAXEXEC_LAMBDA { return x * y; });
-      } else if (step->kind == StepKind::requantize) {
-        const float numbers[] = {step->numbers[0], step->numbers[1], step->numbers[2]};
-        by_column([&](Vec x, Vec y, Vec z) JAXEXEC_LAMBDA { return requantize(x, y, z, numbers); });
+      } else if (step->kind == StepKind::quantize) {
+        const float numbers[] = {step->numbers[0], step->numbers[1], false};
+        by_column([&](Vec x, Vec y, Vec z) JAXEXEC_LAMBDA { return Quantizer(y, z, numbers)(x); });
       } else if (step->kind == StepKind::add && step->first.pitch == 0) {
         by_column([&](Vec x, Vec y, Vec) JAXEXEC_LAMBDA { return x + y; });
       } else if (step->kind == StepKind::add) {
@@ -117,6 +117,12 @@ class Epilogue {
     if (count_) apply_from(0, block, {block.data, block.pitch, 1}, column);
   }
 
+  // All the steps, on some of a block's rows.
+  void apply_to_rows(const Block& block, Range rows, Index column) const {
+    float* const data = block.data + rows.begin * block.pitch;
+    if (count_) apply_from(0, {data, block.pitch, rows.size(), block.columns}, {data, block.pitch, 1}, column, rows.begin);
+  }
+
   // All the steps, on a copy of `from`.
   void apply(const Block& block, const Source& from) const {
     if (count_ && from.step == 1 && block.columns >= kLanes / 2) return apply_from(0, block, from, 0);
@@ -133,17 +139,17 @@ class Epilogue {
 
   static bool is_cheap(const Bound& step) {
     const bool is_per_column = step.first.pitch == 0 && step.second.pitch == 0;
-    if (step.kind == StepKind::affine || step.kind == StepKind::multiply || step.kind == StepKind::requantize)
-      return is_per_column;
+    if (step.kind == StepKind::affine || step.kind == StepKind::multiply) return is_per_column;
+    if (step.kind == StepKind::quantize) return is_per_column && !step.numbers[2];
     if (step.kind == StepKind::add) return is_per_column || step.first.step == 1;
     return step.kind == StepKind::clamp || step.kind == StepKind::hardswish;
   }
 
-  JAXEXEC_NOINLINE void apply_from(int first, const Block& block, Source from, Index column) const {
+  JAXEXEC_NOINLINE void apply_from(int first, const Block& block, Source from, Index column, Index row = 0) const {
     for (int i = first; i < count_; ++i, from = {block.data, block.pitch, 1}) {
       Bound step = steps_[i];
-      step.first.data += column * step.first.step;
-      step.second.data += column * step.second.step;
+      step.first.data += row * step.first.pitch + column * step.first.step;
+      step.second.data += row * step.second.pitch + column * step.second.step;
       const auto is_one_run = [&](const Source& source) { return source.pitch == source.step * block.columns; };
       const bool merges =
           block.pitch == block.columns && is_one_run(from) && is_one_run(step.first) && is_one_run(step.second);
@@ -152,7 +158,7 @@ class Epilogue {
   }
 
   static void apply_step(const Bound& step, const Block block, const Source from) {
-    const float a = step.numbers[0], b = step.numbers[1], c = step.numbers[2];
+    const float a = step.numbers[0], b = step.numbers[1], c = step.numbers[2], numbers[] = {a, b, c};
 #define JAXEXEC_UNARY(name, result) \
   case StepKind::name:              \
     return transform(block, from, [&](Vec x) JAXEXEC_LAMBDA { return result; })
@@ -189,7 +195,7 @@ class Epilogue {
       JAXEXEC_UNARY(round_even, round_even(x));
       JAXEXEC_UNARY(round_away, round_away(x));
       JAXEXEC_TERNARY(affine, fma(x, y, z));
-      JAXEXEC_TERNARY(requantize, requantize(x, y, z, {a, b, c}));
+      JAXEXEC_TERNARY(quantize, Quantizer(y, z, numbers)(x));
       case StepKind::count:
         return;
     }

@@ -82,10 +82,24 @@ JAXEXEC_INLINE Vec gelu_slope(Vec x) { return 0.5f * (1.0f + scaled_erf(x)) + 0.
 
 JAXEXEC_INLINE Vec gelu_tanh(Vec x) { return 0.5f * x * (1.0f + tanh(0.797884561f * fma(0.044715f * x * x, x, x))); }
 
-// To the nearest level between numbers[0] and numbers[1], and back. numbers[2] is the level that `scale` stands for.
-JAXEXEC_INLINE Vec requantize(Vec x, Vec factor, Vec scale, const float (&numbers)[3]) {
-  return clamp(round_even(x * factor), numbers[0], numbers[1]) * scale / numbers[2];
-}
+// The level of a value, from numbers[0] to numbers[1]. If numbers[2] is set, the value is first held within `bound`,
+// and ties go away from zero.
+struct Quantizer {
+  Vec factor, bound;
+  float low, high;
+  bool is_away;
+
+  JAXEXEC_INLINE Quantizer(Vec factor, Vec bound, const float* numbers)
+      : factor(factor), bound(bound), low(numbers[0]), high(numbers[1]), is_away(numbers[2]) {}
+
+  template <bool kIsAway>
+  JAXEXEC_INLINE Vec before_rounding_to_even(Vec x) const {
+    return clamp(kIsAway ? round_away(at_most(at_least(x, -bound), bound) * factor) : x * factor, low, high);
+  }
+  JAXEXEC_INLINE Vec operator()(Vec x) const {
+    return is_away ? before_rounding_to_even<true>(x) : round_even(before_rounding_to_even<false>(x));
+  }
+};
 
 JAXEXEC_INLINE Vec hardswish(Vec x, Vec offset, Vec threshold, Vec inverse_scale) {
   return at_most(at_least(x + offset, Vec{}), threshold) * x * inverse_scale;

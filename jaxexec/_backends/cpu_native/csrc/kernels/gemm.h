@@ -25,10 +25,14 @@ inline Index panel_for(Index columns) {
   return kLanes * ceil_div(ceil_div(columns, kLanes), ceil_div(columns, kMaxPanel));
 }
 
-// The floats in weights that are packed as [panel][depth][column].
-inline double packed_size(const Instruction& op, double depth, Index columns) {
+inline void check_panel(const Instruction& op) {
   require(op.panel >= kLanes && op.panel <= kMaxPanel && op.panel % kLanes == 0,
           "its weights are packed for another CPU");
+}
+
+// The floats in weights that are packed as [panel][depth][column].
+inline double packed_size(const Instruction& op, double depth, Index columns) {
+  check_panel(op);
   return depth * round_up(columns, op.panel);
 }
 
@@ -55,45 +59,42 @@ struct Product {
 
 struct Prefetcher {
   uintptr_t address, step;
+
+  JAXEXEC_INLINE void next() {
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+    address += step;
+  }
 };
 
+// The parts of a tile that do not depend on how its sums are made. It starts at that row.
+
 template <int kRows, int kVectors>
-JAXEXEC_INLINE void multiply_tile(const Product& p, Index row, Prefetcher& ahead) {
-  const int lanes = int(p.c.columns) - (kVectors - 1) * kLanes;
-  Vec sums[kRows][kVectors];
-  const float* a[kRows];
-  JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
-    a[r] = p.a.data + (row + r) * p.a.pitch;
-    JAXEXEC_UNROLL for (Vec& sum : sums[r]) sum = Vec{};
-  }
+JAXEXEC_INLINE void prefetch_results(const Product& p, Index row) {
   const Index soon = row + (p.depth < kShortDepth ? 2 * kRows : 0);
   if (p.is_cold) prefetch_tile<kRows, kVectors>(p.c.data + soon * p.c.pitch, p.c.pitch);
   if (p.epilogue) p.epilogue->template prefetch<kRows, kVectors>(soon, p.column);
-  const Index a_step = p.a.step, b_pitch = p.b_pitch;
-  const float *b = p.b, *const end = b + p.depth * b_pitch;
-  Index k = 0;
-  do {
-    Vec weights[kVectors];
-    JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = in_register(load(b + v * kLanes));
-    JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
-      const Vec x = kVectors > 1 ? in_register(splat(a[r][k])) : splat(a[r][k]);
-      JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = fma(x, weights[v], sums[r][v]);
-    }
-    __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), 0, 2);
-    ahead.address += ahead.step;
-    k += a_step;
-  } while ((b += b_pitch) != end);
+}
 
-  float* const c = p.c.data + row * p.c.pitch;
-  const Index c_pitch = p.c.pitch;
-  if (p.accumulates) {
-    JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
-      JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] += load(c + r * c_pitch + v * kLanes, v + 1 < kVectors ? kLanes : lanes);
-      }
+template <int kRows, int kVectors>
+JAXEXEC_INLINE void accumulate(const Product& p, Index row, Vec (&sums)[kRows][kVectors]) {
+  if (!p.accumulates) return;
+  const int lanes = int(p.c.columns) - (kVectors - 1) * kLanes;
+  const float* const c = p.c.data + row * p.c.pitch;
+  JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
+    JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
+      sums[r][v] += load(c + r * p.c.pitch + v * kLanes, v + 1 < kVectors ? kLanes : lanes);
     }
   }
-  if (p.epilogue) p.epilogue->begin(sums, row, p.column, lanes);
+}
+
+template <bool kTakesSteps, int kRows, int kVectors>
+JAXEXEC_INLINE void store_tile(const Product& p, Index row, Vec (&sums)[kRows][kVectors]) {
+  const int lanes = int(p.c.columns) - (kVectors - 1) * kLanes;
+  float* const c = p.c.data + row * p.c.pitch;
+  const Index c_pitch = p.c.pitch;
+  if constexpr (kTakesSteps) {
+    if (p.epilogue) p.epilogue->begin(sums, row, p.column, lanes);
+  }
   JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
     JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
       store(c + r * c_pitch + v * kLanes, sums[r][v], v + 1 < kVectors ? kLanes : lanes);
@@ -101,30 +102,67 @@ JAXEXEC_INLINE void multiply_tile(const Product& p, Index row, Prefetcher& ahead
   }
 }
 
-// As many tiles as fit from `row` on. Returns the row after them.
+// Only a tile of the full height takes steps in its registers, which keeps the code small.
 template <int kRows, int kVectors>
-JAXEXEC_NOINLINE Index multiply_tiles(const Product& p, Index row, Prefetcher& prefetcher) {
+constexpr bool kIsFull = kRows == tile_rows(kVectors);
+
+struct FloatTile {
+  using Operands = Product;
+
+  template <int kRows, int kVectors>
+  static JAXEXEC_INLINE void multiply(const Product& p, Index row, Prefetcher& ahead) {
+    Vec sums[kRows][kVectors];
+    const float* a[kRows];
+    JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
+      a[r] = p.a.data + (row + r) * p.a.pitch;
+      JAXEXEC_UNROLL for (Vec& sum : sums[r]) sum = Vec{};
+    }
+    prefetch_results<kRows, kVectors>(p, row);
+    const Index a_step = p.a.step, b_pitch = p.b_pitch;
+    const float *b = p.b, *const end = b + p.depth * b_pitch;
+    Index k = 0;
+    do {
+      Vec weights[kVectors];
+      JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = in_register(load(b + v * kLanes));
+      JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
+        const Vec x = kVectors > 1 ? in_register(splat(a[r][k])) : splat(a[r][k]);
+        JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = fma(x, weights[v], sums[r][v]);
+      }
+      ahead.next();
+      k += a_step;
+    } while ((b += b_pitch) != end);
+    accumulate(p, row, sums);
+    store_tile<kIsFull<kRows, kVectors>>(p, row, sums);
+  }
+};
+
+// As many tiles as fit from `row` on. Returns the row after them.
+template <class Tile, int kRows, int kVectors>
+JAXEXEC_NOINLINE Index multiply_tiles(const typename Tile::Operands& p, Index row, Prefetcher& prefetcher) {
   Prefetcher ahead = prefetcher;
-  for (; row + kRows <= p.c.rows; row += kRows) multiply_tile<kRows, kVectors>(p, row, ahead);
+  for (; row + kRows <= p.c.rows; row += kRows) Tile::template multiply<kRows, kVectors>(p, row, ahead);
   prefetcher = ahead;
   return row;
 }
 
-template <int kVectors = kMaxVectors>
-inline void multiply(const Product& p) {
+template <class Tile, int kVectors = kMaxVectors>
+inline void multiply_by(const typename Tile::Operands& p) {
   if constexpr (kVectors > 1) {
-    if (p.c.columns <= (kVectors - 1) * kLanes) return multiply<kVectors - 1>(p);
+    if (p.c.columns <= (kVectors - 1) * kLanes) return multiply_by<Tile, kVectors - 1>(p);
   }
   constexpr int kRows = tile_rows(kVectors);
   // Each turn of a tile's loop fetches its share of what comes next, and at most a line.
   Prefetcher ahead{reinterpret_cast<uintptr_t>(p.next.count ? p.next.data : p.b), 0};
   if (p.next.count) ahead.step = std::min(ceil_div(p.next.count * 4, ceil_div(p.c.rows, kRows) * p.depth), kLineBytes);
-  Index row = 0;
-  if (p.c.rows >= kRows) row = multiply_tiles<kRows, kVectors>(p, row, ahead);
-  if (p.c.rows - row >= 4) row = multiply_tiles<4, kVectors>(p, row, ahead);
-  if (p.c.rows - row >= 2) row = multiply_tiles<2, kVectors>(p, row, ahead);
-  if (p.c.rows - row >= 1) multiply_tiles<1, kVectors>(p, row, ahead);
-  if (p.epilogue) p.epilogue->finish(p.c, p.column);
+  const Index full = p.c.rows >= kRows ? multiply_tiles<Tile, kRows, kVectors>(p, 0, ahead) : 0;
+  Index row = full;
+  if (p.c.rows - row >= 4) row = multiply_tiles<Tile, 4, kVectors>(p, row, ahead);
+  if (p.c.rows - row >= 2) row = multiply_tiles<Tile, 2, kVectors>(p, row, ahead);
+  if (p.c.rows - row >= 1) row = multiply_tiles<Tile, 1, kVectors>(p, row, ahead);
+  if (p.epilogue && full) p.epilogue->finish({p.c.data, p.c.pitch, full, p.c.columns}, p.column);
+  if (p.epilogue && full < row) p.epilogue->apply_to_rows(p.c, {full, row}, p.column);
 }
+
+inline void multiply(const Product& p) { multiply_by<FloatTile>(p); }
 
 }  // namespace jaxexec::JAXEXEC_ISA

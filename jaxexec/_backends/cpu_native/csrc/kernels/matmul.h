@@ -66,7 +66,9 @@ inline void matmul_block(const Block c, Index column, const Source a, const Sour
   }
 }
 
-inline void matmul(const Instruction& op, const Parallel& parallel) {
+// Calls `body(c, column, a, b, epilogue, worker)` for each block that the threads cut the result into.
+template <class Body>
+inline void for_matmul_blocks(const Instruction& op, const Parallel& parallel, const Body& body) {
   const View &out = op.out(), &a = op.in(), &b = op.in(1);
   const Index matrices = out.dims[0] * out.dims[1], rows = out.dims[2], columns = out.dims[3], depth = a.dims[3];
   const double cycles =
@@ -79,18 +81,26 @@ inline void matmul(const Instruction& op, const Parallel& parallel) {
       round_up(std::min(ceil_div(rows, rows > columns ? cuts : 1), cached_rows), tile_rows(kMaxVectors));
   const Index width = round_up(ceil_div(columns, rows > columns ? 1 : cuts), kLanes);
   const Index down = ceil_div(rows, height), across = ceil_div(columns, width);
-  // With one or two rows or columns, a tile would leave most of its lanes or registers unused.
-  const bool by_dots = a.strides[3] == 1 && b.strides[2] == 1 && std::min(rows, columns) <= 2;
   parallel.for_items(matrices * down * across, cycles / (down * across), [&](Index task, Worker& worker) {
     const Index matrix = task / (down * across), i = matrix / out.dims[1], j = matrix % out.dims[1];
     const Index row = task / across % down * height, column = task % across * width;
     const Block c{out.at(i, j, row) + column, out.strides[2], std::min(height, rows - row),
                   std::min(width, columns - column)};
-    matmul_block(c, column, {a.at(i, j, row), a.strides[2], a.strides[3]},
-                 {b.at(i, j) + column * b.strides[3], b.strides[2], b.strides[3]}, depth, by_dots,
-                 Epilogue(op, i, j, row), worker.scratch);
+    body(c, column, {a.at(i, j, row), a.strides[2], a.strides[3]},
+                 {b.at(i, j) + column * b.strides[3], b.strides[2], b.strides[3]}, Epilogue(op, i, j, row), worker);
   });
 }
+
+inline void matmul(const Instruction& op, const Parallel& parallel) {
+  const View &out = op.out(), &a = op.in(), &b = op.in(1);
+  // With one or two rows or columns, a tile would leave most of its lanes or registers unused.
+  const bool by_dots = a.strides[3] == 1 && b.strides[2] == 1 && std::min(out.dims[2], out.dims[3]) <= 2;
+  for_matmul_blocks(op, parallel, [&](const Block& c, Index column, const Source& left, const Source& right, const Epilogue& epilogue, Worker& worker) {
+    matmul_block(c, column, left, right, a.dims[3], by_dots, epilogue, worker.scratch);
+  });
+}
+
+inline double work_of_matmul(const Instruction& op) { return double(op.out().count()) * op.in().dims[3]; }
 
 inline void check_matmul(const Instruction& op) {
   const View &out = op.out(), &a = op.in(), &b = op.in(1);
@@ -102,6 +112,6 @@ inline void check_matmul(const Instruction& op) {
 JAXEXEC_KERNEL(
     matmul, .inputs = {Type::float32, Type::float32}, .takes_steps = true, .locality = Locality::rows,
     .check = check_matmul, .run = matmul,
-    .work = [](const Instruction& op) { return double(op.out().count()) * op.in().dims[3]; }, .cost = 1);
+    .work = work_of_matmul, .cost = 1);
 
 }  // namespace jaxexec::JAXEXEC_ISA

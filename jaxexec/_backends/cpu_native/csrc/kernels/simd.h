@@ -124,6 +124,9 @@ JAXEXEC_INLINE Vec shuffled(Vec a, Vec b) {
 struct Evens {
   static constexpr int of(int lane) { return 2 * lane; }
 };
+struct Odds {
+  static constexpr int of(int lane) { return 2 * lane + 1; }
+};
 template <int kHalf>
 struct Interleaved {
   static constexpr int of(int lane) { return kHalf * kLanes / 2 + lane / 2 + lane % 2 * kLanes; }
