@@ -33,11 +33,20 @@ from jaxexec.errors import Error, FeedError, PlaceError, ProgramError
 MAX_PREPARED_PROGRAMS = 64  # choices of program, feeds and fetches that stay prepared
 
 
+def precision_from_environment() -> str | None:
+    """JAXEXEC_PRECISION, or None if it is unset or empty."""
+    precision = os.environ.get("JAXEXEC_PRECISION") or None
+    if precision not in (None, *PRECISIONS):
+        raise Error(f"JAXEXEC_PRECISION must be one of {', '.join(PRECISIONS)}, not {precision!r}")
+    return precision
+
+
 class Executor:
     """Runs programs on a place, or on a list of places of one kind. None picks the best there is.
 
     mode: "jit" compiles the program with XLA; "eager" runs it op by op, with no passes, as a reference.
     precision: of products and convolutions. "tf32" acts on NVIDIA GPUs; "bfloat16" and "float16" act anywhere.
+        "int8" acts on a CPU. None is the value of JAXEXEC_PRECISION, or "float32" without it.
     check_nan_inf: raise at the first op that writes a NaN or an infinity. It is slow.
     compiler_options: passed to XLA.
     allow_files: the folder, or folders, in which a program's `save` and `load` ops may write and read. By default none.
@@ -50,7 +59,7 @@ class Executor:
         place: Place | Sequence[Place] | None = None,
         *,
         mode: str = "jit",
-        precision: str = "float32",
+        precision: str | None = None,
         check_nan_inf: bool = False,
         compiler_options: Mapping[str, Any] | None = None,
         allow_files: str | os.PathLike[str] | Sequence[Location] = (),
@@ -59,6 +68,8 @@ class Executor:
     ) -> None:
         if mode not in ("jit", "eager"):
             raise Error(f'mode must be "jit" or "eager", not {mode!r}')
+        if precision is None:
+            precision = precision_from_environment() or "float32"
         if precision not in PRECISIONS:
             raise Error(f"precision must be one of {PRECISIONS}, not {precision!r}")
         compiles = compile and os.environ.get("JAXEXEC_COMPILE") != "0"

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+from jaxexec._api.executor import precision_from_environment
 from jaxexec._api.model import Model, load
 from jaxexec._core.place import CPUPlace, CUDAPlace, Place, TPUPlace
 from jaxexec._formats.files import Location
@@ -17,11 +18,12 @@ from jaxexec.inference.helpers import may_use_cuda
 
 _LOG = logging.getLogger("jaxexec")
 _HALVES = {PrecisionType.Half: "float16", PrecisionType.Bfloat16: "bfloat16"}
+_ONEDNN = "mkldnn_enabled onednn_enabled"
 
 # These tune Paddle's own engines, and change nothing here. Clients do read some back, so each is kept under its getter:
 # getter, its first value, the switches that set it (to their first argument, or to True), and those that clear it.
 _REMEMBERED: list[tuple[str, Any, str, str]] = [
-    ("mkldnn_enabled onednn_enabled", False, "enable_mkldnn enable_onednn", "disable_mkldnn disable_onednn"),
+    (_ONEDNN, False, "enable_mkldnn enable_onednn", "disable_mkldnn disable_onednn"),
     ("mkldnn_int8_enabled onednn_int8_enabled", False, "enable_mkldnn_int8 enable_onednn_int8", ""),
     ("onnxruntime_enabled", False, "enable_onnxruntime", "disable_onnxruntime"),
     ("glog_info_disabled", False, "disable_glog_info", ""),
@@ -35,7 +37,7 @@ _REMEMBERED: list[tuple[str, Any, str, str]] = [
 ]
 _IGNORED = """
     delete_pass disable_mkldnn_fc_passes disable_onednn_fc_passes enable_cinn enable_custom_passes enable_lite_engine
-    enable_low_precision_io enable_memory_optim enable_mkldnn_bfloat16 enable_new_executor enable_onednn_bfloat16
+    enable_low_precision_io enable_memory_optim enable_new_executor
     enable_openvino_engine enable_ort_optimization enable_profile enable_save_optim_model enable_tensorrt_dla
     enable_tensorrt_explicit_quantization enable_tensorrt_inspector enable_tensorrt_memory_optim
     enable_tensorrt_varseqlen enable_tuned_tensorrt_dynamic_shape exp_disable_mixed_precision_ops
@@ -93,6 +95,7 @@ class Config:
         self._place: Place = CPUPlace()
         self._pool_size = 0
         self._gpu_precision = self._tensorrt_precision = PrecisionType.Float32
+        self._onednn_bfloat16 = False
         self._folder: Any = ""
         self._program: Any = ""
         self._params: Any = ""
@@ -166,8 +169,21 @@ class Config:
     def tensorrt_precision_mode(self) -> PrecisionType:
         return self._tensorrt_precision
 
+    def enable_onednn_bfloat16(self) -> None:
+        """On a CPU, run with `precision="bfloat16"`, unless oneDNN is disabled."""
+        self._onednn_bfloat16 = True
+
+    enable_mkldnn_bfloat16 = enable_onednn_bfloat16
+
     def _precision(self) -> str:
-        """Int8 needs no setting: a quantized model says itself where it rounds."""
+        """JAXEXEC_PRECISION comes before the switches, because a client that sets them often cannot be edited.
+
+        Paddle's int8 switches select nothing: they are for a quantized model, which says itself where it rounds.
+        """
+        if chosen := precision_from_environment():
+            return chosen
+        if self._onednn_bfloat16 and self._settings.get(_ONEDNN, True) and isinstance(self._place, CPUPlace):
+            return "bfloat16"
         asked = (self._tensorrt_precision, self._gpu_precision) if self.use_gpu() else ()
         return next((_HALVES[one] for one in asked if one in _HALVES), "float32")
 

@@ -141,8 +141,8 @@ def _type_of(op: Any) -> str:
 
 @functools.cache
 def _executor() -> Executor:
-    """All of a script's executors share one, and so its compiled code."""
-    return Executor(CPUPlace())
+    """All of a script's executors share one, and so its compiled code. Only the script decides on mixed precision."""
+    return Executor(CPUPlace(), precision="float32")
 
 
 def _warn(origin: int, why: str) -> None:

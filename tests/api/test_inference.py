@@ -137,7 +137,7 @@ def test_the_fluid_predictor_can_go_by_names():
 def test_tuning_switches_are_kept_and_change_no_result():
     config, (feed, expected) = Config(MODELS / "pir/branching"), recorded("pir")
     config.enable_mkldnn()
-    config.enable_mkldnn_bfloat16()
+    config.enable_mkldnn_int8()
     config.enable_tensorrt_engine(workspace_size=1 << 30, precision_mode=inference.PrecisionType.Half)
     config.switch_ir_optim(False)
     config.set_cpu_math_library_num_threads(3)
