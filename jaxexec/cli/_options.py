@@ -20,12 +20,17 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--weights", metavar="PATH", help="its weights, if they are not beside it under a usual name")
 
 
-def add_executor(parser: argparse.ArgumentParser, modes: bool = True) -> None:
+def add_executor(parser: argparse.ArgumentParser, modes: bool = True, precision: bool = True) -> None:
     parser.add_argument("--place", type=_place, help="cpu, cuda:0 or tpu:0 (default: the best there is)")
     parser.set_defaults(mode="jit")
     if modes:
         parser.add_argument("--mode", choices=["jit", "eager"], help="eager runs op by op")
-    parser.add_argument("--precision", choices=PRECISIONS, default="float32", help="of products and convolutions")
+    if precision:
+        add_precision(parser)
+
+
+def add_precision(parser: argparse.ArgumentParser, default: str = "JAXEXEC_PRECISION, or float32") -> None:
+    parser.add_argument("--precision", choices=PRECISIONS, help=f"of products and convolutions (default: {default})")
 
 
 def add_feed(parser: argparse.ArgumentParser) -> None:

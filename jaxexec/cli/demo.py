@@ -13,11 +13,13 @@ _SHADES = np.array(list("  .:+*##"))
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    _options.add_executor(parser)
+    _options.add_executor(parser, precision=False)
+    _options.add_precision(parser, default="float32")
 
 
 def run(args: argparse.Namespace) -> None:
-    model, samples = load(demo.folder(), place=args.place, mode=args.mode), demo.samples()
+    precision = args.precision or "float32"  # the check against Paddle's results does not follow JAXEXEC_PRECISION
+    model, samples = load(demo.folder(), place=args.place, mode=args.mode, precision=precision), demo.samples()
     print(f"A CNN saved by Paddle, on a batch of {len(samples.images)} pictures.\n")
     (probabilities,) = report_times(model, {"image": samples.images}, runs=20)
     guesses, shown = probabilities.argmax(1), len(samples.classes)

@@ -20,9 +20,11 @@ from collections.abc import Callable
 from importlib.machinery import FileFinder
 from pathlib import Path
 
+from jaxexec._api.executor import precision_from_environment
+from jaxexec.cli import _options
 from jaxexec.errors import Error, FileError
 
-_USAGE = "jaxexec exec [--train] (SCRIPT | COMMAND | -m MODULE) [ARGS]"
+_USAGE = "jaxexec exec [--train | --precision PRECISION] (SCRIPT | COMMAND | -m MODULE) [ARGS]"
 
 # Python processes that the script starts, such as `spawn` workers, find this as `paddle`. It hides its own folder,
 # and so makes way for the stand-in or for real Paddle.
@@ -39,6 +41,7 @@ import paddle
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = _USAGE
     parser.add_argument("--train", action="store_true", help="keep real Paddle, and run its programs on jaxexec")
+    _options.add_precision(parser, default="JAXEXEC_PRECISION, or what the script asks for")
     parser.add_argument("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
     parser.add_argument(
         "command", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS]", help="what to run, and its own arguments"
@@ -48,6 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     name, *arguments = (args.command[1:] if args.command[:1] == ["--"] else args.command) or [""]
     target = _find_module(name) if args.module else _find_script(name)
+    _set_precision(args.precision, args.train)
     folder = _scratch_folder()
     _serve("jaxexec.training" if args.train else "jaxexec.inference", folder)
     if args.train:
@@ -66,6 +70,15 @@ def run(args: argparse.Namespace) -> int:
         traceback.print_exc()
         return 1
     return 0
+
+
+def _set_precision(precision: str | None, trains: bool) -> None:
+    """The environment carries it to the processes that the script starts."""
+    if trains and precision not in (None, "float32"):
+        raise Error(f"--precision {precision} is for inference. With --train, the script's own types decide.")
+    if precision:
+        os.environ["JAXEXEC_PRECISION"] = precision
+    precision_from_environment()  # a bad value is refused here, where the script cannot catch the error
 
 
 def _find_module(name: str) -> str:

@@ -13,7 +13,6 @@ from jaxexec._api.exporting import PLATFORMS
 from jaxexec._api.model import load
 from jaxexec._core.text import escaped
 from jaxexec._formats.suffixes import require_true_name
-from jaxexec._passes.precision import PRECISIONS
 from jaxexec.cli import _options
 from jaxexec.errors import Error, FileError
 
@@ -26,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--fetch", action="append", metavar="NAME", help="a variable to return instead of the outputs")
     parser.add_argument("--platform", action="append", choices=PLATFORMS, help="one or more (default: this machine's)")
-    parser.add_argument("--precision", choices=PRECISIONS, default="float32", help="of products and convolutions")
+    _options.add_precision(parser)
     parser.add_argument("--x64", action="store_true", help="keep 64-bit types; its caller then needs jax_enable_x64")
 
 

@@ -1,13 +1,13 @@
 """Run a model once, and print or save its outputs."""
 
 import argparse
-from typing import Any
 
 import numpy as np
 
 from jaxexec._core.text import escaped
 from jaxexec._formats.suffixes import require_true_name
 from jaxexec.cli import _npz, _options
+from jaxexec.cli._outputs import named_arrays
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> None:
         require_true_name(args.output, ".npz .zip", "NumPy's archive of the outputs by name", "End it in .npz.")
     model = _options.load_model(args)
     outputs = model(**_options.read_feed(args, model))
-    named = [item for info, output in zip(model.outputs, outputs) for item in _arrays(info.name, output).items()]
+    named = named_arrays(model, outputs)
     keys = _npz.keys_for([name for name, _ in named])
     if args.output:
         _npz.save(args.output, keys, [array for _, array in named])
@@ -31,10 +31,3 @@ def run(args: argparse.Namespace) -> None:
         print(f"{escaped(name)}: {array.dtype} {list(array.shape)}{renamed}")
         if not args.output:
             print(np.array2string(array, threshold=100))
-
-
-def _arrays(name: str, output: Any) -> dict[str, np.ndarray]:
-    """The items of a tensor array may differ in shape, so each gets a name of its own."""
-    if isinstance(output, list) and not all(isinstance(item, str) for item in output):
-        return {f"{name}.{index}": item for index, item in enumerate(output) if item is not None}
-    return {name: np.asarray(output)}

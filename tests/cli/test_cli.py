@@ -72,6 +72,46 @@ def test_bench_makes_up_the_inputs(command):
     assert status == 0 and "x [1, 3]" in text and "ids [1]" in text and "median of 3" in text
 
 
+def test_bench_with_one_precision_prints_no_table(command):
+    status, text = command("bench pir --runs 1 --precision int8")
+    assert status == 0 and "later calls" in text and "ratio" not in text
+
+
+def test_bench_compares_precisions_with_float32(command, monkeypatch):
+    monkeypatch.setenv("JAXEXEC_PRECISION", "float16")
+    np.save("image.npy", demo.samples().images[:4])
+    status, text = command("bench DEMO --input image.npy --runs 2 --precision float16,int8 --precision int8")
+    rows = re.findall(r"(?m)^(\w+) +\S+ ms +(\S+) +(\d+) MB +(\S+) +(\S+) +-$", text)
+    assert status == 0 and [row[0] for row in rows] == ["float32", "float16", "int8"], text
+    ratio, memory, relative, largest = np.array([row[1:] for row in rows], float).T
+    assert ratio[0] == 1 and memory.min() > 0
+    assert relative[0] == largest[0] == 0 and 0 < relative[1] < 0.01 and largest[1] > 0 and relative[2] < 0.2
+
+
+@pytest.mark.parametrize(
+    "line", ["run pir --shape x=1,3 --shape ids=1", "bench pir --runs 1", "export DEMO --shape 1,1,8,8 --output m.mlir"]
+)
+def test_the_option_comes_before_the_precision_of_the_environment(command, monkeypatch, line):
+    monkeypatch.setenv("JAXEXEC_PRECISION", "int3")
+    status, text = command(line)
+    assert status == 1 and "JAXEXEC_PRECISION" in text
+    assert command(f"{line} --precision float32")[0] == 0
+
+
+def test_exec_refuses_a_bad_precision_before_the_script_starts(command, monkeypatch, tmp_path):
+    monkeypatch.setenv("JAXEXEC_PRECISION", "int3")
+    (tmp_path / "script.py").touch()
+    status, text = command("exec script.py")
+    assert status == 1 and text.startswith("jaxexec: JAXEXEC_PRECISION")
+
+
+def test_the_demo_leaves_float32_only_for_its_own_option(command, monkeypatch):
+    monkeypatch.setenv("JAXEXEC_PRECISION", "float16")
+    texts = [command(line)[1] for line in ("demo", "demo --precision float16")]
+    plain, half = (float(re.search(r"within (\S+)", text)[1]) for text in texts)
+    assert plain < 1e-5 < half
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -90,6 +130,10 @@ def test_bench_makes_up_the_inputs(command):
         ("run DEMO --place moon", "expected cpu"),
         ("bench DEMO", "--shape image="),
         ("bench DEMO --runs 0", "above 0"),
+        ("bench DEMO --precision int8,int3", "expected all, or some of float32"),
+        ("bench DEMO --precision all --profile", "one precision"),
+        ("bench DEMO --precision all --shape 1,8,8,1", "channels-last"),
+        ("exec --train --precision int8 cat.jpg", "is for inference"),
         ("exec absent.py", "cannot find the script"),
     ],
 )

@@ -16,6 +16,14 @@ if __name__ == "__main__":
     print(paddle.inference.Config.__module__, sys.argv[1:])
     sys.exit(3)
 """
+PRECISION = """
+import subprocess, sys, paddle.inference
+config = paddle.inference.Config()
+config.enable_mkldnn_bfloat16()
+print(config.summary().split()[-1], flush=True)
+if sys.argv[1:]:
+    subprocess.run([sys.executable, __file__])
+"""
 TRAINER = """
 import multiprocessing, sys
 
@@ -63,6 +71,12 @@ def execute(tmp_path):
 def test_a_client_gets_the_stand_in_and_its_own_arguments(execute, files, arguments):
     done = execute(files, *arguments, "--train", "-m", "--", "x")
     assert (done.returncode, done.stdout) == (3, "jaxexec.inference.config ['--train', '-m', '--', 'x']\n"), done.stderr
+
+
+def test_a_precision_reaches_the_script_and_its_children(execute, monkeypatch):
+    monkeypatch.setenv("JAXEXEC_PRECISION", "float16")
+    done = execute({"client.py": PRECISION}, "--precision", "int8", "client.py", "--precision")
+    assert done.stdout.split() == ["int8", "int8"], done.stderr
 
 
 def test_train_leaves_paddle_to_the_script_and_its_workers(execute):
