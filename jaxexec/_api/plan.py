@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import as_completed
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import jax
 
 from jaxexec._api.display import plan_html
 from jaxexec._compiler.executable import Executable
-from jaxexec._core.ir import Origin, values_in
+from jaxexec._core.ir import Origin, Region, type_of, values_in
 from jaxexec._core.text import counted, escaped, listed
 from jaxexec._core.threads import Workers
 from jaxexec._runtime import schedule
@@ -30,6 +31,28 @@ class Memory(NamedTuple):
     arguments: int
     outputs: int
     temporaries: int
+
+
+class Product(NamedTuple):
+    """A dense layer, a convolution or another product: its op's `type` and place in the file, and what it `runs_in`."""
+
+    type: str
+    block: int
+    index: int  # type: ignore[assignment]
+    runs_in: str
+
+    def __str__(self) -> str:
+        return f"{Origin(self.type, self.block, self.index)} in {self.runs_in}"
+
+
+def products_in(region: Region) -> dict[Origin, Product]:
+    found = {}
+    for op in region.walk():
+        if op.rule.autocast or op.origin.runs_in:
+            origin, declared = op.origin, type_of(op.args.get(next(iter(op.rule.params)))).dtype
+            runs_in = origin.runs_in or ("float32" if declared is None else declared.name)
+            found[replace(origin, exact=False)] = Product(origin.type, origin.block, origin.index, runs_in)
+    return found
 
 
 class Step:
@@ -115,6 +138,7 @@ class Plan:
     """The `steps` of a run, in order, and the fetches that are copied `to_host` after them. Print it.
 
     `backend` says in words what computes the segments: the native kernels, or code that XLA generates.
+    `products` says which type each product runs in.
     """
 
     def __init__(self, prepared: PreparedProgram, feed: Mapping[str, Any], scope: Scope) -> None:
@@ -131,6 +155,8 @@ class Plan:
         self.to_host = interpreter.fetch(values_in(prepared.schedule.region.results[: len(prepared.request.fetches)]))
         self.places = list(prepared.target.chosen or [prepared.target.place])
         self.backend = prepared.target.backend.name
+        self._products = products_in(prepared.schedule.region)
+        self.products = list(self._products.values())
         self._rewrites = prepared.rewrites
         self._sizes = size_of(env.values()), size_of(interpreter.env.get(value) for value in results)
 
@@ -179,7 +205,11 @@ class Plan:
             lines.append(
                 f"{indent}segment {numbers[step]}: {step}" if isinstance(step, Segment) else f"{indent}host: {step}"
             )
-        return "\n".join(lines + [f"  copy to host: {_some(self.to_host)}"] * bool(self.to_host))
+        lines += [f"  copy to host: {_some(self.to_host)}"] * bool(self.to_host)
+        types = Counter(product.runs_in for product in self.products)
+        if types.keys() - {"float32"}:
+            lines += [f"  {counted(range(count), 'product')} in {name}" for name, count in types.most_common()]
+        return "\n".join(lines)
 
     __repr__ = __str__
 

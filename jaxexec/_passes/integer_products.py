@@ -15,7 +15,7 @@ from jaxexec._passes.quantization import highest_level
 from jaxexec._passes.rewrite import Match, RewriteBuilder, apply_rewrites, require, rewrite
 
 _FLOAT32 = np.dtype("float32")
-_VALUES = Match("quantization.values")
+_VALUES = Match("quantization.values", "highest")
 _ROUND_TRIPS = "fake_quantize_dequantize_abs_max fake_channel_wise_quantize_dequantize_abs_max"
 _QUANTIZERS = "fake_quantize_abs_max fake_channel_wise_quantize_abs_max"
 _MOVES = {"transpose", "reshape", "flatten", "squeeze", "unsqueeze", "slice", "rounding.round"}
@@ -57,7 +57,7 @@ def _scaled(b: RewriteBuilder, value: Any) -> Scaled | None:
         return Scaled(levels, scale, highest_level(op), op["quant_axis"] if "quant_axis" in op.rule.params else -1)
     if Match("dequantize_linear", "in_accum in_state quant_axis bit_length qmax")(op):
         found = Scaled(op["x"], op["scale"], highest_level(op), op["quant_axis"])
-    elif Match("fake_dequantize_max_abs")(op):
+    elif Match("fake_dequantize_max_abs", "max_range")(op):
         found = Scaled(op["x"], op["scale"], op["max_range"])
     elif Match("fake_channel_wise_dequantize_max_abs", "quant_bits quant_axis")(op) and len(op["scales"]) == 1:
         found = Scaled(op["x"], op["scales"][0], (1 << (op["quant_bits"][0] - 1)) - 1, op["quant_axis"])

@@ -63,7 +63,7 @@ def quantize_by_steps(b: RewriteBuilder, op: Op) -> Value:
     return _quantized(b, op, _scale(b, op, op.args.get("in_scale", op.args.get("scale"))))
 
 
-@rewrite(Match("dequantize_linear", f"{_UNUSED} qmax", **_PER_TENSOR), Match("fake_dequantize_max_abs"))
+@rewrite(Match("dequantize_linear", f"{_UNUSED} qmax", **_PER_TENSOR), Match("fake_dequantize_max_abs", "max_range"))
 def dequantize_by_steps(b: RewriteBuilder, op: Op) -> Value:
     highest = op["max_range"] if "max_range" in op.args else highest_level(op)
     return _step(b, "quantization.values", x=op["x"], scale=_scale(b, op, op["scale"]), highest=highest)

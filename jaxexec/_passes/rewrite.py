@@ -146,7 +146,8 @@ def _attempt(candidate: Rewrite, builder: RewriteBuilder, op: Op) -> str:
     """Put the replacement in `builder.ops`, or return the reason why the rewrite declines."""
     try:
         if not any(match(op) for match in candidate.patterns):
-            refused = min((match.refused(op.rule.params, op.args) for match in candidate.patterns), key=len)
+            own = (match for match in candidate.patterns if op.name in match.names)
+            refused = min((match.refused(op.rule.params, op.args) for match in own), key=len)
             raise Declined(f"the pattern does not allow its {', '.join(refused)}")
         _define_result(builder, candidate.function(builder, op))
         declined = ""

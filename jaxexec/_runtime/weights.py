@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxexec._compiler.fingerprint import recipes
 from jaxexec._compiler.target import Target
@@ -16,6 +17,7 @@ from jaxexec._core.ir import Region, Value
 from jaxexec._core.values import Encoded, to_host
 from jaxexec._passes.dce import eliminate_dead_code
 from jaxexec._runtime.scope import Scope, Variable
+from jaxexec._runtime.spilling import Spill
 from jaxexec._runtime.tensor import Revision
 
 
@@ -73,7 +75,7 @@ class Weights:
         self._refreshes.update(changed)
         self.changing |= {name for name in changed if self._refreshes[name] >= MAX_REFRESHES}
         needed = eliminate_dead_code(replace(self.prelude, results=tuple(stale)))
-        with self.target.active(), context.entering(self.target.rule_context()):
+        with self.target.active(), context.entering(self.target.rule_context()), Spill(variables.values()) as spill:
             for result, value in _computed(needed, variables):
                 form = forms[result]
                 form.value = jax.tree.map(lambda leaf: self.target.put(leaf, only_read=True), value)
@@ -82,6 +84,12 @@ class Weights:
                     (variable,) = form.variables
                     if not isinstance(variable.held, Encoded):  # the first form takes the place of the plain weight
                         variable.recast(form.value, versions[variable])
+                elif isinstance(value, Encoded) and not value.is_exact:
+                    for variable in form.variables:
+                        spill.move(variable, versions[variable])
+        for param in needed.params:  # such as a table of embeddings that is also a product's weight
+            if param in stale and isinstance(held := variables[param].held, np.ndarray) and not held.flags.writeable:
+                forms[param].value = self.target.put(held, only_read=True)
         return forms
 
 

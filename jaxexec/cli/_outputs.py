@@ -7,6 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxexec._api.comparison.report import float_errors
 from jaxexec._api.model import Model
 
 
@@ -38,18 +39,8 @@ def difference(got: Mapping[str, np.ndarray], wanted: Mapping[str, np.ndarray]) 
         if shape != wanted_shape:
             reshaped.append(f"{name} is {shape} instead of {wanted_shape}")
         elif wanted[name].size and jnp.issubdtype(wanted[name].dtype, jnp.inexact):
-            floats.append(_float_errors(got[name], wanted[name]))
+            floats.append(float_errors(got[name], wanted[name]))
         elif wanted[name].size:
             unequal.append(np.ravel(got[name] != wanted[name]))
     relative, largest = np.max(floats, axis=0).tolist() if floats else (None, None)
     return Difference(relative, largest, float(np.concatenate(unequal).mean()) if unequal else None, reshaped)
-
-
-def _float_errors(got: np.ndarray, wanted: np.ndarray) -> tuple[float, float]:
-    """The spread is the standard deviation, or the magnitude of a constant. NaN is equal to NaN."""
-    got, wanted = (array.ravel().astype(np.promote_types(array.dtype, np.float64)) for array in (got, wanted))
-    with np.errstate(all="ignore"):
-        errors = np.where((got == wanted) | (np.isnan(got) & np.isnan(wanted)), 0, np.abs(got - wanted))
-        finite = wanted[np.isfinite(wanted)]
-        spread = (finite.std() or abs(finite[0])) if finite.size else 0
-        return np.sqrt(np.mean(errors**2)) / spread if errors.any() else 0.0, errors.max()

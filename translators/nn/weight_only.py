@@ -7,7 +7,7 @@ the elements, which depends on `arch`, the GPU's compute capability.
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, OpError, Pads, rule
+from jaxexec.rules import Array, OpError, Pads, namespace, rule
 
 from .._shared.padding import by_rows
 from .._shared.rounding import quotient, rounded
@@ -36,7 +36,8 @@ def _layout(inputs: int, outputs: int, bits: int, arch: int) -> tuple[tuple[int,
     return (inputs // _TILE, 8 // pairs, pairs, 4, 2, outputs // pairs, pairs), (5, 0, 6, 1, 3, 4, 2)
 
 
-def _pack(levels: Array, bits: int, arch: int) -> Array:
+def stored(levels: Array, bits: int, arch: int) -> Array:
+    """A matrix of levels as Paddle keeps it."""
     inputs, outputs = levels.shape
     axes, order = _layout(inputs, outputs, bits, arch)
     codes = (levels + 2 ** (bits - 1)).astype(jnp.uint8).reshape(axes).transpose(order).reshape(-1)
@@ -44,13 +45,14 @@ def _pack(levels: Array, bits: int, arch: int) -> Array:
     return codes.view(jnp.int8).reshape(outputs * bits // 8, inputs)
 
 
-def _unpack(weight: Array, bits: int, arch: int) -> Array:
+def levels_in(weight: Array, bits: int, arch: int) -> Array:
+    """The matrix of int8 that is stored so."""
     inputs, outputs = weight.shape[1], weight.shape[0] * 8 // bits
     axes, order = _layout(inputs, outputs, bits, arch)
-    codes = jnp.asarray(weight).view(jnp.uint8)
-    codes = codes if bits == 8 else jnp.stack([codes & 15, codes >> 4], -1)
+    codes = weight.view(np.uint8)
+    codes = codes if bits == 8 else namespace(codes).stack([codes & 15, codes >> 4], -1)
     codes = codes.reshape([axes[axis] for axis in order]).transpose(np.argsort(order).tolist())
-    return codes.reshape(inputs, outputs).astype(jnp.float32) - 2 ** (bits - 1)
+    return (codes.reshape(inputs, outputs) - np.uint8(2 ** (bits - 1))).view(np.int8)
 
 
 def _for_each_input(scale: Array, inputs: int, group_size: int) -> Array:
@@ -60,7 +62,7 @@ def _for_each_input(scale: Array, inputs: int, group_size: int) -> Array:
 def _restored(weight: Array, scale: Array, bits: int, arch: int, group_size: int) -> Array:
     if weight.dtype != jnp.int8 or weight.ndim != 2:
         raise OpError("its weight is not a matrix of int8. Pass what weight_quantize returns.")
-    levels = _unpack(weight, bits, arch)
+    levels = levels_in(jnp.asarray(weight), bits, arch).astype(jnp.float32)
     inputs, outputs = levels.shape
     expected = (outputs,) if group_size < 0 else (-(-inputs // group_size), outputs)
     if scale.shape != expected:
@@ -91,7 +93,7 @@ def weight_quantize(
     levels = jnp.clip(whole + jnp.trunc(2 * (ratio - whole)), -highest, highest)  # halves go away from zero
     # Under a scale of zero any level means zero. These are the ones that Paddle stores.
     levels = jnp.where(jnp.isfinite(ratio), levels, -highest if bits == 4 else jnp.where(ratio < 0, -highest, highest))
-    return _pack(levels, bits, arch), scale
+    return stored(levels, bits, arch), scale
 
 
 @rule("weight_dequantize", statistics=("scale",))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxexec._api.comparison.bisection import first_mismatch
+from jaxexec._api.comparison.costs import costliest
 from jaxexec._api.comparison.engines import Engine, Own, Paddle, Trial
 from jaxexec._api.comparison.report import Difference, Report, differences
 from jaxexec._api.executor import Executor
@@ -50,7 +51,8 @@ def compare(
     names = [*fetches, *graph.mutated_variables]
     if not names:
         raise Error("the program has no outputs of its own. Name the variables to compare in fetch_list.")
-    if tolerance is None and executor._target.precision != "float32":
+    is_narrow = executor._target.precision != "float32"
+    if tolerance is None and is_narrow:
         tolerance = REDUCED_PRECISION
 
     trial = Trial(program, feed, scope)
@@ -60,4 +62,5 @@ def compare(
     found = differences(names, got, wanted, tolerance)
     wrong = [(value, found[name]) for name, value in zip(names, graph.region.results) if not found[name].ok]
     mismatch = first_mismatch(graph.region, wrong, jit, reference, tolerance) if wrong else None
-    return Report(found, {"jit": seconds, against: reference_seconds}, mismatch)
+    costs = costliest(trial, executor, names) if is_narrow else []
+    return Report(found, {"jit": seconds, against: reference_seconds}, mismatch, costs)

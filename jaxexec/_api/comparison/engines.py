@@ -16,8 +16,9 @@ import jax
 import numpy as np
 
 from jaxexec._api.executor import Executor
+from jaxexec._api.plan import Product
 from jaxexec._api.program import Program
-from jaxexec._core.ir import Type
+from jaxexec._core.ir import Origin, Type
 from jaxexec._core.values import Ragged, Structured, dense, kind_of, to_host
 from jaxexec._core.vartype import BFLOAT16, SPELLINGS
 from jaxexec._runtime import seeding
@@ -56,17 +57,28 @@ class Engine(Protocol):
 
 
 class Own:
-    """An executor with the places and options of `like`, and none of its hooks."""
+    """An executor with the places and options of `like`, and none of its hooks.
 
-    def __init__(self, trial: Trial, like: Executor, mode: str) -> None:
+    narrowed: the only products that its precision applies to, if not all.
+    """
+
+    def __init__(self, trial: Trial, like: Executor, mode: str, narrowed: frozenset[Origin] | None = None) -> None:
         target, self.trial = like._target, trial
         options: dict[str, Any] = {"precision": target.precision, "compiler_options": target.compiler_options}
-        self.executor = Executor(target.chosen or None, mode=mode, **options)
+        self.executor = Executor(target.chosen or None, mode=mode, native=target.native, **options)
+        self.executor._target.narrowed = narrowed
 
-    def run(self, names: Sequence[str], last: int | None = None, repeats: int = 0) -> tuple[list[Any], float]:
-        program, feed, scope = self.trial.up_to(last), self.trial.feed, Scope()
+    def _scope(self) -> Scope:
+        scope = Scope()
         for name, value in self.trial.state.items():
             scope.var(name).value = _copied(value)
+        return scope
+
+    def products(self, names: Sequence[str]) -> dict[Origin, Product]:
+        return self.executor.plan(self.trial.program, self.trial.feed, names, scope=self._scope())._products
+
+    def run(self, names: Sequence[str], last: int | None = None, repeats: int = 0) -> tuple[list[Any], float]:
+        program, feed, scope = self.trial.up_to(last), self.trial.feed, self._scope()
         with seeding.seeded(self.trial.seed):
             results = _plain(self.executor.run(program, feed, names, scope=scope, return_numpy=False))
             times = timeit.repeat(

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxexec._api import markup
+from jaxexec._api.plan import Product
 from jaxexec._core.text import escaped
 from jaxexec._core.values import Ragged, dense
 
@@ -54,13 +55,28 @@ class Mismatch:
         return f"{escaped(self.type)} (block {self.block}, op {self.index}) writes {self.difference}"
 
 
+@dataclass(frozen=True)
+class Cost:
+    """How far the outputs move if only this `product` is narrowed: the root mean square, over their spread."""
+
+    product: Product
+    error: float
+
+    def __str__(self) -> str:
+        return f"{self.product} costs {self.error:.2g}"
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
-    """`outputs` has each variable's `Difference`, and `seconds` each side's time for a run that compiles nothing."""
+    """`outputs` has each variable's `Difference`, and `seconds` each side's time for a run that compiles nothing.
+
+    Below float32, `costliest` names the products where the precision costs most, the worst first.
+    """
 
     outputs: dict[str, Difference]
     seconds: dict[str, float]
     first_mismatch: Mismatch | None
+    costliest: Sequence[Cost] = ()
 
     @property
     def ok(self) -> bool:
@@ -75,7 +91,7 @@ class Report:
 
     def _notes(self) -> list[str]:
         times = ", ".join(f"{side} {seconds * 1000:.2f} ms" for side, seconds in self.seconds.items())
-        return [times, *[f"first mismatch: {self.first_mismatch}"] * bool(self.first_mismatch)]
+        return [times, *[f"first mismatch: {self.first_mismatch}"] * bool(self.first_mismatch), *map(str, self.costliest)]
 
     def _worst_first(self) -> list[Difference]:
         return sorted(self.outputs.values(), key=lambda found: found.ok)
@@ -132,3 +148,16 @@ def _difference(name: str, got: Any, wanted: Any, tolerance: float | None) -> Di
     return Difference(
         name, float(errors[~same].max(initial=0)), float((floor if tolerance is None else tolerance) * scale)
     )
+
+
+def float_errors(got: np.ndarray, wanted: np.ndarray) -> tuple[float, float]:
+    """The root mean square of the difference over the spread of `wanted`, and the largest difference.
+
+    The spread is the standard deviation, or the magnitude of a constant. NaN is equal to NaN.
+    """
+    got, wanted = (array.ravel().astype(np.promote_types(array.dtype, np.float64)) for array in (got, wanted))
+    with np.errstate(all="ignore"):
+        errors = np.where((got == wanted) | (np.isnan(got) & np.isnan(wanted)), 0, np.abs(got - wanted))
+        finite = wanted[np.isfinite(wanted)]
+        spread = (finite.std() or abs(finite[0])) if finite.size else 0
+        return np.sqrt(np.mean(errors**2)) / spread if errors.any() else 0.0, errors.max()

@@ -208,8 +208,11 @@ class WidenedIntegers(NarrowPacking):
         words = self._words(levels, 32 // self.bits, self.bits)
         return self._joined(words, self._scales.pack(scales.reshape(self._scales.shape)))
 
+    def levels(self, words: Array) -> tuple[Array, Array]:
+        return self._levels(words, 32 // self.bits, self.bits)
+
     def unpack(self, words: Array) -> Array:
-        levels, rest = self._levels(words, 32 // self.bits, self.bits)
+        levels, rest = self.levels(words)
         spans = np.arange(self.shape[self._inputs_axis]) // self.span
         return levels * self._scales.unpack(rest.view(np.float32)).take(spans, self._inputs_axis)
 

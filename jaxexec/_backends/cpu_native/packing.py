@@ -123,9 +123,9 @@ class Packed(Encoded):
 
 
 @rule("native.pack", light=True)
-def pack(weight: Array, *, packing: Any) -> Packed | Array:
+def pack(weight: Array, scales: Array | None = None, *, packing: Any) -> Packed | Array:
     """A variable may have been set to something that its program does not declare, which is left as it is."""
-    if weight.shape != packing.shape or weight.dtype != np.float32:
+    if weight.shape != packing.shape or (scales is None and weight.dtype != np.float32):
         return weight
-    packed: Packed = packing.packed(np.asarray(weight))
+    packed: Packed = packing.packed(*(np.asarray(given) for given in (weight, scales) if given is not None))
     return packed

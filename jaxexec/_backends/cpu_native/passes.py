@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from jaxexec._backends.cpu_native.lowerings import lowering_of
-from jaxexec._backends.cpu_native.packing import Packing
 from jaxexec._backends.cpu_native.precision import choose
 from jaxexec._core.ir import Op, Region, Value, type_of, values_in
 from jaxexec._core.registry import builtin
@@ -44,40 +43,43 @@ def fold_affine(b: RewriteBuilder, op: Op) -> Value:
 
 def pack_weights(region: Region, weights: Collection[Value], permission: Permission) -> Region:
     """Each product also gets the type that it runs in. Weights that a loop or a branch reads are packed outside it."""
-    fixed, packed = fixed_values(region, weights), dict[tuple[Value, Any], Value]()
+    fixed, packed = fixed_values(region, weights), dict[tuple[Any, ...], Value]()
     producers = {value: op for op in region.walk() for value in op.outputs}
     ops: list[Op] = []
 
     def with_packed(op: Op) -> Op:
         if op.regions:
             return op.map_regions(lambda inner: replace(inner, ops=tuple(map(with_packed, inner.ops))))
-        name, plain = _packing_for(op, fixed) or ("", None)
+        names, plain = _packing_for(op, fixed) or ([], None)
         choice = choose(op, plain, permission.of(op.origin), producers)
         if choice.runs_in:
             op = replace(op, origin=replace(op.origin, runs_in=choice.runs_in))
         if not plain:
             return op
-        weight, packing = op[name], choice.packing or plain
-        if (weight, packing) not in packed:
-            result = packed[weight, packing] = Value(weight.name, weight.type)
-            ops.append(Op(builtin("native.pack"), {"weight": weight, "packing": packing}, ((result,),), op.origin))
-        return op.with_args(**{name: packed[weight, packing]})
+        given = dict(zip(("weight", "scales"), (op[name] for name in names)), packing=choice.packing or plain)
+        if (key := tuple(given.values())) not in packed:
+            packed[key] = Value(given["weight"].name, given["weight"].type)
+            ops.append(Op(builtin("native.pack"), given, ((packed[key],),), op.origin))
+        return op.with_args(**{names[0]: packed[key]})
 
     for op in region.ops:
         ops.append(with_packed(op))
     return replace(region, ops=tuple(ops))
 
 
-def _packing_for(op: Op, fixed: Collection[Value]) -> tuple[str, Packing] | None:
+def _packing_for(op: Op, fixed: Collection[Value]) -> tuple[list[str], Any] | None:
     lowering = lowering_of(op)
     if not lowering or not lowering.packs or not op.has(lowering.accepts):
         return None
-    name, choose = lowering.packs
+    names, packing_of = lowering.packs[0].split(), lowering.packs[1]
     # An op whose attributes are computed may become a host step, which could not read a packed weight.
     attributes = [arg for word, arg in op.args.items() if op.rule.params[word].static]
-    if not isinstance(op[name], Value) or op[name] not in fixed or any(any(values_in(arg)) for arg in attributes):
+    if not all(isinstance(op[name], Value) and op[name] in fixed for name in names) or any(any(values_in(arg)) for arg in attributes):
+        return None
+    declared = op[names[0]].type
+    if min(declared.shape or (0,)) <= 0 or declared.dtype != (np.int8 if names[1:] else np.float32):
         return None
     try:
-        return name, choose(op, float32_shape(op, name, len(op[name].type.shape or (0,))))
+        return names, packing_of(op, declared.shape)
     except Declined:
         return None

@@ -34,7 +34,7 @@ class Choice:
 def choose(op: Op, plain: Packing | None, precision: str, producers: Mapping[Value, Op]) -> Choice:
     """For a product whose weight would be packed as `plain`, or which has none. The narrowest that suits it wins."""
     if not op.rule.autocast or (plain is None and op.name != "matmul"):
-        return Choice()
+        return Choice(getattr(plain, "runs_in", ""))
     ranges = [range_of_levels(op[name], producers) for name in op.rule.autocast[: 1 if plain else 2]]
     tried: list[Callable[..., Choice]] = []
     if all(ranges):

@@ -17,7 +17,8 @@ from jaxexec._core.windows import Window
 from jaxexec._passes.rewrite import require
 
 F = TypeVar("F", bound=Callable[..., Any])
-Packs = tuple[str, Callable[[Op, tuple[int, ...]], Packing]]  # an operand, and how a weight of that shape is packed
+# An operand, with any scales that are packed with it; and how a weight of that shape is packed.
+Packs = tuple[str, Callable[[Op, tuple[int, ...]], Any]]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,65 @@
+"""`weight_only_linear`, whose weights stay as narrow as they are stored."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxexec._backends.cpu_native.narrow_packing import WidenedIntegers
+from jaxexec._core.ir import Op, type_of
+from jaxexec._core.values import Array
+from jaxexec.translators.nn.weight_only import levels_in, stored
+
+from .elementwise import combined
+from .products import matmul, matrix_packing
+from .table import Lazy, Packed, lowers, require
+
+_BITS = {"int8": 8, "int4": 4}
+_ARCHES = [70, 75, 80, 86, 89, 90]
+
+
+@dataclass(frozen=True)
+class WeightOnly:
+    """A weight of that `shape` in the order of a GPU's `arch`, which is packed with its scales as a `matrix`."""
+
+    shape: tuple[int, ...]
+    arch: int
+    matrix: WidenedIntegers
+    scales: tuple[int, ...]  # their shape
+
+    @property
+    def runs_in(self) -> str:
+        return f"float32, on int{self.matrix.bits} weights"
+
+    def packed(self, weight: np.ndarray, scales: np.ndarray) -> Any:
+        if (weight.dtype, scales.dtype, scales.shape) != (np.int8, np.float32, self.scales):
+            return weight
+        return Packed(self.matrix.from_levels(levels_in(weight, self.matrix.bits, self.arch), scales).data, self, False)
+
+    def unpack(self, words: Array) -> Array:
+        return stored(self.matrix.levels(words)[0], self.matrix.bits, self.arch)
+
+
+def _packing(op: Op, shape: tuple[int, ...]) -> WeightOnly:
+    require(len(shape) == 2 and type_of(op["x"]).dtype == np.float32, "it is no product of float32 with a matrix")
+    bits, group = _BITS[op["weight_dtype"]], op["group_size"]
+    inputs, outputs = shape[1], shape[0] * 8 // bits
+    require(inputs % 64 == outputs % 16 == 0, "its weight does not fill its tiles")
+    require(group < 0 or (group and group % 8 == 0 and op["arch"] != 70), "no kernel takes its groups")
+    matrix = WidenedIntegers(matrix_packing((inputs, outputs)), bits, inputs if group < 0 else group)
+    return WeightOnly(shape, op["arch"], matrix, (outputs,) if group < 0 else (-(-inputs // group), outputs))
+
+
+@lowers(
+    "weight_only_linear",
+    "group_size",
+    heavy=True,
+    packs=("weight weight_scale", _packing),
+    weight_dtype=list(_BITS),
+    arch=_ARCHES,
+)
+def weight_only_linear(x: Lazy, weight: Lazy | Packed, bias: Lazy | None) -> Lazy:
+    require(isinstance(weight, Packed), "its weight is computed by the program")
+    assert isinstance(weight, Packed)
+    out = matmul(x, Packed(weight.data, weight.packing.matrix))
+    return combined("add", out, bias) if bias else out
