@@ -167,8 +167,7 @@ class Int8(NarrowPacking):
             squares = np.square(weight)
             squares *= np.nan_to_num(1 / squares.mean(self._depth_axes, keepdims=True), posinf=0)
             sizes = self._grouped(squares).mean(others, keepdims=True)
-        import os
-        factors: np.ndarray = np.nan_to_num(sizes, nan=1).clip(2.0**-20, 2.0**20) ** np.float32(float(os.environ.get("ALPHA", .5)) / 2)
+        factors: np.ndarray = np.nan_to_num(sizes, nan=1).clip(2.0**-20, 2.0**20) ** np.float32(0.25)
         return factors
 
     def packed(self, weight: np.ndarray) -> Packed:

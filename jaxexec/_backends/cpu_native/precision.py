@@ -10,6 +10,7 @@ from jaxexec._backends.cpu_native.narrow_packing import Bfloat16, Int8, Levels, 
 from jaxexec._backends.cpu_native.packing import Packing
 from jaxexec._core.ir import Op, Value, type_of
 from jaxexec._passes.integer_products import range_of_levels
+from jaxexec._passes.precision import may_be_depthwise
 from jaxexec._passes.rewrite import Declined, note_attempt, profitable, require
 
 import os
@@ -46,7 +47,7 @@ def choose(op: Op, plain: Packing | None, precision: str, producers: Mapping[Val
     for attempt in tried:
         name = attempt.__name__.lstrip("_")
         try:
-            choice = attempt(op, plain, ranges)
+            choice = attempt(op, plain, producers)
         except Declined as reason:
             note_attempt(name, op.origin, str(reason))
         else:
@@ -74,15 +75,16 @@ def _require_large_matrix(op: Op, plain: Packing) -> None:
     profitable(math.prod(plain.shape) >= MIN_WIDENED_WEIGHTS, "its weights fit in the cache")
 
 
-def _integers(op: Op, plain: Packing, ranges: Any) -> Choice:
-    ((lowest, highest),) = ranges
+def _integers(op: Op, plain: Packing, producers: Any) -> Choice:
+    lowest, highest = range_of_levels(op[op.rule.autocast[0]], producers)
     require(-128 <= lowest <= highest <= (127 if lowest < 0 else 255), "its levels take more than 8 bits")
     require(math.prod(plain.depth_shape) <= MAX_INT8_DEPTH, "its sums could overflow")
     _require_wide(op, plain)
     return Choice("int8", Levels(plain, _fast_dot("int8", least=1), (lowest, highest)))
 
 
-def _small_integers(op: Op, _: None, ranges: Any) -> Choice:
+def _small_integers(op: Op, _: None, producers: Any) -> Choice:
+    ranges = [range_of_levels(op[name], producers) for name in "xy"]
     require(max(abs(end) for ends in ranges for end in ends) <= 256, "bfloat16 would round its levels")
     _fast_dot("bfloat16")
     return Choice("bfloat16, which holds its levels exactly")
@@ -95,7 +97,20 @@ def _bfloat16_attention(op: Op, *_: Any) -> Choice:
     return Choice("bfloat16, or float32 for a few rows")
 
 
-def _int8(op: Op, plain: Packing, _: Any) -> Choice:
+def _follows_depthwise(op: Op, producers: Any) -> bool:
+    pending, seen = [op[op.rule.autocast[0]]], set()
+    while pending:
+        if (before := producers.get(pending.pop())) and before not in seen:
+            seen.add(before)
+            if before.name == "conv2d" and may_be_depthwise(before):
+                return True
+            if before.rule.elementwise or before.name in ("native.affine", "transpose", "concat", "prelu", "dropout"):
+                pending += before.operands
+    return False
+
+
+def _int8(op: Op, plain: Packing, producers: Any) -> Choice:
+    require(not _follows_depthwise(op, producers), "it follows a depthwise layer")
     _require_wide(op, plain)
     require(plain.depth_shape[-1] <= MAX_INT8_DEPTH, "its sums could overflow")
     profitable(plain.depth_shape[-1] >= MIN_INT8_INPUTS and plain.blocks[0] >= MIN_INT8_COLUMNS, "it has few channels")
