@@ -7,6 +7,7 @@ from jaxexec._core.ir import Problem
 from jaxexec._core.registry import BUILTIN, OWN, Rule, rules, snake_case
 from jaxexec._core.vartype import dtype_of
 from jaxexec._formats import inert
+from jaxexec._formats.onednn_int8 import Int8Variables
 from jaxexec._formats.source import Ref, Source, SourceBlock, SourceOp
 from jaxexec._formats.table import COPY, Body, Call, Names, Refusal, Row, Statement, rows
 from jaxexec.errors import ProgramError
@@ -24,6 +25,7 @@ class Binder:
     def __init__(self, source: Source) -> None:
         self.source, self.declared = source, source.declarations()
         self.aliases = dict(source.aliases)  # grows: the result of an in-place op is its operand, under another name
+        self.int8 = Int8Variables()
 
     def resolve(self, name: str) -> str:
         name = self.aliases.get(name, name)
@@ -82,8 +84,7 @@ class Binder:
         call = self._call(op, row, given, [op.outputs.get(slot, ()) for slot in slots])
         if "XShape" in op.outputs and "X" in op.inputs:
             call.before.append(Statement("xshape", {"x": given["X"]}, [op.outputs["XShape"]], op.origin))
-        if row.adapt:
-            row.adapt(call)
+        self.int8.adapt(call, row.adapt or (lambda _: None))
         if unknown:  # an error only if something reads them
             problem = Problem(f"its output {' and '.join(sorted(unknown))} is not computed")
             written = [op.outputs[slot] for slot in sorted(unknown)]

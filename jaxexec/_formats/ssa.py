@@ -53,9 +53,9 @@ class _Names:
         self.values[name] = self.builder.inputs[name] = Value(name, self.type_of(name))
         return self.values[name]
 
-    def write(self, name: str) -> Value:
+    def write(self, name: str, declared: Type | None = None) -> Value:
         name = self.builder.resolve(name)
-        self.values[name] = Value(name, self.type_of(name))
+        self.values[name] = Value(name, declared or self.type_of(name))
         return self.values[name]
 
 
@@ -107,7 +107,7 @@ class _Builder:
             if any(isinstance(arg, Region) for arg in args.values()):
                 args["state"] = tuple(names.read(name, optional=True) for name in state)
                 outputs.append(tuple(state))
-            results = tuple(tuple(names.write(name) if name else None for name in group) for group in outputs)
+            results = tuple(tuple(names.write(name, statement.type) if name else None for name in group) for group in outputs)
             ops.append(Op(_rule_of(statement), args, results, statement.origin, statement.problem))
         return tuple(ops)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from jaxexec._core.ir import Origin, Problem
+from jaxexec._core.ir import Origin, Problem, Type
 from jaxexec._core.registry import Rule, rules, translator_modules
 from jaxexec._core.signals import HeldSignals
 from jaxexec._formats.source import Declaration, Ref, Source, SourceBlock, SourceOp
@@ -26,6 +26,7 @@ class Statement:
     origin: Origin
     problem: Problem | None = None
     resolved: Rule | None = None  # for the op that the file names; one that a row adds always runs the built-in rule
+    type: Type | None = None  # of its results, in place of what the file declares
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Rows for the ops that only Paddle Inference's passes write. Each becomes the ordinary ops that it replaced."""
 
 from jaxexec._formats.epilogues import activation, follow, unfuse
+from jaxexec._formats.onednn_int8 import ADVICE
 from jaxexec._formats.source import Ref
 from jaxexec._formats.table import Call, Refusal, Statement, desc, pir
 
@@ -9,6 +10,17 @@ for _short, _name in {"add": "add", "sub": "subtract", "mul": "multiply", "div":
     pir(f"fused_elementwise_{_short}", _name, adapt=unfuse)
 desc("fused_softplus", "softplus", adapt=unfuse)
 pir("fused_softplus", "softplus", adapt=unfuse)
+
+# `onednn_int8.py` adds their arithmetic. With `bfloat16` they have none, and the ops between them compute in float32.
+_CONVERSION = "Scale Shift Shift_in Shift_out is_negative_input output_format bfloat16"
+desc("quantize dequantize requantize", "assign", outputs="Output", ignore=_CONVERSION, x="Input")
+
+
+def _conversion_in_pir(call: Call) -> None:
+    raise Refusal("oneDNN's int8 and bfloat16 are supported only in a .pdmodel. Use the model from before optimization")
+
+
+pir("quantize dequantize requantize", "assign", adapt=_conversion_in_pir)
 
 
 def _listed(call: Call, name: str) -> tuple[Ref, ...]:
@@ -20,7 +32,7 @@ def _listed(call: Call, name: str) -> tuple[Ref, ...]:
 def _transpose(call: Call) -> None:
     conversion = call.args.pop("scale", 1), call.args.pop("shift", 0), call.args.pop("output_data_type", "") or "fp32"
     if conversion != (1, 0, "fp32"):
-        raise Refusal("it quantizes, which is not supported. Use the model that this one was optimized from")
+        raise Refusal(f"it converts its result in a way that is not supported. {ADVICE}")
     if axes := call.args.pop("fused_squeeze2_axes", ()):
         call.args["x"] = call.emit("squeeze", x=call.args["x"], axis=axes)
     unfuse(call)
