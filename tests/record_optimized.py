@@ -34,6 +34,21 @@ def quantizable(x):
     return raw(paddle, "mul", {"X": x, "Y": paddle.create_parameter([16, 3], "float32")})
 
 
+def integral(x):
+    def layer(*sizes, **options):
+        return nn.Sequential(nn.Conv2D(*sizes, **options, bias_attr=False), nn.BatchNorm(sizes[1], is_test=True))
+
+    x = F.max_pool2d(F.relu(layer(4, 8, 3, padding=1)(x)), 2)
+    y = layer(8, 8, 1)(x)
+    y = F.relu(layer(8, 8, 1)(F.relu6(layer(8, 8, 3, padding=1, groups=8)(y))) + y)
+    x = paddle.concat([layer(8, 8, 1)(x), layer(8, 8, 1)(y)], 1)
+    x = F.avg_pool2d(F.interpolate(x, scale_factor=2), 2)
+    encoder = nn.TransformerEncoderLayer(8, 2, 16, activation="gelu")
+    encoder.eval()
+    x = layer(16, 8, 1)(x).flatten(2).transpose([0, 2, 1])
+    return nn.Linear(8, 8, bias_attr=nn.initializer.Normal())(encoder(x)[:, 0])
+
+
 def export(build, prefix):
     main, startup, executor = paddle.static.Program(), paddle.static.Program(), paddle.static.Executor(PLACE)
     with paddle.static.program_guard(main, startup), paddle.utils.unique_name.guard():
@@ -43,9 +58,11 @@ def export(build, prefix):
     paddle.static.save_inference_model(prefix, [x], [out], executor, program=main)
 
 
-def predict(prefix, onednn=False, save=False):
+def predict(prefix, onednn=False, save=False, int8=False):
     config = paddle.inference.Config(prefix + SUFFIX, prefix + ".pdiparams")
     config.enable_mkldnn() if onednn else config.disable_mkldnn()
+    if int8:
+        config.enable_mkldnn_int8()
     config.enable_save_optim_model(save)
     predictor = paddle.inference.create_predictor(config)
     predictor.get_input_handle("x").copy_from_cpu(IMAGES)
@@ -94,10 +111,25 @@ def save_weight_only(work):
         keep(f"{folder}/quantized_model/model", f"{kind}_{bits}", predict(f"{folder}/test_model/model"))
 
 
+def save_int8(work):
+    """The processor needs VNNI. Without it oneDNN's sums saturate."""
+    from paddle.static.quantization import PostTrainingQuantization
+
+    export(integral, f"{work}/model")
+    files = {"model_filename": "model.pdmodel", "params_filename": "model.pdiparams"}
+    loader = paddle.io.DataLoader([0], batch_size=1)
+    options = {"algo": "abs_max", "batch_nums": 1, "onnx_format": True, **files}
+    quantizer = PostTrainingQuantization(paddle.static.Executor(PLACE), work, data_loader=loader, **options)
+    quantizer._data_loader = lambda: [{"x": IMAGES}]
+    quantizer.quantize()
+    quantizer.save_quantized_model(f"{work}/int8", **files)
+    keep(f"{work}/int8/_optimized", "onednn_int8", predict(f"{work}/int8/model", onednn=True, save=True, int8=True))
+
+
 if __name__ == "__main__":
     paddle.enable_static()
     paddle.seed(1)
     shutil.rmtree(FOLDER, ignore_errors=True)
-    for save in (save_optimized, save_weight_only) if FORMAT == "desc" else (save_optimized,):
+    for save in (save_optimized, save_weight_only, save_int8) if FORMAT == "desc" else (save_optimized,):
         with tempfile.TemporaryDirectory() as work:
             save(work)

@@ -126,10 +126,8 @@ def _rounding(dtype: np.dtype[Any]) -> tuple[RuleCall, ...]:
     return ("round", {"half_to_even": True}), ("clip", {"min": float(bounds.min), "max": float(bounds.max)})
 
 
-def _times(factor: Any, axis: int = -1) -> RuleCall:
-    if np.size(factor) == 1:
-        return "scale", {"scale": np.asarray(factor).item()}
-    return "multiply", {"y": factor, "axis": axis}
+def _times(factor: Any) -> RuleCall:
+    return "scale", {"scale": float(factor)}
 
 
 def _shifted(shift: float) -> tuple[RuleCall, ...]:
@@ -172,9 +170,9 @@ def _dequantize(call: Call, twins: _Twins) -> _Form:
 
 
 def _requantize(call: Call, twins: _Twins) -> _Form:
-    dtype, (before, after) = _dtype(call, twins, "x"), (call.op.attrs.get(f"Shift_{end}", 0.0) for end in ("in", "out"))
-    factor = 1 / (_scale(call, "Scale_in") / _scale(call, "Scale_out"))
-    return _Form(_UINT8 if before or after else dtype, last=(*_shifted(-before), _times(factor), *_shifted(after)))
+    if call.op.attrs.get("Shift_in") or call.op.attrs.get("Shift_out"):
+        raise Refusal(f"its shift is not supported. {ADVICE}")
+    return _Form(_dtype(call, twins, "x"), last=(_times(1 / (_scale(call, "Scale_in") / _scale(call, "Scale_out"))),))
 
 
 def _transpose(call: Call, twins: _Twins) -> _Form:
@@ -194,19 +192,28 @@ def _product(call: Call, first: RuleCall, unsigned: bool, *factors: np.dtype[Any
     return _Form(_UINT8 if unsigned else _INT8, (first,), (last,), factors=factors)
 
 
-def _weight(call: Call, name: str, axis: int) -> np.ndarray:
-    """Put levels in the place of a float weight, and return the factor of each channel's sum."""
-    scales = np.array(call.op.attrs.get("Scale_weights", (1.0,)), _FLOAT32)
+def _weight(call: Call, name: str, axis: int, result_axis: int) -> RuleCall:
+    """Put levels in the place of a float weight, and return the step that scales the sums back."""
+    weight, scales = call.args[name], np.array(call.op.attrs.get("Scale_weights", (1.0,)), _FLOAT32)
     usable = np.isfinite(scales) & (scales != 0)  # a channel of zeros has no scale
-    call.args[name] = _prepared(call, call.args[name], _times(np.where(usable, scales, 0), axis), *_rounding(_INT8))
-    return 1 / _scale(call, "Scale_in") * (1 / np.where(usable, scales, np.inf))
+
+    def by_channel(factors: np.ndarray, axis: int) -> RuleCall:
+        if factors.size == 1:
+            return _times(factors[0])
+        # With the weight as an operand, all that is computed from the factors is hoisted with it.
+        y = call.emit("assign_value", x=weight, shape=factors.shape, dtype=_FLOAT32, values=tuple(factors.tolist()))
+        call.before[-1] = replace(call.before[-1], type=Type(dtype=_FLOAT32, shape=factors.shape))
+        return "multiply", {"y": y, "axis": axis}
+
+    call.args[name] = _prepared(call, weight, by_channel(np.where(usable, scales, 0), axis), *_rounding(_INT8))
+    return by_channel(1 / _scale(call, "Scale_in") * (1 / np.where(usable, scales, np.inf)), result_axis)
 
 
 def _convolution(call: Call, twins: _Twins) -> _Form:
     if "output_shift_scale" in call.args:
         raise Refusal(f"it has the Output_shift_scale of Quant2Int8MkldnnPass, which Paddle 2.6 ignores. {ADVICE}")
     dtype, axis = _dtype(call, twins, "x"), -1 if call.args.get("data_format") == "NHWC" else 1
-    form = _product(call, _times(_weight(call, "filter", 0), axis), call.args.get("fuse_activation") in _RELUS, dtype)
+    form = _product(call, _weight(call, "filter", 0, axis), call.args.get("fuse_activation") in _RELUS, dtype)
     if "residual_data" not in call.args:
         return form
     if not form.dtype:
@@ -220,7 +227,7 @@ def _convolution(call: Call, twins: _Twins) -> _Form:
 def _fc(call: Call, twins: _Twins) -> _Form:
     _refuse(call, "residual_data padding_weights")
     dtype, relu = _dtype(call, twins, "input"), call.args.get("activation_type") == "relu"
-    form = _product(call, _times(_weight(call, "w", 1)), relu, dtype)
+    form = _product(call, _weight(call, "w", 1, -1), relu, dtype)
     bias = call.args.pop("bias", None)  # the rule would add it before the sums are scaled
     return replace(form, first=(*form.first, ("add", {"y": bias}))) if bias else form
 
@@ -236,7 +243,8 @@ def _elementwise(call: Call, twins: _Twins) -> _Form:
     """The operands are scaled, and not the result, so a fused activation sees levels."""
     dtype, _ = (_dtype(call, twins, name) for name in "xy")
     x, y, out = (_scale(call, f"scale_{name}") for name in ("x", "y", "out"))
-    for name, factor in (("x", out / x), ("y", (1 if call.rule == "multiply" else out) / y)):
+    # Paddle scales the y of a difference as that of a product.
+    for name, factor in (("x", out / x), ("y", (out if call.rule == "add" else 1) / y)):
         call.args[name] = _prepared(call, twins[call.args[name].name].ref, _times(factor))
     return _Form(dtype)
 

@@ -107,7 +107,9 @@ class _Builder:
             if any(isinstance(arg, Region) for arg in args.values()):
                 args["state"] = tuple(names.read(name, optional=True) for name in state)
                 outputs.append(tuple(state))
-            results = tuple(tuple(names.write(name, statement.type) if name else None for name in group) for group in outputs)
+            results = tuple(
+                tuple(names.write(name, statement.type) if name else None for name in group) for group in outputs
+            )
             ops.append(Op(_rule_of(statement), args, results, statement.origin, statement.problem))
         return tuple(ops)
 

@@ -92,3 +92,63 @@ def test_an_unknown_fused_activation_is_refused():
     out = builder.op("fused_softplus", {"X": builder.input("x", (1,))}, fuse_activation="erfc")
     with pytest.raises(jaxexec.Error, match="unknown fused activation 'erfc'"):
         builder.runner(out)(x=floats(1))
+
+
+def quantized(builder, x, **attrs):
+    return builder.op("quantize", {"Input": x}, out="Output", Scale=10.0, **attrs)
+
+
+@pytest.mark.parametrize(("signed", "want"), [(True, np.int8([-128, 2, 127])), (False, np.uint8([0, 2, 200]))])
+def test_a_fetch_of_levels_gives_integers(signed, want):
+    builder = Builder()
+    out = quantized(builder, builder.input("x", (3,)), is_negative_input=signed)
+    np.testing.assert_array_equal(*builder.runner(out)(x=np.float32([-20, 0.25, 20])), want, strict=True)
+
+
+def test_no_int8_tensor_is_compiled():
+    (segment,) = jaxexec.load(MODELS / "converted/desc/onednn_int8").plan({"x": IMAGES}).segments
+    assert "i8>" not in segment.stablehlo
+
+
+def test_a_variable_that_is_overwritten_is_no_longer_levels():
+    builder = Builder()
+    x = builder.input("x", (2,))
+    out = builder.op("relu", {"X": builder.op("abs", {"X": x}, out={"Out": quantized(builder, x)})})
+    assert_close(*builder.runner(out)(x=np.float32([-0.25, 30])), np.float32([0.25, 30]))
+
+
+def test_a_channel_of_zeros_needs_no_scale():
+    builder = Builder()
+    x, w = builder.input("x", (1, 1)), builder.weight(1, 2)
+    builder.weights[w.name][:] = 0, 0.5
+    scales = {"Scale_in": 10.0, "Scale_weights": [np.inf, 100.0], "force_fp32_output": True}
+    out = builder.op("fc", {"Input": quantized(builder, x), "W": w}, (1, 2), **scales)
+    assert_close(*builder.runner(out)(x=np.float32([[2]])), np.float32([[0, 1]]))
+
+
+def test_bfloat16_conversions_keep_float32():
+    builder, x = Builder(), floats(3)
+    half = quantized(builder, builder.input("x", x.shape), bfloat16=True)
+    assert_close(*builder.runner(builder.op("dequantize", {"Input": half}, out="Output", bfloat16=True))(x=x), x)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "slots", "attrs", "message"),
+    [
+        ("elementwise_add", "X Y", {}, "not supported for this op"),
+        ("fused_elementwise_add", "X (Y)", {}, "its y must be int8 or uint8"),
+        ("fc", "(Input) (W)", {"Scale_in": 10.0, "mkldnn_data_type": "int8"}, "its input must be int8 or uint8"),
+        ("fused_matmul", "X Y ResidualData", {}, "residual_data is not supported"),
+        ("fused_matmul", "X Y", {"Scale_out": 0.0}, "must be positive"),
+        ("fused_conv2d", "Input (Filter)", {"Output_shift_scale": [0.5]}, "Quant2Int8MkldnnPass"),
+        ("requantize", "Input", {"Shift_in": 3.0}, "shift is not supported"),
+    ],
+)
+def test_other_int8_forms_are_refused(op_type, slots, attrs, message):
+    """A slot in brackets gets floats."""
+    builder = Builder()
+    x = builder.input("x", (1, 1, 2, 2))
+    inputs = {slot.strip("()"): x if "(" in slot else quantized(builder, x) for slot in slots.split()}
+    out = builder.op(op_type, inputs, out="Output" if op_type in ("fused_conv2d", "requantize") else "Out", **attrs)
+    with pytest.raises(jaxexec.Error, match=message):
+        builder.runner(out)(x=floats(1, 1, 2, 2))
