@@ -102,7 +102,8 @@ class Lazy(View):
         """Have this tensor's elements put into part of a new buffer: by their own kernel if it can, or by a copy."""
         writer = self.writer
         seen = writer and self._as_seen_by(writer, out)
-        if not (writer and seen and seen.has_contiguous_rows and _try_to_record(replace(writer, outs=(seen,)))):
+        is_quick = writer and seen and (seen.has_contiguous_rows or writer.kernel == "resize")  # that one writes planes
+        if not (writer and seen and is_quick and _try_to_record(replace(writer, outs=(seen,)))):
             self._map_to(out, ())
 
     def to_update(self) -> Lazy:

@@ -71,6 +71,8 @@ void run(Call call) {
     require(call.buffers[number].type == program.buffers[number].type, "a buffer has the wrong type");
     require(call.buffers[number].size >= program.buffers[number].size, "a buffer is smaller than the program needs");
   }
+  for (size_t number = call.arguments; number < call.buffers.size(); ++number)
+    prepare_to_write(call.buffers[number].address, bytes_of(call.buffers[number].type, call.buffers[number].size));
   const std::unique_ptr<Timing[]> timings(is_profiling() ? new Timing[program.instructions.size()] : nullptr);
   const ThreadPool::Lease lease(call.threads, std::move(call.submit), program.keep_alive);
   execute(*plan, lease.pool(), call.buffers, timings.get());

@@ -4,6 +4,7 @@
 
 #include "call.h"
 
+char jaxexec_knobs[512];
 namespace jaxexec {
 namespace {
 

@@ -7,6 +7,23 @@
 #include <new>
 
 namespace jaxexec {
+namespace {
+
+constexpr Index kHugePage = 2 << 20;
+
+void use_huge_pages([[maybe_unused]] void* address, [[maybe_unused]] Index bytes) {
+#ifdef MADV_HUGEPAGE
+  madvise(address, bytes, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace
+
+void prepare_to_write(std::byte* address, Index bytes) {
+  constexpr Index kMinMappedBytes = 32 << 20;  // glibc reuses smaller blocks
+  const Index skipped = -reinterpret_cast<uintptr_t>(address) % kHugePage;
+  if (bytes >= kMinMappedBytes) use_huge_pages(address + skipped, (bytes - skipped) / kHugePage * kHugePage);
+}
 
 void Memory::release() {
   std::free(data_);
@@ -15,7 +32,6 @@ void Memory::release() {
 }
 
 void Memory::grow(Index bytes) {
-  constexpr Index kHugePage = 2 << 20;
   release();
   Index alignment = kLineBytes;
 #ifndef JAXEXEC_EXACT_MEMORY  // with which a sanitizer sees an access past the end
@@ -25,9 +41,7 @@ void Memory::grow(Index bytes) {
 #endif
   void* found = nullptr;
   if (posix_memalign(&found, alignment, bytes)) throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
-  if (alignment == kHugePage) madvise(found, bytes, MADV_HUGEPAGE);
-#endif
+  if (alignment == kHugePage) use_huge_pages(found, bytes);
   data_ = found;
   bytes_ = bytes;
 }

@@ -30,6 +30,9 @@ class Memory {
   Index bytes_ = 0;
 };
 
+// Asks for huge pages under a buffer so large that the allocator has just mapped it, which saves most page faults.
+void prepare_to_write(std::byte* address, Index bytes);
+
 // The size of one core's level 2 cache. Every block size follows from it.
 Index cache_bytes();
 inline Index cache_floats() { return cache_bytes() / Index(sizeof(float)); }

@@ -136,12 +136,17 @@ struct FloatTile {
   }
 };
 
+// Inlined in the loop over tiles, it would lose its registers to all that the compiler moves out of that loop.
+template <class Tile, int kRows, int kVectors>
+JAXEXEC_NOINLINE uintptr_t multiply_tile(const typename Tile::Operands& p, Index row, Prefetcher ahead) {
+  Tile::template multiply<kRows, kVectors>(p, row, ahead);
+  return ahead.address;
+}
+
 // As many tiles as fit from `row` on. Returns the row after them.
 template <class Tile, int kRows, int kVectors>
-JAXEXEC_NOINLINE Index multiply_tiles(const typename Tile::Operands& p, Index row, Prefetcher& prefetcher) {
-  Prefetcher ahead = prefetcher;
-  for (; row + kRows <= p.c.rows; row += kRows) Tile::template multiply<kRows, kVectors>(p, row, ahead);
-  prefetcher = ahead;
+JAXEXEC_INLINE Index multiply_tiles(const typename Tile::Operands& p, Index row, Prefetcher& ahead) {
+  for (; row + kRows <= p.c.rows; row += kRows) ahead.address = multiply_tile<Tile, kRows, kVectors>(p, row, ahead);
   return row;
 }
 
@@ -154,11 +159,10 @@ inline void multiply_by(const typename Tile::Operands& p) {
   // Each turn of a tile's loop fetches its share of what comes next, and at most a line.
   Prefetcher ahead{reinterpret_cast<uintptr_t>(p.next.count ? p.next.data : p.b), 0};
   if (p.next.count) ahead.step = std::min(ceil_div(p.next.count * 4, ceil_div(p.c.rows, kRows) * p.depth), kLineBytes);
-  const Index full = p.c.rows >= kRows ? multiply_tiles<Tile, kRows, kVectors>(p, 0, ahead) : 0;
-  Index row = full;
-  if (p.c.rows - row >= 4) row = multiply_tiles<Tile, 4, kVectors>(p, row, ahead);
-  if (p.c.rows - row >= 2) row = multiply_tiles<Tile, 2, kVectors>(p, row, ahead);
-  if (p.c.rows - row >= 1) row = multiply_tiles<Tile, 1, kVectors>(p, row, ahead);
+  const Index full = multiply_tiles<Tile, kRows, kVectors>(p, 0, ahead);
+  Index row = multiply_tiles<Tile, 4, kVectors>(p, full, ahead);
+  row = multiply_tiles<Tile, 2, kVectors>(p, row, ahead);
+  row = multiply_tiles<Tile, 1, kVectors>(p, row, ahead);
   if (p.epilogue && full) p.epilogue->finish({p.c.data, p.c.pitch, full, p.c.columns}, p.column);
   if (p.epilogue && full < row) p.epilogue->apply_to_rows(p.c, {full, row}, p.column);
 }

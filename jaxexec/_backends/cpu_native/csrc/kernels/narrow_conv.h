@@ -27,6 +27,8 @@ struct NarrowLayout {
   }
 };
 
+#define K(n,d) knob(n,d)
+inline Index knob(const char* n, Index d){ for(const char* s=jaxexec_knobs; *s; s+=16) if(!std::strcmp(s,n)){Index v; std::memcpy(&v,s+8,8); return v;} return d;}
 class NarrowConvolution {
  public:
   NarrowConvolution(const Instruction& op, const Parallel& parallel)
@@ -44,23 +46,10 @@ class NarrowConvolution {
   }
 
   void run(const Parallel& parallel) const {
-    const double cycles = op_.kernel->work(op_) / (2 * kLanes * op_.dot->pack) + double(layout_.sums) / 4;
-    const Index count = stretches_ * slices_;
-    if (!converts_first_) {
-      return parallel.for_items(op_.groups * count, cycles / (op_.groups * count), [&](Index task, Worker& worker) {
-        const Range blocks = blocks_of(task % count), places = image_.places_under(results_of(blocks));
-        Converted converted = room_for(places, worker.scratch);
-        converted.lost_nan = image_.convert(places, task / count, converted.words, converted.scales);
-        run_blocks(task / count, blocks, {0, panels_}, converted);
-      });
-    }
+    if (!converts_first_) return run_tasks({0, op_.groups}, nullptr, parallel);
     for (Index group = 0; group < op_.groups; ++group) {
       const Converted converted = convert_all(group, parallel);
-      parallel.for_items(count, cycles / (op_.groups * count), [&](Index task, Worker&) {
-        const Index stretch = by_panels_ ? task % stretches_ : task / slices_;
-        const Index slice = by_panels_ ? task / stretches_ : task % slices_;
-        run_blocks(group, blocks_of(stretch), {panels_ * slice / slices_, panels_ * (slice + 1) / slices_}, converted);
-      });
+      run_tasks({group, group + 1}, &converted, parallel);
     }
   }
 
@@ -72,6 +61,12 @@ class NarrowConvolution {
     Word* words;
     Scale* scales;
     bool lost_nan;
+  };
+
+  // What a thread has converted for its last task.
+  struct Held {
+    Index stretch = -1;  // counted through the groups
+    Converted converted;
   };
 
   // What one product takes of the depth: some words of each of some runs.
@@ -98,25 +93,46 @@ class NarrowConvolution {
   void choose_blocks(Index threads) {
     const Index columns = panels_ * op_.panel, resident = cache_floats() / 4, weights = panels_ * layout_.panel;
     const Index own = image_.words * (image_.is_pointwise ? 1 : op_.y.stride * op_.x.stride);  // for each result
-    // Threads divide whichever operand is the larger, and each reads all of the other.
-    by_panels_ = threads > 1 && panels_ > 1 && pixels_ * (own + columns / 2) < weights;
-    // As for `conv`: a block is low if the weights are resident, and otherwise as high as can be.
     keeps_weights_ = weights <= resident;
-    Index rows = keeps_weights_ ? depth_for(1) / (2 * own + columns) : resident / own;
-    const Index each = keeps_weights_ ? Parallel::kTasksPerThread / 2 : 2;
-    const Index tasks = threads == 1 ? 1 : ceil_div(each * threads, op_.groups);
-    if (!by_panels_) rows = std::min(rows, ceil_div(pixels_, tasks));
-    rows = std::clamp(round_up(rows, kRowMultiple), kRowMultiple, kMaxBlockRows);
-    block_rows_ = round_up(ceil_div(run_, ceil_div(run_, rows)), tile_rows(op_.panel / kLanes));
+    // A thread that has its own pixels finds them in its cache. It needs enough of them to hide fetching all the weights.
+    const Index enough = keeps_weights_ ? K("E1",16) : K("E2",48);
+    const bool by_panels = threads > 1 && panels_ > 1 && pixels_ * op_.groups < enough * threads;
+    // As for `conv`: a block is low if the weights are resident, and otherwise as high as can be.
+    Index rows = keeps_weights_ ? K("R1",1) * depth_for(1) / (2 * own + columns) : K("R2",1) * resident / own;
+    const Index sharers = by_panels ? 1 : ceil_div(threads, op_.groups);
+    rows = std::clamp(round_up(std::min(rows, ceil_div(pixels_, sharers)), kRowMultiple), kRowMultiple, kMaxBlockRows);
+    const Index cuts = round_up(ceil_div(run_, rows), run_ == pixels_ ? sharers : 1);
+    block_rows_ = round_up(ceil_div(run_, cuts), tile_rows(op_.panel / kLanes));
     blocks_per_run_ = ceil_div(run_, block_rows_);
     blocks_ = pixels_ / run_ * blocks_per_run_;
     // Where windows overlap, so do the places of two stretches. These are then as long as can be resident.
     const Index overlap = image_.is_pointwise ? 0 : (op_.y.reach() - 1) * image_.width * image_.words;
-    stretches_ = overlap && !by_panels_ ? std::min(blocks_, std::max(ceil_div(pixels_ * own, resident), std::min(tasks, 3 * threads))) : blocks_;
-    const bool repeats_much = stretches_ > 1 && overlap > 2 * pixels_ * own / stretches_;
-    const Index wanted = by_panels_ ? Parallel::kTasksPerThread * threads : stretches_ < 2 * threads && !keeps_weights_ ? tasks : 1;
-    slices_ = std::min(panels_, ceil_div(wanted, stretches_));
-    converts_first_ = slices_ > 1 || repeats_much;
+    const Index fewest = round_up(ceil_div(pixels_ * own, resident), sharers * (sharers > 1 && keeps_weights_ ? K("S",3) : 1));
+    stretches_ = overlap ? std::min(blocks_, fewest) : blocks_;
+    const Index tasks = threads == 1 ? 1 : ceil_div(K("T",8) * threads, op_.groups);
+    slices_ = std::min(panels_, ceil_div(tasks, stretches_));
+    const bool repeats_much = by_panels ? pixels_ * own > K("C",8192) : overlap > 2 * pixels_ * own / stretches_;
+    converts_first_ = repeats_much && (by_panels || stretches_ > 1);
+  }
+
+  void run_tasks(Range groups, const Converted* all, const Parallel& parallel) const {
+    // A core does two vectors of dot products in a cycle, and gets about four words from memory.
+    const double cycles = op_.kernel->work(op_) / (2 * kLanes * op_.dot->pack) + double(layout_.sums) / 4;
+    const Index count = groups.size() * stretches_ * slices_;
+    const Index tasks = std::min(count, parallel.tasks_for(cycles / op_.groups * groups.size()));
+    parallel.for_each_with<Held>(tasks, [&](Index task, Worker& worker, Held& held) {
+      for (Index item = count * task / tasks; item < count * (task + 1) / tasks; ++item) {
+        const Index stretch = item / slices_, slice = item % slices_, group = groups.begin + stretch / stretches_;
+        const Range blocks = blocks_of(stretch % stretches_);
+        if (!all && held.stretch != stretch) {
+          const Range places = image_.places_under(results_of(blocks));
+          held.stretch = -1;  // in case memory runs out
+          held = {stretch, room_for(places, worker.scratch)};
+          held.converted.lost_nan = image_.convert(places, group, held.converted.words, held.converted.scales);
+        }
+        run_blocks(group, blocks, {panels_ * slice / slices_, panels_ * (slice + 1) / slices_}, all ? *all : held.converted);
+      }
+    });
   }
 
   Range blocks_of(Index stretch) const { return {blocks_ * stretch / stretches_, blocks_ * (stretch + 1) / stretches_}; }
@@ -145,8 +161,7 @@ class NarrowConvolution {
       const Range results = results_of({block, block + 1});
       const Pixel first(out_, results.begin);
       Index places[kMaxBlockRows];
-      Pixel pixel = first;
-      for (Index row = 0; row < results.size(); ++row, pixel.advance(out_, 1)) places[row] = image_.place_of(pixel) - converted.first;
+      image_.list_places(places, first, results.size(), converted.first);
       const Epilogue epilogue(op_, [&](const View& view) { return pixels_from(view, first); });
       NarrowProduct product;
       product.pixels = places;
@@ -211,7 +226,7 @@ class NarrowConvolution {
   const Index pixels_, run_;      // of the result: all, and those that are evenly spaced in every view
   std::vector<Index> runs_;
   std::vector<Part> parts_;
-  bool by_panels_, keeps_weights_, converts_first_;
+  bool keeps_weights_, converts_first_;
   Index block_rows_, blocks_per_run_, blocks_, stretches_, slices_;
 };
 

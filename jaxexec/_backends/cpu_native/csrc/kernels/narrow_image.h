@@ -32,6 +32,15 @@ class NarrowImage {
     return (pixel.n * height + pixel.y * down) * width + pixel.x * across;
   }
 
+  // Those of `count` results from `pixel` on, less `origin`.
+  void list_places(Index* to, Pixel pixel, Index count, Index origin) const {
+    const Index step = is_pointwise ? 1 : op_.x.stride;
+    for (Index length; count; count -= length, pixel.advance(out_, length)) {
+      length = is_pointwise ? count : std::min(count, out_.dims[2] - pixel.x);
+      for (Index i = 0, place = place_of(pixel) - origin; i < length; ++i, place += step) *to++ = place;
+    }
+  }
+
   // The places that some consecutive results read.
   Range places_under(Range results) const {
     if (is_pointwise) return results;

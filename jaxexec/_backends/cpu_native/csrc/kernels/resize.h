@@ -40,39 +40,72 @@ class Sampler {
   float ratio_;
 };
 
-inline void resize_row(const Instruction& op, Index n, Index y) {
-  const View out = op.out(), in = op.in();
-  const Block row{out.at(n, y, 0), out.strides[2], out.dims[2], out.dims[3]};
-  const Epilogue epilogue(op, n, y, 0);
-  if (std::equal(in.dims, in.dims + 3, out.dims)) return epilogue.apply(row, {in.at(n, y, 0), in.strides[2], 1});
-  const Sampler across(op, 2);
-  const Sampler::Sample down = Sampler(op, 1).at(y);
-  const float *above = in.at(n, down.low, 0), *below = in.at(n, down.high, 0);
-  for (Index x = 0; x < out.dims[2]; ++x) {
-    const Sampler::Sample side = across.at(x);
-    const Index left = side.low * in.strides[2], right = side.high * in.strides[2];
-    float* to = out.at(n, y, x);
-    if (Sampling(op.mode) == Sampling::nearest) {
-      copy_floats(to, above + left, out.dims[3]);
-      continue;
+// The result is channels-last, or else has planes, as a model's output does.
+class Resizer {
+ public:
+  Resizer(const Instruction& op, Memory& memory)
+      : op_(op), out_(op.out()), in_(op.in()), has_planes_(!out_.is_contiguous(3)), size_(out_.count(2)), room_(memory.get(3 * size_)) {}
+
+  void run_row(Index n, Index y) {
+    const Block row = has_planes_ ? Block{out_.at(n, y), out_.strides[3], out_.dims[3], out_.dims[2]}
+                                  : Block{out_.at(n, y), out_.strides[2], out_.dims[2], out_.dims[3]};
+    const Sampler::Sample down = Sampler(op_, 1).at(y);
+    if (std::equal(in_.dims, in_.dims + 3, out_.dims)) {
+      copy(row, has_planes_ ? Source{in_.at(n, y), 1, in_.strides[2]} : Source{in_.at(n, y), in_.strides[2], 1});
+    } else if (Sampling(op_.mode) == Sampling::nearest) {
+      copy(row, {line(n, down.low), row.columns, 1});
+    } else {
+      const Source above{line(n, down.low), row.columns, 1}, below{line(n, down.high), row.columns, 1};
+      transform(row, above, [&](Vec top, Vec bottom) JAXEXEC_LAMBDA { return top * (1 - down.part) + bottom * down.part; }, below);
     }
-    for_vectors(out.dims[3], [&](Index c, int lanes) JAXEXEC_LAMBDA {
-      const Vec top = load(above + left + c, lanes) * (1 - side.part) + load(above + right + c, lanes) * side.part;
-      const Vec bottom = load(below + left + c, lanes) * (1 - side.part) + load(below + right + c, lanes) * side.part;
-      store(to + c, top * (1 - down.part) + bottom * down.part, lanes);
-    });
+    if (!has_planes_) Epilogue(op_, n, y, 0).apply(row);
   }
-  epilogue.apply(row);
-}
+
+ private:
+  // A row of the input at the result's width and in its layout. Two neighbouring ones are kept.
+  const float* line(Index n, Index y) {
+    float* const kept = room_ + y % 2 * size_;
+    const Index number = n * in_.dims[1] + y, width = out_.dims[2], channels = out_.dims[3];
+    if (std::exchange(held_[y % 2], number) == number) return kept;
+    float* const pixels = has_planes_ ? room_ + 2 * size_ : kept;
+    const Sampler across(op_, 2);
+    for (Index x = 0; x < width; ++x) {
+      const Sampler::Sample side = across.at(x);
+      const float *left = in_.at(n, y, side.low), *right = in_.at(n, y, side.high);
+      const bool is_nearest = Sampling(op_.mode) == Sampling::nearest;
+      for_vectors(channels, [&](Index c, int lanes) JAXEXEC_LAMBDA {
+        const Vec first = load(left + c, lanes);
+        store(pixels + x * channels + c, is_nearest ? first : first * (1 - side.part) + load(right + c, lanes) * side.part, lanes);
+      });
+    }
+    if (has_planes_) copy({kept, width, channels, width}, {pixels, 1, channels});
+    return kept;
+  }
+
+  const Instruction& op_;
+  const View &out_, &in_;
+  const bool has_planes_;
+  const Index size_;  // of a line
+  float* const room_;
+  Index held_[2] = {-1, -1};
+};
 
 inline void resize(const Instruction& op, const Parallel& parallel) {
   const View& out = op.out();
-  const double cycles = out.count() / out.dims[3] * (8.0 + 4 * ceil_div(out.dims[3], kLanes));
-  parallel.for_rows(out, cycles, [&](Index n, Index y, Worker&) { resize_row(op, n, y); });
+  const double cycles = out.dims[2] * (4.0 + 3 * ceil_div(out.dims[3], kLanes));
+  parallel.for_ranges(out.dims[0] * out.dims[1], cycles, [&](Index begin, Index end, Worker& worker) {
+    Resizer resizer(op, worker.scratch);
+    for (Index row = begin; row < end; ++row) resizer.run_row(row / out.dims[1], row % out.dims[1]);
+  });
 }
 
-JAXEXEC_KERNEL(
-    resize, .modes = "nearest bilinear centered", .takes_steps = true, .locality = Locality::samples,
-    .check = [](const Instruction& op) { check_channels(op); }, .run = resize);
+inline void check_resize(const Instruction& op) {
+  const View &out = op.out(), &in = op.in();
+  require(out.rank == 4 && in.rank == 4 && in.is_contiguous(3) && in.dims[3] == out.dims[3], "its input is no such image");
+  require(out.is_contiguous(3) || (out.is_contiguous(2) && op.steps.empty()), "its result has no contiguous rows");
+}
+
+JAXEXEC_KERNEL(resize, .modes = "nearest bilinear centered", .takes_steps = true, .locality = Locality::samples,
+               .check = check_resize, .run = resize);
 
 }  // namespace jaxexec::JAXEXEC_ISA
