@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,7 +17,6 @@ from jaxexec._backends.cpu_native.lazy import Lazy
 from jaxexec._backends.cpu_native.library import Dot
 from jaxexec._backends.cpu_native.packing import Packed, Packing
 from jaxexec._backends.cpu_native.views import Shape
-from jaxexec._core import context
 from jaxexec._core.values import Array, aligned_zeros, namespace
 from jaxexec._core.vartype import BFLOAT16
 
@@ -114,8 +114,42 @@ class Bfloat16(NarrowPacking):
     def convolved(self, shape: Shape, image: Lazy, words: Lazy, **fields: Any) -> Lazy:
         if not self.dot:
             return Lazy.computed_by("conv_widened", shape, image, words, mode="bfloat16", numbers=(8,), **fields)
-        mode = "direct" if context.current().origin.exact else ""
-        return Lazy.computed_by("conv_bfloat16", shape, image, words, mode=mode, dot=self.dot.code, **fields)
+        return Lazy.computed_by("conv_bfloat16", shape, image, words, dot=self.dot.code, **fields)
+
+
+_TO_POINTS = np.float32([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])  # from three taps of a filter
+_TO_TAPS = np.float32([[1, 0, 0, 0], [0, 1, -1, 0], [0, 0, 0, 1]])
+
+
+@dataclass(frozen=True)
+class WinogradBfloat16(NarrowPacking):
+    """Each point of each 3x3 part of the filter is a matrix, and is packed as a group of a 1x1 filter is."""
+
+    dot: Dot
+
+    @property
+    def _parts(self) -> tuple[int, int]:
+        return self.shape[2] // 3, self.shape[3] // 3
+
+    @property
+    def _points(self) -> Bfloat16:
+        (outputs, inputs, *_), groups = self.shape, 16 * math.prod(self._parts)
+        return Bfloat16(Packing.of((inputs, groups * outputs), (0, 1), 1, groups), self.dot)
+
+    def packed(self, weight: np.ndarray) -> Packed:
+        (outputs, inputs, *_), (down, across) = self.shape, self._parts
+        taps = weight.reshape(outputs, inputs, down, 3, across, 3).transpose(1, 2, 4, 3, 5, 0)
+        points = np.kron(_TO_POINTS, _TO_POINTS) @ taps.reshape(-1, 9, outputs)
+        return Packed(self._points.packed(points.reshape(inputs, -1)).data, self, False)
+
+    def unpack(self, words: Array) -> Array:
+        outputs, inputs, *_ = self.shape
+        taps = np.kron(_TO_TAPS, _TO_TAPS) @ self._points.unpack(words).reshape(-1, 16, outputs)
+        return taps.reshape(inputs, *self._parts, 3, 3, outputs).transpose(5, 0, 1, 3, 2, 4).reshape(self.shape)
+
+    def convolved(self, shape: Shape, image: Lazy, words: Lazy, **fields: Any) -> Lazy:
+        image = image.with_contiguous_rows()
+        return Lazy.computed_by("winograd_bfloat16", shape, image, words, dot=self.dot.code, **fields)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jaxexec._backends.cpu_native.library import Dot, library
-from jaxexec._backends.cpu_native.narrow_packing import Bfloat16, Int8, Levels, NarrowPacking, WidenedIntegers
+from jaxexec._backends.cpu_native.narrow_packing import Bfloat16, Int8, Levels, NarrowPacking, WidenedIntegers, WinogradBfloat16
 from jaxexec._backends.cpu_native.packing import Packing
 from jaxexec._core.ir import Op, Value, type_of
 from jaxexec._passes.integer_products import range_of_levels
@@ -20,6 +20,7 @@ MIN_BFLOAT16_DEPTH = E("BD",24)  # with less, converting the input and finishing
 MIN_COLUMNS = E("MC",8)  # that share the conversion of an input
 MIN_INT8_INPUTS = E("I8",128)  # that share a scale, and the work of finding it and of applying it
 MIN_INT8_COLUMNS = E("I8C",64)
+MIN_WINOGRAD_CHANNELS = E("WC",32)
 MIN_WIDENED_WEIGHTS = 1 << 17  # fewer stay in the cache, where their size does not matter
 MAX_INT8_DEPTH = 1 << 16  # so that no sum leaves 32 bits
 
@@ -43,7 +44,7 @@ def choose(op: Op, plain: Packing | None, precision: str, producers: Mapping[Val
     elif precision in ("bfloat16", "int8") and not plain:
         tried = [_bfloat16_attention]
     elif precision in ("bfloat16", "int8"):
-        tried = [_int8, _int8_weights] * (precision == "int8") + [_bfloat16, _bfloat16_weights]
+        tried = [_int8, _int8_weights] * (precision == "int8") + [_bfloat16_winograd, _bfloat16, _bfloat16_weights]
     for attempt in tried:
         name = attempt.__name__.lstrip("_")
         try:
@@ -125,10 +126,15 @@ def _int8_weights(op: Op, plain: Packing, _: Any) -> Choice:
 def _bfloat16(op: Op, plain: Packing, _: Any) -> Choice:
     _require_wide(op, plain)
     profitable(math.prod(plain.depth_shape) >= MIN_BFLOAT16_DEPTH, "its depth is short")
-    is_plain = op.name == "conv2d" and set(op["strides"]) == set(op["dilations"]) == {1} and not op.origin.exact
-    may_be_winograd = is_plain and plain.shape[2:] == (3, 3) and plain.groups == 1
-    runs_in = "bfloat16" + ", or float32 where Winograd's algorithm is faster" * may_be_winograd
-    return Choice(runs_in, Bfloat16(plain, _fast_dot("bfloat16")))
+    return Choice("bfloat16", Bfloat16(plain, _fast_dot("bfloat16")))
+
+
+def _bfloat16_winograd(op: Op, plain: Packing, _: Any) -> Choice:
+    require(op.name == "conv2d" and plain.groups == 1, "it is no plain convolution")
+    require({*op["strides"], *op["dilations"]} == {1} and not any(size % 3 for size in plain.shape[2:]), "its window does not suit")
+    require(not op.origin.exact, "a later op would show its rounding")
+    profitable(min(plain.shape[:2]) >= MIN_WINOGRAD_CHANNELS, "it has few channels")
+    return Choice("bfloat16", WinogradBfloat16(plain, _fast_dot("bfloat16")))
 
 
 def _bfloat16_weights(op: Op, plain: Packing, _: Any) -> Choice:

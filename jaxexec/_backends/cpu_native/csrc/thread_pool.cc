@@ -103,7 +103,7 @@ void ThreadPool::trim_idle_memory(Index most) {
   for (auto pool = idle().pools.rbegin(); pool != idle().pools.rend(); ++pool) {
     for (int slot = 0; slot < (*pool)->size_; ++slot) {
       Worker& worker = (*pool)->slots_[slot].worker;
-      for (Memory* memory : {&worker.widened, &worker.scratch, &worker.kept, &worker.shared, &worker.lines, &worker.arena}) {
+      for (Memory* memory : {&worker.scratch, &worker.kept, &worker.shared, &worker.lines, &worker.arena}) {
         if (memory->bytes() > most) memory->release();
         most -= memory->bytes();
       }

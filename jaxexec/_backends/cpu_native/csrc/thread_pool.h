@@ -22,7 +22,6 @@ struct Worker {
   Memory shared;   // what the tasks of one kernel share
   Memory kept;     // what a kernel keeps from task to task
   Memory scratch;  // one task's own
-  Memory widened;  // a panel of narrow weights, as float32
 };
 
 // The cores that this process may run on. XLA's pool can have more threads, such as one for each virtual device.

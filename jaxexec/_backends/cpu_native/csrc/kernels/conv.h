@@ -170,7 +170,6 @@ inline void check_windows_and_groups(const Instruction& op) {
 
 inline void check_conv(const Instruction& op) {
   check_windows_and_groups(op);
-  require(!op.dot, "it has a dot product");
   const double depth = double(op.y.size) * op.x.size * op.in().dims[3];
   require(op.in(1).is_list_of(packed_size(op, depth, op.out().dims[3] / op.groups)), "its weights have the wrong size");
 }

@@ -123,6 +123,12 @@ class Epilogue {
     if (count_) apply_from(0, {data, block.pitch, rows.size(), block.columns}, {data, block.pitch, 1}, column, rows.begin);
   }
 
+  // What is left to do on a block whose first `begun` rows have been through `begin`, and the others through nothing.
+  void complete(const Block& block, Index begun, Index column) const {
+    if (begun) finish({block.data, block.pitch, begun, block.columns}, column);
+    if (begun < block.rows) apply_to_rows(block, {begun, block.rows}, column);
+  }
+
   // All the steps, on a copy of `from`.
   void apply(const Block& block, const Source& from) const {
     if (count_ && from.step == 1 && block.columns >= kLanes / 2) return apply_from(0, block, from, 0);

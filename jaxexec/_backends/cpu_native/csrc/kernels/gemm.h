@@ -162,9 +162,8 @@ inline void multiply_by(const typename Tile::Operands& p) {
   const Index full = multiply_tiles<Tile, kRows, kVectors>(p, 0, ahead);
   Index row = multiply_tiles<Tile, 4, kVectors>(p, full, ahead);
   row = multiply_tiles<Tile, 2, kVectors>(p, row, ahead);
-  row = multiply_tiles<Tile, 1, kVectors>(p, row, ahead);
-  if (p.epilogue && full) p.epilogue->finish({p.c.data, p.c.pitch, full, p.c.columns}, p.column);
-  if (p.epilogue && full < row) p.epilogue->apply_to_rows(p.c, {full, row}, p.column);
+  multiply_tiles<Tile, 1, kVectors>(p, row, ahead);
+  if (p.epilogue) p.epilogue->complete(p.c, full, p.column);
 }
 
 inline void multiply(const Product& p) { multiply_by<FloatTile>(p); }

@@ -9,6 +9,7 @@
 #include "matmul.h"
 #include "narrow_conv.h"
 #include "narrow_matmul.h"
+#include "narrow_winograd.h"
 #include "normalize.h"
 #include "pool.h"
 #include "recurrent.h"

@@ -235,7 +235,7 @@ inline void narrow_conv(const Instruction& op, const Parallel& parallel) { Narro
 template <Type kType>
 void check_narrow_conv(const Instruction& op) {
   check_windows_and_groups(op);
-  require(op.dot && op.dot->type == kType, "its dot product is of another type");
+  require_dot(op, kType);
   const View &in = op.in(), &out = op.out();
   require(op.in(1).is_list_of(NarrowLayout<double>(op).end), "its weights have the wrong size");
   const bool is_dynamic = kType == Type::int8 && Int8Mode(op.mode) == Int8Mode::dynamic;
@@ -246,7 +246,7 @@ void check_narrow_conv(const Instruction& op) {
   if (kType == Type::int8) require(op.in(2).is_list_of(1) && op.in(3).is_list_of(1), "it has no single scale");
 }
 
-JAXEXEC_KERNEL(conv_bfloat16, .modes = "any direct", .inputs = {Type::float32, Type::int32}, .takes_steps = true,
+JAXEXEC_KERNEL(conv_bfloat16, .inputs = {Type::float32, Type::int32}, .takes_steps = true,
                .locality = Locality::window, .check = check_narrow_conv<Type::bfloat16>, .run = narrow_conv,
                .work = work_of_conv, .cost = 0.5, .row_grain = conv_rows);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gemm.h"
+#include "narrow_tiles.h"
 #include "narrowing.h"
 
 namespace jaxexec::JAXEXEC_ISA {
@@ -90,14 +91,19 @@ struct NarrowTile {
 struct DotCode : Dot {
   bool is_signed;
   void (*multiply)(const NarrowProduct&);
-  void (*round)(const Block& to, const Source& from, Index channels);  // to bfloat16
+  void (*round)(const Block& to, const Source& from, Index channels) = nullptr;  // these two are for bfloat16
+  void (*round_tile)(Word* to, Index apart, const TilePixels& pixels, Index channels) = nullptr;
 };
 
 template <class Own>
 constexpr DotCode dot(const char* name, Feature needs) {
-  DotCode code{{name, needs, Own::kType, Own::kPack}, Own::kIsSigned, multiply_by<NarrowTile<Own>>, nullptr};
-  if constexpr (Own::kType == Type::bfloat16) code.round = round_pixels<Own>;
+  DotCode code{{name, needs, Own::kType, Own::kPack}, Own::kIsSigned, multiply_by<NarrowTile<Own>>};
+  if constexpr (Own::kType == Type::bfloat16) code.round = round_pixels<Own>, code.round_tile = round_small_tile<Own>;
   return code;
+}
+
+inline void require_dot(const Instruction& op, Type type) {
+  require(op.dot && op.dot->type == type, "its dot product is of another type");
 }
 
 inline const DotCode& dot_of(const Instruction& op) { return static_cast<const DotCode&>(*op.dot); }

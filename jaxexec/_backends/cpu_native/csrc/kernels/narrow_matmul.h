@@ -51,7 +51,7 @@ inline void matmul_bfloat16(const Instruction& op, const Parallel& parallel) {
 
 inline void check_matmul_bfloat16(const Instruction& op) {
   check_matmul(op);
-  require(op.dot && op.dot->type == Type::bfloat16, "its dot product is of another type");
+  require_dot(op, Type::bfloat16);
 }
 
 JAXEXEC_KERNEL(matmul_bfloat16, .inputs = {Type::float32, Type::float32}, .takes_steps = true, .locality = Locality::rows,

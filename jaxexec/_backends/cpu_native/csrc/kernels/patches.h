@@ -5,11 +5,14 @@
 
 namespace jaxexec::JAXEXEC_ISA {
 
-struct Pixel {
+// A place in the result.
+struct Corner {
   Index n, y, x;
+};
 
+struct Pixel : Corner {
   Pixel(const View& view, Index number)
-      : n(number / (view.dims[1] * view.dims[2])), y(number / view.dims[2] % view.dims[1]), x(number % view.dims[2]) {}
+      : Corner{number / (view.dims[1] * view.dims[2]), number / view.dims[2] % view.dims[1], number % view.dims[2]} {}
 
   // Moves on by at most the rest of the row.
   void advance(const View& view, Index count) {

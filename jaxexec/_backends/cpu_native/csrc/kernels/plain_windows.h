@@ -3,17 +3,8 @@
 #pragma once
 
 #include "conv.h"
-#include "widening.h"
 
 namespace jaxexec::JAXEXEC_ISA {
-
-// The weights in a word: one float32, or two bfloat16 of neighbouring input channels.
-inline Index pack_of(const Instruction& op) { return op.dot ? 2 : 1; }
-
-// A place in the result.
-struct Corner {
-  Index n, y, x;
-};
 
 inline bool same_floats(const float* a, const float* b, Index count) {
   return a == b || (a && b && !std::memcmp(a, b, count * sizeof(float)));
@@ -42,21 +33,25 @@ class PlainWindows {
   }
 
   // One panel of each window's sums, as rows of `op.panel` floats.
-  const float* compute(const Instruction& op, Index panel, Worker& worker) const {
+  const float* compute(const Instruction& op, Index panel, Memory& memory) const {
     const Index count = windows_.size(), inputs = op.in().dims[3], depth = 3 * inputs;
     if (!count) return nullptr;
-    float* const patches = worker.scratch.get(kRowMultiple * depth + count * op.panel);
+    float* const patches = memory.get(kRowMultiple * depth + count * op.panel);
     float* const sums = patches + kRowMultiple * depth;
     for (int i = 0; i < 3; ++i) {
-      const float* weights = op.in(1).at() + (panel * 3 + i) * depth * op.panel / pack_of(op);
+      const float* weights = op.in(1).at() + (panel * 3 + i) * depth * op.panel;
       for (Index first = 0; first < count; first += kRowMultiple) {
         const Index rows = std::min(kRowMultiple, count - first);
         for (Index at = 0; at < 3 * rows; ++at) {
           const float* pixel = pixel_under(op, windows_[first + at / 3], i, int(at % 3));
           pixel ? copy_floats(patches + at * inputs, pixel, inputs) : fill_floats(patches + at * inputs, 0, inputs);
         }
-        const Product product{{sums + first * op.panel, op.panel, rows, op.panel}, {patches, depth, 1}, weights, op.panel, depth, i > 0};
-        op.dot ? multiply_widened<16>(product, {weights, op.panel}, 0, worker.widened) : multiply(product);
+        multiply({{sums + first * op.panel, op.panel, rows, op.panel},
+                  {patches, depth, 1},
+                  weights,
+                  op.panel,
+                  depth,
+                  i > 0});
       }
     }
     return sums;

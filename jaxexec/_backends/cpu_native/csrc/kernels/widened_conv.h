@@ -27,7 +27,7 @@ class WidenedWeights {
 
   void multiply(const Product& product, Index panel, Index k, Worker& worker) const {
     const StoredPanel<kBits> stored{at(panel, 0), op_.panel, at(panels_, 0) + panel * spans_ * op_.panel, Index(op_.numbers[0])};
-    multiply_widened(product, stored, k, worker.widened);
+    multiply_widened(product, stored, k, worker.kept);
   }
 
  private:

@@ -1,10 +1,10 @@
 // 3x3 convolutions by Winograd's F(4x4, 3x3), which takes 36 products for a tile of 16 pixels in place of 144.
 //
-// The weights are packed as for `conv` or `conv_bfloat16`, and transformed on the fly, so they take no more memory or bandwidth. The
+// The weights are packed as for `conv` and transformed on the fly, so they take no more memory or bandwidth. The
 // filters and results that `winograd_screen.h` picks out are computed by their plain sums instead.
 #pragma once
 
-#include "narrow_conv.h"
+#include "plain_windows.h"
 #include "winograd_screen.h"
 
 namespace jaxexec::JAXEXEC_ISA {
@@ -15,7 +15,6 @@ class Winograd {
       : op_(op),
         out_(op.out()),
         in_(op.in()),
-        pack_(pack_of(op)),
         inputs_(in_.dims[3]),
         panels_(ceil_div(out_.dims[3], op.panel)),
         down_(ceil_div(out_.dims[1], kTile)),
@@ -24,7 +23,7 @@ class Winograd {
         pitch_(round_up(inputs_, kLineFloats)) {
     // The filters of one row of points get an eighth of the cache, and the transformed tiles and their sums get half.
     // Each block of tiles transforms the filters again, and so must not be small.
-    depth_ = round_up(ceil_div(inputs_, ceil_div(inputs_, cache_floats() / 8 / kSide / op.panel)), pack_);
+    depth_ = ceil_div(inputs_, ceil_div(inputs_, cache_floats() / 8 / kSide / op.panel));
     const Index best = std::max(cache_floats() / 2 / kPoints / (pitch_ + op.panel), kRowMultiple);
     Index blocks = std::max<Index>((tiles_ + best / 2) / best, 1);
     if (blocks * panels_ % parallel.threads()) blocks = round_up(blocks, parallel.threads());
@@ -80,15 +79,14 @@ class Winograd {
                         k > 0};
         if (panels_ > 1 || depth_ < inputs_) {  // a quarter of a tap of the next part
           const bool is_last = k + depth == inputs_;
-          const Index quarter = depth * width / 4 / pack_;
           product.next = {weights(is_last ? (panel + 1) % panels_ : panel, point / 4, is_last ? 0 : k + depth) +
-                              point % 4 * quarter,
-                          quarter};
+                              point % 4 * depth * width / 4,
+                          depth * width / 4};
         }
         multiply(product);
       }
     }
-    const float* const plain = held.plain.compute(op_, panel, worker);
+    const float* const plain = held.plain.compute(op_, panel, worker.scratch);
     for (const Tile& tile : held.tiles) {
       if (!tile.plain) {
         finish_tile<true>(tile.corner, sums + tile.row * width, sums_apart, column, columns);
@@ -145,7 +143,7 @@ class Winograd {
   int width_at(Corner corner) const { return int(std::min<Index>(kTile, out_.dims[2] - corner.x)); }
 
   const float* weights(Index panel, Index tap, Index k) const {
-    return op_.in(1).at() + ((panel * 9 + tap) * inputs_ + k) / pack_ * op_.panel;
+    return op_.in(1).at() + ((panel * 9 + tap) * inputs_ + k) * op_.panel;
   }
 
   JAXEXEC_NOINLINE Energies transform_tile(Corner corner, float* to, Index apart) const {
@@ -193,25 +191,15 @@ class Winograd {
     if constexpr (kRow > 0) {
       if (row < kRow) return transform_filters<kRow - 1>(row, from, depth, to, apart);
     }
-    pack_ == 1 ? transform_row<kRow, 1>(from, depth, to, apart) : transform_row<kRow, 2>(from, depth, to, apart);
-  }
-
-  template <int kRow, int kPack>
-  JAXEXEC_INLINE void transform_row(const Word* from, Index depth, float* to, Index apart) const {
-    const Index width = op_.panel, tap = inputs_ / kPack * width;
-    for (Index k = 0; k < depth; k += kPack, from += width, to += kPack * width) {
-      for (Index at = 0; at < width; at += kLanes) {
-        JAXEXEC_UNROLL for (int place = 0; place < kPack; ++place) {
-          const auto read = [&](int number) JAXEXEC_LAMBDA {
-            const Vec word = load(from + number * tap + at);
-            return kPack == 1 ? word : widened<16>(Words(word), place);
-          };
-          Vec columns[3][kSide], points[kSide];
-          JAXEXEC_UNROLL for (int j = 0; j < 3; ++j) transform_filter(read(j), read(j + 3), read(j + 6), columns[j]);
-          transform_filter(columns[0][kRow], columns[1][kRow], columns[2][kRow], points);
-          JAXEXEC_UNROLL for (int j = 0; j < kSide; ++j) store(to + j * apart + place * width + at, points[j]);
-        }
+    const Index tap = inputs_ * op_.panel, count = depth * op_.panel;
+    for (Index at = 0; at < count; at += kLanes) {
+      Vec columns[3][kSide], points[kSide];
+      JAXEXEC_UNROLL for (int j = 0; j < 3; ++j) {
+        const float* column = from + j * tap + at;
+        transform_filter(load(column), load(column + 3 * tap), load(column + 6 * tap), columns[j]);
       }
+      transform_filter(columns[0][kRow], columns[1][kRow], columns[2][kRow], points);
+      JAXEXEC_UNROLL for (int j = 0; j < kSide; ++j) store(to + j * apart + at, points[j]);
     }
   }
 
@@ -263,14 +251,14 @@ class Winograd {
 
   const Instruction& op_;
   const View &out_, &in_;
-  const Index pack_, inputs_, panels_, down_, across_, tiles_;
+  const Index inputs_, panels_, down_, across_, tiles_;
   const Index pitch_;  // of the transformed tiles
   Index depth_;        // input channels whose filters are transformed at a time
   Index block_, blocks_;
 };
 
 inline void winograd(const Instruction& op, const Parallel& parallel) {
-  has_round_weights(op) ? op.kernel->replaces->run(op, parallel) : Winograd(op, parallel).run(parallel);
+  has_round_weights(op) ? conv(op, parallel) : Winograd(op, parallel).run(parallel);
 }
 
 // The transforms cost about as much as products with 16 channels would, and the filters are transformed on the fly,
@@ -295,21 +283,5 @@ inline Index winograd_rows(const Instruction& op) {
 JAXEXEC_KERNEL(winograd, .locality = Locality::window, .run = winograd, .work = work_of_conv, .cost = 0.4,
                .weight_growth = kPoints / 9, .row_alignment = kTile, .row_grain = winograd_rows,
                .replaces = &conv_kernel, .suits = suits_winograd);
-
-// The direct form is then twice as fast, so it takes more channels and tiles to win. Since that form rounds the pixels
-// and this one does not, the choice must not depend on the batch.
-constexpr Index kMinChannelsAgainstBfloat16 = 48, kMinTilesAgainstBfloat16 = 32;
-
-inline bool suits_winograd_bfloat16(const Instruction& op) {
-  Instruction one = op;
-  one.views[0].dims[0] = 1;
-  const View &out = op.out(), &in = op.in();
-  return suits_winograd(one) && in.dims[3] % 2 == 0 && std::min(in.dims[3], out.dims[3]) >= kMinChannelsAgainstBfloat16 &&
-         out.dims[1] * out.dims[2] >= kMinTilesAgainstBfloat16 * kTile * kTile;
-}
-
-JAXEXEC_KERNEL(winograd_bfloat16, .locality = Locality::window, .run = winograd, .work = work_of_conv, .cost = 0.4,
-               .weight_growth = 2 * kPoints / 9, .row_alignment = kTile, .row_grain = winograd_rows,
-               .replaces = &conv_bfloat16_kernel, .suits = suits_winograd_bfloat16);
 
 }  // namespace jaxexec::JAXEXEC_ISA

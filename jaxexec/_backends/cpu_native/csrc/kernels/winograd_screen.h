@@ -5,7 +5,6 @@
 // all the pixels under a tile, in another way for each result, and keep none of that.
 #pragma once
 
-#include "plain_windows.h"
 #include "winograd_transforms.h"
 
 namespace jaxexec::JAXEXEC_ISA {
@@ -15,13 +14,12 @@ namespace jaxexec::JAXEXEC_ISA {
 inline bool has_round_weights(const Instruction& op) {
   constexpr uint32_t kSamples = 32, kScatter = 13;  // coprime, so that the vectors spread over rows and columns alike
   const uint32_t vectors = op.out().dims[3] / kLanes, per_panel = op.panel / kLanes;
-  const Index depth = 9 * op.in().dims[3] / pack_of(op);
+  const Index depth = 9 * op.in().dims[3];
   Vec found{};
   for (uint32_t i = 0; i < kSamples; ++i) {
     const uint32_t vector = i * kScatter % kSamples * vectors / kSamples;
     const Index row = vector / per_panel * depth + i * depth / kSamples;
-    const Vec read = load(op.in(1).at() + row * op.panel + vector % per_panel * kLanes);
-    const Vec scaled = 256 * (op.dot ? widened<16>(Words(read), i % 2) : read);
+    const Vec scaled = 256 * load(op.in(1).at() + row * op.panel + vector % per_panel * kLanes);
     found += scaled == round_even(scaled) ? splat(1) : Vec{};
   }
   return sum_of(found) > kSamples * kLanes / 8;
