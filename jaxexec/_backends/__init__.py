@@ -6,8 +6,12 @@ from jaxexec._backends.interface import Backend
 from jaxexec._core.registry import rules
 from jaxexec._passes.precision import Permission
 
+_FLOAT32 = Permission()
 
-def select_backend(platform: str, native: bool = False, capability: float = 0.0, permission: Permission = Permission()) -> Backend:
+
+def select_backend(
+    platform: str, native: bool = False, capability: float = 0.0, permission: Permission = _FLOAT32
+) -> Backend:
     """With `native`, the CPU gets the native kernels if they load. JAX can neither transform nor export those.
 
     capability: the compute capability of the NVIDIA GPU, if the code is for one card and is not transformed.

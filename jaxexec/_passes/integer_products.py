@@ -16,13 +16,14 @@ from jaxexec._passes.rewrite import Match, RewriteBuilder, apply_rewrites, requi
 
 _FLOAT32 = np.dtype("float32")
 _VALUES = Match("quantization.values", "highest")
-_ROUND_TRIPS = "fake_quantize_dequantize_abs_max fake_channel_wise_quantize_dequantize_abs_max"
-_QUANTIZERS = "fake_quantize_abs_max fake_channel_wise_quantize_abs_max"
+_ROUND_TRIP = Match(
+    "fake_quantize_dequantize_abs_max fake_channel_wise_quantize_dequantize_abs_max", "bit_length round_type quant_axis"
+)
 _MOVES = {"transpose", "reshape", "flatten", "squeeze", "unsqueeze", "slice", "rounding.round"}
 
 
 class Scaled(NamedTuple):
-    """A tensor that is `levels * scale / highest`. There is a scale for each index of `axis`, unless that is negative."""
+    """A tensor that is `levels * scale / highest`. Each index of `axis` has a scale, unless that is negative."""
 
     levels: Any
     scale: Any
@@ -39,21 +40,21 @@ def range_of_levels(value: Any, producers: Mapping[Value, Op]) -> tuple[float, f
         return range_of_levels(op["x"], producers)
     if op.name == "quantization.levels":
         return op["lowest"], op["highest"]
-    if op.name == "fake_quantize_abs_max":
+    if op.name in ("fake_quantize_abs_max", "fake_channel_wise_quantize_abs_max"):
         return -(1 << (op["bit_length"] - 1)), (1 << (op["bit_length"] - 1)) - 1
     return None
 
 
 def _scaled(b: RewriteBuilder, value: Any) -> Scaled | None:
-    op = b.producers.get(value) if isinstance(value, Value) else None
-    if not op or value is not op.result or type_of(value).dtype != _FLOAT32:
+    if not isinstance(value, Value) or not (op := b.producers.get(value)):
+        return None
+    if value is not op.result or value.type.dtype != _FLOAT32:
         return None
     if _VALUES(op):
         return Scaled(op["x"], op["scale"], op["highest"])
-    if Match(_ROUND_TRIPS, "bit_length round_type quant_axis")(op) and op.args.get("in_scale") is None:
+    if _ROUND_TRIP(op):
         levels, scale = Value(value.name, value.type), Value("scale", Type(dtype=_FLOAT32))
-        quantizer = _QUANTIZERS.split()[_ROUND_TRIPS.split().index(op.name)]
-        b.emit_with(quantizer, op, [levels, scale], **op.args)
+        b.emit_with(op.name.replace("_dequantize", ""), op, [levels, scale], **op.args)
         return Scaled(levels, scale, highest_level(op), op["quant_axis"] if "quant_axis" in op.rule.params else -1)
     if Match("dequantize_linear", "in_accum in_state quant_axis bit_length qmax")(op):
         found = Scaled(op["x"], op["scale"], highest_level(op), op["quant_axis"])
@@ -87,7 +88,7 @@ def multiply_levels(b: RewriteBuilder, op: Op) -> Value:
     x, y = _scaled(b, op["x"]), _scaled(b, op[name])
     require(x and y and x.axis < 0, "its operands are not both quantized")
     assert x and y
-    sizes, shape = type_of(op[name]).shape or (), ()
+    sizes, shape = type_of(op[name]).shape or (), tuple[int, ...]()
     if y.axis >= 0:
         require(len(sizes) == (4 if is_image else 2) and y.axis == _axis_of_outputs(op), "a sum has several scales")
         require(sizes[y.axis] > 0, "its outputs are not counted")

@@ -90,11 +90,36 @@ def round_trip_by_steps(b: RewriteBuilder, op: Op) -> Value:
     return _step(b, "quantization.values", x=_quantized(b, op, scale), scale=scale, highest=highest_level(op))
 
 
-_REWRITES = [drop_observer, quantize_by_steps, dequantize_by_steps, dequantize_product_by_steps, round_trip_by_steps]
+@rewrite(Match("clip", "min max"))
+def round_and_clip(b: RewriteBuilder, op: Op) -> Value:
+    """As oneDNN's int8 ops are written out."""
+    rounding, ends = b.producer(op["x"], Match("round")), (op["min"], op["max"])
+    require(rounding and type_of(op["x"]).dtype == _FLOAT32 and not b.is_fixed(op["x"]), "it follows no rounding")
+    require(
+        all(isinstance(end, int | float) and abs(end) < 2**16 and end % 1 == 0 for end in ends),
+        "its ends are not levels",
+    )
+    require(ends[0] <= ends[1], "its max is less than its min")
+    assert rounding
+    scaling = b.producer(rounding["x"], Match("scale", scale=lambda scale: isinstance(scale, int | float)))
+    x, factor = (scaling["x"], scaling["scale"]) if scaling else (rounding["x"], 1)
+    return _step(
+        b, "quantization.levels", x=x, factor=np.array(factor, _FLOAT32), lowest=int(ends[0]), highest=int(ends[1])
+    )
+
+
+_REWRITES = [
+    round_and_clip,
+    drop_observer,
+    quantize_by_steps,
+    dequantize_by_steps,
+    dequantize_product_by_steps,
+    round_trip_by_steps,
+]
 
 
 def _quantization(region: Region, weights: Weights) -> Region:
-    if not any("quantize" in op.name or "abs_max" in op.name for op in region.walk()):
+    if not any("quantize" in op.name or "abs_max" in op.name or op.name == "round" for op in region.walk()):
         return region
     return fold_constants(apply_rewrites(_REWRITES, region, weights))
 

@@ -141,7 +141,7 @@ def test_an_absent_device_says_what_to_install(place, remedy):
 @pytest.mark.parametrize("precision", ["tf32", "bfloat16", "float16"])
 def test_lower_precision_is_close_and_stays_float32(precision, mode):
     samples = demo.samples()
-    (got,) = jaxexec.load(demo.folder(), precision=precision, mode=mode)(samples.images)
+    (got,) = jaxexec.load(demo.folder(), precision=precision, mode=mode, native=False)(samples.images)
     assert_same(got, samples.probabilities, tolerance=0.05)
     assert precision == "tf32" or np.abs(got - samples.probabilities).max() > 1e-5
 

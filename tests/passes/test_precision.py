@@ -1,4 +1,4 @@
-"""`precision=` rounds the operands of each op that declares `autocast`."""
+"""Without the native kernels, `precision=` rounds the operands of each op that declares `autocast`."""
 
 import re
 
@@ -21,7 +21,7 @@ def test_a_dense_layer_runs_in_half_precision(name, operands, precision):
     arrays = x, weight, bias = floats(3, 4), floats(4, 5), floats(5)
     *params, out = (Value(word, Type(dtype=x.dtype)) for word in [*operands.split(), "out"])
     op = Op(builtin(name), {param.name: param for param in params}, ((out,),), Origin(name))
-    region = lower_precision(Region(tuple(params), (op,), (out,)), precision)
+    region = lower_precision(Region(tuple(params), (op,), (out,)), HALVES[precision])
     with jaxexec.Executor()._target.active():
         got = np.asarray(evaluate(region, dict(zip(params, arrays)))[0])
     assert_rounded(got, x @ weight + bias, precision)
@@ -32,7 +32,7 @@ def test_the_option_reaches_fc(precision, mode):
     b, x = Builder(), floats(3, 4)
     weight, bias = b.weight(4, 5), b.weight(5)
     out = b.op("fc", {"Input": b.input("x", (-1, 4)), "W": weight, "Bias": bias}, (-1, 5), in_num_col_dims=1)
-    (got,) = b.runner(out, mode=mode, precision=precision)(x=x)
+    (got,) = b.runner(out, mode=mode, precision=precision, native=False)(x=x)
     assert_rounded(got, x @ b.weights[weight.name] + b.weights[bias.name], precision)
 
 
@@ -47,7 +47,7 @@ PRODUCTS = [("recurrent", "lstm"), ("recurrent", "gru"), ("products", "bilinear"
 
 @pytest.mark.parametrize(("family", "name"), PRODUCTS)
 def test_the_option_reaches_the_products_inside_a_larger_op(family, name):
-    replay = Replay(family, name, "desc", precision="float16")
+    replay = Replay(family, name, "desc", precision="float16", native=False)
     plan = replay.executor.prepare(replay.program, replay.feed(), replay.record.fetch, replay.scope)
     assert re.search(r"dot_general.*\(tensor<[\dx]*f16>, tensor<[\dx]*f16>\)", plan.segments[0].stablehlo)
     assert_rounded(replay.run()[0], Replay(family, name, "desc").run()[0], "float16")

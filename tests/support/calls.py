@@ -94,11 +94,11 @@ def draws(call, random):
 class Together:
     """Drawn calls as one segment, whose first params are `feeds`. With `shipped`, XLA optimizes as for users."""
 
-    def __init__(self, calls, feeds, shipped=False, rewritten=False, native=False):
+    def __init__(self, calls, feeds, shipped=False, rewritten=False, native=False, precision="float32"):
         self.calls, self.weights = calls, {value: x for drawn in calls for value, x in drawn.weights.items()}
         ops, results = (tuple(item for one in calls for item in getattr(one, part)) for part in ("ops", "results"))
         region = Region((*feeds, *self.weights), ops, results)
-        options = {"compiler_options": SHIPPED if shipped else {}, "native": native}
+        options = {"compiler_options": SHIPPED if shipped else {}, "native": native, "precision": precision}
         target = jaxexec.Executor(jaxexec.CPUPlace(), **options)._target
         with target.active():
             passes = [*COMMON, *target.backend.passes()] if rewritten else []

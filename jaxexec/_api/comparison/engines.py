@@ -75,7 +75,7 @@ class Own:
         return scope
 
     def products(self, names: Sequence[str]) -> dict[Origin, Product]:
-        return self.executor.plan(self.trial.program, self.trial.feed, names, scope=self._scope())._products
+        return self.executor.prepare(self.trial.program, self.trial.feed, names, scope=self._scope())._products
 
     def run(self, names: Sequence[str], last: int | None = None, repeats: int = 0) -> tuple[list[Any], float]:
         program, feed, scope = self.trial.up_to(last), self.trial.feed, self._scope()

@@ -91,7 +91,11 @@ class Report:
 
     def _notes(self) -> list[str]:
         times = ", ".join(f"{side} {seconds * 1000:.2f} ms" for side, seconds in self.seconds.items())
-        return [times, *[f"first mismatch: {self.first_mismatch}"] * bool(self.first_mismatch), *map(str, self.costliest)]
+        return [
+            times,
+            *[f"first mismatch: {self.first_mismatch}"] * bool(self.first_mismatch),
+            *map(str, self.costliest),
+        ]
 
     def _worst_first(self) -> list[Difference]:
         return sorted(self.outputs.values(), key=lambda found: found.ok)

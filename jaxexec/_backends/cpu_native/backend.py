@@ -12,7 +12,7 @@ from jaxexec._backends.cpu_native import tracer
 from jaxexec._backends.cpu_native.bundling import bundle_weights
 from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.lowerings import lowering_of
-from jaxexec._backends.cpu_native.passes import fold_affine, pack_weights
+from jaxexec._backends.cpu_native.passes import fold_affine, pack_weights, weight_only_in_float32
 from jaxexec._backends.cpu_xla import training
 from jaxexec._backends.cpu_xla.backend import CpuXla
 from jaxexec._backends.interface import SegmentPolicy
@@ -22,9 +22,9 @@ from jaxexec._core.traits import ChannelsLast
 from jaxexec._passes.exactness import EXACTNESS
 from jaxexec._passes.fold_batch_norm import NORM
 from jaxexec._passes.integer_products import INTEGER_PRODUCTS
-from jaxexec._passes.precision import Permission
 from jaxexec._passes.layout import LAYOUT
 from jaxexec._passes.manager import Pass
+from jaxexec._passes.precision import Permission
 from jaxexec._passes.quantization import QUANTIZATION
 from jaxexec._passes.rewrite import apply_rewrites
 from jaxexec._passes.updates import takes_any_length
@@ -43,6 +43,7 @@ class CpuNative(CpuXla):
             EXACTNESS,
             QUANTIZATION,
             INTEGER_PRODUCTS,
+            ("weight_only", partial(apply_rewrites, [weight_only_in_float32])),
             ("fold_affine", partial(apply_rewrites, [fold_affine])),
             LAYOUT,
             ("training", partial(apply_rewrites, training.WITHOUT_KERNELS)),

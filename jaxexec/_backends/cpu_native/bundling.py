@@ -31,7 +31,6 @@ MIN_BUNDLED_WEIGHTS = 8
 _LINE = 16  # elements in a cache line, at which each part starts
 
 
-
 class Part(NamedTuple):
     """Where an array lies in the bundle. If it is packed, `packed` has the other fields of that."""
 

@@ -86,7 +86,7 @@ class Lazy(View):
         return out
 
     def before_last_step(self, kind: str, suits: Callable[[Step], bool]) -> tuple[Lazy, Step | None]:
-        """This tensor without its last step, and that step, if it is of that kind and nothing is then computed twice."""
+        """This tensor without its last step, and that step, if it is of that kind and nothing is computed twice."""
         writer, *others = self.buffer.writers or [None]
         if others or not writer or not writer.steps or (step := writer.steps[-1]).kind != kind or not suits(step):
             return self, None

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -83,7 +82,7 @@ class NarrowPacking(ABC):
 
     def _quantized(self, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Levels, and the scale of each column. That of a column which is not finite is not, either."""
-        largest = np.maximum(*(sign * end(weight, self._depth_axes, keepdims=True) for sign, end in _ENDS))
+        largest = np.maximum(weight.max(self._depth_axes, keepdims=True), -weight.min(self._depth_axes, keepdims=True))
         with np.errstate(all="ignore"):
             levels = weight * np.nan_to_num(HIGHEST / largest, posinf=0)
             return np.rint(levels, out=levels).astype(np.int8), largest / HIGHEST
@@ -94,9 +93,6 @@ class NarrowPacking(ABC):
             words = aligned_zeros((sum(part.size for part in parts),), np.dtype("int32"))
             np.concatenate([part.view(np.int32) for part in parts], out=words)
         return Packed(words, self, is_exact)
-
-
-_ENDS: tuple[tuple[int, Callable[..., Any]], ...] = (1, np.max), (-1, np.min)
 
 
 @dataclass(frozen=True)
@@ -117,8 +113,8 @@ class Bfloat16(NarrowPacking):
         return Lazy.computed_by("conv_bfloat16", shape, image, words, dot=self.dot.code, **fields)
 
 
-_TO_POINTS = np.float32([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])  # from three taps of a filter
-_TO_TAPS = np.float32([[1, 0, 0, 0], [0, 1, -1, 0], [0, 0, 0, 1]])
+_TO_POINTS = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)  # from three taps
+_TO_TAPS = np.array([[1, 0, 0, 0], [0, 1, -1, 0], [0, 0, 0, 1]], np.float32)
 
 
 @dataclass(frozen=True)
@@ -157,7 +153,7 @@ class Levels(NarrowPacking):
     """For a product whose input holds levels too, in the range `inputs`."""
 
     dot: Dot
-    inputs: tuple[float, float]
+    inputs: tuple[float, ...]
 
     def packed(self, weight: np.ndarray) -> Packed:
         with np.errstate(invalid="ignore"):
@@ -191,7 +187,7 @@ class Int8(NarrowPacking):
 
     dot: Dot
 
-    def _grouped(self, array: Array) -> Array:
+    def _grouped(self, array: Any) -> Any:
         """With the groups apart on a first axis."""
         return array.reshape(self.plain.groups, -1, *array.shape[1:])
 
@@ -215,7 +211,7 @@ class Int8(NarrowPacking):
         (levels, rest), columns = self._levels(words, self.dot.pack), self._with_inputs(1, True)
         rest = rest[self._with_inputs(1).size :].view(np.float32)
         shape = [size if axis == self._inputs_axis else 1 for axis, size in enumerate(self.shape)]
-        weight = self._grouped(levels * columns.unpack(rest)) * rest[columns.size :].reshape(-1, *shape)
+        weight: Array = self._grouped(levels * columns.unpack(rest)) * rest[columns.size :].reshape(-1, *shape)
         return weight.reshape(self.shape)
 
     def convolved(self, shape: Shape, image: Lazy, words: Lazy, **fields: Any) -> Lazy:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from jaxexec._backends.cpu_native.lowerings import lowering_of
-from jaxexec._backends.cpu_native.precision import choose
-from jaxexec._core.ir import Op, Region, Value, type_of, values_in
+from jaxexec._backends.cpu_native.precision import Choice, choose_for_layer, choose_for_matmul
+from jaxexec._core.ir import Op, Region, Type, Value, type_of, values_in
 from jaxexec._core.registry import builtin
 from jaxexec._core.traits import WINDOW
 from jaxexec._passes.builder import fixed_values
 from jaxexec._passes.fold_batch_norm import NORM, TRANSPOSED, affine_after
-from jaxexec._passes.precision import Permission
+from jaxexec._passes.precision import HALVES, Permission
 from jaxexec._passes.rewrite import Declined, Match, RewriteBuilder, float32_shape, require, rewrite
 from jaxexec.rules import Array, ChannelsLast, Pads, rule
 from jaxexec.translators.nn._padding import per_channel
@@ -41,6 +41,17 @@ def fold_affine(b: RewriteBuilder, op: Op) -> Value:
     return b.add("native.affine", x=x, affine=b.add("cast", x=folded, dtype=np.dtype("float32")))
 
 
+@rewrite(Match("weight_only_linear", "bias weight_dtype arch group_size"))
+def weight_only_in_float32(b: RewriteBuilder, op: Op) -> Value:
+    """Such models come in half precision, and the kernels take float32."""
+    half, wide = type_of(op["x"]).dtype, Type(dtype=np.dtype("float32"))
+    require(half in HALVES.values(), "its input is not in half precision")
+    x = b.emit("cast", op, Value(op["x"].name, replace(op["x"].type, dtype=wide.dtype)), x=op["x"], dtype=wide.dtype)
+    product = b.clone(op, Value("product", wide), x=x, bias=None)
+    product = b.emit("cast", op, Value("product", Type(dtype=half)), x=product, dtype=half)
+    return product if op["bias"] is None else b.add("add", x=product, y=op["bias"])
+
+
 def pack_weights(region: Region, weights: Collection[Value], permission: Permission) -> Region:
     """Each product also gets the type that it runs in. Weights that a loop or a branch reads are packed outside it."""
     fixed, packed = fixed_values(region, weights), dict[tuple[Any, ...], Value]()
@@ -51,12 +62,17 @@ def pack_weights(region: Region, weights: Collection[Value], permission: Permiss
         if op.regions:
             return op.map_regions(lambda inner: replace(inner, ops=tuple(map(with_packed, inner.ops))))
         names, plain = _packing_for(op, fixed) or ([], None)
-        choice = choose(op, plain, permission.of(op.origin), producers)
+        precision, choice = permission.of(op.origin), Choice(getattr(plain, "runs_in", ""))
+        if plain and op.rule.autocast:
+            choice = choose_for_layer(op, plain, precision, producers)
+        elif op.name == "matmul":
+            choice = choose_for_matmul(op, precision, producers)
         if choice.runs_in:
             op = replace(op, origin=replace(op.origin, runs_in=choice.runs_in))
         if not plain:
             return op
-        given = dict(zip(("weight", "scales"), (op[name] for name in names)), packing=choice.packing or plain)
+        given = dict(zip(("weight", "scales"), (op[name] for name in names)))
+        given["packing"] = choice.packing or plain
         if (key := tuple(given.values())) not in packed:
             packed[key] = Value(given["weight"].name, given["weight"].type)
             ops.append(Op(builtin("native.pack"), given, ((packed[key],),), op.origin))
@@ -74,7 +90,9 @@ def _packing_for(op: Op, fixed: Collection[Value]) -> tuple[list[str], Any] | No
     names, packing_of = lowering.packs[0].split(), lowering.packs[1]
     # An op whose attributes are computed may become a host step, which could not read a packed weight.
     attributes = [arg for word, arg in op.args.items() if op.rule.params[word].static]
-    if not all(isinstance(op[name], Value) and op[name] in fixed for name in names) or any(any(values_in(arg)) for arg in attributes):
+    if not all(isinstance(op[name], Value) and op[name] in fixed for name in names) or any(
+        any(values_in(arg)) for arg in attributes
+    ):
         return None
     declared = op[names[0]].type
     if min(declared.shape or (0,)) <= 0 or declared.dtype != (np.int8 if names[1:] else np.float32):

@@ -101,7 +101,31 @@ KERNELS = {
     "softmax": Call("softmax", x=text),
     "winograd": Call("conv2d", x=image, filter=w(18, 19, 3, 3), paddings=(1, 1)),
 }
+# The same for those that need a precision, and a dot product or none. `test_narrow.py` checks their values.
+NARROW_KERNELS = {
+    "conv_bfloat16": (KERNELS["conv"], "bfloat16", "bfloat16"),
+    "conv_int8": (KERNELS["conv"], "int8", "int8"),
+    "conv_widened": (dense(), "bfloat16", None),
+    "matmul_bfloat16": (
+        Call(
+            "matmul",
+            x=Call("tanh", (-1,) * 4, x=image),
+            y=Call("exp", (-1,) * 4, x=image),
+            transpose_x=False,
+            transpose_y=True,
+        ),
+        "bfloat16",
+        "bfloat16",
+    ),
+    "winograd_bfloat16": (KERNELS["winograd"], "bfloat16", "bfloat16"),
+}
 CASES = {
+    "quantization": [
+        Call(
+            "quantization.levels", x=[image, conv()], factor=w(low=0.5), bound=[None, w(low=0.5)], lowest=-1, highest=2
+        ),
+        Call("quantization.values", x=[image, conv()], scale=w(), highest=127),
+    ],
     "kernels": list(KERNELS.values()),
     "convolution": [
         Call("conv2d", x=image, filter=[w(n, 19, *k) for n, k in ((5, (3, 3)), (70, (1, 1)), (33, (2, 3)))], **DILATED),

@@ -31,3 +31,16 @@ def instruction_sets(kernels):
     before = kernels.isa
     yield each
     kernels.use(before)
+
+
+@pytest.fixture
+def dots(kernels, instruction_sets, every_rewrite):
+    """A function that leaves the kernels each of this CPU's dot products of a type in turn, however slow it is."""
+
+    def each(type):
+        for isa in instruction_sets():
+            for dot in [dot for dot in kernels.dots if dot.type == type]:
+                kernels.dots = [dot]
+                yield f"{dot.name} on {isa}"
+
+    return each

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from calls import draws
-from native_cases import KERNELS
+from native_cases import KERNELS, NARROW_KERNELS
 from native_fixtures import instruction_sets, kernels  # noqa: F401
 from test_lowerings import feed, natively
 
@@ -26,16 +26,29 @@ TRIES = 400 if "NATIVE_RUNNER" in os.environ else 20  # XLA would compile each
 SIZES = {"n": 2, "h": 13, "w": 17, "r": 8, "l": 8}
 
 
+ALL = [*KERNELS, *NARROW_KERNELS]
+
+
 @pytest.fixture(autouse=True)
-def _with_64_bits():
+def _with_64_bits(every_rewrite):
     with jax.enable_x64(True):
         yield
+
+
+def with_kernel(kernel, library, instruction_sets):
+    """Chooses in turn each instruction set that can run the kernel."""
+    for isa in instruction_sets():
+        type = NARROW_KERNELS[kernel][2] if kernel in NARROW_KERNELS else None
+        library.dots = [dot for dot in library.dots if dot.type == type]
+        if library.dots or not type:
+            yield isa
 
 
 def instruction_of(kernel):
     """The row is run at once and not traced, so the instruction's inputs hold values."""
     random = np.random.RandomState(0)
-    together = natively(draws(KERNELS[kernel], random)[:1], rewritten=False)
+    call, precision, _ = NARROW_KERNELS.get(kernel) or (KERNELS[kernel], "float32", None)
+    together = natively(draws(call, random)[:1], rewritten=precision != "float32", precision=precision)
     region, inputs = together.segment.region, together.inputs(list(feed(SIZES, random))).dynamic
     with mock.patch.object(program, "encode", wraps=program.encode) as encode:
         tracer.trace(region, dict(zip(region.params, jax.device_put(inputs))), None, apply)
@@ -71,13 +84,13 @@ def every_step(library, shape):
 
 
 def test_every_kernel_has_a_row(kernels):
-    assert KERNELS.keys() == kernels.kernels.keys()
+    assert set(ALL) == kernels.kernels.keys()
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", ALL)
 def test_every_step_may_follow_every_kernel(kernel, kernels, instruction_sets):
     """Fused or not, the step gives the bits that it gives in an instruction of its own."""
-    for isa in instruction_sets():
+    for isa in with_kernel(kernel, kernels, instruction_sets):
         instruction = instruction_of(kernel)
         for number, alone in enumerate(again(instruction)):
             steps = list(every_step(kernels, alone.shape)) if alone.dtype == np.float32 else []
@@ -91,8 +104,9 @@ def test_every_step_may_follow_every_kernel(kernel, kernels, instruction_sets):
                 np.testing.assert_array_equal(*pair, err_msg=f"{step.kind} on {isa}")
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
-def test_the_row_runs_its_kernel(kernel, kernels):
+@pytest.mark.parametrize("kernel", ALL)
+def test_the_row_runs_its_kernel(kernel, kernels, instruction_sets):
+    next(with_kernel(kernel, kernels, instruction_sets))
     instruction = instruction_of(kernel)
     with kernels.profiling() as timings:
         computed(*again(instruction))
@@ -100,9 +114,10 @@ def test_the_row_runs_its_kernel(kernel, kernels):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("kernel", KERNELS)
-def test_a_damaged_instruction_is_refused_or_stays_inside_its_buffers(kernel, draw, kernels):
+@pytest.mark.parametrize("kernel", ALL)
+def test_a_damaged_instruction_is_refused_or_stays_inside_its_buffers(kernel, draw, kernels, instruction_sets):
     """Only `.ci/native sanitized` sees every stray access. Here a wild one would end the process."""
+    next(with_kernel(kernel, kernels, instruction_sets))
     with mock.patch.object(kernels, "call", wraps=kernels.call) as call:
         instruction = instruction_of(kernel)
         computed(*again(instruction))

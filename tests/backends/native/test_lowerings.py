@@ -49,9 +49,11 @@ def bucket_of(together, arrays):
     return Bucket.around(extents, groups, list(BOUNDS.values()))
 
 
-def natively(calls, rewritten=True):
+def natively(calls, rewritten=True, **options):
     """A convolution goes along, since a segment of cheap ops alone is left to XLA."""
-    return Together([*calls, *draws(conv(), np.random.RandomState(0))], FEEDS, rewritten=rewritten, native=True)
+    return Together(
+        [*calls, *draws(conv(), np.random.RandomState(0))], FEEDS, rewritten=rewritten, native=True, **options
+    )
 
 
 def drawn_case(family, draw, sizes=None):
@@ -116,4 +118,4 @@ def test_an_empty_batch_gives_the_same_shapes(family, kernels):
 def test_every_lowering_has_a_case():
     random = np.random.RandomState(0)
     used = {op.name for calls in CASES.values() for call in calls for drawn in draws(call, random) for op in drawn.ops}
-    assert set(LOWERINGS) - used == {"native.affine", "native.part"}  # which the passes insert
+    assert set(LOWERINGS) - used == {"native.affine", "native.part", "weight_only_linear"}  # see test_narrow.py

@@ -4,7 +4,6 @@
 
 #include "call.h"
 
-char jaxexec_knobs[512];
 namespace jaxexec {
 namespace {
 
@@ -43,7 +42,8 @@ JAXEXEC_EXPORT const char* jaxexec_start(const char* name) {
          << (kernel->failure ? kernel->failure : "") << "\n";
   }
   for (const Dot* dot : isa.dots)
-    text << "dots\t" << dot->name << "\t" << kTypeNames[int(dot->type)] << "\t" << dot->pack << "\t" << int(100 * rate_of(dot->needs)) << "\n";
+    text << "dots\t" << dot->name << "\t" << kTypeNames[int(dot->type)] << "\t" << dot->pack << "\t"
+         << int(100 * rate_of(dot->needs)) << "\n";
   return kept(text.str());
 }
 

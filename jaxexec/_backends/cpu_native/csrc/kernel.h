@@ -7,7 +7,6 @@
 #include "parallel.h"
 #include "program.h"
 
-extern "C" __attribute__((visibility("default"))) char jaxexec_knobs[512];
 namespace jaxexec {
 
 // What a part of the results needs of the first input. Every other view of several axes is cut as the results are.

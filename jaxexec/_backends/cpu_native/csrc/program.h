@@ -42,7 +42,7 @@ struct Instruction {
   int mode;             // a place in the kernel's `modes`
   Window y, x;
   Index groups;
-  Index panel;  // the columns in each panel of packed weights
+  Index panel;     // the columns in each panel of packed weights
   const Dot* dot;  // for a narrow product
   float numbers[4];
   std::vector<View> views;

@@ -15,6 +15,7 @@ from .products import matmul, matrix_packing
 from .table import Lazy, Packed, lowers, require
 
 _BITS = {"int8": 8, "int4": 4}
+_SCALES = ("float32", "float16", "bfloat16")
 _ARCHES = [70, 75, 80, 86, 89, 90]
 
 
@@ -32,9 +33,10 @@ class WeightOnly:
         return f"float32, on int{self.matrix.bits} weights"
 
     def packed(self, weight: np.ndarray, scales: np.ndarray) -> Any:
-        if (weight.dtype, scales.dtype, scales.shape) != (np.int8, np.float32, self.scales):
+        if weight.dtype != np.int8 or scales.dtype.name not in _SCALES or scales.shape != self.scales:
             return weight
-        return Packed(self.matrix.from_levels(levels_in(weight, self.matrix.bits, self.arch), scales).data, self, False)
+        levels = levels_in(weight, self.matrix.bits, self.arch)
+        return Packed(self.matrix.from_levels(levels, scales.astype(np.float32)).data, self, is_exact=False)
 
     def unpack(self, words: Array) -> Array:
         return stored(self.matrix.levels(words)[0], self.matrix.bits, self.arch)

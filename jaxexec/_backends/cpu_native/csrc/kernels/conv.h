@@ -28,7 +28,8 @@ inline Source pixels_from(const View& view, Pixel first) {
 // The pixels that are evenly spaced in the result, and in every operand of the steps.
 inline Index even_run(const Instruction& op) {
   Index run = Spacing(op.out()).run;
-  for (size_t number = op.results + op.inputs; number < op.views.size(); ++number) run = std::min(run, Spacing(op.views[number]).run);
+  for (size_t number = op.results + op.inputs; number < op.views.size(); ++number)
+    run = std::min(run, Spacing(op.views[number]).run);
   return run;
 }
 
@@ -159,7 +160,9 @@ class Convolution {
   Index block_depth_, block_rows_, blocks_per_run_, blocks_, slices_;
 };
 
-inline void conv(const Instruction& op, const Parallel& parallel) { Convolution(op, parallel, FloatWeights{op}).run(parallel); }
+inline void conv(const Instruction& op, const Parallel& parallel) {
+  Convolution(op, parallel, FloatWeights{op}).run(parallel);
+}
 
 inline void check_windows_and_groups(const Instruction& op) {
   const View &out = op.out(), &in = op.in();
@@ -180,9 +183,8 @@ inline Index conv_rows(const Instruction& op) { return ceil_div(2 * kRowMultiple
 
 enum class ConvMode { any, direct };  // `direct` forbids the forms that round in another way
 
-JAXEXEC_KERNEL(
-    conv, .modes = "any direct", .inputs = {Type::float32, Type::float32}, .takes_steps = true,
-    .locality = Locality::window, .check = check_conv, .run = conv, .work = work_of_conv, .cost = 1,
-    .row_grain = conv_rows);
+JAXEXEC_KERNEL(conv, .modes = "any direct", .inputs = {Type::float32, Type::float32}, .takes_steps = true,
+               .locality = Locality::window, .check = check_conv, .run = conv, .work = work_of_conv, .cost = 1,
+               .row_grain = conv_rows);
 
 }  // namespace jaxexec::JAXEXEC_ISA

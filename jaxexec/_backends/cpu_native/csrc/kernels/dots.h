@@ -1,6 +1,7 @@
 // The table of dot products. In each lane, one adds to a sum the products of the numbers in two words.
 //
-// Those that not every CPU of an instruction set has are written in assembly, so that nothing else is compiled for them.
+// Those that not every CPU of an instruction set has are written in assembly, so that nothing else is compiled for
+// them.
 #pragma once
 
 #include "narrow_gemm.h"
@@ -22,12 +23,12 @@ struct Int8 : Bfloat16 {
   static constexpr bool kIsSigned = false;
 };
 
-#define JAXEXEC_DOT(name, Base, instruction, constraint)                  \
-  struct name : Base {                                                    \
-    static JAXEXEC_INLINE Words add(Words sum, Words pixel, Words weights) { \
+#define JAXEXEC_DOT(name, Base, instruction, constraint)                               \
+  struct name : Base {                                                                 \
+    static JAXEXEC_INLINE Words add(Words sum, Words pixel, Words weights) {           \
       asm(instruction : "+" constraint(sum) : constraint(pixel), constraint(weights)); \
-      return sum;                                                         \
-    }                                                                     \
+      return sum;                                                                      \
+    }                                                                                  \
   }
 
 #if defined(JAXEXEC_TARGET)
@@ -95,7 +96,8 @@ struct PortableBfloat16 : Bfloat16 {
 };
 struct PortableInt8 : Int8 {
   static JAXEXEC_NOINLINE Words add(Words sum, Words pixel, Words weights) {
-    for (int shift = 0; shift < 32; shift += 8) sum += (pixel >> shift & 255) * Words(Bits(weights << (24 - shift)) >> 24);
+    for (int shift = 0; shift < 32; shift += 8)
+      sum += (pixel >> shift & 255) * Words(Bits(weights << (24 - shift)) >> 24);
     return sum;
   }
 };

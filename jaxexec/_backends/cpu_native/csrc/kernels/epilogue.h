@@ -120,7 +120,8 @@ class Epilogue {
   // All the steps, on some of a block's rows.
   void apply_to_rows(const Block& block, Range rows, Index column) const {
     float* const data = block.data + rows.begin * block.pitch;
-    if (count_) apply_from(0, {data, block.pitch, rows.size(), block.columns}, {data, block.pitch, 1}, column, rows.begin);
+    if (count_)
+      apply_from(0, {data, block.pitch, rows.size(), block.columns}, {data, block.pitch, 1}, column, rows.begin);
   }
 
   // What is left to do on a block whose first `begun` rows have been through `begin`, and the others through nothing.

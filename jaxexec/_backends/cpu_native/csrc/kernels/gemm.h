@@ -143,10 +143,10 @@ JAXEXEC_NOINLINE uintptr_t multiply_tile(const typename Tile::Operands& p, Index
   return ahead.address;
 }
 
-// As many tiles as fit from `row` on. Returns the row after them.
+// As many tiles as fit between `row` and `end`. Returns the row after them.
 template <class Tile, int kRows, int kVectors>
-JAXEXEC_INLINE Index multiply_tiles(const typename Tile::Operands& p, Index row, Prefetcher& ahead) {
-  for (; row + kRows <= p.c.rows; row += kRows) ahead.address = multiply_tile<Tile, kRows, kVectors>(p, row, ahead);
+JAXEXEC_INLINE Index multiply_tiles(const typename Tile::Operands& p, Index row, Index end, Prefetcher& ahead) {
+  for (; row + kRows <= end; row += kRows) ahead.address = multiply_tile<Tile, kRows, kVectors>(p, row, ahead);
   return row;
 }
 
@@ -159,10 +159,13 @@ inline void multiply_by(const typename Tile::Operands& p) {
   // Each turn of a tile's loop fetches its share of what comes next, and at most a line.
   Prefetcher ahead{reinterpret_cast<uintptr_t>(p.next.count ? p.next.data : p.b), 0};
   if (p.next.count) ahead.step = std::min(ceil_div(p.next.count * 4, ceil_div(p.c.rows, kRows) * p.depth), kLineBytes);
-  const Index full = multiply_tiles<Tile, kRows, kVectors>(p, 0, ahead);
-  Index row = multiply_tiles<Tile, 4, kVectors>(p, full, ahead);
-  row = multiply_tiles<Tile, 2, kVectors>(p, row, ahead);
-  multiply_tiles<Tile, 1, kVectors>(p, row, ahead);
+  // One or two rows would wait for their sums, so they join those of the last full tile to make two lower ones.
+  const Index rows = p.c.rows, rest = rows % kRows, borrowed = kVectors == kMaxVectors && rest && rest <= 2 ? kRows : 0;
+  const Index full = multiply_tiles<Tile, kRows, kVectors>(p, 0, rows - borrowed, ahead);
+  Index row = multiply_tiles<Tile, 4, kVectors>(p, full, rest == 5 && kVectors == kMaxVectors ? 0 : rows, ahead);
+  if constexpr (kVectors == kMaxVectors) row = multiply_tiles<Tile, 3, kVectors>(p, row, rows, ahead);
+  row = multiply_tiles<Tile, 2, kVectors>(p, row, rows, ahead);
+  multiply_tiles<Tile, 1, kVectors>(p, row, rows, ahead);
   if (p.epilogue) p.epilogue->complete(p.c, full, p.column);
 }
 

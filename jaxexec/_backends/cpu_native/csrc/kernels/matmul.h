@@ -87,7 +87,7 @@ inline void for_matmul_blocks(const Instruction& op, const Parallel& parallel, c
     const Block c{out.at(i, j, row) + column, out.strides[2], std::min(height, rows - row),
                   std::min(width, columns - column)};
     body(c, column, {a.at(i, j, row), a.strides[2], a.strides[3]},
-                 {b.at(i, j) + column * b.strides[3], b.strides[2], b.strides[3]}, Epilogue(op, i, j, row), worker);
+         {b.at(i, j) + column * b.strides[3], b.strides[2], b.strides[3]}, Epilogue(op, i, j, row), worker);
   });
 }
 
@@ -95,9 +95,10 @@ inline void matmul(const Instruction& op, const Parallel& parallel) {
   const View &out = op.out(), &a = op.in(), &b = op.in(1);
   // With one or two rows or columns, a tile would leave most of its lanes or registers unused.
   const bool by_dots = a.strides[3] == 1 && b.strides[2] == 1 && std::min(out.dims[2], out.dims[3]) <= 2;
-  for_matmul_blocks(op, parallel, [&](const Block& c, Index column, const Source& left, const Source& right, const Epilogue& epilogue, Worker& worker) {
-    matmul_block(c, column, left, right, a.dims[3], by_dots, epilogue, worker.scratch);
-  });
+  for_matmul_blocks(
+      op, parallel,
+      [&](const Block& c, Index column, const Source& left, const Source& right, const Epilogue& epilogue,
+          Worker& worker) { matmul_block(c, column, left, right, a.dims[3], by_dots, epilogue, worker.scratch); });
 }
 
 inline double work_of_matmul(const Instruction& op) { return double(op.out().count()) * op.in().dims[3]; }
@@ -109,9 +110,7 @@ inline void check_matmul(const Instruction& op) {
           "its shapes do not agree");
 }
 
-JAXEXEC_KERNEL(
-    matmul, .inputs = {Type::float32, Type::float32}, .takes_steps = true, .locality = Locality::rows,
-    .check = check_matmul, .run = matmul,
-    .work = work_of_matmul, .cost = 1);
+JAXEXEC_KERNEL(matmul, .inputs = {Type::float32, Type::float32}, .takes_steps = true, .locality = Locality::rows,
+               .check = check_matmul, .run = matmul, .work = work_of_matmul, .cost = 1);
 
 }  // namespace jaxexec::JAXEXEC_ISA

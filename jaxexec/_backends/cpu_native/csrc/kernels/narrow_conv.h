@@ -16,7 +16,8 @@ struct NarrowLayout {
   Number row, panel, sums, scales, factors, end;  // `row` and `panel` are lengths
 
   explicit NarrowLayout(const Instruction& op) {
-    const bool is_integer = op.dot->type == Type::int8, is_dynamic = is_integer && Int8Mode(op.mode) == Int8Mode::dynamic;
+    const bool is_integer = op.dot->type == Type::int8,
+               is_dynamic = is_integer && Int8Mode(op.mode) == Int8Mode::dynamic;
     const Number taps = op.y.size * op.x.size, panels = op.groups * ceil_div(op.out().dims[3] / op.groups, op.panel);
     row = bytes_of(op.dot->type, op.panel * op.dot->pack) / Index(sizeof(Word));
     panel = row * taps * ceil_div(op.in().dims[3] / op.groups, op.dot->pack);
@@ -27,8 +28,6 @@ struct NarrowLayout {
   }
 };
 
-#define K(n,d) knob(n,d)
-inline Index knob(const char* n, Index d){ for(const char* s=jaxexec_knobs; *s; s+=16) if(!std::strcmp(s,n)){Index v; std::memcpy(&v,s+8,8); return v;} return d;}
 class NarrowConvolution {
  public:
   NarrowConvolution(const Instruction& op, const Parallel& parallel)
@@ -55,6 +54,8 @@ class NarrowConvolution {
 
  private:
   static constexpr Index kMaxBlockRows = 10 * kRowMultiple;
+  static constexpr Index kFewStretches = 3;         // for each thread, which even the threads out
+  static constexpr Index kMaxRepeatedWords = 8192;  // that each thread converts sooner than it waits for the others
 
   struct Converted {
     Index first;  // the place at which it starts
@@ -85,7 +86,8 @@ class NarrowConvolution {
     const Index parts = image_.is_dynamic ? count : ceil_div(count, std::max<Index>(most / length, 1));
     for (Index part = 0; part < parts; ++part) {
       for (Index piece = 0; piece < pieces; ++piece)
-        parts_.push_back({{count * part / parts, count * (part + 1) / parts}, {length * piece / pieces, length * (piece + 1) / pieces}});
+        parts_.push_back({{count * part / parts, count * (part + 1) / parts},
+                          {length * piece / pieces, length * (piece + 1) / pieces}});
     }
   }
 
@@ -94,11 +96,12 @@ class NarrowConvolution {
     const Index columns = panels_ * op_.panel, resident = cache_floats() / 4, weights = panels_ * layout_.panel;
     const Index own = image_.words * (image_.is_pointwise ? 1 : op_.y.stride * op_.x.stride);  // for each result
     keeps_weights_ = weights <= resident;
-    // A thread that has its own pixels finds them in its cache. It needs enough of them to hide fetching all the weights.
-    const Index enough = keeps_weights_ ? K("E1",16) : K("E2",48);
+    // A thread that has its own pixels finds them in its cache. It needs enough of them to hide fetching all the
+    // weights.
+    const Index enough = keeps_weights_ ? kRowMultiple / 2 : 2 * kRowMultiple;
     const bool by_panels = threads > 1 && panels_ > 1 && pixels_ * op_.groups < enough * threads;
     // As for `conv`: a block is low if the weights are resident, and otherwise as high as can be.
-    Index rows = keeps_weights_ ? K("R1",1) * depth_for(1) / (2 * own + columns) : K("R2",1) * resident / own;
+    Index rows = keeps_weights_ ? depth_for(1) / (2 * own + columns) : 2 * resident / own;
     const Index sharers = by_panels ? 1 : ceil_div(threads, op_.groups);
     rows = std::clamp(round_up(std::min(rows, ceil_div(pixels_, sharers)), kRowMultiple), kRowMultiple, kMaxBlockRows);
     const Index cuts = round_up(ceil_div(run_, rows), run_ == pixels_ ? sharers : 1);
@@ -107,11 +110,12 @@ class NarrowConvolution {
     blocks_ = pixels_ / run_ * blocks_per_run_;
     // Where windows overlap, so do the places of two stretches. These are then as long as can be resident.
     const Index overlap = image_.is_pointwise ? 0 : (op_.y.reach() - 1) * image_.width * image_.words;
-    const Index fewest = round_up(ceil_div(pixels_ * own, resident), sharers * (sharers > 1 && keeps_weights_ ? K("S",3) : 1));
+    const Index fewest =
+        round_up(ceil_div(pixels_ * own, resident), sharers * (sharers > 1 && keeps_weights_ ? kFewStretches : 1));
     stretches_ = overlap ? std::min(blocks_, fewest) : blocks_;
-    const Index tasks = threads == 1 ? 1 : ceil_div(K("T",8) * threads, op_.groups);
+    const Index tasks = threads == 1 ? 1 : ceil_div(Parallel::kTasksPerThread / 2 * threads, op_.groups);
     slices_ = std::min(panels_, ceil_div(tasks, stretches_));
-    const bool repeats_much = by_panels ? pixels_ * own > K("C",8192) : overlap > 2 * pixels_ * own / stretches_;
+    const bool repeats_much = by_panels ? pixels_ * own > kMaxRepeatedWords : overlap > 2 * pixels_ * own / stretches_;
     converts_first_ = repeats_much && (by_panels || stretches_ > 1);
   }
 
@@ -130,12 +134,15 @@ class NarrowConvolution {
           held = {stretch, room_for(places, worker.scratch)};
           held.converted.lost_nan = image_.convert(places, group, held.converted.words, held.converted.scales);
         }
-        run_blocks(group, blocks, {panels_ * slice / slices_, panels_ * (slice + 1) / slices_}, all ? *all : held.converted);
+        run_blocks(group, blocks, {panels_ * slice / slices_, panels_ * (slice + 1) / slices_},
+                   all ? *all : held.converted);
       }
     });
   }
 
-  Range blocks_of(Index stretch) const { return {blocks_ * stretch / stretches_, blocks_ * (stretch + 1) / stretches_}; }
+  Range blocks_of(Index stretch) const {
+    return {blocks_ * stretch / stretches_, blocks_ * (stretch + 1) / stretches_};
+  }
   Index start_of(Index block) const { return block / blocks_per_run_ * run_ + block % blocks_per_run_ * block_rows_; }
   Range results_of(Range blocks) const { return {start_of(blocks.begin), start_of(blocks.end)}; }
 
@@ -170,13 +177,15 @@ class NarrowConvolution {
       product.is_cold = out_.is_cold;
       const Source to = pixels_from(out_, first), from = pixels_from(op_.in(), first);
       // Once the weights are in the cache, it is the next block's pixels that are worth fetching.
-      const bool fetches_pixels = keeps_weights_ && !converts_first_ && op_.in().is_cold && image_.is_pointwise && op_.x.stride == 1;
+      const bool fetches_pixels =
+          keeps_weights_ && !converts_first_ && op_.in().is_cold && image_.is_pointwise && op_.x.stride == 1;
       const Index share = results.size() * from.pitch / (panels.size() * parts_.size());
       Upcoming pixels_ahead{fetches_pixels ? from.data + results.size() * from.pitch : nullptr, share};
       for (Index panel = panels.begin; panel < panels.end; ++panel) {
         const Index number = group * panels_ + panel;
         product.column = group * outputs_ + panel * op_.panel;
-        product.c = {const_cast<float*>(to.data) + product.column, to.pitch, results.size(), std::min(op_.panel, outputs_ - panel * op_.panel)};
+        product.c = {const_cast<float*>(to.data) + product.column, to.pitch, results.size(),
+                     std::min(op_.panel, outputs_ - panel * op_.panel)};
         product.b = weights_ + number * layout_.panel;
         for (const Part& part : parts_) {
           describe(product, part, number, converted);
@@ -230,7 +239,9 @@ class NarrowConvolution {
   Index block_rows_, blocks_per_run_, blocks_, stretches_, slices_;
 };
 
-inline void narrow_conv(const Instruction& op, const Parallel& parallel) { NarrowConvolution(op, parallel).run(parallel); }
+inline void narrow_conv(const Instruction& op, const Parallel& parallel) {
+  NarrowConvolution(op, parallel).run(parallel);
+}
 
 template <Type kType>
 void check_narrow_conv(const Instruction& op) {
@@ -240,19 +251,21 @@ void check_narrow_conv(const Instruction& op) {
   require(op.in(1).is_list_of(NarrowLayout<double>(op).end), "its weights have the wrong size");
   const bool is_dynamic = kType == Type::int8 && Int8Mode(op.mode) == Int8Mode::dynamic;
   const Index words = ceil_div(in.dims[3] / op.groups, op.dot->pack);
-  require(in.is_contiguous(3) || (words <= kMaxPlanarWords && !is_dynamic && in.strides[3] > 1), "its channels are apart");
+  require(in.is_contiguous(3) || (words <= kMaxPlanarWords && !is_dynamic && in.strides[3] > 1),
+          "its channels are apart");
   const auto covered = [&](const Window& w, int axis) { return double(out.dims[axis]) * w.stride + w.reach(); };
   require(out.dims[0] * covered(op.y, 1) * covered(op.x, 2) * words < kMaxElements, "its padded input is too large");
   if (kType == Type::int8) require(op.in(2).is_list_of(1) && op.in(3).is_list_of(1), "it has no single scale");
 }
 
-JAXEXEC_KERNEL(conv_bfloat16, .inputs = {Type::float32, Type::int32}, .takes_steps = true,
-               .locality = Locality::window, .check = check_narrow_conv<Type::bfloat16>, .run = narrow_conv,
-               .work = work_of_conv, .cost = 0.5, .row_grain = conv_rows);
+JAXEXEC_KERNEL(conv_bfloat16, .inputs = {Type::float32, Type::int32}, .takes_steps = true, .locality = Locality::window,
+               .check = check_narrow_conv<Type::bfloat16>, .run = narrow_conv, .work = work_of_conv, .cost = 0.5,
+               .row_grain = conv_rows);
 
 // For `levels`, the last two inputs and the numbers are those of the step `quantize`.
-JAXEXEC_KERNEL(conv_int8, .modes = "levels dynamic", .inputs = {Type::float32, Type::int32, Type::float32, Type::float32},
-               .takes_steps = true, .locality = Locality::window, .check = check_narrow_conv<Type::int8>,
-               .run = narrow_conv, .work = work_of_conv, .cost = 0.3, .row_grain = conv_rows);
+JAXEXEC_KERNEL(conv_int8, .modes = "levels dynamic",
+               .inputs = {Type::float32, Type::int32, Type::float32, Type::float32}, .takes_steps = true,
+               .locality = Locality::window, .check = check_narrow_conv<Type::int8>, .run = narrow_conv,
+               .work = work_of_conv, .cost = 0.3, .row_grain = conv_rows);
 
 }  // namespace jaxexec::JAXEXEC_ISA

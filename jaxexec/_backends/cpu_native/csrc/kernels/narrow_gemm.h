@@ -52,7 +52,8 @@ struct NarrowTile {
 
     Vec results[kRows][kVectors];
     JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
-      JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) results[r][v] = kIsInteger ? to_floats(sums[r][v]) : Vec(sums[r][v]);
+      JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) results[r][v] =
+          kIsInteger ? to_floats(sums[r][v]) : Vec(sums[r][v]);
     }
     if (kIsInteger && p.pixel_scales) {
       JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
@@ -81,7 +82,8 @@ struct NarrowTile {
       return;
     }
     JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Words first = kIsInteger && p.column_sums ? uint32_t(-p.zero) * load_words(p.column_sums + v * kLanes) : Words{};
+      const Words first =
+          kIsInteger && p.column_sums ? uint32_t(-p.zero) * load_words(p.column_sums + v * kLanes) : Words{};
       JAXEXEC_UNROLL for (auto& line : sums) line[v] = first;
     }
   }

@@ -65,7 +65,9 @@ class NarrowImage {
       pad(to, scales, {0, inside.begin});
       pad(to, scales, {inside.end, count});
       if (!inside.size()) continue;
-      const Index pitch = !is_pointwise ? in_.strides[2] : width > 1 ? op_.x.stride * in_.strides[2] : op_.y.stride * in_.strides[1];
+      const Index pitch = !is_pointwise ? in_.strides[2]
+                          : width > 1   ? op_.x.stride * in_.strides[2]
+                                        : op_.y.stride * in_.strides[1];
       const Source from{in_.at(n, y, x + inside.begin) + group * channels_ * in_.strides[3], pitch, in_.strides[3]};
       lost_nan |= narrow({to + inside.begin * words, words, inside.size(), words}, scales + inside.begin, from, group);
     }
@@ -76,7 +78,8 @@ class NarrowImage {
     const Range rows = op_.y.taps_inside(pixel.y, in_.dims[1]), columns = op_.x.taps_inside(pixel.x, in_.dims[2]);
     for (Index i = rows.begin; i < rows.end; ++i) {
       for (Index j = columns.begin; j < columns.end; ++j) {
-        const float* seen = in_.at(pixel.n, op_.y.start(pixel.y) + i * op_.y.dilation, op_.x.start(pixel.x) + j * op_.x.dilation);
+        const float* seen =
+            in_.at(pixel.n, op_.y.start(pixel.y) + i * op_.y.dilation, op_.x.start(pixel.x) + j * op_.x.dilation);
         for (Index channel = group * channels_; channel < (group + 1) * channels_; ++channel) {
           if (std::isnan(seen[channel * in_.strides[3]] * *op_.in(2).at())) return true;
         }
@@ -89,13 +92,16 @@ class NarrowImage {
   bool is_point(const Window& window, int axis) const {
     return window.size == 1 && window.padding == 0 && window.start(out_.dims[axis] - 1) < in_.dims[axis];
   }
-  bool is_evenly_spaced() const { return width == 1 || op_.y.stride * in_.strides[1] == width * op_.x.stride * in_.strides[2]; }
+  bool is_evenly_spaced() const {
+    return width == 1 || op_.y.stride * in_.strides[1] == width * op_.x.stride * in_.strides[2];
+  }
   int32_t unsigned_zero() const { return op_.numbers[0] < 0 ? 128 : 0; }
 
   void pad(Word* to, Scale* scales, Range pixels) const {
     if (!pixels.size()) return;
     const Words zeros = (op_.dot->type == Type::int8 ? format_.word_of(unsigned_zero()) : 0) + Words{};
-    for_vectors(pixels.size() * words, [&](Index i, int lanes) JAXEXEC_LAMBDA { store(to + pixels.begin * words + i, Vec(zeros), lanes); });
+    for_vectors(pixels.size() * words,
+                [&](Index i, int lanes) JAXEXEC_LAMBDA { store(to + pixels.begin * words + i, Vec(zeros), lanes); });
     if (is_dynamic) std::fill(scales + pixels.begin, scales + pixels.end, Scale{0, 0});
   }
 

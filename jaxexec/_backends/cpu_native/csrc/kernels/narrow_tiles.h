@@ -67,7 +67,8 @@ JAXEXEC_NOINLINE void finish_small_tiles(const Block out, bool is_lower, Source 
     JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
       Vec m[kSmallSide];
       JAXEXEC_UNROLL for (int j = 0; j < kSmallSide; ++j) {
-        const auto at = [&](int i) JAXEXEC_LAMBDA { return load(sums.data + (i * kSmallSide + j) * apart + v * kLanes); };
+        const auto at = [&](int i)
+                            JAXEXEC_LAMBDA { return load(sums.data + (i * kSmallSide + j) * apart + v * kLanes); };
         m[j] = fma(sign, at(1) + at(2), at(0));
       }
       results[0][v] = m[0] + (m[1] + m[2]), results[1][v] = m[1] - (m[2] + m[3]);
@@ -79,7 +80,8 @@ JAXEXEC_NOINLINE void finish_small_tiles(const Block out, bool is_lower, Source 
             function(out.data + (x + j) * out.pitch + v * kLanes, results[j][v], v + 1 < kVectors ? kLanes : lanes);
       }
     };
-    if (accumulates) each([&](const float* from, Vec& result, int count) JAXEXEC_LAMBDA { result += load(from, count); });
+    if (accumulates)
+      each([&](const float* from, Vec& result, int count) JAXEXEC_LAMBDA { result += load(from, count); });
     if (epilogue && is_whole) epilogue->begin(results, x, column, lanes);
     each([&](float* to, Vec result, int count) JAXEXEC_LAMBDA { store(to, result, count); });
   }

@@ -22,11 +22,12 @@ class NarrowWinograd {
         down_(ceil_div(out_.dims[1], kSmallTile)),
         across_(ceil_div(out_.dims[2], kSmallTile)),
         tiles_(out_.dims[0] * down_ * across_) {
-    // Unless the weights stay in the cache, each block fetches them again, and so takes half of it for its tiles and sums.
-    const bool keeps_weights = op.in(1).count() <= cache_floats() / K("WK",4);
-    const Index threads = parallel.threads(), fit = cache_floats() / K("WF",2) / kSmallPoints / (words_ + op.panel);
-    const Index best = keeps_weights ? K("WT",24) : std::clamp<Index>(fit, K("WM",48), kMaxTiles);
-    const bool by_panels = panels_ >= threads && tiles_ < (keeps_weights ? 8 : K("WP",32)) * threads;
+    // Unless the weights stay in the cache, each block fetches them again, and so takes half of it for its tiles and
+    // sums.
+    const bool keeps_weights = op.in(1).count() <= cache_floats() / 4;
+    const Index threads = parallel.threads(), fit = cache_floats() / 2 / kSmallPoints / (words_ + op.panel);
+    const Index best = keeps_weights ? kRowMultiple : std::clamp(fit, kRowMultiple, kMaxTiles);
+    const bool by_panels = panels_ >= threads && tiles_ < (keeps_weights ? kRowMultiple / 2 : kRowMultiple) * threads;
     blocks_ = round_up(ceil_div(tiles_, best), by_panels ? 1 : threads);
     block_ = round_up(ceil_div(tiles_, blocks_), tile_rows(op.panel / kLanes));
     blocks_ = ceil_div(tiles_, block_);
@@ -53,7 +54,8 @@ class NarrowWinograd {
   void for_runs(Range tiles, const Body& body) const {
     for (Index tile = tiles.begin, count; tile < tiles.end; tile += count) {
       count = std::min(tiles.end - tile, across_ - tile % across_);
-      body(Corner{tile / (down_ * across_), tile / across_ % down_ * kSmallTile, tile % across_ * kSmallTile}, tile - tiles.begin, count);
+      body(Corner{tile / (down_ * across_), tile / across_ % down_ * kSmallTile, tile % across_ * kSmallTile},
+           tile - tiles.begin, count);
     }
   }
 
@@ -73,10 +75,14 @@ class NarrowWinograd {
       for (Index panel = panels.begin; panel < panels.end; ++panel) {
         const Index column = panel * width, columns = std::min(width, out_.dims[3] - column);
         const bool is_last = panel + 1 == (parts_ > 1 ? panels.end : panels_);
-        const Word* following = is_last ? weights((part + 1) % parts_, 0, parts_ > 1 ? panels.begin : 0) : weights(part, 0, panel + 1);
+        const Word* following =
+            is_last ? weights((part + 1) % parts_, 0, parts_ > 1 ? panels.begin : 0) : weights(part, 0, panel + 1);
         for (Index point = 0; point < kSmallPoints; ++point) {
           Product product{{sums + point * sums_apart, width, tiles.size(), round_up(columns, kLanes)},
-                          {words + point * tiles_apart, words_, 1}, weights(part, point, panel), width, words_};
+                          {words + point * tiles_apart, words_, 1},
+                          weights(part, point, panel),
+                          width,
+                          words_};
           product.next = {point + 1 < kSmallPoints ? weights(part, point + 1, panel) : following, words_ * width};
           dot_of(op_).multiply({product, rows, &start, 1, words_});
         }
@@ -97,8 +103,8 @@ class NarrowWinograd {
       for (Index tile = first, x = op_.x.start(corner.x) + left; tile < first + count; ++tile, x += kSmallTile) {
         TilePixels pixels;
         JAXEXEC_UNROLL for (int i = 0; i < kSmallSide; ++i) {
-          JAXEXEC_UNROLL for (int j = 0; j < kSmallSide; ++j)
-              pixels[i][j] = lines[i] && size_t(x + j) < size_t(in_.dims[2]) ? lines[i] + (x + j) * in_.strides[2] : zeros;
+          JAXEXEC_UNROLL for (int j = 0; j < kSmallSide; ++j) pixels[i][j] =
+              lines[i] && size_t(x + j) < size_t(in_.dims[2]) ? lines[i] + (x + j) * in_.strides[2] : zeros;
         }
         dot_of(op_).round_tile(to + tile * words_, apart, pixels, in_.dims[3]);
       }
@@ -108,13 +114,15 @@ class NarrowWinograd {
   template <int kVectors = kMaxVectors>
   void finish(Corner corner, Index count, Source sums, Index apart, Index part, Index column, Index columns) const {
     if constexpr (kVectors > 1) {
-      if (columns <= (kVectors - 1) * kLanes) return finish<kVectors - 1>(corner, count, sums, apart, part, column, columns);
+      if (columns <= (kVectors - 1) * kLanes)
+        return finish<kVectors - 1>(corner, count, sums, apart, part, column, columns);
     }
     const Index width = std::min(count * kSmallTile, out_.dims[2] - corner.x);
     for (Index y = corner.y; y < std::min(corner.y + kSmallTile, out_.dims[1]); ++y) {
       const Epilogue epilogue(op_, corner.n, y, corner.x);
-      finish_small_tiles<kVectors>({out_.at(corner.n, y, corner.x) + column, out_.strides[2], width, columns}, y > corner.y, sums,
-                                   apart, part > 0, part + 1 == parts_ ? &epilogue : nullptr, column);
+      finish_small_tiles<kVectors>({out_.at(corner.n, y, corner.x) + column, out_.strides[2], width, columns},
+                                   y > corner.y, sums, apart, part > 0, part + 1 == parts_ ? &epilogue : nullptr,
+                                   column);
     }
   }
 
@@ -124,12 +132,15 @@ class NarrowWinograd {
   Index block_, blocks_, slices_;
 };
 
-inline void winograd_bfloat16(const Instruction& op, const Parallel& parallel) { NarrowWinograd(op, parallel).run(parallel); }
+inline void winograd_bfloat16(const Instruction& op, const Parallel& parallel) {
+  NarrowWinograd(op, parallel).run(parallel);
+}
 
 inline void check_winograd_bfloat16(const Instruction& op) {
   check_windows_and_groups(op);
   require_dot(op, Type::bfloat16);
-  for (const Window& window : {op.y, op.x}) require(window.size % 3 == 0 && window.stride == 1 && window.dilation == 1, "its windows are not plain");
+  for (const Window& window : {op.y, op.x})
+    require(window.size % 3 == 0 && window.stride == 1 && window.dilation == 1, "its windows are not plain");
   require(op.groups == 1 && op.in().is_contiguous(3), "it has groups, or its channels are apart");
   const double depth = double(kSmallPoints) * parts_of(op.y) * parts_of(op.x) * ceil_div(op.in().dims[3], 2);
   require(op.in(1).is_list_of(packed_size(op, depth, op.out().dims[3])), "its weights have the wrong size");
@@ -137,7 +148,9 @@ inline void check_winograd_bfloat16(const Instruction& op) {
 
 JAXEXEC_KERNEL(
     winograd_bfloat16, .inputs = {Type::float32, Type::int32}, .takes_steps = true, .locality = Locality::window,
-    .check = check_winograd_bfloat16, .run = winograd_bfloat16, .work = work_of_conv, .cost = 0.3, .row_alignment = kSmallTile,
-    .row_grain = [](const Instruction& op) { return kSmallTile * ceil_div(kRowMultiple, ceil_div(op.out().dims[2], kSmallTile)); });
+    .check = check_winograd_bfloat16, .run = winograd_bfloat16, .work = work_of_conv, .cost = 0.3,
+    .row_alignment = kSmallTile, .row_grain = [](const Instruction& op) {
+      return kSmallTile * ceil_div(kRowMultiple, ceil_div(op.out().dims[2], kSmallTile));
+    });
 
 }  // namespace jaxexec::JAXEXEC_ISA

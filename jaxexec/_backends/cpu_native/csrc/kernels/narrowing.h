@@ -10,7 +10,8 @@ namespace jaxexec::JAXEXEC_ISA {
 // Pixels of few channels may come as planes, if they take at most this many words.
 constexpr Index kMaxPlanarWords = 2;
 
-// `count` floats become words of `kPack` each. `join` makes a vector of words from that many vectors, which `read` gives.
+// `count` floats become words of `kPack` each. `join` makes a vector of words from that many vectors, which `read`
+// gives.
 template <int kPack, class Read, class Join>
 JAXEXEC_INLINE void narrow_run(Word* to, Index count, const Read& read, const Join& join) {
   decltype(read(0, 0)) parts[kPack];
@@ -45,7 +46,8 @@ JAXEXEC_INLINE void narrow_pixels(const Block to, const Source from, Index chann
       const Vec first = Vec(words[0] ^ flip), second = Vec(words[1] ^ flip);
       if (to.columns == 1) return store(to.data + pixel, first, lanes);
       store(to.data + 2 * pixel, shuffled<Interleaved<0>>(first, second), lanes_in(2 * lanes));
-      if (2 * lanes > kLanes) store(to.data + 2 * pixel + kLanes, shuffled<Interleaved<1>>(first, second), 2 * lanes - kLanes);
+      if (2 * lanes > kLanes)
+        store(to.data + 2 * pixel + kLanes, shuffled<Interleaved<1>>(first, second), 2 * lanes - kLanes);
     });
   }
   const bool is_one_run = from.pitch == channels && channels % kPack == 0;
@@ -78,8 +80,10 @@ JAXEXEC_INLINE Words level_in(Vec rounded) { return Words(rounded) & 255; }
 
 template <int kPack>
 JAXEXEC_INLINE Words joined_levels(const Words* levels) {
-  if constexpr (kPack == 2) return halved<16>(levels[0], levels[1]);
-  else return halved<8>(halved<16>(levels[0], levels[1]), halved<16>(levels[2], levels[3]));
+  if constexpr (kPack == 2)
+    return halved<16>(levels[0], levels[1]);
+  else
+    return halved<8>(halved<16>(levels[0], levels[1]), halved<16>(levels[2], levels[3]));
 }
 
 // Quantizes as the step `quantize` does, with one scale for all, and adds `zero`. Returns whether it met a NaN.
@@ -124,7 +128,7 @@ JAXEXEC_INLINE Vec across_each(Vec (&vectors)[kLanes], const Join& join) {
 template <int kPack>
 JAXEXEC_NOINLINE void quantize_each_pixel(const Block to, Scale* scales, const Source from, Index channels,
                                           const float* factors, LevelFormat format) {
-  constexpr float kSteps = 254;  // one fewer than there are, since the zero is rounded too
+  constexpr float kSteps = 254;        // one fewer than there are, since the zero is rounded too
   constexpr Index kNearFloats = 4096;  // that are read twice, and so should stay in the level 1 cache
   const int together = lanes_in(std::max<Index>(kNearFloats / channels, 1));
   for (Index first = 0; first < to.rows; first += together) {
@@ -153,9 +157,8 @@ JAXEXEC_NOINLINE void quantize_each_pixel(const Block to, Scale* scales, const S
       scales[first + i] = {steps[i], format.stored(int32_t(level_in(zeros)[i]))};
       narrow_run<kPack>(
           to.data + (first + i) * to.pitch, channels,
-          [&](Index at, int lanes) JAXEXEC_LAMBDA {
-            return level_in(fma(load(in + at, lanes) * load(factors + at, lanes), inverse, zero));
-          },
+          [&](Index at, int lanes)
+              JAXEXEC_LAMBDA { return level_in(fma(load(in + at, lanes) * load(factors + at, lanes), inverse, zero)); },
           [&](const Words* levels) JAXEXEC_LAMBDA { return joined_levels<kPack>(levels) ^ format.flip(); });
     }
   }

@@ -44,7 +44,12 @@ class Sampler {
 class Resizer {
  public:
   Resizer(const Instruction& op, Memory& memory)
-      : op_(op), out_(op.out()), in_(op.in()), has_planes_(!out_.is_contiguous(3)), size_(out_.count(2)), room_(memory.get(3 * size_)) {}
+      : op_(op),
+        out_(op.out()),
+        in_(op.in()),
+        has_planes_(!out_.is_contiguous(3)),
+        size_(out_.count(2)),
+        room_(memory.get(3 * size_)) {}
 
   void run_row(Index n, Index y) {
     const Block row = has_planes_ ? Block{out_.at(n, y), out_.strides[3], out_.dims[3], out_.dims[2]}
@@ -56,7 +61,9 @@ class Resizer {
       copy(row, {line(n, down.low), row.columns, 1});
     } else {
       const Source above{line(n, down.low), row.columns, 1}, below{line(n, down.high), row.columns, 1};
-      transform(row, above, [&](Vec top, Vec bottom) JAXEXEC_LAMBDA { return top * (1 - down.part) + bottom * down.part; }, below);
+      transform(
+          row, above, [&](Vec top, Vec bottom) JAXEXEC_LAMBDA { return top * (1 - down.part) + bottom * down.part; },
+          below);
     }
     if (!has_planes_) Epilogue(op_, n, y, 0).apply(row);
   }
@@ -75,7 +82,8 @@ class Resizer {
       const bool is_nearest = Sampling(op_.mode) == Sampling::nearest;
       for_vectors(channels, [&](Index c, int lanes) JAXEXEC_LAMBDA {
         const Vec first = load(left + c, lanes);
-        store(pixels + x * channels + c, is_nearest ? first : first * (1 - side.part) + load(right + c, lanes) * side.part, lanes);
+        store(pixels + x * channels + c,
+              is_nearest ? first : first * (1 - side.part) + load(right + c, lanes) * side.part, lanes);
       });
     }
     if (has_planes_) copy({kept, width, channels, width}, {pixels, 1, channels});
@@ -101,7 +109,8 @@ inline void resize(const Instruction& op, const Parallel& parallel) {
 
 inline void check_resize(const Instruction& op) {
   const View &out = op.out(), &in = op.in();
-  require(out.rank == 4 && in.rank == 4 && in.is_contiguous(3) && in.dims[3] == out.dims[3], "its input is no such image");
+  require(out.rank == 4 && in.rank == 4 && in.is_contiguous(3) && in.dims[3] == out.dims[3],
+          "its input is no such image");
   require(out.is_contiguous(3) || (out.is_contiguous(2) && op.steps.empty()), "its result has no contiguous rows");
 }
 

@@ -26,7 +26,8 @@ class WidenedWeights {
   const Word* at(Index panel, Index k) const { return op_.in(1).at<Word>() + (panel * words_ + k / kPack) * op_.panel; }
 
   void multiply(const Product& product, Index panel, Index k, Worker& worker) const {
-    const StoredPanel<kBits> stored{at(panel, 0), op_.panel, at(panels_, 0) + panel * spans_ * op_.panel, Index(op_.numbers[0])};
+    const StoredPanel<kBits> stored{at(panel, 0), op_.panel, at(panels_, 0) + panel * spans_ * op_.panel,
+                                    Index(op_.numbers[0])};
     multiply_widened(product, stored, k, worker.kept);
   }
 
@@ -52,7 +53,9 @@ inline void check_conv_widened(const Instruction& op) {
   require(op.groups == 1 && op.y.size == 1 && op.x.size == 1, "it has groups or a window");
   const float span = op.numbers[0];
   require(span >= 8 && span < kMaxElements && Index(span) % 8 == 0, "its scales do not change between words");
-  with_weights(op, [&](const auto& weights) { require(op.in(1).is_list_of(weights.size()), "its weights have the wrong size"); });
+  with_weights(op, [&](const auto& weights) {
+    require(op.in(1).is_list_of(weights.size()), "its weights have the wrong size");
+  });
 }
 
 JAXEXEC_KERNEL(conv_widened, .modes = "bfloat16 int8 int4", .inputs = {Type::float32, Type::int32}, .takes_steps = true,

@@ -51,7 +51,8 @@ JAXEXEC_NOINLINE void multiply_decoding(const Product& p, const StoredPanel<kBit
   Vec sums[kRows][kVectors] = {};
   const Source a = p.a;
   panel.template for_each<kVectors>({first, first + p.depth}, [&](Index k, int v, Vec weights) JAXEXEC_LAMBDA {
-    JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = fma(splat(a.data[(row + r) * a.pitch + k * a.step]), weights, sums[r][v]);
+    JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] =
+        fma(splat(a.data[(row + r) * a.pitch + k * a.step]), weights, sums[r][v]);
   });
   accumulate(p, row, sums);
   store_tile<false>(p, row, sums);
