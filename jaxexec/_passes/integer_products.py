@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxexec._core.ir import Op, Region, Type, Value, type_of
-from jaxexec._core.traits import WINDOW
+from jaxexec._core.traits import WINDOW, Rearranges
 from jaxexec._passes.manager import Pass, Weights
 from jaxexec._passes.quantization import highest_level
 from jaxexec._passes.rewrite import Match, RewriteBuilder, apply_rewrites, require, rewrite
@@ -19,7 +19,7 @@ _VALUES = Match("quantization.values", "highest")
 _ROUND_TRIP = Match(
     "fake_quantize_dequantize_abs_max fake_channel_wise_quantize_dequantize_abs_max", "bit_length round_type quant_axis"
 )
-_MOVES = {"transpose", "reshape", "flatten", "squeeze", "unsqueeze", "slice", "rounding.round"}
+_BY_MAXIMUM = Match("fake_quantize_abs_max fake_channel_wise_quantize_abs_max", "bit_length round_type quant_axis")
 
 
 class Scaled(NamedTuple):
@@ -36,11 +36,11 @@ def range_of_levels(value: Any, producers: Mapping[Value, Op]) -> tuple[float, f
     op = producers.get(value) if isinstance(value, Value) else None
     if not op or value is not op.result:
         return None
-    if op.name in _MOVES or (op.name == "pool2d" and op["pooling_type"] == "max"):
-        return range_of_levels(op["x"], producers)
+    if op.name == "transpose" or (isinstance(op.rule.integers, Rearranges) and op.name != "cast"):
+        return range_of_levels(op.args.get("x"), producers)
     if op.name == "quantization.levels":
         return op["lowest"], op["highest"]
-    if op.name in ("fake_quantize_abs_max", "fake_channel_wise_quantize_abs_max"):
+    if _BY_MAXIMUM(op):
         return -(1 << (op["bit_length"] - 1)), (1 << (op["bit_length"] - 1)) - 1
     return None
 

@@ -77,7 +77,7 @@ def test_bench_with_one_precision_prints_no_table(command):
     assert status == 0 and "later calls" in text and "ratio" not in text
 
 
-def test_bench_compares_precisions_with_float32(command, monkeypatch):
+def test_bench_compares_precisions_with_float32(command, monkeypatch, on_xla):
     monkeypatch.setenv("JAXEXEC_PRECISION", "float16")
     np.save("image.npy", demo.samples().images[:4])
     status, text = command("bench DEMO --input image.npy --runs 2 --precision float16,int8 --precision int8")
@@ -105,7 +105,7 @@ def test_exec_refuses_a_bad_precision_before_the_script_starts(command, monkeypa
     assert status == 1 and text.startswith("jaxexec: JAXEXEC_PRECISION")
 
 
-def test_the_demo_leaves_float32_only_for_its_own_option(command, monkeypatch):
+def test_the_demo_leaves_float32_only_for_its_own_option(command, monkeypatch, on_xla):
     monkeypatch.setenv("JAXEXEC_PRECISION", "float16")
     texts = [command(line)[1] for line in ("demo", "demo --precision float16")]
     plain, half = (float(re.search(r"within (\S+)", text)[1]) for text in texts)

@@ -31,14 +31,14 @@ def test_the_steps_give_the_rules_bits(scale, native):
     assert model.plan({"x": given}).explain().count("_by_steps fired") == 3
 
 
-def test_a_quantized_layer_is_one_native_call_on_weights_that_are_dequantized_ahead():
+def test_a_quantized_layer_is_one_native_call_on_weights_that_are_quantized_ahead():
     b = Builder()
     x = round_trip(b, b.input("x", (-1, 4)), b.weight(1, low=1), **PAIR)
     weight = round_trip(b, b.weight(4, 6), b.weight(6, low=0.5), quant_axis=1, bit_length=8)
     out = b.op("matmul_v2", {"X": x, "Y": weight}, (-1, 6))
     given = b.random.uniform(-1, 1, (3, 4)).astype("float32")
     (segment,) = b.model(out).plan({"x": given}).segments
-    assert segment.ops.count("dequantize_linear") == 1 and len(segment.jaxpr.eqns) == 1
+    assert "dequantize_linear" not in segment.ops and len(segment.jaxpr.eqns) == 1
     np.testing.assert_allclose(b.model(out)(given)[0], b.model(out, mode="eager")(given)[0], atol=1e-6)
 
 

@@ -19,6 +19,7 @@ from jaxexec._backends.cpu_native import program, tracer
 from jaxexec._backends.cpu_native.encoding import refusal
 from jaxexec._backends.cpu_native.instructions import Instruction, Step
 from jaxexec._backends.cpu_native.lazy import Lazy, record
+from jaxexec._core import context
 from jaxexec._core.evaluate import apply
 from jaxexec.errors import OpError
 
@@ -50,7 +51,7 @@ def instruction_of(kernel):
     call, precision, _ = NARROW_KERNELS.get(kernel) or (KERNELS[kernel], "float32", None)
     together = natively(draws(call, random)[:1], rewritten=precision != "float32", precision=precision)
     region, inputs = together.segment.region, together.inputs(list(feed(SIZES, random))).dynamic
-    with mock.patch.object(program, "encode", wraps=program.encode) as encode:
+    with mock.patch.object(program, "encode", wraps=program.encode) as encode, context.entering(context.RuleContext()):
         tracer.trace(region, dict(zip(region.params, jax.device_put(inputs))), None, apply)
     made = [instruction for call in encode.call_args_list for instruction in call.args[0].instructions]
     return next(one for one in made if one.kernel == {"winograd": "conv"}.get(kernel, kernel))
