@@ -113,41 +113,6 @@ class Bfloat16(NarrowPacking):
         return Lazy.computed_by("conv_bfloat16", shape, image, words, dot=self.dot.code, **fields)
 
 
-_TO_POINTS = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)  # from three taps
-_TO_TAPS = np.array([[1, 0, 0, 0], [0, 1, -1, 0], [0, 0, 0, 1]], np.float32)
-
-
-@dataclass(frozen=True)
-class WinogradBfloat16(NarrowPacking):
-    """Each point of each 3x3 part of the filter is a matrix, and is packed as a group of a 1x1 filter is."""
-
-    dot: Dot
-
-    @property
-    def _parts(self) -> tuple[int, int]:
-        return self.shape[2] // 3, self.shape[3] // 3
-
-    @property
-    def _points(self) -> Bfloat16:
-        (outputs, inputs, *_), groups = self.shape, 16 * math.prod(self._parts)
-        return Bfloat16(Packing.of((inputs, groups * outputs), (0, 1), 1, groups), self.dot)
-
-    def packed(self, weight: np.ndarray) -> Packed:
-        (outputs, inputs, *_), (down, across) = self.shape, self._parts
-        taps = weight.reshape(outputs, inputs, down, 3, across, 3).transpose(1, 2, 4, 3, 5, 0)
-        points = np.kron(_TO_POINTS, _TO_POINTS) @ taps.reshape(-1, 9, outputs)
-        return Packed(self._points.packed(points.reshape(inputs, -1)).data, self, False)
-
-    def unpack(self, words: Array) -> Array:
-        outputs, inputs, *_ = self.shape
-        taps = np.kron(_TO_TAPS, _TO_TAPS) @ self._points.unpack(words).reshape(-1, 16, outputs)
-        return taps.reshape(inputs, *self._parts, 3, 3, outputs).transpose(5, 0, 1, 3, 2, 4).reshape(self.shape)
-
-    def convolved(self, shape: Shape, image: Lazy, words: Lazy, **fields: Any) -> Lazy:
-        image = image.with_contiguous_rows()
-        return Lazy.computed_by("winograd_bfloat16", shape, image, words, dot=self.dot.code, **fields)
-
-
 @dataclass(frozen=True)
 class Levels(NarrowPacking):
     """For a product whose input holds levels too, in the range `inputs`."""
@@ -217,6 +182,41 @@ class Int8(NarrowPacking):
     def convolved(self, shape: Shape, image: Lazy, words: Lazy, **fields: Any) -> Lazy:
         inputs = image.with_contiguous_rows(), words, Lazy.of(_ONE), Lazy.of(_ONE)
         return Lazy.computed_by("conv_int8", shape, *inputs, mode="dynamic", dot=self.dot.code, **fields)
+
+
+_TO_POINTS = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)  # from three taps
+_TO_TAPS = np.array([[1, 0, 0, 0], [0, 1, -1, 0], [0, 0, 0, 1]], np.float32)
+
+
+@dataclass(frozen=True)
+class Winograd(NarrowPacking):
+    """Each point of each 3x3 part of the filter is a matrix, and is packed as a group of a 1x1 filter is."""
+
+    dot: Dot
+
+    @property
+    def _parts(self) -> tuple[int, int]:
+        return self.shape[2] // 3, self.shape[3] // 3
+
+    @property
+    def _points(self) -> NarrowPacking:
+        (outputs, inputs, *_), groups = self.shape, 16 * math.prod(self._parts)
+        plain = Packing.of((groups * outputs, inputs), (1, 0), 1, groups)
+        return Int8(plain, self.dot) if self.dot.type == "int8" else Bfloat16(plain, self.dot)
+
+    def packed(self, weight: np.ndarray) -> Packed:
+        down, across = self._parts
+        taps = weight.reshape(-1, down, 3, across, 3).transpose(1, 3, 2, 4, 0).reshape(down * across, 9, -1)
+        points = np.kron(_TO_POINTS, _TO_POINTS) @ taps
+        return Packed(self._points.packed(points.reshape(self._points.shape)).data, self, is_exact=False)
+
+    def unpack(self, words: Array) -> Array:
+        taps: Array = np.kron(_TO_TAPS, _TO_TAPS) @ self._points.unpack(words).reshape(*self._parts, 16, -1)
+        return taps.reshape(*self._parts, 3, 3, -1).transpose(4, 0, 2, 1, 3).reshape(self.shape)
+
+    def convolved(self, shape: Shape, image: Lazy, words: Lazy, **fields: Any) -> Lazy:
+        inputs = image.with_contiguous_rows(), words
+        return Lazy.computed_by(f"winograd_{self.dot.type}", shape, *inputs, dot=self.dot.code, **fields)
 
 
 @dataclass(frozen=True)

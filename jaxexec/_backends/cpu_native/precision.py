@@ -11,7 +11,7 @@ from jaxexec._backends.cpu_native.narrow_packing import (
     Levels,
     NarrowPacking,
     WidenedIntegers,
-    WinogradBfloat16,
+    Winograd,
 )
 from jaxexec._backends.cpu_native.packing import Packing
 from jaxexec._core.ir import Op, Value, type_of
@@ -44,8 +44,8 @@ def choose_for_layer(op: Op, plain: Packing, precision: str, producers: Producer
         return _first(op, layer.integers)
     if precision == "bfloat16":
         return _first(op, layer.bfloat16_winograd, layer.bfloat16, layer.bfloat16_weights)
-    if precision == "int8":  # Winograd's algorithm in bfloat16 is as fast as int8, and keeps more digits
-        return _first(op, layer.bfloat16_winograd, layer.int8, layer.int8_weights, layer.bfloat16)
+    if precision == "int8":  # Winograd's algorithm in bfloat16 is as fast as plain int8, and keeps more digits
+        return _first(op, layer.int8_winograd, layer.bfloat16_winograd, layer.int8, layer.int8_weights, layer.bfloat16)
     return Choice()
 
 
@@ -104,13 +104,13 @@ class _Layer(NamedTuple):
         self._require_wide()
         return Choice("int8", Levels(self.plain, _fast_dot("int8", least=1), (lowest, highest)))
 
+    def int8_winograd(self) -> Choice:
+        self._require_winograd()
+        return Choice("int8", Winograd(self.plain, self._dot_of_int8()))
+
     def int8(self) -> Choice:
-        inputs, outputs = self.plain.depth_shape[-1], self.plain.blocks[0]
         self._require_wide()
-        require(inputs <= MAX_INT8_DEPTH, "its sums could overflow")
-        profitable(inputs >= MIN_INT8_INPUTS and outputs >= MIN_INT8_OUTPUTS, "it has few channels")
-        require(not self._follows_depthwise(), "after a depthwise layer, int8 would lose too much")
-        return Choice("int8", Int8(self.plain, _fast_dot("int8")))
+        return Choice("int8", Int8(self.plain, self._dot_of_int8()))
 
     def int8_weights(self) -> Choice:
         """Where the dot product of int8 is fast, a layer that has declined it is better off in another form."""
@@ -121,12 +121,8 @@ class _Layer(NamedTuple):
         return Choice("float32, on int8 weights", WidenedIntegers(self.plain, 8, span))
 
     def bfloat16_winograd(self) -> Choice:
-        op, (*channels, height, width) = self.op, self.plain.shape
-        require(op.name == "conv2d" and op["groups"] == 1, "it is no plain convolution")
-        require({*op["strides"], *op["dilations"]} == {1} and height % 3 == width % 3 == 0, "its window does not suit")
-        require(not op.origin.exact, "a later op would show its rounding")
-        profitable(min(channels) >= MIN_WINOGRAD_CHANNELS, "it has few channels")
-        return Choice("bfloat16", WinogradBfloat16(self.plain, _fast_dot("bfloat16")))
+        self._require_winograd()
+        return Choice("bfloat16", Winograd(self.plain, _fast_dot("bfloat16")))
 
     def bfloat16(self) -> Choice:
         self._require_wide()
@@ -136,6 +132,20 @@ class _Layer(NamedTuple):
     def bfloat16_weights(self) -> Choice:
         self._require_large_matrix()
         return Choice("float32, on bfloat16 weights", Bfloat16(self.plain, None))
+
+    def _dot_of_int8(self) -> Dot:
+        inputs, outputs = self.plain.depth_shape[-1], self.plain.blocks[0]
+        require(inputs <= MAX_INT8_DEPTH, "its sums could overflow")
+        profitable(inputs >= MIN_INT8_INPUTS and outputs >= MIN_INT8_OUTPUTS, "it has few channels")
+        require(not self._follows_depthwise(), "after a depthwise layer, int8 would lose too much")
+        return _fast_dot("int8")
+
+    def _require_winograd(self) -> None:
+        op, (*channels, height, width) = self.op, self.plain.shape
+        require(op.name == "conv2d" and op["groups"] == 1, "it is no plain convolution")
+        require({*op["strides"], *op["dilations"]} == {1} and height % 3 == width % 3 == 0, "its window does not suit")
+        require(not op.origin.exact, "a later op would show its rounding")
+        profitable(min(channels) >= MIN_WINOGRAD_CHANNELS, "it has few channels")
 
     def _require_wide(self) -> None:
         require(self.plain.groups == self.op.args.get("groups", 1), "it is depthwise")

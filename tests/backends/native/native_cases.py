@@ -117,6 +117,7 @@ NARROW_KERNELS = {
         "bfloat16",
         "bfloat16",
     ),
+    "winograd_int8": (KERNELS["winograd"], "int8", "int8"),
     "winograd_bfloat16": (KERNELS["winograd"], "bfloat16", "bfloat16"),
 }
 CASES = {

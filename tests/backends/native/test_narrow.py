@@ -10,6 +10,7 @@ from programs import Builder
 
 from jaxexec._backends.cpu_native.lowerings.convolution import _filter_packing
 from jaxexec._backends.cpu_native.narrow_packing import Int8
+from jaxexec._backends.cpu_native.tracer import _Tracer
 from jaxexec._core.vartype import BFLOAT16
 
 
@@ -100,13 +101,34 @@ def test_winograds_tiles_are_exact_where_no_transform_rounds_and_close_elsewhere
         np.testing.assert_array_equal(b.model(out, precision="bfloat16")(np.rint(8 * x))[0], wanted[1], dot)
 
 
-def test_winograds_tiles_give_equal_results_in_a_blank_area(dots):
+@pytest.mark.parametrize("name", WINOGRAD)
+def test_winograds_tiles_in_int8_are_close_and_the_same_on_every_dot_product(name, dots):
+    """Without FMA a level may round the other way, which moves the results of a few tiles."""
+    b, _, out, x = WINOGRAD[name].built()
+    want, found = plainly(b, out, x), {}
+    for dot in dots("int8"):
+        found[dot] = got = run(b, out, x, "int8", precision="int8")
+        assert 1e-3 < (got - want).std() / want.std() < 2e-2, dot
+        assert np.isclose(got, next(iter(found.values())), rtol=0, atol=1e-5 * abs(want).max()).mean() > 0.9, dot
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+def test_winograds_tiles_give_equal_results_in_a_blank_area(precision, dots):
     b, _, out, x = Layer((1, 19, 11, 12), 21, (3, 3)).built()
     x[..., :6] = x[..., :1, :1]
     x[..., 9:] = 0
-    for dot in dots("bfloat16"):
-        (got,) = b.model(out, precision="bfloat16")(x)
+    for dot in dots(precision):
+        (got,) = b.model(out, precision=precision)(x)
         assert (got[..., :4] == got[..., :1, :1]).all() and not got[..., 9:].any(), dot
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+def test_an_op_that_no_kernel_takes_gets_the_narrow_weight_back(precision, dots, monkeypatch):
+    monkeypatch.setattr(_Tracer, "_lower", lambda *_: None)
+    for layer in WINOGRAD["in_parts"], DIRECT["grouped"]:
+        b, _, out, x = layer.built()
+        for dot in dots(precision):
+            assert_close(b.model(out, precision=precision)(x)[0], plainly(b, out, x), dot, share=2e-2)
 
 
 def quantized(b, x, round_type=0):
@@ -168,6 +190,7 @@ def test_int8_gives_each_pixel_and_each_column_a_scale(name, dots, kernels):
 FORMS = {
     "bfloat16": ("bfloat16", "bfloat16", lambda: DIRECT["grouped"].built()),
     "winograd": ("bfloat16", "bfloat16", lambda: WINOGRAD["in_parts"].built()),
+    "winograd_int8": ("int8", "int8", lambda: WINOGRAD["in_parts"].built()),
     "int8": ("int8", "int8", lambda: DIRECT["grouped"].built()),
     "levels": ("int8", "float32", lambda: on_levels(DIRECT["grouped"])),
 }

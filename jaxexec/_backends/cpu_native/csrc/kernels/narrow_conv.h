@@ -15,17 +15,21 @@ template <class Number>
 struct NarrowLayout {
   Number row, panel, sums, scales, factors, end;  // `row` and `panel` are lengths
 
-  explicit NarrowLayout(const Instruction& op) {
-    const bool is_integer = op.dot->type == Type::int8,
-               is_dynamic = is_integer && Int8Mode(op.mode) == Int8Mode::dynamic;
-    const Number taps = op.y.size * op.x.size, panels = op.groups * ceil_div(op.out().dims[3] / op.groups, op.panel);
+  // `inputs` and `outputs` are those of one group.
+  NarrowLayout(const Instruction& op, Number groups, Number taps, Index inputs, Index outputs, bool is_dynamic) {
+    const bool is_integer = op.dot->type == Type::int8;
+    const Number panels = groups * ceil_div(outputs, op.panel);
     row = bytes_of(op.dot->type, op.panel * op.dot->pack) / Index(sizeof(Word));
-    panel = row * taps * ceil_div(op.in().dims[3] / op.groups, op.dot->pack);
+    panel = row * taps * ceil_div(inputs, op.dot->pack);
     sums = panels * panel;
     scales = sums + panels * op.panel * (is_dynamic ? taps : is_integer);
     factors = scales + panels * op.panel * is_dynamic;
-    end = factors + op.in().dims[3] * is_dynamic;
+    end = factors + groups * inputs * is_dynamic;
   }
+
+  explicit NarrowLayout(const Instruction& op)
+      : NarrowLayout(op, op.groups, op.y.size * op.x.size, op.in().dims[3] / op.groups, op.out().dims[3] / op.groups,
+                     quantizes_each_pixel(op)) {}
 };
 
 class NarrowConvolution {
@@ -249,9 +253,8 @@ void check_narrow_conv(const Instruction& op) {
   require_dot(op, kType);
   const View &in = op.in(), &out = op.out();
   require(op.in(1).is_list_of(NarrowLayout<double>(op).end), "its weights have the wrong size");
-  const bool is_dynamic = kType == Type::int8 && Int8Mode(op.mode) == Int8Mode::dynamic;
   const Index words = ceil_div(in.dims[3] / op.groups, op.dot->pack);
-  require(in.is_contiguous(3) || (words <= kMaxPlanarWords && !is_dynamic && in.strides[3] > 1),
+  require(in.is_contiguous(3) || (words <= kMaxPlanarWords && !quantizes_each_pixel(op) && in.strides[3] > 1),
           "its channels are apart");
   const auto covered = [&](const Window& w, int axis) { return double(out.dims[axis]) * w.stride + w.reach(); };
   require(out.dims[0] * covered(op.y, 1) * covered(op.x, 2) * words < kMaxElements, "its padded input is too large");

@@ -95,6 +95,8 @@ struct DotCode : Dot {
   void (*multiply)(const NarrowProduct&);
   void (*round)(const Block& to, const Source& from, Index channels) = nullptr;  // these two are for bfloat16
   void (*round_tile)(Word* to, Index apart, const TilePixels& pixels, Index channels) = nullptr;
+
+  LevelFormat format() const { return {pack, is_signed}; }
 };
 
 template <class Own>

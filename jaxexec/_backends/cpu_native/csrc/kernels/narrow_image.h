@@ -9,6 +9,10 @@ namespace jaxexec::JAXEXEC_ISA {
 // A quantized model gives its levels, or one scale for them. Otherwise each pixel gets the scale that suits it.
 enum class Int8Mode { levels, dynamic };
 
+inline bool quantizes_each_pixel(const Instruction& op) {
+  return op.dot->type == Type::int8 && Int8Mode(op.mode) == Int8Mode::dynamic;
+}
+
 // One group's channels. The *places* are numbered through the samples. For a window of one pixel they are the pixels
 // that the results read. For any other they are those of the padded image, as far as a window covers it.
 class NarrowImage {
@@ -17,12 +21,12 @@ class NarrowImage {
       : op_(op),
         in_(op.in()),
         out_(op.out()),
-        format_{op.dot->pack, dot_of(op).is_signed},
+        format_(dot_of(op).format()),
         factors_(factors),
         channels_(in_.dims[3] / op.groups),
         words(ceil_div(channels_, op.dot->pack)),
         is_pointwise(is_point(op.y, 1) && is_point(op.x, 2)),
-        is_dynamic(op.dot->type == Type::int8 && Int8Mode(op.mode) == Int8Mode::dynamic),
+        is_dynamic(quantizes_each_pixel(op)),
         height(is_pointwise ? out_.dims[1] : op.y.under({0, out_.dims[1]}).size()),
         width(is_pointwise ? out_.dims[2] : op.x.under({0, out_.dims[2]}).size()) {}
 
@@ -108,10 +112,8 @@ class NarrowImage {
   bool narrow(const Block& to, Scale* scales, const Source& from, Index group) const {
     const bool has_four = format_.pack == 4;
     if (op_.dot->type == Type::bfloat16) return dot_of(op_).round(to, from, channels_), false;
-    if (is_dynamic) {
-      const auto quantize = has_four ? quantize_each_pixel<4> : quantize_each_pixel<2>;
-      return quantize(to, scales, from, channels_, factors_ + group * channels_, format_), false;
-    }
+    if (is_dynamic)
+      return format_.quantize_each(to, scales, from, channels_, {factors_ + group * channels_, 0, 1}), false;
     const Quantizer quantizer(splat(*op_.in(2).at()), splat(*op_.in(3).at()), op_.numbers);
     const auto quantize = quantizer.is_away ? has_four ? quantize_pixels<4, true> : quantize_pixels<2, true>
                           : has_four        ? quantize_pixels<4, false>

@@ -54,6 +54,15 @@ void round_small_tile(Word* to, Index apart, const TilePixels& pixels, Index cha
   if (at < channels) convert(at, channels - at);
 }
 
+// The points as rows of floats.
+JAXEXEC_NOINLINE inline void store_small_tile(const Block to, const TilePixels& pixels) {
+  for_vectors(to.columns, [&](Index at, int lanes) JAXEXEC_LAMBDA {
+    transform_small_tile<1>(pixels, at, lanes, [&](int point, const Vec* one) JAXEXEC_LAMBDA {
+      store(to.data + point * to.pitch + at, *one, lanes);
+    });
+  });
+}
+
 // One row of the results of neighbouring tiles. `sums` has a row for each tile, and each point's lie `apart`.
 template <int kVectors>
 JAXEXEC_NOINLINE void finish_small_tiles(const Block out, bool is_lower, Source sums, Index apart, bool accumulates,

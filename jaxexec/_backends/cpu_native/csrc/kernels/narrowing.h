@@ -65,6 +65,12 @@ void round_pixels(const Block& to, const Source& from, Index channels) {
       [&](const Vec* parts) JAXEXEC_LAMBDA { return Dot::rounded(parts[0], parts[1]); });
 }
 
+// A level stands for (level - zero) * step.
+struct Scale {
+  float step;
+  int32_t zero;
+};
+
 // How levels from 0 to 255 are stored: `pack` in a word, and for a signed dot product less 128.
 struct LevelFormat {
   int pack;
@@ -73,6 +79,7 @@ struct LevelFormat {
   uint32_t flip() const { return is_signed ? 0x80808080 : 0; }
   int32_t stored(int32_t level) const { return level - 128 * is_signed; }
   uint32_t word_of(uint32_t level) const { return (level * (pack == 4 ? 0x01010101 : 0x00010001)) ^ flip(); }
+  void quantize_each(const Block& to, Scale* scales, const Source& from, Index channels, const Source& factors) const;
 };
 
 constexpr float kRounder = Exponential::kRounder;
@@ -105,12 +112,6 @@ JAXEXEC_NOINLINE bool quantize_pixels(const Block& to, const Source& from, Index
   return std::isnan(sum_of(seen[0]));
 }
 
-// A level stands for (level - zero) * step.
-struct Scale {
-  float step;
-  int32_t zero;
-};
-
 // Lane i of the result joins all the lanes of vector i.
 template <class Join>
 JAXEXEC_INLINE Vec across_each(Vec (&vectors)[kLanes], const Join& join) {
@@ -127,7 +128,7 @@ JAXEXEC_INLINE Vec across_each(Vec (&vectors)[kLanes], const Join& join) {
 // pixel that is not finite is a NaN.
 template <int kPack>
 JAXEXEC_NOINLINE void quantize_each_pixel(const Block to, Scale* scales, const Source from, Index channels,
-                                          const float* factors, LevelFormat format) {
+                                          const Source factors, LevelFormat format) {
   constexpr float kSteps = 254;        // one fewer than there are, since the zero is rounded too
   constexpr Index kNearFloats = 4096;  // that are read twice, and so should stay in the level 1 cache
   const int together = lanes_in(std::max<Index>(kNearFloats / channels, 1));
@@ -137,7 +138,8 @@ JAXEXEC_NOINLINE void quantize_each_pixel(const Block to, Scale* scales, const S
     for (int i = 0; i < kLanes; ++i) {
       Vec low[2] = {}, high[2] = {}, unless_finite[2] = {};
       const auto widen = [&](int half, Index at, int lanes) JAXEXEC_LAMBDA {
-        const Vec x = load(from.data + (first + i) * from.pitch + at, lanes) * load(factors + at, lanes);
+        const Vec x = load(from.data + (first + i) * from.pitch + at, lanes) *
+                      load(factors.data + (first + i) * factors.pitch + at, lanes);
         low[half] = at_most(low[half], x), high[half] = at_least(high[half], x);
         unless_finite[half] = fma(x, Vec{}, unless_finite[half]);
       };
@@ -152,16 +154,21 @@ JAXEXEC_NOINLINE void quantize_each_pixel(const Block to, Scale* scales, const S
     const Vec span = high * (1 / kSteps) - low * (1 / kSteps), steps = fma(span, Vec{}, span);
     const Vec inverses = steps >= FLT_MIN ? 1 / steps : Vec{}, zeros = fma(-low, inverses, splat(kRounder));
     for (int i = 0; i < count; ++i) {
-      const float* in = from.data + (first + i) * from.pitch;
+      const float *in = from.data + (first + i) * from.pitch, *own = factors.data + (first + i) * factors.pitch;
       const Vec inverse = splat(inverses[i]), zero = splat(zeros[i]);
       scales[first + i] = {steps[i], format.stored(int32_t(level_in(zeros)[i]))};
       narrow_run<kPack>(
           to.data + (first + i) * to.pitch, channels,
           [&](Index at, int lanes)
-              JAXEXEC_LAMBDA { return level_in(fma(load(in + at, lanes) * load(factors + at, lanes), inverse, zero)); },
+              JAXEXEC_LAMBDA { return level_in(fma(load(in + at, lanes) * load(own + at, lanes), inverse, zero)); },
           [&](const Words* levels) JAXEXEC_LAMBDA { return joined_levels<kPack>(levels) ^ format.flip(); });
     }
   }
+}
+
+inline void LevelFormat::quantize_each(const Block& to, Scale* scales, const Source& from, Index channels,
+                                       const Source& factors) const {
+  (pack == 4 ? quantize_each_pixel<4> : quantize_each_pixel<2>)(to, scales, from, channels, factors, *this);
 }
 
 }  // namespace jaxexec::JAXEXEC_ISA
