@@ -122,11 +122,18 @@ class ChainRunner {
 
 void run_stage(const Frame& frame, const Stage& stage, const Parallel& parallel) {
   if (stage.lines.empty()) return frame.launch(stage.begin, frame.bind(stage.begin), parallel);
-  const Index height = frame.schedule.instructions[stage.end - 1].out().dims[1];
+  // Each thread starts with an equal share of the rows, whose last strip may be lower than the others.
+  const Instruction& last = frame.schedule.instructions[stage.end - 1];
+  const Index height = last.out().dims[1];
+  const Index share = round_up(ceil_div(height, parallel.threads()), last.kernel->row_alignment),
+              strips = ceil_div(share, stage.strip);
   using Runner = std::unique_ptr<ChainRunner>;
-  parallel.for_each_with<Runner>(ceil_div(height, stage.strip), [&](Index strip, Worker& worker, Runner& runner) {
+  parallel.for_each_with<Runner>(ceil_div(height, share) * strips, [&](Index task, Worker& worker, Runner& runner) {
+    const Index first = task / strips * share, begin = first + task % strips * stage.strip;
+    const Range rows{begin, std::min({begin + stage.strip, first + share, height})};
+    if (rows.size() <= 0) return;
     if (!runner) runner = std::make_unique<ChainRunner>(frame, stage, worker);
-    runner->run(stage.lines.size(), {strip * stage.strip, std::min((strip + 1) * stage.strip, height)});
+    runner->run(stage.lines.size(), rows);
   });
 }
 

@@ -25,7 +25,7 @@ struct Int8 : Bfloat16 {
 
 #define JAXEXEC_DOT(name, Base, instruction, constraint)                               \
   struct name : Base {                                                                 \
-    static JAXEXEC_INLINE Words add(Words sum, Words pixel, Words weights) {           \
+    static JAXEXEC_INLINE Vec add(Vec sum, Words pixel, Words weights) {               \
       asm(instruction : "+" constraint(sum) : constraint(pixel), constraint(weights)); \
       return sum;                                                                      \
     }                                                                                  \
@@ -45,7 +45,7 @@ struct Int16Pairs : Int8 {
     return Words(_mm256_cvtepi8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(row) + vector)));
   }
 #endif
-  static JAXEXEC_INLINE Words add(Words sum, Words pixel, Words weights) {
+  static JAXEXEC_INLINE Vec add(Vec sum, Words pixel, Words weights) {
     Words products;  // as one statement, since the compiler would take all the products first and run out of registers
     asm("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(pixel), "v"(weights));
     return sum;
@@ -89,15 +89,15 @@ const DotCode kDots[] = {dot<ArmBf16>("arm_bf16", Feature::arm_bf16),
 
 // The twins that the tests hold the others to. A product of two bfloat16 is exact, so only the sums round, as on x86.
 struct PortableBfloat16 : Bfloat16 {
-  static JAXEXEC_NOINLINE Words add(Words sum, Words pixel, Words weights) {
-    for (int place : {1, 0}) sum = Words(Vec(sum) + widened<16>(pixel, place) * widened<16>(weights, place));
+  static JAXEXEC_NOINLINE Vec add(Vec sum, Words pixel, Words weights) {
+    for (int place : {1, 0}) sum += widened<16>(pixel, place) * widened<16>(weights, place);
     return sum;
   }
 };
 struct PortableInt8 : Int8 {
-  static JAXEXEC_NOINLINE Words add(Words sum, Words pixel, Words weights) {
+  static JAXEXEC_NOINLINE Vec add(Vec sum, Words pixel, Words weights) {
     for (int shift = 0; shift < 32; shift += 8)
-      sum += (pixel >> shift & 255) * Words(Bits(weights << (24 - shift)) >> 24);
+      sum = Vec(Words(sum) + (pixel >> shift & 255) * Words(Bits(weights << (24 - shift)) >> 24));
     return sum;
   }
 };

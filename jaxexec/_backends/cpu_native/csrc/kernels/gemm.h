@@ -16,6 +16,11 @@ constexpr Index kShortDepth = 64;  // with less, a tile is done before a line ar
 
 constexpr Index kRowMultiple = 24;  // every height of tile divides it
 
+// Where one of `count` blocks starts, if they share that many rows as evenly as whole tiles allow.
+constexpr Index even_cut(Index rows, Index tile, Index block, Index count) {
+  return std::min(ceil_div(rows, tile) * block / count * tile, rows);
+}
+
 // A tile reads a whole panel, so a product takes only as much of the depth at a time as stays near the core: a
 // sixteenth of the level 2 cache is about the level 1 cache.
 inline Index depth_for(Index panel) { return cache_floats() / 16 / panel; }

@@ -43,7 +43,8 @@ class NarrowConvolution {
         outputs_(out_.dims[3] / op.groups),
         panels_(ceil_div(outputs_, op.panel)),
         pixels_(out_.count() / out_.dims[3]),
-        run_(even_run(op)) {
+        run_(even_run(op)),
+        tile_(tile_rows(op.panel / kLanes)) {
     cut_depth();
     choose_blocks(parallel.threads());
   }
@@ -108,9 +109,7 @@ class NarrowConvolution {
     Index rows = keeps_weights_ ? depth_for(1) / (2 * own + columns) : 2 * resident / own;
     const Index sharers = by_panels ? 1 : ceil_div(threads, op_.groups);
     rows = std::clamp(round_up(std::min(rows, ceil_div(pixels_, sharers)), kRowMultiple), kRowMultiple, kMaxBlockRows);
-    const Index cuts = round_up(ceil_div(run_, rows), run_ == pixels_ ? sharers : 1);
-    block_rows_ = round_up(ceil_div(run_, cuts), tile_rows(op_.panel / kLanes));
-    blocks_per_run_ = ceil_div(run_, block_rows_);
+    blocks_per_run_ = std::min(round_up(ceil_div(run_, rows), run_ == pixels_ ? sharers : 1), ceil_div(run_, tile_));
     blocks_ = pixels_ / run_ * blocks_per_run_;
     // Where windows overlap, so do the places of two stretches. These are then as long as can be resident.
     const Index overlap = image_.is_pointwise ? 0 : (op_.y.reach() - 1) * image_.width * image_.words;
@@ -147,7 +146,9 @@ class NarrowConvolution {
   Range blocks_of(Index stretch) const {
     return {blocks_ * stretch / stretches_, blocks_ * (stretch + 1) / stretches_};
   }
-  Index start_of(Index block) const { return block / blocks_per_run_ * run_ + block % blocks_per_run_ * block_rows_; }
+  Index start_of(Index block) const {
+    return block / blocks_per_run_ * run_ + even_cut(run_, tile_, block % blocks_per_run_, blocks_per_run_);
+  }
   Range results_of(Range blocks) const { return {start_of(blocks.begin), start_of(blocks.end)}; }
 
   Converted room_for(Range places, Memory& memory) const {
@@ -237,10 +238,11 @@ class NarrowConvolution {
   const NarrowImage image_;
   const Index outputs_, panels_;  // of one group
   const Index pixels_, run_;      // of the result: all, and those that are evenly spaced in every view
+  const Index tile_;              // its rows
   std::vector<Index> runs_;
   std::vector<Part> parts_;
   bool keeps_weights_, converts_first_;
-  Index block_rows_, blocks_per_run_, blocks_, stretches_, slices_;
+  Index blocks_per_run_, blocks_, stretches_, slices_;
 };
 
 inline void narrow_conv(const Instruction& op, const Parallel& parallel) {

@@ -27,7 +27,7 @@ struct NarrowTile {
 
   template <int kRows, int kVectors>
   static JAXEXEC_INLINE void multiply(const NarrowProduct& p, Index row, Prefetcher& ahead) {
-    Words sums[kRows][kVectors];
+    Vec sums[kRows][kVectors];  // integers too pass for floats, or the compiler would move them between registers
     const Word* a[kRows];
     JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) a[r] = p.a.data + p.pixels[row + r] * p.a.pitch;
     start(p, row, sums);
@@ -50,41 +50,40 @@ struct NarrowTile {
       } while (++k != end);
     } while (++run != last_run);
 
-    Vec results[kRows][kVectors];
-    JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
-      JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) results[r][v] =
-          kIsInteger ? to_floats(sums[r][v]) : Vec(sums[r][v]);
+    if constexpr (kIsInteger) {
+      JAXEXEC_UNROLL for (auto& line : sums) { JAXEXEC_UNROLL for (Vec& sum : line) sum = to_floats(Words(sum)); }
     }
     if (kIsInteger && p.pixel_scales) {
       JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
         const Vec scale = splat(p.pixel_scales[p.pixels[row + r]].step);
-        JAXEXEC_UNROLL for (Vec& result : results[r]) result *= scale;
+        JAXEXEC_UNROLL for (Vec& sum : sums[r]) sum *= scale;
       }
     }
-    accumulate(p, row, results);
+    accumulate(p, row, sums);
     if (kIsInteger && p.column_scales) {
       JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
         const Vec scale = load(p.column_scales + v * kLanes);
-        JAXEXEC_UNROLL for (auto& line : results) line[v] *= scale;
+        JAXEXEC_UNROLL for (auto& line : sums) line[v] *= scale;
       }
     }
-    store_tile<kIsFull<kRows, kVectors>>(p, row, results);
+    store_tile<kIsFull<kRows, kVectors>>(p, row, sums);
   }
 
  private:
   template <int kRows, int kVectors>
-  static JAXEXEC_INLINE void start(const NarrowProduct& p, Index row, Words (&sums)[kRows][kVectors]) {
+  static JAXEXEC_INLINE void start(const NarrowProduct& p, Index row, Vec (&sums)[kRows][kVectors]) {
     if (kIsInteger && p.column_sums && p.pixel_scales) {
       JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
         const uint32_t offset = -p.pixel_scales[p.pixels[row + r]].zero;
-        JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = offset * load_words(p.column_sums + v * kLanes);
+        JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
+            Vec(offset * load_words(p.column_sums + v * kLanes));
       }
       return;
     }
     JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
       const Words first =
           kIsInteger && p.column_sums ? uint32_t(-p.zero) * load_words(p.column_sums + v * kLanes) : Words{};
-      JAXEXEC_UNROLL for (auto& line : sums) line[v] = first;
+      JAXEXEC_UNROLL for (auto& line : sums) line[v] = Vec(first);
     }
   }
 };

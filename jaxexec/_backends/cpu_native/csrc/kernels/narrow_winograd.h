@@ -29,16 +29,16 @@ class NarrowWinograd {
         parts_(parts_of(op.y) * parts_of(op.x)),
         down_(ceil_div(out_.dims[1], kSmallTile)),
         across_(ceil_div(out_.dims[2], kSmallTile)),
-        tiles_(out_.dims[0] * down_ * across_) {
+        tiles_(out_.dims[0] * down_ * across_),
+        rows_(tile_rows(op.panel / kLanes)) {
     // Unless the weights stay in the cache, each block fetches them again, and so takes half of it for its tiles and
     // sums.
     const bool keeps_weights = op.in(1).count() <= cache_floats() / 4;
     const Index threads = parallel.threads(), fit = cache_floats() / 2 / kSmallPoints / (words_ + op.panel);
     const Index best = keeps_weights ? kRowMultiple : std::clamp(fit, kRowMultiple, kMaxTiles);
     const bool by_panels = panels_ >= threads && tiles_ < (keeps_weights ? kRowMultiple / 2 : kRowMultiple) * threads;
-    blocks_ = round_up(ceil_div(tiles_, best), by_panels ? 1 : threads);
-    block_ = round_up(ceil_div(tiles_, blocks_), tile_rows(op.panel / kLanes));
-    blocks_ = ceil_div(tiles_, block_);
+    blocks_ = std::min(round_up(ceil_div(tiles_, best), by_panels ? 1 : threads), ceil_div(tiles_, rows_));
+    block_ = ceil_div(ceil_div(tiles_, rows_), blocks_) * rows_;
     // A thread keeps its transformed tiles from panel to panel, unless they belong to one of several parts.
     slices_ = parts_ == 1 ? panels_ : std::min(panels_, ceil_div(threads, blocks_));
   }
@@ -90,7 +90,7 @@ class NarrowWinograd {
   }
 
   void run_block(Index block, Range panels, Held& held, Worker& worker) const {
-    const Range tiles{block * block_, std::min((block + 1) * block_, tiles_)};
+    const Range tiles{even_cut(tiles_, rows_, block, blocks_), even_cut(tiles_, rows_, block + 1, blocks_)};
     const Index width = op_.panel;
     const Room room = room_in(worker.kept);
     Index rows[kMaxTiles + kRowMultiple], start = 0;
@@ -182,7 +182,8 @@ class NarrowWinograd {
   const NarrowLayout<Index> layout_;
   const Word* const weights_;
   const Index words_, panels_, parts_, down_, across_, tiles_;
-  Index block_, blocks_, slices_;
+  const Index rows_;               // that a product takes at once
+  Index block_, blocks_, slices_;  // the first is the most tiles in one
 };
 
 inline void narrow_winograd(const Instruction& op, const Parallel& parallel) {
