@@ -24,6 +24,8 @@ from jaxexec._core.padding.guards import ENDLESS, fixed, positive, same, sliced
 from jaxexec._core.padding.shapes import Dim, bound_of
 from jaxexec._passes.rewrite import Declined, require
 
+MIN_ROW = 8  # elements; shorter rows are copied faster by transposing
+
 
 class Lazy(View):
     """A lazy tensor. It has NumPy's methods for rearranging, so the rule of an op that only moves elements takes it."""
@@ -167,7 +169,9 @@ class Lazy(View):
         # The axes that merge are brought together. The others keep their order, so an image stays channels-last.
         groups = {old[0]: old for old, _ in axis_groups(self.shape, shape) if old}
         runs = [groups.get(axis, [axis]) for axis, size in enumerate(self.shape) if axis in groups or size == 1]
-        places = descending([max(bound_of(self.strides[axis]) for axis in run) for run in runs])
+        # A long contiguous axis stays innermost too, as when the heads of attention are joined.
+        rows = [axis for axis, size in enumerate(self.shape) if self.strides[axis] == 1 and bound_of(size) >= MIN_ROW]
+        places = descending([1 if run[-1] in rows else max(bound_of(self.strides[n]) for n in run) for run in runs])
         view = self.laid_out([axis for place in places for axis in runs[place]]).viewed(shape)
         assert view
         return view

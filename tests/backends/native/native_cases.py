@@ -101,22 +101,18 @@ KERNELS = {
     "softmax": Call("softmax", x=text),
     "winograd": Call("conv2d", x=image, filter=w(18, 19, 3, 3), paddings=(1, 1)),
 }
+SIMILARITIES = Call("matmul", (-1,) * 4, x=small, y=small, transpose_y=True)
 # The same for those that need a precision, and a dot product or none. `test_narrow.py` checks their values.
 NARROW_KERNELS = {
-    "conv_bfloat16": (KERNELS["conv"], "bfloat16", "bfloat16"),
-    "conv_int8": (KERNELS["conv"], "int8", "int8"),
-    "conv_widened": (dense(), "bfloat16", None),
-    "matmul_bfloat16": (
-        Call(
-            "matmul",
-            x=Call("tanh", (-1,) * 4, x=image),
-            y=Call("exp", (-1,) * 4, x=image),
-            transpose_x=False,
-            transpose_y=True,
-        ),
+    "attention_bfloat16": (
+        Call("matmul", x=Call("softmax", (-1,) * 4, x=SIMILARITIES), y=small),
         "bfloat16",
         "bfloat16",
     ),
+    "conv_bfloat16": (KERNELS["conv"], "bfloat16", "bfloat16"),
+    "conv_int8": (KERNELS["conv"], "int8", "int8"),
+    "conv_widened": (dense(), "bfloat16", None),
+    "matmul_bfloat16": (SIMILARITIES, "bfloat16", "bfloat16"),
     "winograd_int8": (KERNELS["winograd"], "int8", "int8"),
     "winograd_bfloat16": (KERNELS["winograd"], "bfloat16", "bfloat16"),
 }

@@ -258,6 +258,26 @@ def test_attention_rounds_both_operands(transposed, rows, depth, columns, dots):
         assert_close(b.model(out, precision="bfloat16")(*given)[0], want, dot)
 
 
+@pytest.mark.parametrize(
+    ("queries", "keys", "mask"), [(1, 40, None), (37, 1500, (2, 1, 1, 1500)), (200, 33, (200, 33))]
+)
+def test_attention_is_one_kernel_with_the_bits_of_three(queries, keys, mask, dots, kernels):
+    b = Builder()
+    shapes = {"q": (2, 3, queries, 10), "k": (2, 3, keys, 10), "v": (2, 3, keys, 21), "mask": mask}
+    q, k, v, *masks = (b.input(name, shape) for name, shape in shapes.items() if shape)
+    scores = b.op("scale", {"X": b.op("matmul_v2", {"X": q, "Y": k}, trans_y=True)}, scale=0.7)
+    scores = b.op("elementwise_add", {"X": scores, "Y": masks[0]}) if mask else scores
+    weights = b.op("softmax", {"X": scores})
+    out = b.op("tanh", {"X": b.op("matmul_v2", {"X": weights, "Y": v})})
+    given = [b.random.uniform(-2, 2, shape).astype("float32") for shape in shapes.values() if shape]
+    for dot in dots("bfloat16"):
+        with kernels.profiling() as timings:
+            (got,) = b.model(out, precision="bfloat16")(*given)
+        assert {timing.kernel for timing in timings} <= {"attention_bfloat16"}
+        np.testing.assert_array_equal(got, b.model(out, weights, precision="bfloat16")(*given)[0], dot)
+        assert_close(got, b.model(out, mode="eager")(*given)[0], dot, share=3e-2)
+
+
 @pytest.mark.parametrize("precision", ["bfloat16", "int8"])
 def test_without_a_dot_product_only_the_weights_are_narrow(precision, instruction_sets, kernels, every_rewrite):
     b = Builder()

@@ -7,6 +7,7 @@
 #include "fold.h"
 #include "map.h"
 #include "matmul.h"
+#include "narrow_attention.h"
 #include "narrow_conv.h"
 #include "narrow_matmul.h"
 #include "narrow_winograd.h"

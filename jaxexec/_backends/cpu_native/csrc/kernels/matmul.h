@@ -66,6 +66,10 @@ inline void matmul_block(const Block c, Index column, const Source a, const Sour
   }
 }
 
+inline Source matrix_at(const View& view, Index i = 0, Index j = 0, Index row = 0) {
+  return {view.at(i, j, row), view.strides[2], view.strides[3]};
+}
+
 // Calls `body(c, column, a, b, epilogue, worker)` for each block that the threads cut the result into.
 template <class Body>
 inline void for_matmul_blocks(const Instruction& op, const Parallel& parallel, const Body& body) {
@@ -86,19 +90,23 @@ inline void for_matmul_blocks(const Instruction& op, const Parallel& parallel, c
     const Index row = task / across % down * height, column = task % across * width;
     const Block c{out.at(i, j, row) + column, out.strides[2], std::min(height, rows - row),
                   std::min(width, columns - column)};
-    body(c, column, {a.at(i, j, row), a.strides[2], a.strides[3]},
-         {b.at(i, j) + column * b.strides[3], b.strides[2], b.strides[3]}, Epilogue(op, i, j, row), worker);
+    body(c, column, matrix_at(a, i, j, row), {b.at(i, j) + column * b.strides[3], b.strides[2], b.strides[3]},
+         Epilogue(op, i, j, row), worker);
   });
 }
 
+// With one or two rows or columns, a tile would leave most of its lanes or registers unused.
+inline bool goes_by_dots(Index rows, Index columns, const Source& a, const Source& b) {
+  return a.step == 1 && b.pitch == 1 && std::min(rows, columns) <= 2;
+}
+
 inline void matmul(const Instruction& op, const Parallel& parallel) {
-  const View &out = op.out(), &a = op.in(), &b = op.in(1);
-  // With one or two rows or columns, a tile would leave most of its lanes or registers unused.
-  const bool by_dots = a.strides[3] == 1 && b.strides[2] == 1 && std::min(out.dims[2], out.dims[3]) <= 2;
+  const bool by_dots = goes_by_dots(op.out().dims[2], op.out().dims[3], matrix_at(op.in()), matrix_at(op.in(1)));
   for_matmul_blocks(
       op, parallel,
-      [&](const Block& c, Index column, const Source& left, const Source& right, const Epilogue& epilogue,
-          Worker& worker) { matmul_block(c, column, left, right, a.dims[3], by_dots, epilogue, worker.scratch); });
+      [&](const Block& c, Index column, const Source& a, const Source& b, const Epilogue& epilogue, Worker& worker) {
+        matmul_block(c, column, a, b, op.in().dims[3], by_dots, epilogue, worker.scratch);
+      });
 }
 
 inline double work_of_matmul(const Instruction& op) { return double(op.out().count()) * op.in().dims[3]; }

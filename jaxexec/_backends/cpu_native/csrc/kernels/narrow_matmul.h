@@ -25,8 +25,8 @@ inline void matmul_block_bfloat16(const DotCode& dot, const Block c, Index colum
   for (Index row = 0; row < c.rows; ++row) rows[row] = row;
   for (Index k = 0; k < depth; k += block_depth) {
     const Index count = std::min(block_depth, depth - k), words = ceil_div(count, 2);
-    Word *const packed = worker.scratch.get<Word>((2 * panel + c.rows) * words), *const left =
-                                                                                     packed + 2 * panel * words;
+    Word* const packed = worker.scratch.get<Word>((2 * panel + c.rows) * words);
+    Word* const left = packed + 2 * panel * words;
     dot.round({left, words, c.rows, words}, {a.data + k, a.pitch, 1}, count);
     for (Index first = 0; first < c.columns; first += panel) {
       const Index columns = std::min(panel, c.columns - first);
@@ -39,18 +39,19 @@ inline void matmul_block_bfloat16(const DotCode& dot, const Block c, Index colum
   }
 }
 
-// With fewer rows, as when a decoder reads its cache, rounding `b` takes longer than the products in float32 would.
-constexpr Index kMinBfloat16Rows = 16;
+// With few rows, as when a decoder reads its cache, rounding `b` takes longer than the products in float32 would.
+inline bool suits_bfloat16(Index rows, const Source& a, const Source& b) {
+  constexpr Index kMinRows = 16;
+  return rows >= kMinRows && a.step == 1 && std::min(b.pitch, b.step) == 1 && b.pitch != b.step;
+}
 
 inline void matmul_bfloat16(const Instruction& op, const Parallel& parallel) {
-  const View &a = op.in(), &b = op.in(1);
-  const bool is_readable =
-      a.strides[3] == 1 && std::min(b.strides[2], b.strides[3]) == 1 && b.strides[2] != b.strides[3];
-  if (!is_readable || a.dims[2] < kMinBfloat16Rows) return matmul(op, parallel);
+  if (!suits_bfloat16(op.out().dims[2], matrix_at(op.in()), matrix_at(op.in(1)))) return matmul(op, parallel);
   for_matmul_blocks(
       op, parallel,
-      [&](const Block& c, Index column, const Source& left, const Source& right, const Epilogue& epilogue,
-          Worker& worker) { matmul_block_bfloat16(dot_of(op), c, column, left, right, a.dims[3], epilogue, worker); });
+      [&](const Block& c, Index column, const Source& a, const Source& b, const Epilogue& epilogue, Worker& worker) {
+        matmul_block_bfloat16(dot_of(op), c, column, a, b, op.in().dims[3], epilogue, worker);
+      });
 }
 
 inline void check_matmul_bfloat16(const Instruction& op) {
