@@ -45,8 +45,8 @@ class Executor:
     """Runs programs on a place, or on a list of places of one kind. None picks the best there is.
 
     mode: "jit" compiles the program with XLA; "eager" runs it op by op, with no passes, as a reference.
-    precision: of products and convolutions. "tf32" acts on NVIDIA GPUs; "bfloat16" and "float16" act anywhere.
-        "int8" acts on a CPU. None is the value of JAXEXEC_PRECISION, or "float32" without it.
+    precision: of products and convolutions. "bfloat16" and "int8" permit those types where they are faster; "float16"
+        and "tf32" are for GPUs. None is the value of JAXEXEC_PRECISION, or "float32" without it.
     check_nan_inf: raise at the first op that writes a NaN or an infinity. It is slow.
     compiler_options: passed to XLA.
     allow_files: the folder, or folders, in which a program's `save` and `load` ops may write and read. By default none.

@@ -13,7 +13,7 @@ class Accelerator(Backend):
     runs_ahead = True
 
     def passes(self) -> Sequence[Pass]:
-        return [FOLD_BATCH_NORM, QUANTIZATION]
+        return [QUANTIZATION, FOLD_BATCH_NORM]
 
     def matmul_precision(self, precision: str) -> str | None:
         # Accelerators round float32 products to fewer bits unless they are told not to.

@@ -83,9 +83,8 @@ class NarrowPacking(ABC):
     def _quantized(self, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Levels, and the scale of each column. That of a column which is not finite is not, either."""
         largest = np.maximum(weight.max(self._depth_axes, keepdims=True), -weight.min(self._depth_axes, keepdims=True))
-        with np.errstate(all="ignore"):
-            levels = weight * np.nan_to_num(HIGHEST / largest, posinf=0)
-            return np.rint(levels, out=levels).astype(np.int8), largest / HIGHEST
+        levels = weight * np.nan_to_num(HIGHEST / largest, posinf=0)
+        return np.rint(levels, out=levels).astype(np.int8), largest / HIGHEST
 
     def _joined(self, *parts: np.ndarray, is_exact: bool = False) -> Packed:
         words = parts[0]
@@ -121,8 +120,7 @@ class Levels(NarrowPacking):
     inputs: tuple[float, ...]
 
     def packed(self, weight: np.ndarray) -> Packed:
-        with np.errstate(invalid="ignore"):
-            levels = weight.astype(np.int8)
+        levels = weight.astype(np.int8)
         restored = levels.astype(np.float32)
         is_exact = np.array_equal(restored.view(np.int32), weight.view(np.int32))  # -0.0 is not
         if not is_exact and not np.array_equal(restored, weight):
@@ -158,10 +156,9 @@ class Int8(NarrowPacking):
 
     def _factors(self, weight: np.ndarray) -> np.ndarray:
         others = tuple(axis + 1 for axis in range(weight.ndim) if axis != self._inputs_axis)
-        with np.errstate(all="ignore"):
-            squares = np.square(weight)
-            squares *= np.nan_to_num(1 / squares.mean(self._depth_axes, keepdims=True), posinf=0)
-            sizes = self._grouped(squares).mean(others, keepdims=True)
+        squares = np.square(weight)
+        squares *= np.nan_to_num(1 / squares.mean(self._depth_axes, keepdims=True), posinf=0)
+        sizes = self._grouped(squares).mean(others, keepdims=True)
         factors: np.ndarray = np.nan_to_num(sizes, nan=1).clip(2.0**-20, 2.0**20) ** np.float32(0.25)
         return factors
 

@@ -59,10 +59,10 @@ def choose_for_matmul(op: Op, precision: str, producers: Producers) -> Choice:
         return Choice("bfloat16, which holds its levels exactly")
 
     def bfloat16_attention() -> Choice:
-        """The kernel leaves a matrix of few rows in float32, which must not happen to a batch of few."""
+        """The kernel leaves a matrix of one row in float32, which must not happen to a batch of one."""
         require(min(len(type_of(op[name]).shape or ()) for name in "xy") > 2, "its rows may be a batch")
         _fast_dot("bfloat16")
-        return Choice("bfloat16, or float32 for a few rows")
+        return Choice("bfloat16, or float32 for a single row")
 
     if all(ranges):
         return _first(op, small_integers)

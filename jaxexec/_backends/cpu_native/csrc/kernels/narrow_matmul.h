@@ -39,10 +39,9 @@ inline void matmul_block_bfloat16(const DotCode& dot, const Block c, Index colum
   }
 }
 
-// With few rows, as when a decoder reads its cache, rounding `b` takes longer than the products in float32 would.
+// With one row, as when a decoder reads its cache, rounding `b` takes longer than the products in float32 would.
 inline bool suits_bfloat16(Index rows, const Source& a, const Source& b) {
-  constexpr Index kMinRows = 16;
-  return rows >= kMinRows && a.step == 1 && std::min(b.pitch, b.step) == 1 && b.pitch != b.step;
+  return rows > 1 && a.step == 1 && std::min(b.pitch, b.step) == 1 && b.pitch != b.step;
 }
 
 inline void matmul_bfloat16(const Instruction& op, const Parallel& parallel) {
