@@ -60,8 +60,8 @@ def _scaled(b: RewriteBuilder, value: Any) -> Scaled | None:
         found = Scaled(op["x"], op["scale"], highest_level(op), op["quant_axis"])
     elif Match("fake_dequantize_max_abs", "max_range")(op):
         found = Scaled(op["x"], op["scale"], op["max_range"])
-    elif Match("fake_channel_wise_dequantize_max_abs", "quant_bits quant_axis")(op) and len(op["scales"]) == 1:
-        found = Scaled(op["x"], op["scales"][0], (1 << (op["quant_bits"][0] - 1)) - 1, op["quant_axis"])
+    elif Match("fake_channel_wise_dequantize_max_abs", "quant_bits quant_axis")(op) and isinstance(op["scales"], Value):
+        found = Scaled(op["x"], op["scales"], (1 << (op["quant_bits"][0] - 1)) - 1, op["quant_axis"])
     else:
         return None
     if type_of(found.levels).dtype == _FLOAT32:

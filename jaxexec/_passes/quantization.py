@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec._core.ir import Op, Region, Type, Value, type_of
+from jaxexec._core.ir import Op, Region, Type, Value, type_of, values_in
 from jaxexec._passes.constant_folding import fold_constants
 from jaxexec._passes.manager import Pass, Weights
 from jaxexec._passes.rewrite import Match, RewriteBuilder, apply_rewrites, require, rewrite
@@ -71,8 +71,9 @@ def dequantize_by_steps(b: RewriteBuilder, op: Op) -> Value:
 
 @rewrite(Match("fake_channel_wise_dequantize_max_abs", "quant_bits quant_axis x_num_col_dims"))
 def dequantize_product_by_steps(b: RewriteBuilder, op: Op) -> Value:
-    require(len(op["scales"]) == len(op["quant_bits"]) == 2, "it has not the scales of a weight and an activation")
-    (by_channel, scale), axis, sizes = op["scales"], op["x_num_col_dims"], type_of(op["x"]).shape or ()
+    scales = list(values_in(op["scales"]))
+    require(len(scales) == len(op["quant_bits"]) == 2, "it has not the scales of a weight and an activation")
+    (by_channel, scale), axis, sizes = scales, op["x_num_col_dims"], type_of(op["x"]).shape or ()
     scale = _scale(b, op, scale)
     require(op["x"] not in b.guessed and 0 <= axis < len(sizes), "the axis of its channels is not known")
     require(type_of(by_channel) == Type(dtype=_FLOAT32, shape=(sizes[axis],)), "it has no scale for each channel")

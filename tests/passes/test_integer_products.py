@@ -48,6 +48,11 @@ def trained_aware_by_maxima(b, x, shape, axis, product):
     return product(*(b.op("fake_quantize_dequantize_abs_max", {"X": y}) for y in (x, b.weight(*shape))))
 
 
+def stored_levels(b, x, shape, axis, product):
+    inputs = {"X": levels(b, *shape), "Scales": [scale(b, shape[axis])]}
+    return product(round_trip(b, x), b.op("fake_channel_wise_dequantize_max_abs", inputs, quant_axis=axis))
+
+
 def frozen(b, x, shape, axis, product):
     own = scale(b)
     x = b.op("fake_quantize_range_abs_max", {"X": x, "InScale": own}, is_test=True)
@@ -61,7 +66,15 @@ def frozen_per_tensor(b, x, shape, axis, product):
     return b.op("fake_dequantize_max_abs", {"X": product(x, levels(b, *shape)), "Scale": own}, max_range=9000.5)
 
 
-FORMS = [onnx_format, onnx_format_per_tensor, trained_aware, trained_aware_by_maxima, frozen, frozen_per_tensor]
+FORMS = [
+    onnx_format,
+    stored_levels,
+    onnx_format_per_tensor,
+    trained_aware,
+    trained_aware_by_maxima,
+    frozen,
+    frozen_per_tensor,
+]
 IMAGE = (2, 10, 6, 7)
 PRODUCTS = {  # the input, the weight, its axis of outputs, and the op's slots and attributes
     "conv2d": (IMAGE, (12, 10, 3, 3), 0, "Input Filter Output", {"paddings": [1, 1]}),

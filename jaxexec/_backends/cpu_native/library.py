@@ -59,7 +59,9 @@ class Library:
         self._functions.jaxexec_refusal.argtypes = ctypes.c_char_p, ctypes.c_size_t
         self._functions.jaxexec_refusal.restype = ctypes.c_char_p
         jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(self._functions.jaxexec_handler), platform="cpu")
-        self.use(os.environ.get("JAXEXEC_ISA") or INSTRUCTION_SETS[0], os.environ.get("JAXEXEC_SKIP_DOTS", "").split(","))
+        self.use(
+            os.environ.get("JAXEXEC_ISA") or INSTRUCTION_SETS[0], os.environ.get("JAXEXEC_SKIP_DOTS", "").split(",")
+        )
 
     def use(self, cap: str, without: Collection[str] = ()) -> None:
         """Choose the widest instruction set that the CPU has, up to `cap`. Earlier executables are then invalid.

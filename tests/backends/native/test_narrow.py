@@ -153,6 +153,30 @@ def test_products_of_levels_are_exact(name, round_type, dots):
         np.testing.assert_array_equal(run(b, out, x, "int8"), want, dot)
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize("seed", range(6))
+def test_a_drawn_layer_is_exact_on_whole_numbers(seed, draw, dots):
+    random = np.random.RandomState([seed, draw])
+
+    def two(low, high):
+        return tuple(random.randint(low, high, 2).tolist())
+
+    groups, is_plain = int(random.choice([1, 1, 2])), random.rand() < 0.4
+    window = (3, 3) if is_plain else two(1, 5)
+    steps = {} if is_plain else {"strides": two(1, 4), "dilations": two(1, 3)}
+    image = (random.randint(1, 4), groups * random.randint(2, 90), *two(8, 40))
+    layer = Layer(image, groups * random.randint(1, 140), window, paddings=two(0, 4), groups=groups, **steps)
+    for type, precision, (b, filter, out, x) in (
+        ("int8", "float32", on_levels(layer)),
+        ("bfloat16", "bfloat16", layer.built()),
+    ):
+        if type == "bfloat16":
+            x, b.weights[filter] = np.rint(8 * x), np.rint(4 * b.weights[filter])
+        want = plainly(b, out, x)
+        for dot in dots(type):
+            np.testing.assert_array_equal(run(b, out, x, type, precision=precision), want, f"{layer} by {dot}")
+
+
 def test_the_largest_levels_do_not_saturate(dots):
     b, filter, out, x = on_levels(Layer((1, 64, 2, 9), 16), quantized)
     b.weights[filter][:], x[..., 0, :], x[..., 1, :] = -128, 9, -9

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from native_fixtures import instruction_sets, kernels  # noqa: F401
+from native_fixtures import dots, instruction_sets, kernels  # noqa: F401
 from programs import Builder
 
 import jaxexec
@@ -64,6 +64,17 @@ def test_a_network_is_as_on_xla(shape, draw, instruction_sets):
     (want,) = b.model(out, mode="eager")(x)
     for isa in instruction_sets():
         assert_close(b.model(out)(x)[0], want, isa)
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+def test_a_narrow_network_is_close_to_float32(precision, draw, dots):
+    b, out = network(draw)
+    x = b.random.uniform(-1, 1, (1, 3, 120, 75)).astype("float32")
+    (want,) = b.model(out, mode="eager")(x)
+    for dot in dots(precision):
+        np.testing.assert_allclose(
+            b.model(out, precision=precision)(x)[0], want, atol=0.03 * abs(want).max(), err_msg=dot
+        )
 
 
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 700, 900), (53, 2100, 150), (700, 33, 70)])
