@@ -1,6 +1,7 @@
 """Each narrow kernel, on each dot product of this CPU and on its portable twin, against float32 on the same numbers."""
 
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from jaxexec.translators.nn.weight_only import stored
 from native_fixtures import dots, instruction_sets, kernels  # noqa: F401
 from programs import Builder
 
+from jaxexec._backends.cpu_native import program
 from jaxexec._backends.cpu_native.lowerings.convolution import _filter_packing
 from jaxexec._backends.cpu_native.narrow_packing import Int8
 from jaxexec._backends.cpu_native.tracer import _Tracer
@@ -285,7 +287,7 @@ def test_attention_rounds_both_operands(transposed, rows, depth, columns, dots):
 @pytest.mark.parametrize(
     ("queries", "keys", "mask"), [(1, 40, None), (37, 1500, (2, 1, 1, 1500)), (200, 33, (200, 33))]
 )
-def test_attention_is_one_kernel_with_the_bits_of_three(queries, keys, mask, dots, kernels):
+def test_attention_is_one_kernel_with_the_bits_of_three(queries, keys, mask, dots):
     b = Builder()
     shapes = {"q": (2, 3, queries, 10), "k": (2, 3, keys, 10), "v": (2, 3, keys, 21), "mask": mask}
     q, k, v, *masks = (b.input(name, shape) for name, shape in shapes.items() if shape)
@@ -295,9 +297,9 @@ def test_attention_is_one_kernel_with_the_bits_of_three(queries, keys, mask, dot
     out = b.op("tanh", {"X": b.op("matmul_v2", {"X": weights, "Y": v})})
     given = [b.random.uniform(-2, 2, shape).astype("float32") for shape in shapes.values() if shape]
     for dot in dots("bfloat16"):
-        with kernels.profiling() as timings:
+        with mock.patch.object(program, "encode", wraps=program.encode) as encode:
             (got,) = b.model(out, precision="bfloat16")(*given)
-        assert {timing.kernel for timing in timings} <= {"attention_bfloat16"}
+        assert [one.kernel for one in encode.call_args.args[0].instructions] == ["attention_bfloat16"]
         np.testing.assert_array_equal(got, b.model(out, weights, precision="bfloat16")(*given)[0], dot)
         assert_close(got, b.model(out, mode="eager")(*given)[0], dot, share=3e-2)
 

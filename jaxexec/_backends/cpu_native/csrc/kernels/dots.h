@@ -80,8 +80,13 @@ const DotCode kDots[] = {dot<AvxVnni>("avx_vnni", Feature::avx_vnni),
 struct SignedInt8 : Int8 {
   static constexpr bool kIsSigned = true;
 };
-JAXEXEC_DOT(ArmBf16, Bfloat16, ".arch armv8.6-a\n bfdot %0.4s, %1.8h, %2.8h", "w");
-JAXEXEC_DOT(ArmDotprod, SignedInt8, ".arch armv8.6-a\n sdot %0.4s, %1.16b, %2.16b", "w");
+// Not every assembler knows BFDOT and SDOT, so they are spelt as numbers, with a symbol for each register's.
+asm(".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+    ".set jaxexec_v\\n, \\n\n"
+    ".endr");
+#define JAXEXEC_ARM(code) ".inst " #code " + jaxexec_%0 + (jaxexec_%1 << 5) + (jaxexec_%2 << 16)"
+JAXEXEC_DOT(ArmBf16, Bfloat16, JAXEXEC_ARM(0x6e40fc00), "w");
+JAXEXEC_DOT(ArmDotprod, SignedInt8, JAXEXEC_ARM(0x4e809400), "w");
 const DotCode kDots[] = {dot<ArmBf16>("arm_bf16", Feature::arm_bf16),
                          dot<ArmDotprod>("arm_dotprod", Feature::arm_dotprod)};
 
