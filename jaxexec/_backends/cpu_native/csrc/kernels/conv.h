@@ -83,12 +83,14 @@ class Convolution {
     const Index columns = panels_ * op_.panel, threads = parallel.threads();
     const Index resident = cache_floats() / 4;  // for each of the pixels, the weights, the sums and what is prefetched
     const Index nearest = depth_for(1);         // stays in the level 1 cache
-    block_depth_ = round_up(ceil_div(depth_, ceil_div(depth_, depth_for(op_.panel))), Weights::kPack);
+    // Narrow weights are widened for each block, which is then half as deep and so twice as high.
+    const Index deepest = depth_for(op_.panel) / (Weights::kPack > 1 ? 2 : 1);
+    block_depth_ = round_up(ceil_div(depth_, ceil_div(depth_, deepest)), Weights::kPack);
     // Threads divide whichever operand is the larger, and each reads all of the other.
     shares_weights_ = pixels() * (in_.dims[3] + out_.dims[3]) > depth_ * columns * op_.groups;
     // If the weights are resident, a block is so low that its pixels and sums stay nearest. If not, each block fetches
     // them all again, and so is as high as can be resident.
-    keeps_weights_ = depth_ * columns <= resident && Weights::kPack == 1;  // others are widened for each block
+    keeps_weights_ = depth_ * columns <= resident && Weights::kPack == 1;
     Index rows = keeps_weights_ ? nearest / (block_depth_ + columns) : resident / block_depth_;
     // Each slice reads its pixels again. That costs little if they need not be gathered, and fit in their own share and
     // that of the weights, which only pass through.
