@@ -21,7 +21,8 @@ from jaxexec._passes.rewrite import Declined, note_attempt, profitable, require
 
 MIN_RATE = 1.5  # times float32's, which pays for converting the input
 MIN_COLUMNS = 8  # that share the conversion of an input
-MIN_BFLOAT16_DEPTH = 24  # with less, converting the input and finishing the result take most of the time
+MIN_DEPTH = 24  # for bfloat16. With less, converting the input and finishing the result take most of the time
+MIN_WIDE_DEPTH, WIDE = 16, 64  # the same where that many columns share the conversion
 MIN_WINOGRAD_CHANNELS = 32  # with fewer, the transforms take longer than the products that they save
 MIN_INT8_INPUTS, MIN_INT8_OUTPUTS = 128, 64  # they share the work of finding a pixel's scale, and of applying it
 MIN_WIDENED_WEIGHTS = 1 << 17  # fewer stay in the cache, where their size does not matter
@@ -126,7 +127,8 @@ class _Layer(NamedTuple):
 
     def bfloat16(self) -> Choice:
         self._require_wide()
-        profitable(math.prod(self.plain.depth_shape) >= MIN_BFLOAT16_DEPTH, "its depth is short")
+        depth, outputs = math.prod(self.plain.depth_shape), self.plain.blocks[0]
+        profitable(depth >= (MIN_WIDE_DEPTH if outputs >= WIDE else MIN_DEPTH), "its depth is short")
         return Choice("bfloat16", Bfloat16(self.plain, _fast_dot("bfloat16")))
 
     def bfloat16_weights(self) -> Choice:

@@ -101,8 +101,7 @@ class NarrowConvolution {
     const Index columns = panels_ * op_.panel, resident = cache_floats() / 4, weights = panels_ * layout_.panel;
     const Index own = image_.words * (image_.is_pointwise ? 1 : op_.y.stride * op_.x.stride);  // for each result
     keeps_weights_ = weights <= resident;
-    // A thread that has its own pixels finds them in its cache. It needs enough of them to hide fetching all the
-    // weights.
+    // A thread that has its own pixels finds them in its cache, but needs enough to hide fetching all the weights.
     const Index enough = keeps_weights_ ? kRowMultiple / 2 : 2 * kRowMultiple;
     const bool by_panels = threads > 1 && panels_ > 1 && pixels_ * op_.groups < enough * threads;
     // As for `conv`: a block is low if the weights are resident, and otherwise as high as can be.
@@ -169,8 +168,9 @@ class NarrowConvolution {
   }
 
   void run_blocks(Index group, Range blocks, Range panels, const Converted& converted) const {
-    for (Index block = blocks.begin; block < blocks.end; ++block) {
-      const Range results = results_of({block, block + 1});
+    for (Index block = blocks.begin, start = start_of(block); block < blocks.end; ++block) {
+      const Range results{start, start_of(block + 1)};
+      start = results.end;
       const Pixel first(out_, results.begin);
       Index places[kMaxBlockRows];
       image_.list_places(places, first, results.size(), converted.first);
@@ -180,29 +180,32 @@ class NarrowConvolution {
       product.b_pitch = layout_.row;
       product.zero = image_.zero();
       product.is_cold = out_.is_cold;
-      const Source to = pixels_from(out_, first), from = pixels_from(op_.in(), first);
-      // Once the weights are in the cache, it is the next block's pixels that are worth fetching.
-      const bool fetches_pixels =
-          keeps_weights_ && !converts_first_ && op_.in().is_cold && image_.is_pointwise && op_.x.stride == 1;
-      const Index share = results.size() * from.pitch / (panels.size() * parts_.size());
-      Upcoming pixels_ahead{fetches_pixels ? from.data + results.size() * from.pitch : nullptr, share};
+      float* const result = out_.at(first.n, first.y, first.x);
+      const Index pitch = Spacing(out_).pitch;
+      Upcoming pixels_ahead = pixels_after(first, results.size(), panels.size() * parts_.size());
       for (Index panel = panels.begin; panel < panels.end; ++panel) {
         const Index number = group * panels_ + panel;
         product.column = group * outputs_ + panel * op_.panel;
-        product.c = {const_cast<float*>(to.data) + product.column, to.pitch, results.size(),
-                     std::min(op_.panel, outputs_ - panel * op_.panel)};
+        product.c = {result + product.column, pitch, results.size(), std::min(op_.panel, outputs_ - panel * op_.panel)};
         product.b = weights_ + number * layout_.panel;
         for (const Part& part : parts_) {
           describe(product, part, number, converted);
           product.epilogue = &part == &parts_.back() ? &epilogue : nullptr;
           product.next = {product.b + product.depth * layout_.row, product.depth * layout_.row};
-          if (fetches_pixels) product.next = pixels_ahead, pixels_ahead.data += share;
+          if (pixels_ahead.count) product.next = pixels_ahead, pixels_ahead.data += pixels_ahead.count;
           dot_of(op_).multiply(product);
           product.b += product.depth * layout_.row;
         }
         if (converted.lost_nan) restore_nans(product, epilogue, first, group);
       }
     }
+  }
+
+  // Once the weights are in the cache, it is the next block's pixels that are worth fetching, a share in each product.
+  Upcoming pixels_after(Pixel first, Index rows, Index products) const {
+    if (!keeps_weights_ || converts_first_ || !op_.in().is_cold || !image_.is_pointwise || op_.x.stride > 1) return {};
+    const Source from = pixels_from(op_.in(), first);
+    return {from.data + rows * from.pitch, rows * from.pitch / products};
   }
 
   void describe(NarrowProduct& product, const Part& part, Index panel, const Converted& converted) const {
