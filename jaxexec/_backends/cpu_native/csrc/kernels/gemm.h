@@ -107,9 +107,8 @@ JAXEXEC_INLINE void store_tile(const Product& p, Index row, Vec (&sums)[kRows][k
   }
 }
 
-// Only a tile of the full height takes steps in its registers, which keeps the code small.
-template <int kRows, int kVectors>
-constexpr bool kIsFull = kRows == tile_rows(kVectors);
+// The lowest tiles are rare, and get their steps afterwards, which keeps the code small.
+constexpr int kMinRowsWithSteps = 3;
 
 struct FloatTile {
   using Operands = Product;
@@ -137,21 +136,17 @@ struct FloatTile {
       k += a_step;
     } while ((b += b_pitch) != end);
     accumulate(p, row, sums);
-    store_tile<kIsFull<kRows, kVectors>>(p, row, sums);
+    store_tile<kRows >= kMinRowsWithSteps>(p, row, sums);
   }
 };
 
-// Inlined in the loop over tiles, it would lose its registers to all that the compiler moves out of that loop.
+// Tiles from `row` on, at least one and as many as fit before `end`. Returns the row after them.
 template <class Tile, int kRows, int kVectors>
-JAXEXEC_NOINLINE uintptr_t multiply_tile(const typename Tile::Operands& p, Index row, Prefetcher ahead) {
-  Tile::template multiply<kRows, kVectors>(p, row, ahead);
-  return ahead.address;
-}
-
-// As many tiles as fit between `row` and `end`. Returns the row after them.
-template <class Tile, int kRows, int kVectors>
-JAXEXEC_INLINE Index multiply_tiles(const typename Tile::Operands& p, Index row, Index end, Prefetcher& ahead) {
-  for (; row + kRows <= end; row += kRows) ahead.address = multiply_tile<Tile, kRows, kVectors>(p, row, ahead);
+JAXEXEC_NOINLINE Index multiply_tiles(const typename Tile::Operands& p, Index row, Index end, Prefetcher& prefetcher) {
+  Prefetcher ahead = prefetcher;
+  do Tile::template multiply<kRows, kVectors>(p, row, ahead);
+  while ((row += kRows) + kRows <= end);
+  prefetcher = ahead;
   return row;
 }
 
@@ -166,12 +161,16 @@ inline void multiply_by(const typename Tile::Operands& p) {
   if (p.next.count) ahead.step = std::min(ceil_div(p.next.count * 4, ceil_div(p.c.rows, kRows) * p.depth), kLineBytes);
   // One or two rows would wait for their sums, so they join those of the last full tile to make two lower ones.
   const Index rows = p.c.rows, rest = rows % kRows, borrowed = kVectors == kMaxVectors && rest && rest <= 2 ? kRows : 0;
-  const Index full = multiply_tiles<Tile, kRows, kVectors>(p, 0, rows - borrowed, ahead);
-  Index row = multiply_tiles<Tile, 4, kVectors>(p, full, rest == 5 && kVectors == kMaxVectors ? 0 : rows, ahead);
-  if constexpr (kVectors == kMaxVectors) row = multiply_tiles<Tile, 3, kVectors>(p, row, rows, ahead);
-  row = multiply_tiles<Tile, 2, kVectors>(p, row, rows, ahead);
-  multiply_tiles<Tile, 1, kVectors>(p, row, rows, ahead);
-  if (p.epilogue) p.epilogue->complete(p.c, full, p.column);
+  Index row = 0;
+  if (rows - borrowed >= kRows) row = multiply_tiles<Tile, kRows, kVectors>(p, row, rows - borrowed, ahead);
+  if (rows - row >= 4) row = multiply_tiles<Tile, 4, kVectors>(p, row, rows, ahead);
+  if constexpr (kVectors == kMaxVectors) {
+    if (rows - row >= 3) row = multiply_tiles<Tile, 3, kVectors>(p, row, rows, ahead);
+  }
+  const Index begun = row;
+  if (rows - row >= 2) row = multiply_tiles<Tile, 2, kVectors>(p, row, rows, ahead);
+  if (rows - row >= 1) multiply_tiles<Tile, 1, kVectors>(p, row, rows, ahead);
+  if (p.epilogue) p.epilogue->complete(p.c, begun, p.column);
 }
 
 inline void multiply(const Product& p) { multiply_by<FloatTile>(p); }

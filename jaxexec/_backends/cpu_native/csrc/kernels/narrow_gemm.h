@@ -66,7 +66,7 @@ struct NarrowTile {
         JAXEXEC_UNROLL for (auto& line : sums) line[v] *= scale;
       }
     }
-    store_tile<kIsFull<kRows, kVectors>>(p, row, sums);
+    store_tile<kRows >= kMinRowsWithSteps>(p, row, sums);
   }
 
  private:
