@@ -90,9 +90,9 @@ def _packing_for(op: Op, fixed: Collection[Value]) -> tuple[list[str], Any] | No
     names, packing_of = lowering.packs[0].split(), lowering.packs[1]
     # An op whose attributes are computed may become a host step, which could not read a packed weight.
     attributes = [arg for word, arg in op.args.items() if op.rule.params[word].static]
-    if not all(isinstance(op[name], Value) and op[name] in fixed for name in names) or any(
-        any(values_in(arg)) for arg in attributes
-    ):
+    if any(any(values_in(arg)) for arg in attributes):
+        return None
+    if not all(isinstance(op[name], Value) and op[name] in fixed for name in names):
         return None
     declared = op[names[0]].type
     if min(declared.shape or (0,)) <= 0 or declared.dtype != (np.int8 if names[1:] else np.float32):
