@@ -88,6 +88,10 @@ def nearest(**args):
 FINITE = Call("fmin", x=Call("fmax", x=last, y=F32.type([-2])), y=F32.type([2]))
 
 CASES = {
+    "quantization": [
+        Call("quantization.levels", x=image, factor=w(low=0.5), bound=[None, w(low=0.5)], lowest=-1, highest=2),
+        Call("quantization.values", x=image, scale=w(), highest=127),
+    ],
     "images": [
         Call("conv2d", x=image, filter=[w(4, 2, 3, 2), w(2, 2, 1, 1)], groups=2, data_format="NCHW", **DILATED),
         Call("conv2d", x=last, filter=w(2, 9, 3, 3), data_format="NHWC"),

@@ -103,7 +103,7 @@ KERNELS = {
 }
 SIMILARITIES = Call("matmul", (-1,) * 4, x=small, y=small, transpose_y=True)
 # The same for those that need a precision, and a dot product or none. `test_narrow.py` checks their values.
-NARROW_KERNELS = {
+NARROW_ROWS = {
     "attention_bfloat16": (
         Call("matmul", x=Call("softmax", (-1,) * 4, x=SIMILARITIES), y=small),
         "bfloat16",

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from calls import draws
-from native_cases import KERNELS, NARROW_KERNELS
+from native_cases import KERNELS, NARROW_ROWS
 from native_fixtures import instruction_sets, kernels  # noqa: F401
 from test_lowerings import feed, natively
 
@@ -27,7 +27,7 @@ TRIES = 400 if "NATIVE_RUNNER" in os.environ else 20  # XLA would compile each
 SIZES = {"n": 2, "h": 13, "w": 17, "r": 8, "l": 8}
 
 
-ALL = [*KERNELS, *NARROW_KERNELS]
+ALL = [*KERNELS, *NARROW_ROWS]
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +39,7 @@ def _with_64_bits(every_rewrite):
 def with_kernel(kernel, library, instruction_sets):
     """Chooses in turn each instruction set that can run the kernel."""
     for isa in instruction_sets():
-        type = NARROW_KERNELS[kernel][2] if kernel in NARROW_KERNELS else None
+        type = NARROW_ROWS[kernel][2] if kernel in NARROW_ROWS else None
         library.dots = [dot for dot in library.dots if dot.type == type]
         if library.dots or not type:
             yield isa
@@ -48,7 +48,7 @@ def with_kernel(kernel, library, instruction_sets):
 def instruction_of(kernel):
     """The row is run at once and not traced, so the instruction's inputs hold values."""
     random = np.random.RandomState(0)
-    call, precision, _ = NARROW_KERNELS.get(kernel) or (KERNELS[kernel], "float32", None)
+    call, precision, _ = NARROW_ROWS.get(kernel) or (KERNELS[kernel], "float32", None)
     together = natively(draws(call, random)[:1], rewritten=precision != "float32", precision=precision)
     region, inputs = together.segment.region, together.inputs(list(feed(SIZES, random))).dynamic
     with mock.patch.object(program, "encode", wraps=program.encode) as encode, context.entering(context.RuleContext()):
