@@ -38,7 +38,10 @@ def test_the_plan_says_what_each_product_runs_in(precision):
 def test_a_precision_leaves_alone_what_it_would_not_speed_up(precision, monkeypatch):
     b = Builder()
     x = b.conv(b.conv(b.input("x", (-1, 8, -1, -1)), 256, 1), 256, 3, groups=256)
-    out, given = b.conv(b.op("relu", {"X": x}), 256, 1), np.ones((1, 8, 4, 4), "float32")
+    out, given = (
+        b.conv(b.op("pool2d", {"X": b.op("relu", {"X": x})}, pooling_type="avg", ksize=[2, 2]), 256, 1),
+        np.ones((1, 8, 4, 4), "float32"),
+    )
     short, depthwise, after = b.model(out, precision=precision).plan({"x": given}).products
     assert short.runs_in == depthwise.runs_in == "float32" and "int8" not in after.runs_in
     monkeypatch.setattr(library(), "dots", [])

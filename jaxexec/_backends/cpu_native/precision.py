@@ -28,6 +28,8 @@ MIN_INT8_INPUTS, MIN_INT8_OUTPUTS = 128, 64  # they share the work of finding a 
 MIN_WIDENED_WEIGHTS = 1 << 17  # fewer stay in the cache, where their size does not matter
 MAX_INT8_DEPTH = 1 << 16  # so that no sum leaves 32 bits
 
+_KEEP_MEANS = ("native.affine", "transpose", "concat", "prelu", "dropout", "pool2d", "mean")  # as elementwise ops do
+
 Producers = Mapping[Value, Op]
 
 
@@ -165,6 +167,6 @@ class _Layer(NamedTuple):
                 seen.add(op)
                 if op.name == "conv2d" and may_be_depthwise(op):
                     return True
-                if op.rule.elementwise or op.name in ("native.affine", "transpose", "concat", "prelu", "dropout"):
+                if op.rule.elementwise or op.name in _KEEP_MEANS:
                     pending += op.operands
         return False
