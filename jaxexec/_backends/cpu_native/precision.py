@@ -23,6 +23,7 @@ MIN_RATE = 1.5  # times float32's, which pays for converting the input
 MIN_COLUMNS = 8  # that share the conversion of an input
 MIN_DEPTH = 24  # for bfloat16. With less, converting the input and finishing the result take most of the time
 MIN_WIDE_DEPTH, WIDE = 16, 64  # the same where that many columns share the conversion
+MIN_DENSE_DEPTH = 8  # from there it is as fast. A short convolution reads pixels or few features, and would lose more
 MIN_WINOGRAD_CHANNELS = 32  # with fewer, the transforms take longer than the products that they save
 MIN_INT8_INPUTS, MIN_INT8_OUTPUTS = 128, 64  # they share the work of finding a pixel's scale, and of applying it
 MIN_WIDENED_WEIGHTS = 1 << 17  # fewer stay in the cache, where their size does not matter
@@ -54,22 +55,24 @@ def choose_for_layer(op: Op, plain: Packing, precision: str, producers: Producer
 
 def choose_for_matmul(op: Op, precision: str, producers: Producers) -> Choice:
     """For a product of two computed tensors."""
-    ranges = [range_of_levels(op[name], producers) for name in "xy"]
+    operands = [op[name] for name in op.rule.autocast[:2]]
+    ranges = [range_of_levels(operand, producers) for operand in operands]
 
     def small_integers() -> Choice:
         require(all(ends and max(map(abs, ends)) <= 256 for ends in ranges), "bfloat16 would round its levels")
         _fast_dot("bfloat16")
         return Choice("bfloat16, which holds its levels exactly")
 
-    def bfloat16_attention() -> Choice:
+    def bfloat16_matmul() -> Choice:
         """The kernel leaves a matrix of one row in float32, which must not happen to a batch of one."""
-        require(min(len(type_of(op[name]).shape or ()) for name in "xy") > 2, "its rows may be a batch")
+        x, y = (type_of(operand).shape or (-1,) for operand in operands)
+        require(min(len(x), len(y)) > 2 or min(x) > 0, "its rows may be a batch of any size")
         _fast_dot("bfloat16")
         return Choice("bfloat16, or float32 for a single row")
 
     if all(ranges):
         return _first(op, small_integers)
-    return _first(op, bfloat16_attention) if precision in ("bfloat16", "int8") else Choice()
+    return _first(op, bfloat16_matmul) if precision in ("bfloat16", "int8") else Choice()
 
 
 def _first(op: Op, *forms: Callable[[], Choice]) -> Choice:
@@ -130,7 +133,8 @@ class _Layer(NamedTuple):
     def bfloat16(self) -> Choice:
         self._require_wide()
         depth, outputs = math.prod(self.plain.depth_shape), self.plain.blocks[0]
-        profitable(depth >= (MIN_WIDE_DEPTH if outputs >= WIDE else MIN_DEPTH), "its depth is short")
+        least = MIN_DENSE_DEPTH if len(self.plain.shape) == 2 else MIN_WIDE_DEPTH if outputs >= WIDE else MIN_DEPTH
+        profitable(depth >= least, "its depth is short")
         return Choice("bfloat16", Bfloat16(self.plain, _fast_dot("bfloat16")))
 
     def bfloat16_weights(self) -> Choice:
