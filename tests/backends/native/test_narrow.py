@@ -339,3 +339,12 @@ def test_weight_only_linear_reads_its_levels_as_they_are(bits, arch, group, dtyp
         for isa in instruction_sets():
             got = run(b, out, x, f"float32, on int{bits} weights")
             np.testing.assert_allclose(got, want, atol=1e-5 if dtype == "float32" else 2e-2, err_msg=isa, strict=True)
+
+
+@pytest.mark.parametrize("rows", [5, -1])
+def test_a_computed_matrix_is_rounded_unless_its_rows_are_a_batch_of_any_size(rows, dots):
+    b = Builder()
+    out = b.op("fc", {"Input": b.input("x", (rows, 9)), "W": b.input("w", (9, 7))}, (rows, 7), in_num_col_dims=1)
+    x, w = (b.random.uniform(-1, 1, shape).astype("float32") for shape in ((5, 9), (9, 7)))
+    for dot in dots("bfloat16"):
+        assert_close(b.model(out, precision="bfloat16")(x, w)[0], rounded(x) @ rounded(w) if rows > 0 else x @ w, dot)
