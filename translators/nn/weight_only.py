@@ -13,27 +13,27 @@ from .._shared.padding import by_rows
 from .._shared.rounding import quotient, rounded
 from ..linalg.matmul import matmul
 
-_BITS = {"weight_only_int8": 8, "weight_only_int4": 4}
-_ROW_MAJOR, _TILED = 70, (75, 80, 86, 89, 90)
-_TILE = 64  # inputs
+BITS = {"weight_only_int8": 8, "weight_only_int4": 4}
+ROW_MAJOR, TILED = 70, (75, 80, 86, 89, 90)
+TILE = 64  # inputs
 
 
 def _bits(algo: str) -> int:
-    if algo not in _BITS:
+    if algo not in BITS:
         raise OpError(f"the algorithm {algo!r} is not supported. Quantize with weight_only_int8 or weight_only_int4.")
-    return _BITS[algo]
+    return BITS[algo]
 
 
 def _layout(inputs: int, outputs: int, bits: int, arch: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The axes to split the matrix into, and their order in memory."""
     pairs = 16 // bits  # in a register, which holds the first of each pair and then the second
-    if inputs % _TILE or outputs % 16:
+    if inputs % TILE or outputs % 16:
         raise OpError(f"a weight of [{inputs}, {outputs}] does not fill its tiles. Pad it to multiples of [64, 16].")
-    if arch == _ROW_MAJOR:
+    if arch == ROW_MAJOR:
         return (inputs * outputs // (2 * pairs), pairs, 2), (0, 2, 1)
-    if arch not in _TILED:
+    if arch not in TILED:
         raise OpError(f"the layout of weights for arch={arch} is not supported. Quantize with arch=80.")
-    return (inputs // _TILE, 8 // pairs, pairs, 4, 2, outputs // pairs, pairs), (5, 0, 6, 1, 3, 4, 2)
+    return (inputs // TILE, 8 // pairs, pairs, 4, 2, outputs // pairs, pairs), (5, 0, 6, 1, 3, 4, 2)
 
 
 def stored(levels: Array, bits: int, arch: int) -> Array:
@@ -99,7 +99,7 @@ def weight_quantize(
 @rule("weight_dequantize", statistics=("scale",))
 def weight_dequantize(x: Array, scale: Array, *, algo: str = "weight_only_int8", group_size: int = -1) -> Array:
     """The op has no `arch`: Paddle's kernel always reads tiles."""
-    return _restored(x, scale, _bits(algo), _TILED[0], group_size)
+    return _restored(x, scale, _bits(algo), TILED[0], group_size)
 
 
 @rule("weight_only_linear", padding=Pads(by_rows(), "bias weight_dtype arch group_size"))
@@ -113,7 +113,7 @@ def weight_only_linear(
     arch: int = 80,
     group_size: int = -1,
 ) -> Array:
-    if arch == _ROW_MAJOR and group_size > 0:
+    if arch == ROW_MAJOR and group_size > 0:
         raise OpError("scales by group are not supported for arch=70. Quantize with arch=80.")
     restored = _restored(weight, weight_scale, _bits(f"weight_only_{weight_dtype}"), arch, group_size)
     out = matmul(x, restored.astype(x.dtype))

@@ -8,15 +8,14 @@ import numpy as np
 from jaxexec._backends.cpu_native.narrow_packing import WidenedIntegers
 from jaxexec._core.ir import Op, type_of
 from jaxexec._core.values import Array
-from jaxexec.translators.nn.weight_only import levels_in, stored
+from jaxexec.translators.nn.weight_only import BITS, ROW_MAJOR, TILE, TILED, levels_in, stored
 
 from .elementwise import combined
 from .products import matmul, matrix_packing
 from .table import Lazy, Packed, lowers, require
 
-_BITS = {"int8": 8, "int4": 4}
+_BITS = {algo.removeprefix("weight_only_"): bits for algo, bits in BITS.items()}
 _SCALES = ("float32", "float16", "bfloat16")
-_ARCHES = [70, 75, 80, 86, 89, 90]
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,8 @@ def _packing(op: Op, shape: tuple[int, ...]) -> WeightOnly:
     require(len(shape) == 2 and type_of(op["x"]).dtype == np.float32, "it is no product of float32 with a matrix")
     bits, group = _BITS[op["weight_dtype"]], op["group_size"]
     inputs, outputs = shape[1], shape[0] * 8 // bits
-    require(inputs % 64 == outputs % 16 == 0, "its weight does not fill its tiles")
-    require(group < 0 or (group and group % 8 == 0 and op["arch"] != 70), "no kernel takes its groups")
+    require(inputs % TILE == outputs % 16 == 0, "its weight does not fill its tiles")
+    require(group < 0 or (group and group % 8 == 0 and op["arch"] != ROW_MAJOR), "no kernel takes its groups")
     matrix = WidenedIntegers(matrix_packing((inputs, outputs)), bits, inputs if group < 0 else group)
     return WeightOnly(shape, op["arch"], matrix, (outputs,) if group < 0 else (-(-inputs // group), outputs))
 
@@ -58,7 +57,7 @@ def _packing(op: Op, shape: tuple[int, ...]) -> WeightOnly:
     heavy=True,
     packs=("weight weight_scale", _packing),
     weight_dtype=list(_BITS),
-    arch=_ARCHES,
+    arch=[ROW_MAJOR, *TILED],
 )
 def weight_only_linear(x: Lazy, weight: Lazy | Packed, bias: Lazy | None) -> Lazy:
     require(isinstance(weight, Packed), "its weight is computed by the program")
