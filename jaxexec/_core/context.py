@@ -29,6 +29,7 @@ class RuleContext:
     tracing: bool = False
     conditional: bool = False  # tracing a region that may not run
     probing: bool = False  # tracing only to learn the shapes of the results
+    max_constant: int = 1024  # elements, while tracing; XLA computes a larger fill sooner than it compiles a constant
     checking: bool = True
     mesh: Any = None  # the devices, if there are several
     half: Any = None  # the dtype to which `precision=` rounds the operands of products
@@ -75,6 +76,21 @@ def check(ok: ArrayLike, message: str) -> None:
     context.messages.append(f"{context.origin}: {message}")
     earlier = np.int32(0) if context.failure is None else context.failure
     context.failure = namespace(ok, earlier).where(ok | (earlier != 0), earlier, np.int32(len(context.messages)))
+
+
+def report(failure: Array, messages: list[str]) -> None:
+    """Take the outcome of checks that a kernel has made: 0, or a number that counts on from the earlier messages."""
+    context = current()
+    if not context.checking:
+        return
+    context.messages += messages
+    if not is_traced(failure) and not context.conditional:
+        if failure:
+            raise OpError(context.messages[int(failure) - 1])
+    elif context.failure is None:  # XLA then has nothing to compile
+        context.failure = failure
+    else:
+        context.failure = jnp.where(context.failure != 0, context.failure, failure)
 
 
 def random_key(seed: int = 0) -> jax.Array:

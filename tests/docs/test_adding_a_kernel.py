@@ -20,7 +20,7 @@ def test_the_page_is_all_that_it_takes(tmp_path):
     page = (ROOT / "docs" / "adding-a-kernel.md").read_text("utf8")
     kernel, line, lowering, row = re.findall(r"(?ms)^```(?:cpp|py)\n(.*?)^```", page)
     native, cases = tmp_path / "jaxexec/_backends/cpu_native", tmp_path / "tests/backends/native/native_cases.py"
-    (native / "csrc/kernels/cumsum.h").write_text(kernel)
+    (native / "csrc/kernels/cumprod.h").write_text(kernel)
     (native / "csrc/kernels/list.h").write_text((native / "csrc/kernels/list.h").read_text() + line)
     (native / "lowerings/cumulative.py").write_text(lowering)
     cases.write_text(cases.read_text().replace("KERNELS = {\n", "KERNELS = {\n" + row))
@@ -31,5 +31,5 @@ def test_the_page_is_all_that_it_takes(tmp_path):
         return done.stdout
 
     run("setup.py", "build_ext", "--inplace")
-    report = run("-m", "pytest", "-v", "tests/backends/native", "-k", "cumsum or every_ or -kernels")
-    assert "test_the_row_runs_its_kernel[cumsum] PASSED" in report
+    report = run("-m", "pytest", "-v", "tests/backends/native", "-k", "cumprod or every_ or -kernels")
+    assert "test_the_row_runs_its_kernel[cumprod] PASSED" in report

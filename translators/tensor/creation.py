@@ -7,19 +7,18 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxexec._core import context
 from jaxexec.rules import GIVEN, Array, DType, OpError, Pads, Ragged, Scalar, dense, namespace, rule, tracing
 
 from .._shared.padding import pointwise
 from . import _padding
 from .casting import converted
 
-MAX_FOLDED_ELEMENTS = 1024  # elements; XLA computes a larger fill sooner than it compiles it as a constant
-
 
 def namespace_for(shape: Sequence[Any], *arrays: Any) -> Any:
     """Like `namespace`, but JAX for a result whose `shape` is symbolic, or too large to be a constant of a trace."""
     size = math.prod(shape)
-    if not isinstance(size, int | np.integer) or (tracing() and size > MAX_FOLDED_ELEMENTS):
+    if not isinstance(size, int | np.integer) or (tracing() and size > context.current().max_constant):
         return jnp
     return namespace(*arrays)
 

@@ -22,12 +22,14 @@ class Program(NamedTuple):
     updated: Collection[Buffer]  # results that already hold values
     created: Collection[Buffer]  # the other results
     keep_alive: bool = False  # the threads should wait a moment for the next call
+    first_failure: int = 1  # the number of the first of `failures`
 
     @property
-    def failures(self) -> dict[int, str]:
-        """The message of each instruction that can fail. If any can, a last result has a flag for each instruction."""
-        kernels = (library().kernels[instruction.kernel] for instruction in self.instructions)
-        return {number: kernel.failure for number, kernel in enumerate(kernels) if kernel.failure}
+    def failures(self) -> dict[Instruction, str]:
+        """The message of each instruction that can fail, in the order of their ops. A last result says which did."""
+        ordered = sorted(self.instructions, key=lambda one: (one.origin.block, one.origin.index))
+        usual = (library().kernels[one.kernel].failure for one in ordered)
+        return {one: one.failure or failure for one, failure in zip(ordered, usual) if failure}
 
 
 def encode(program: Program) -> np.ndarray:
@@ -63,8 +65,9 @@ def _identity(buffer: Buffer) -> int:
 
 
 def _words(program: Program) -> list[Dim]:
-    (instructions, arguments, updated, created, keep_alive), codes = program, library()
-    results = [*updated, *created, *[Buffer(len(instructions), np.dtype("int32"))] * bool(program.failures)]
+    (instructions, arguments, updated, created, keep_alive, first_failure), codes = program, library()
+    failures = {instruction: number for number, instruction in enumerate(program.failures, first_failure)}
+    results = [*updated, *created, *[Buffer(1, np.dtype("int32"))] * bool(failures)]
     buffers = distinct([*arguments, *results, *(out.buffer for one in instructions for out in one.outs)])
     numbers = {_identity(buffer): number for number, buffer in enumerate(buffers)}
     words: list[Dim] = [keep_alive, len(buffers), len(arguments), len(results), len(updated)]
@@ -74,7 +77,8 @@ def _words(program: Program) -> list[Dim]:
         kernel, views = codes.kernels[instruction.kernel], [*instruction.outs, *instruction.reads]
         words += kernel.code, kernel.modes.index(instruction.mode) if instruction.mode else 0
         words += *instruction.y[:4], *instruction.x[:4]  # the padding after an axis follows from the result's size
-        words += instruction.groups, instruction.panel, instruction.dot, *_bits(instruction.numbers, 4), len(views)
+        words += instruction.groups, instruction.panel, instruction.dot, failures.get(instruction, 0)
+        words += *_bits(instruction.numbers, 4), len(views)
         for view in views:
             words += numbers[_identity(view.buffer)], view.offset, view.ndim, *view.shape, *view.strides
         words.append(len(instruction.steps))

@@ -32,6 +32,7 @@ class Instruction:
     dot: int = 0  # the code of a dot product, for a narrow one
     numbers: tuple[float, ...] = ()
     steps: tuple[Step, ...] = ()
+    failure: str = ""  # the user's error, if there is more to say than the kernel's record does
     origin: Origin = field(default_factory=lambda: context.current().origin)
 
     @property

@@ -19,8 +19,8 @@ import numpy as np
 from jaxexec._backends.cpu_native.encoding import refusal
 from jaxexec._backends.cpu_native.instructions import Instruction, Step
 from jaxexec._backends.cpu_native.library import library
-from jaxexec._backends.cpu_native.views import Axes, Buffer, View, axis_groups, descending
-from jaxexec._core.padding.guards import ENDLESS, fixed, positive, same, sliced
+from jaxexec._backends.cpu_native.views import FLOAT32, Axes, Buffer, View, axis_groups, descending
+from jaxexec._core.padding.guards import ENDLESS, broadcast, fixed, positive, same, sliced
 from jaxexec._core.padding.shapes import Dim, bound_of
 from jaxexec._passes.rewrite import Declined, require
 
@@ -40,6 +40,10 @@ class Lazy(View):
         return tensor
 
     @classmethod
+    def at(cls, view: View) -> Lazy:
+        return view if isinstance(view, Lazy) else cls(view.buffer, view.shape, view.strides, view.offset)
+
+    @classmethod
     def computed_by(cls, kernel: str, shape: Sequence[Dim], *inputs: View, **fields: Any) -> Lazy:
         (out,) = cls.all_computed_by(kernel, [shape], *inputs, **fields)
         return out
@@ -52,11 +56,29 @@ class Lazy(View):
         record(Instruction(kernel, tuple(outs), inputs, **fields))
         return outs
 
+    @classmethod
+    def elementwise(cls, kernel: str, dtype: Any, *operands: Lazy, **fields: Any) -> Lazy:
+        """The result of a kernel that takes views of any one shape. The operands are broadcast to each other."""
+        shape = broadcast(*(operand.shape for operand in operands))
+        views = _without_repeats([operand.broadcast_to(shape) for operand in operands])
+        order = max(views, key=lambda view: sum(map(bool, view.strides))).order
+        out = cls.dense(views[0].shape, order, dtype=np.dtype(dtype))
+        result, *inputs = (_arranged(view, order) for view in (out, *views))
+        record(Instruction(kernel, (result,), tuple(inputs), **fields))
+        return out.broadcast_to(shape)
+
     @property
     def constant(self) -> float | None:
         """Its value, if it is one number that is known while tracing."""
         array = self.buffer.array
         return float(array.item()) if isinstance(array, np.ndarray) and array.size == 1 else None
+
+    @property
+    def known(self) -> np.ndarray | None:
+        """Its elements, if it is the whole of a NumPy array."""
+        array = self.buffer.array
+        is_whole = isinstance(array, np.ndarray) and (self.shape, self.strides) == (array.shape, Lazy.of(array).strides)
+        return array if is_whole else None
 
     @property
     def writer(self) -> Instruction | None:
@@ -76,8 +98,14 @@ class Lazy(View):
         """The result of elementwise steps, whose operands have this tensor's shape."""
         if not steps:
             return self
+        require(self.dtype == FLOAT32, "steps take only float32")
+        own, *operands = _without_repeats([self, *(view for step in steps for view in step.operands)])
+        if own is not self:
+            rest = iter(operands)
+            fewer = [step._replace(operands=tuple(next(rest) for _ in step.operands)) for step in steps]
+            return own.then(*fewer).broadcast_to(self.shape)
         if writer := self.writer:
-            seen: list[Any] = [tuple(self._as_seen_by(writer, view) for view in step.operands) for step in steps]
+            seen: list[Any] = [tuple(self._operand_for(writer, view) for view in step.operands) for step in steps]
             if all(view and (view.strides[-1] in (0, 1)) for views in seen for view in views):
                 fused = (*writer.steps, *(step._replace(operands=views) for step, views in zip(steps, seen)))
                 buffer = Buffer(self.buffer.size)
@@ -86,6 +114,21 @@ class Lazy(View):
         out = Lazy.dense(self.shape, self.order)
         self._map_to(out, steps)
         return out
+
+    def astype(self, dtype: Any) -> Lazy:
+        """Its elements, cast as the rule of `cast` does."""
+        if self.dtype == dtype:
+            return self
+        require(np.dtype(dtype) in library().types, f"no kernel gives {np.dtype(dtype)}")
+        if isinstance(array := self.buffer.array, np.ndarray) and array.size == 1:
+            return Lazy.of(array.reshape(()).astype(dtype)).broadcast_to(self.shape)
+        (own,) = _without_repeats([self])
+        if (self.dtype, dtype) == (bool, FLOAT32) and (writer := own.writer) and writer.kernel == "convert":
+            given, out = writer.inputs[0], writer.outs[0]
+            if (given.dtype, given.strides) == (FLOAT32, out.strides):  # so a comparison and its use are one pass
+                floats = Lazy(given.buffer, self.shape, self.strides, given.offset)
+                return floats.then(Step("nonzero"))
+        return Lazy.elementwise("convert", dtype, self)
 
     def before_last_step(self, kind: str, suits: Callable[[Step], bool]) -> tuple[Lazy, Step | None]:
         """This tensor without its last step, and that step, if it is of that kind and nothing is computed twice."""
@@ -102,6 +145,7 @@ class Lazy(View):
 
     def write_to(self, out: View) -> None:
         """Have this tensor's elements put into part of a new buffer: by their own kernel if it can, or by a copy."""
+        require(self.dtype == out.dtype, "its operands differ in type")
         writer = self.writer
         seen = writer and self._as_seen_by(writer, out)
         is_quick = writer and seen and (seen.has_contiguous_rows or writer.kernel == "resize")  # that one writes planes
@@ -128,24 +172,27 @@ class Lazy(View):
     def with_contiguous_rows(self) -> Lazy:
         return self if self.has_contiguous_rows else self.laid_out()
 
-    def _as_seen_by(self, writer: Instruction, other: View) -> View | None:
+    def _as_seen_by(self, writer: Instruction, other: View, may_copy: bool = False) -> View | None:
         """A view of this tensor's shape, rearranged in the way that turns this tensor into the writer's result."""
         order = writer.outs[0].order
-        seen = other.permuted(self.order).viewed([writer.outs[0].shape[axis] for axis in order])
+        turned, shape = Lazy.at(other).permuted(self.order), [writer.outs[0].shape[axis] for axis in order]
+        seen = turned.reshape(shape) if may_copy else turned.viewed(shape)
         return seen and seen.unpermuted(order)
+
+    def _operand_for(self, writer: Instruction, operand: View) -> View | None:
+        """A step's operand as the writer would read it. One that many heads of attention share may be copied."""
+        seen = self._as_seen_by(writer, operand)
+        if seen or _without_repeats([operand])[0] is operand:
+            return seen
+        copy = self._as_seen_by(writer, operand, may_copy=True)
+        return copy if copy and 2 * bound_of(copy.buffer.size) <= bound_of(self.count) else None
 
     def _map_to(self, out: View, steps: Sequence[Step]) -> None:
         order = out.order
-        shape = [out.shape[axis] for axis in order]
-        if not 2 <= len(shape) <= library().max_rank:
-            shape = [size for size in shape if size != 1]
-            shape = [1] * (2 - len(shape)) + shape
         last = next((axis for axis in reversed(order) if out.shape[axis] != 1), None)
 
         def arranged(view: View) -> View:
-            seen = view.permuted(order).viewed(shape)
-            assert seen
-            return seen
+            return _arranged(view, order)
 
         def readable(view: View) -> View:
             """The kernel transposes only its input quickly."""
@@ -166,6 +213,10 @@ class Lazy(View):
         same(self.count, math.prod(shape))
         if view := self.viewed(shape):
             return view
+        for old, new in axis_groups(self.shape, shape):
+            if old and not any(self.strides[axis] for axis in old):  # what is broadcast need not be copied
+                once = replace(self, shape=tuple(1 if axis in old else size for axis, size in enumerate(self.shape)))
+                return once.reshape([1 if axis in new else size for axis, size in enumerate(shape)]).broadcast_to(shape)
         # The axes that merge are brought together. The others keep their order, so an image stays channels-last.
         groups = {old[0]: old for old, _ in axis_groups(self.shape, shape) if old}
         runs = [groups.get(axis, [axis]) for axis, size in enumerate(self.shape) if axis in groups or size == 1]
@@ -195,6 +246,24 @@ class Lazy(View):
             view = view.narrowed(axis, start, positive(length), step)
         dropped = [axis for axis, index in enumerate(indices) if not isinstance(index, slice)]
         return view.permuted([axis for axis in range(self.ndim) if axis not in dropped])
+
+
+def _without_repeats(views: Sequence[View]) -> list[Lazy]:
+    """Views of one shape, cut to one element along each axis on which all of them are broadcast."""
+    shape = tuple(size if any(view.strides[axis] for view in views) else 1 for axis, size in enumerate(views[0].shape))
+    tensors = list(map(Lazy.at, views))
+    return tensors if shape == views[0].shape else [replace(tensor, shape=shape) for tensor in tensors]
+
+
+def _arranged(view: View, order: Axes) -> View:
+    """With its axes in that order, and as many of them as an elementwise kernel takes."""
+    turned = view.permuted(order)
+    if 2 <= turned.ndim <= library().max_rank:
+        return turned
+    shape = [size for size in turned.shape if size != 1]
+    seen = turned.viewed([1] * (2 - len(shape)) + shape)
+    assert seen
+    return seen
 
 
 def record(instruction: Instruction) -> None:

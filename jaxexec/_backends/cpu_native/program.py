@@ -23,21 +23,21 @@ def compute(results: Mapping[Buffer, Sequence[int]], sizes: Any, keep_alive: boo
     written = (out.buffer for instruction in instructions for out in instruction.outs)
     updated = {buffer: results.get(buffer, [buffer.initial.size]) for buffer in written if buffer.initial is not None}
     created = {buffer: shape for buffer, shape in results.items() if buffer not in updated}
-    program, given = Program(instructions, arguments, updated, created, keep_alive), updated | created
+    given, first_failure = updated | created, len(context.current().messages) + 1
+    program = Program(instructions, arguments, updated, created, keep_alive, first_failure)
     types = [jax.ShapeDtypeStruct(shape, buffer.dtype) for buffer, shape in given.items()]
     arrays = library().call(
         encode(program),
         [np.zeros(1, np.int32) if sizes is None else sizes, *(buffer.array for buffer in arguments)],
         [buffer.initial.reshape(shape) for buffer, shape in updated.items()],
-        types + [jax.ShapeDtypeStruct([len(instructions)], np.int32)] * bool(program.failures),
+        types + [jax.ShapeDtypeStruct((), np.int32)] * bool(program.failures),
         labels="\n".join(escaped(instruction.origin.type) for instruction in instructions),
         scratch_bytes=_scratch_bytes(instructions, given),
     )
     for buffer, array in zip(given, arrays):
         buffer.array, buffer.writers = array, []
-    for number, message in program.failures.items():
-        context.current().origin = instructions[number].origin
-        context.check(arrays[-1][number] == 0, message)
+    if failures := program.failures:
+        context.report(arrays[-1], [f"{instruction.origin}: {message}" for instruction, message in failures.items()])
 
 
 def _in_order(results: Sequence[Buffer]) -> Iterator[Instruction]:

@@ -8,7 +8,8 @@ nothing to compile.
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -25,15 +26,18 @@ from jaxexec._backends.cpu_native.views import Buffer
 from jaxexec._backends.interface import ApplyOp
 from jaxexec._core import context
 from jaxexec._core.evaluate import Env, as_static, bind_results, read
-from jaxexec._core.ir import Op, Region, Value, values_in
-from jaxexec._core.padding.context import Padded, Padding, SymbolicTensor, dims_of
+from jaxexec._core.ir import Op, Region, Value, substitute, substitute_operands, values_in
+from jaxexec._core.padding.context import Padded, Padding, SymbolicTensor, dims_of, is_symbolic
 from jaxexec._core.padding.guards import positive
-from jaxexec._core.padding.shapes import Unpaddable, bound_of
+from jaxexec._core.padding.shapes import SymbolicDim, Unpaddable, bound_of
 from jaxexec._core.signatures import Param
 from jaxexec._core.values import Ragged, Structured, dense, is_jax
+from jaxexec._passes.constant_folding import is_pure_and_light
 from jaxexec._passes.partition import value_operands
 from jaxexec._passes.rewrite import Declined, require
 from jaxexec.errors import OpError
+
+MAX_CONSTANT_ELEMENTS = 1 << 20  # a larger constant would make the executable slow to build and to load
 
 _LOG = logging.getLogger("jaxexec.native")
 
@@ -54,27 +58,16 @@ class _Tracer:
         # Whether the threads should wait a moment for the next call, which they do at the end.
         self.keep_alive = in_loop
         # How often the elements of each value have yet to be read.
-        self.reads = Counter([*values_in(region.results), *(v for op in region.ops for v in value_operands(op))])
+        self.reads = Counter[Value]()
         self.waiting: set[Value] = set()  # values that are lazy tensors, and will be read
         self.from_xla: set[Value] = set()  # results of ops that XLA computes
         self.exported: Env = {}
         self.is_heavy = has_heavy_op(region)
+        self.for_kernels: set[Value] = set()  # values that a kernel is likely to read
+        self.upstream: set[Value] = set()  # those, and all that light ops make them from
 
     def run(self) -> list[Any]:
-        for op in self.region.ops:
-            results = self._lower(op) if self.is_heavy else None
-            if results is None:
-                results = self.apply_op(op, self._operands_for_rule(op), self._trace_body)
-                self.from_xla.update(value for value, result in results.items() if _is_on_device(result))
-            self.env.update(results)
-            for value in value_operands(op):
-                self.reads[value] -= 1
-                if not self.reads[value]:
-                    self.waiting.discard(value)
-            for value, result in results.items():
-                if isinstance(tensor := _data(result), Lazy) and self.reads[value]:
-                    self.waiting.add(value)
-                    tensor.buffer.is_shared |= self.reads[value] > 1
+        self._apply(self.region)
         given, self.keep_alive = list(values_in(self.region.results)), True
         made: list[Any] = read(self.region.results, dict(zip(given, self._for_xla(given))))
         return made
@@ -82,9 +75,80 @@ class _Tracer:
     def _trace_body(self, region: Region, env: Env) -> list[Any]:
         return trace(region, env, self.padding, self.apply_op, in_loop=True)
 
+    def _apply(self, region: Region) -> None:
+        self.reads.update([*values_in(region.results), *(v for op in region.ops for v in value_operands(op))])
+        self._note({value: self.env[value] for value in self.waiting})
+        if self.is_heavy:
+            wanted = _after_heavy_ops(region).union(values_in(region.results))
+            self.for_kernels |= _leading_to(wanted, region, lambda op: bool(lowering_of(op)) or op.name == "if")
+            self.upstream |= _leading_to(self.for_kernels, region, is_pure_and_light)
+        for op in region.ops:
+            results = self._evaluate(op)
+            self.from_xla.update(value for value, result in results.items() if _is_on_device(result))
+            self.env.update(results)
+            self._have_read(value_operands(op))
+            self._note(results)
+
+    def _have_read(self, values: Iterable[Value]) -> None:
+        for value in values:
+            self.reads[value] -= 1
+            if not self.reads[value]:
+                self.waiting.discard(value)
+
+    def _note(self, results: Env) -> None:
+        for value, result in results.items():
+            if isinstance(tensor := _data(result), Lazy) and self.reads[value]:
+                self.waiting.add(value)
+                tensor.buffer.is_shared |= self.reads[value] > 1
+
+    def _evaluate(self, op: Op) -> Env:
+        """A cheap op is left to XLA if it follows XLA's ops, which fuse with it, or if no kernel is near it."""
+        if not self.is_heavy:
+            return self._by_rule(op)
+        if branch := self._taken_branch(op):
+            with suppress(context.NeedsHost, Unpaddable):  # the rule raises it again, and blames the whole branch
+                return self._inlined(op, branch)
+        lowering, operands = lowering_of(op), set(value_operands(op))
+        follows_kernel = any(_data(self.env[value]).buffer.writers for value in operands & self.waiting)
+        if lowering and (lowering.is_heavy or follows_kernel):
+            return self._lower(op) or self._by_rule(op)
+        is_for_kernel = not self.for_kernels.isdisjoint(op.outputs) and self.from_xla.isdisjoint(operands)
+        if not self._may_be_known(op):
+            return (is_for_kernel and self._lower(op)) or self._by_rule(op)
+        results = self._by_rule(op, folds=not self.upstream.isdisjoint(op.outputs))
+        return (is_for_kernel and any(map(_is_on_device, results.values())) and self._lower(op)) or results
+
+    def _by_rule(self, op: Op, folds: bool = False) -> Env:
+        """With `folds`, NumPy computes even a large constant now, since a kernel would otherwise do so on each call."""
+        context.current().max_constant = MAX_CONSTANT_ELEMENTS if folds else context.RuleContext.max_constant
+        return self.apply_op(op, self._operands_for_rule(op), self._trace_body)
+
+    def _may_be_known(self, op: Op) -> bool:
+        """Whether it is arithmetic on constants or on sizes. No NumPy array has a size that is symbolic."""
+        if not all(isinstance(self.env[value], np.ndarray | SymbolicTensor) for value in value_operands(op)):
+            return False
+        data = (value for name, arg in op.args.items() if not op.rule.params[name].static for value in values_in(arg))
+        return any(is_symbolic(self.env[value]) for value in data) or not any(
+            _depends_on_sizes(self.env[value]) for value in op.operands
+        )
+
+    def _taken_branch(self, op: Op) -> Region | None:
+        condition = read(op["cond"], self.env) if op.name == "if" else None
+        is_known = isinstance(condition, np.ndarray) and condition.size == 1
+        return op["then" if condition else "otherwise"] if is_known else None
+
+    def _inlined(self, op: Op, branch: Region) -> Env:
+        """The ops of a branch that is known to be taken join the same custom call."""
+        state = dict(zip(branch.params, op["state"], strict=True))
+        branch = Region(
+            (), tuple(substitute_operands(one, state) for one in branch.ops), substitute(branch.results, state)
+        )
+        self._apply(branch)
+        self._have_read(values_in(branch.results))
+        return bind_results(op, (read(branch.results, self.env),))
+
     def _lower(self, op: Op) -> Env | None:
-        lowering = lowering_of(op)
-        if not lowering or not self._is_worth_lowering(op, lowering):
+        if not (lowering := lowering_of(op)):
             return None
         context.current().origin = op.origin
         try:
@@ -95,15 +159,6 @@ class _Tracer:
             _LOG.debug("%s is left to XLA: %s", op.origin, reason)
             return None
 
-    def _is_worth_lowering(self, op: Op, lowering: Lowering) -> bool:
-        """A cheap op on known values is left to NumPy, and one on XLA's results to XLA, which will fuse it."""
-        operands = set(value_operands(op))
-        if lowering.is_heavy or any(_data(self.env[value]).buffer.writers for value in operands & self.waiting):
-            return True
-        return self.from_xla.isdisjoint(operands) and any(
-            value in self.waiting or _is_on_device(self.env[value]) for value in operands
-        )
-
     def _results(self, op: Op, lowering: Lowering) -> Env:
         args, lod = {}, None
         for name in lowering.names:
@@ -112,7 +167,9 @@ class _Tracer:
                 args[name] = _static(given, param)
                 continue
             items = [
-                _operand(item, param, name in lowering.any_type)
+                _operand(
+                    self._sizes(item) if isinstance(item, SymbolicTensor) else item, param, name in lowering.any_type
+                )
                 for item in (given if isinstance(given, list) else [given])
             ]
             if not param.kinds & {"Ragged", "Any"}:  # as `evaluate.call` does
@@ -129,6 +186,15 @@ class _Tracer:
             if isinstance(tensor := _data(result), Lazy):
                 _require_copyable(tensor)
         return found
+
+    def _sizes(self, sizes: SymbolicTensor) -> Lazy:
+        """Kernels read a symbolic size from the executable's vector of them."""
+        assert self.padding
+        vector, out = Lazy.of(self.padding.vector), Lazy.dense([positive(sizes.items.size)], dtype=sizes.dtype)
+        for place, size in enumerate(sizes.items.flat):
+            item = vector[size.term,] if isinstance(size, SymbolicDim) else Lazy.of(np.array(size, sizes.dtype))
+            item.astype(sizes.dtype).write_to(out[place,])
+        return out.shared().reshape(sizes.shape)
 
     def _operands_for_rule(self, op: Op) -> Env:
         needed = list(dict.fromkeys(value_operands(op)))
@@ -174,6 +240,29 @@ class _Tracer:
         return self.padding.padded(held, dense(value).shape) if self.padding else held
 
 
+def _after_heavy_ops(region: Region) -> set[Value]:
+    """The results of heavy kernels, and of the ops with lowerings that follow those."""
+    found = set[Value]()
+    for op in region.ops:
+        if (lowering := lowering_of(op)) and (lowering.is_heavy or not found.isdisjoint(value_operands(op))):
+            found.update(op.outputs)
+    return found
+
+
+def _leading_to(values: set[Value], region: Region, through: Callable[[Op], bool]) -> set[Value]:
+    """The values, and those from which ops of some kind make them."""
+    found = set(values)
+    for op in reversed(region.ops):
+        if not found.isdisjoint(op.outputs) and through(op):
+            found.update(value_operands(op))
+    return found
+
+
+def _depends_on_sizes(value: Any) -> bool:
+    shape = tensor.shape if isinstance(tensor := _data(value), Lazy) else ()
+    return isinstance(value, Padded | SymbolicTensor) or any(isinstance(size, SymbolicDim) for size in shape)
+
+
 def _require_copyable(tensor: Lazy) -> None:
     """A view costs no instruction, but XLA may later need a copy of it, when it is too late to decline."""
     require(tensor.ndim <= library().max_rank, "its result has too many axes")
@@ -206,7 +295,7 @@ def _operand(value: Any, param: Param, any_type: bool) -> Any:
         return value
     plain = value.value if isinstance(value, Padded) else value
     array = dense(plain)
-    require(not isinstance(array, Structured | SymbolicTensor | None), f"its {param.name} is not a dense tensor")
+    require(not isinstance(array, Structured | complex | str | None), f"its {param.name} is not a dense tensor")
     if "Scalar" in param.kinds and isinstance(array, np.ndarray) and array.size == 1 and array.dtype.kind in "if":
         return array.item()
     require(array.dtype in (library().types if any_type else [np.float32]), f"its {param.name} is of another type")

@@ -60,6 +60,15 @@ def squashed():
     return Call("tanh", x=dense(outputs=37))
 
 
+def whole(x=text, dtype="int64", spread=9.0):
+    return Call("cast", x=Call("scale", x=x, scale=spread), dtype=np.dtype(dtype))
+
+
+def below(size, x=text, dtype="int64"):
+    """Indices for an axis of that size, whatever the outliers."""
+    return Call("remainder", x=whole(x, dtype, 99.0), y=np.array(size, dtype))
+
+
 def norm(x, channels):
     statistics = {"mean": w(channels), "variance": w(channels, low=0.1), "scale": [w(channels), None]}
     return Call("batch_norm_inference", x=x, bias=[w(channels), None], **statistics)
@@ -87,9 +96,14 @@ KERNELS = {
     "add_taps": Call("pyramid.add_taps", x=Call("transpose", x=conv(outputs=45), perm=(0, 2, 3, 1)), block=(2, 2)),
     "comoment": Call("batch_norm", x=Call("tanh", x=image), mean=w(19), variance=w(19)),
     "conv": Call("conv2d", x=image, filter=w(21, 19, 2, 3), paddings=(1, 1)),
+    "convert": Call("cast", x=whole(), dtype=np.dtype("float32")),
+    "cumsum": Call("cumsum", x=whole()),
     "depthwise": Call("conv2d", x=image, filter=w(19, 1, 3, 3), groups=19, paddings=(1, 1)),
     "filter_grad": conv_grad(image, 19, 5, (3, 3)),
     "fold": Call("conv2d_transpose", x=image, filter=w(19, 5, 3, 3), strides=(2, 2)),
+    "gather": Call("embedding", x=below(11, row), weight=w(11, 19)),
+    "integer": Call("multiply", x=whole(), y=whole(vector)),
+    "integer_division": below(7),
     "map": Call("tanh", x=text),
     "matmul": scores(),
     "moments": Call("layer_norm", results=(1, 1, 1), x=squashed(), begin_norm_axis=2),
@@ -327,7 +341,7 @@ CASES = {
     "updates": [
         Call(
             "set_value_with_tensor",
-            x=[text, squashed(), Call("cos", x=text)],
+            x=[text, squashed(), Call("atan", x=text)],
             values=[Call("tanh", x=dense(outputs=9)), w(9), w(1)],
             starts=(3,),
             ends=(21,),

@@ -137,9 +137,9 @@ def test_a_damaged_instruction_is_refused_or_stays_inside_its_buffers(kernel, dr
     assert outcomes == {"ran", "refused"}
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "int8", "uint8", "int32", "int64"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "int8", "uint8", "int32", "int64", "bool"])
 def test_every_type_passes_through_strips_and_temporaries(dtype, instruction_sets):
-    x = np.random.RandomState(0).randint(0, 100, (1, 700, 40, 37)).astype(dtype)
+    x = np.random.RandomState(0).randint(0, 2 if dtype == "bool" else 100, (1, 700, 40, 37)).astype(dtype)
     for _ in instruction_sets():
         turned = Lazy.of(jnp.asarray(x)).swapaxes(2, 3).laid_out().shared()
         cut = turned[:, :, 1::2, 3:].laid_out().shared()

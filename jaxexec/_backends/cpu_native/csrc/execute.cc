@@ -27,7 +27,7 @@ struct Frame {
         view.address = arena + schedule.places[view.buffer] + view.bytes(view.offset);
       }
     }
-    if (op.kernel->failure) op.failed = reinterpret_cast<int32_t*>(buffers.back().address) + number;
+    if (op.kernel->failure) op.failed = reinterpret_cast<int32_t*>(buffers.back().address);
     return op;
   }
 
@@ -148,7 +148,7 @@ void execute(const Plan& plan, ThreadPool& pool, const std::vector<Buffer>& buff
     for (; next < frame.schedule.stages.size(); ++next) run_stage(frame, frame.schedule.stages[next], everyone);
   };
   if (plan.threads > 1) pool.wake_workers();
-  if (plan.program.can_fail) std::memset(buffers.back().address, 0, plan.program.instructions.size() * sizeof(int32_t));
+  if (plan.program.can_fail) std::memset(buffers.back().address, 0, sizeof(int32_t));
 
   // Threads take whole samples. The last one that is unfinished stops between two stages, and all finish it together.
   const Index spare = plan.samples % plan.threads, whole = plan.alone ? plan.samples - (spare > 1 ? spare : 0) : 0;

@@ -91,6 +91,7 @@ Instruction read_instruction(Reader& reader, const std::vector<Buffer>& buffers,
   const Index dot = reader.number(isa.dots.size() + 1);  // counted from 1
   instruction.dot = dot ? isa.dots[dot - 1] : nullptr;
   require(!dot || rate_of(instruction.dot->needs), "this CPU lacks its dot product");
+  instruction.failure = int32_t(reader.number(INT32_MAX));
   for (float& number : instruction.numbers) number = reader.real();
   instruction.views.resize(reader.count());
   for (View& view : instruction.views) view = read_view(reader, buffers);

@@ -20,7 +20,9 @@ constexpr int kMaxSteps = 16;
   X(add, 1) X(subtract, 1) X(subtract_from, 1) X(multiply, 1) X(divide, 1) X(divide_into, 1) X(maximum, 1) \
   X(minimum, 1) X(leaky, 1) X(relu_grad, 1) X(gelu_grad, 1) X(affine, 2) X(quantize, 2) X(clamp, 0) X(hardswish, 0) \
   X(exp, 0) X(sigmoid, 0) X(tanh, 0) X(swish, 0) X(mish, 0) X(gelu, 0) X(gelu_tanh, 0) X(sqrt, 0) X(abs, 0) \
-  X(square, 0) X(round_even, 0) X(round_away, 0)
+  X(square, 0) X(round_even, 0) X(round_away, 0) X(floor, 0) X(ceil, 0) X(cube, 0) X(power, 1) X(power_of, 1) \
+  X(log, 0) X(sin, 0) X(cos, 0) X(erf, 0) X(softplus, 0) X(elu, 0) X(less, 1) X(less_equal, 1) X(greater, 1) \
+  X(greater_equal, 1) X(equal, 1) X(nonzero, 0) X(keep, 2) X(replace, 2) X(choose, 2)
 // clang-format on
 enum class StepKind { JAXEXEC_STEPS(JAXEXEC_ENUMERATOR) count };
 
@@ -47,18 +49,24 @@ struct Instruction {
   float numbers[4];
   std::vector<View> views;
   std::vector<Step> steps;
-  int32_t* failed = nullptr;
+  int32_t failure;            // the number of its error, from 1 on, if its kernel can fail
+  int32_t* failed = nullptr;  // the lowest such number so far, or 0
 
   const View& out(int number = 0) const { return views[number]; }
   const View& in(int number = 0) const { return views[results + number]; }
 
   // The caller will raise the kernel's `failure`. Later instructions still run, so fill the results all the same.
-  void fail() const { __atomic_store_n(failed, 1, __ATOMIC_RELAXED); }
+  void fail() const {
+    int32_t seen = __atomic_load_n(failed, __ATOMIC_RELAXED);
+    while ((!seen || failure < seen) &&
+           !__atomic_compare_exchange_n(failed, &seen, failure, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+    }
+  }
 };
 
 // Buffers are numbered: the call's arguments, then its results, then the temporaries. The first `updated` results are
-// in place, which means that they already hold values. If any instruction can fail, the last result has a flag for each
-// instruction.
+// in place, which means that they already hold values. If any instruction can fail, the last result is the lowest
+// `failure` of those that did, or 0.
 struct Program {
   int arguments = 0, results = 0, updated = 0;
   bool keep_alive = false;  // the threads' next work is likely to be another native program

@@ -78,8 +78,8 @@ void validate(const Program& program) {
   }
   if (program.can_fail) {
     require(program.results > program.updated, "it has no result for its failures");
-    const Buffer& flags = program.buffers[program.arguments + program.results - 1];
-    require(flags.type == Type::int32 && size_t(flags.size) == program.instructions.size(), "its flags do not fit");
+    const Buffer& failed = program.buffers[program.arguments + program.results - 1];
+    require(failed.type == Type::int32 && failed.size == 1, "its result for failures is not one int32");
   }
 }
 

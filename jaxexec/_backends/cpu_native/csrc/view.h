@@ -17,8 +17,11 @@ constexpr Index floor_div(Index a, Index b) { return a >= 0 ? a / b : -ceil_div(
 constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 
 // NumPy's name, XLA's name, and the bytes of an element.
+// clang-format off
 #define JAXEXEC_TYPES(X) \
-  X(float32, F32, 4) X(bfloat16, BF16, 2) X(int8, S8, 1) X(uint8, U8, 1) X(int32, S32, 4) X(int64, S64, 8)
+  X(float32, F32, 4) X(bfloat16, BF16, 2) X(int8, S8, 1) X(uint8, U8, 1) X(int32, S32, 4) X(int64, S64, 8) \
+  X(bool_, PRED, 1)
+// clang-format on
 #define JAXEXEC_ENUMERATOR(name, ...) name,
 enum class Type { none, JAXEXEC_TYPES(JAXEXEC_ENUMERATOR) any };  // the first and last are only for kernels' records
 

@@ -4,14 +4,24 @@ import math
 from functools import reduce
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
+from jaxexec._core.registry import builtin
 from jaxexec._core.values import aligned_shape
 
+from .integers import DIVISIONS, exactly, number, whole
 from .table import Lazy, Step, broadcast, fixed, lowers, require
 
 Operand = Lazy | float
-_SWAPPED = {"subtract": "subtract_from", "divide": "divide_into"}  # the other binary steps commute
+_SWAPPED = {  # the other binary steps commute
+    "subtract": "subtract_from",
+    "divide": "divide_into",
+    "power": "power_of",
+    "less": "greater",
+    "less_equal": "greater_equal",
+}
+_POWERS = {1: [], 2: ["square"], 3: ["cube"], 4: ["square", "square"]}  # that take only multiplications
 
 
 def step(kind: str, *numbers: float) -> Step:
@@ -27,17 +37,25 @@ def with_operand(kind: str, x: Lazy, y: Operand) -> Step:
     return Step(kind, (y.broadcast_to(x.shape),))
 
 
-def combined(kind: str, x: Lazy, y: Lazy) -> Lazy:
-    """The step goes onto the operand that has the result's shape, and if possible a kernel to fuse with."""
+def suitability(tensor: Lazy) -> tuple[int, bool, bool]:
+    """A step goes onto the operand that has the result's shape, and if possible a kernel to fuse with."""
+    return sum(map(bool, tensor.strides)), tensor.writer is not None, bool(tensor.buffer.writers)
+
+
+def combined(kind: str, x: Lazy, y: Lazy, *numbers: float) -> Lazy:
+    """The step has the further `numbers` after the place of a constant operand."""
     shape = broadcast(x.shape, y.shape)
     x, y = x.broadcast_to(shape), y.broadcast_to(shape)
-
-    def suitability(tensor: Lazy) -> tuple[int, bool, bool]:
-        return sum(map(bool, tensor.strides)), tensor.writer is not None, bool(tensor.buffer.writers)
-
     if suitability(y) > suitability(x):
         x, y, kind = y, x, _SWAPPED.get(kind, kind)
-    return x.then(with_operand(kind, x, y))
+    made = with_operand(kind, x, y)
+    return x.then(made._replace(numbers=(*(made.numbers or [0]), *numbers)) if numbers else made)
+
+
+def aligned(x: Lazy, y: Lazy, axis: int) -> list[Lazy]:
+    """The operands of a binary op, with one rank and one type."""
+    rank, dtype = max(x.ndim, y.ndim), x.dtype if x.dtype == y.dtype else jnp.promote_types(x.dtype, y.dtype)
+    return [operand.astype(dtype).reshape(aligned_shape(operand.shape, axis, rank)) for operand in (x, y)]
 
 
 def scaled_and_shifted(x: Lazy, factor: Lazy | None, shift: Lazy | None) -> Lazy:
@@ -58,31 +76,46 @@ def number_of(value: Operand) -> float:
 
 
 def _binary(name: str) -> None:
-    @lowers(name)
+    @lowers(name, any_type="x y")
     def lowering(x: Lazy, y: Lazy, axis: int) -> Lazy:
-        rank = max(x.ndim, y.ndim)
-        return combined(name, *(operand.reshape(aligned_shape(operand.shape, axis, rank)) for operand in (x, y)))
+        x, y = aligned(x, y, axis)
+        if x.dtype.kind in "iu":
+            return exactly(name, x, y)
+        require(x.dtype == np.float32 and name in _FLOAT_STEPS, f"no kernel computes it in {x.dtype}")
+        return combined(name, x, y)
 
 
 def _unary(name: str, *steps: Step) -> None:
     lowers(name)(lambda x: x.then(*steps))
 
 
-for _name in ("add", "subtract", "multiply", "divide", "maximum", "minimum"):
+_FLOAT_STEPS = ("add", "subtract", "multiply", "divide", "maximum", "minimum")
+for _name in dict.fromkeys([*_FLOAT_STEPS, *DIVISIONS]):
     _binary(_name)
-for _name in ("exp", "sigmoid", "tanh", "sqrt", "abs", "square", "mish"):
+for _name in ["exp", "log", "sin", "cos", "erf", "sigmoid", "tanh", "sqrt", "abs", "square", "mish", "floor", "ceil"]:
     _unary(_name, step(_name))
-_unary("rounding.round")  # a kernel rounds after every step
+lowers("rounding.round", any_type="x")(lambda x: x)  # a kernel rounds after every step
+_unary("logsigmoid", step("softplus", -1, math.inf))
 _unary("relu", step("clamp", 0, math.inf))
 _unary("silu", step("swish", 1))
 _unary("reciprocal", step("divide_into", 1))
 _unary("rsqrt", step("sqrt"), step("divide_into", 1))
-lowers("cast", "chops", dtype=[np.dtype("float32")])(lambda x: x)
+lowers("cast", "chops", any_type="x")(lambda x, dtype: x.astype(dtype))
 lowers("round")(lambda x, half_to_even: x.then(step("round_even" if half_to_even else "round_away")))
 lowers("relu6")(lambda x, threshold: x.then(step("clamp", 0, threshold)))
 lowers("swish")(lambda x, beta: x.then(step("swish", beta)))
 lowers("gelu")(lambda x, approximate: x.then(step("gelu_tanh" if approximate else "gelu")))
 lowers("leaky_relu")(lambda x, negative_slope: x.then(step("leaky", negative_slope)))
+lowers("softplus")(lambda x, beta, threshold: x.then(step("softplus", beta, threshold)))
+lowers("elu")(lambda x, alpha: x.then(step("elu", alpha, 1)))
+lowers("selu")(lambda x, scale, alpha: x.then(step("elu", alpha, 1), step("multiply", scale)))
+lowers("hardtanh")(lambda x, t_min, t_max: x.then(step("clamp", t_min, t_max)))
+
+
+@lowers("celu")
+def celu(x: Lazy, alpha: float) -> Lazy:
+    require(alpha > 0, "its alpha is not positive")
+    return x.then(step("elu", alpha, alpha))
 
 
 @lowers("hardswish")
@@ -103,11 +136,15 @@ def prelu(x: Lazy, alpha: Lazy, data_format: str, mode: str) -> Lazy:
     return x.then(with_operand("leaky", x, slopes))
 
 
-@lowers("clip")
+@lowers("clip", any_type="x")
 def clip(x: Lazy, min: Operand, max: Operand) -> Lazy:
     low, high = number_of(min), number_of(max)
     require(low <= high, "its max is less than its min")
-    return x.then(step("clamp", low, high))
+    if x.dtype.kind != "i":
+        return x.then(step("clamp", low, high))
+    limits = np.iinfo(x.dtype)
+    least, most = builtin("clip").function(np.array([limits.min, limits.max], x.dtype), low, high)
+    return exactly("minimum", exactly("maximum", x, number(least, x.dtype)), number(most, x.dtype))
 
 
 @lowers("quantization.levels")
@@ -121,17 +158,31 @@ def from_levels(x: Lazy, scale: Lazy, highest: float) -> Lazy:
     return x.then(with_operand("multiply", x, scale), step("divide", highest))
 
 
-@lowers("scale")
+@lowers("scale", any_type="x scale")
 def scale(x: Lazy, scale: Operand, bias: float, bias_after_scale: bool) -> Lazy:
-    product = [] if scale == 1 else [with_operand("multiply", x, scale.reshape() if isinstance(scale, Lazy) else scale)]
-    total = [step("add", bias)] if bias else []
-    return x.then(*(product + total if bias_after_scale else total + product))
+    factor = scale.reshape().astype(x.dtype) if isinstance(scale, Lazy) else scale
+    terms = [("multiply", factor)] * (scale != 1) + [("add", bias)] * bool(bias)
+    terms = terms if bias_after_scale else terms[::-1]
+    if x.dtype == np.float32:
+        return x.then(*(with_operand(kind, x, term) for kind, term in terms))
+    for kind, term in terms:
+        x = exactly(kind, whole(x), term if isinstance(term, Lazy) else number(term, x.dtype))
+    return x
+
+
+lowers("increment", any_type="x")(lambda x, value: scale(x, 1, value, True))
 
 
 @lowers("pow")
 def power(x: Lazy, y: Operand) -> Lazy:
-    require(number_of(y) == 2, "its exponent is not 2")
-    return x.then(step("square"))
+    exponent = number_of(y)
+    return x.then(*map(step, _POWERS[int(exponent)])) if exponent in _POWERS else x.then(step("power", exponent))
+
+
+@lowers("elementwise_pow")
+def elementwise_power(x: Lazy, y: Lazy, axis: int) -> Lazy:
+    x, y = aligned(x, y, axis)
+    return combined("power", x, y) if y.constant is None else power(x.broadcast_to(broadcast(x.shape, y.shape)), y)
 
 
 @lowers("dropout", "seed_tensor seed fix_seed axis", is_test=[True])

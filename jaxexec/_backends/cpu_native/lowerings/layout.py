@@ -12,7 +12,7 @@ from jaxexec._passes.rewrite import Declined
 
 from .table import Axes, Dim, Lazy, Shape, bound_of, fixed, lowers, positive, require, same
 
-_MOVES = "reshape unsqueeze transpose flatten pixel_shuffle channel_shuffle slice strided_slice unstack"
+_MOVES = "reshape unsqueeze transpose flatten flatten_to_matrix pixel_shuffle channel_shuffle strided_slice unstack"
 
 
 def axis_of(axis: Dim, rank: int) -> int:
@@ -28,25 +28,37 @@ def _by_rule(name: str, *args: Any, **attributes: Any) -> Any:
 
 
 for _name in _MOVES.split():
-    lowers(_name)(update_wrapper(partial(_by_rule, _name), builtin(_name).function))  # it takes what the rule does
+    # It takes what the rule does.
+    lowers(_name, any_type="x")(update_wrapper(partial(_by_rule, _name), builtin(_name).function))
 
 
-@lowers("set_value_with_tensor", "lowest_end")
+@lowers("slice", any_type="x")
+def slice_(x: Lazy, starts: Shape, ends: Shape, axes: Axes, decrease_axis: Axes) -> Any:
+    """Steps are taken only on the part that is kept, such as the last row of a decoder's mask."""
+    part = partial(_by_rule, "slice", starts=starts, ends=ends, axes=axes, decrease_axis=decrease_axis)
+    writer = x.writer
+    if not writer or writer.kernel != "map" or (writer.outs[0].shape, writer.outs[0].strides) != (x.shape, x.strides):
+        return part(x)
+    steps = [step._replace(operands=tuple(part(Lazy.at(view)) for view in step.operands)) for step in writer.steps]
+    return part(Lazy.at(writer.inputs[0])).then(*steps)
+
+
+@lowers("set_value_with_tensor", "lowest_end", any_type="x values")
 def set_value(x: Lazy, values: Lazy, starts: Shape, ends: Shape, steps: Shape, axes: Axes, decrease_axes: Axes) -> Lazy:
     out = x.to_update()
     place = _by_rule("strided_slice", out, starts, ends, steps, axes=axes, decrease_axis=decrease_axes)
-    values.broadcast_to(place.shape).write_to(place)
+    values.astype(x.dtype).broadcast_to(place.shape).write_to(place)
     return out
 
 
-@lowers("squeeze")
+@lowers("squeeze", any_type="x")
 def squeeze(x: Lazy, axis: Sequence[int]) -> Any:
     for one in axis or range(x.ndim):
         fixed(x.shape[axis_of(one, x.ndim)])
     return _by_rule("squeeze", x, axis)
 
 
-@lowers("split")
+@lowers("split", any_type="x")
 def split(x: Any, sections: list[Dim], axis: Dim) -> list[Lazy]:
     require(isinstance(x, Lazy), "its input has LoD")
     axis, known = axis_of(axis, x.ndim), [size for size in sections if size != -1]
@@ -55,20 +67,40 @@ def split(x: Any, sections: list[Dim], axis: Dim) -> list[Lazy]:
     return [x.narrowed(axis, sum(lengths[:number]), length) for number, length in enumerate(lengths)]
 
 
-@lowers("split_with_num")
+@lowers("split_with_num", any_type="x")
 def split_with_num(x: Any, axis: Dim, num: int) -> list[Lazy]:
     require(isinstance(x, Lazy) and num > 0, "its input has LoD")
     return split(x, [x.shape[axis_of(axis, x.ndim)] // num] * num, axis)
 
 
-@lowers("expand")
+@lowers("expand", any_type="x")
 def expand(x: Lazy, shape: list[Dim]) -> Lazy:
     own = (1,) * (len(shape) - x.ndim) + x.shape
     require(len(own) == len(shape), "its shape has too few axes")
     return x.broadcast_to([positive(old if new == -1 else new) for old, new in zip(own, shape)])
 
 
-@lowers("tile")
+@lowers("expand_as", any_type="x y")
+def expand_as(x: Lazy, y: Lazy | None, target_shape: list[Dim]) -> Lazy:
+    return expand(x, list(y.shape) if y else target_shape)
+
+
+@lowers("meshgrid", any_type="xs")
+def meshgrid(xs: list[Lazy]) -> list[Lazy]:
+    require(all(xs), "one of its operands is empty")
+    shape = [x.count for x in xs]
+    return [x.reshape(-1, *[1] * (len(xs) - 1 - axis)).broadcast_to(shape) for axis, x in enumerate(xs)]
+
+
+@lowers("repeat_interleave", any_type="x")
+def repeat_interleave(x: Lazy, repeats: int, axis: int) -> Lazy:
+    axis = axis_of(axis, x.ndim)
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    spread = x.reshape(*before, size, 1, *after).broadcast_to((*before, size, positive(repeats), *after))
+    return spread.reshape(*before, size * repeats, *after)
+
+
+@lowers("tile", any_type="x")
 def tile(x: Lazy, repeat_times: list[Dim]) -> Lazy:
     shape, times = [*[1] * (len(repeat_times) - x.ndim), *x.shape], [*[1] * (x.ndim - len(repeat_times)), *repeat_times]
     spread = x.reshape([size for own in shape for size in (1, own)])
@@ -86,7 +118,8 @@ def joined(parts: Sequence[Lazy], axis: int) -> Lazy:
     model = max(parts, key=lambda part: (bool(part.buffer.writers), sum(map(bool, part.strides)), bound_of(part.count)))
     is_cache = not isinstance(shape[axis], int) and model.ndim > axis + 1 and model.strides[-1] == 1
     # What grows along an axis is likely to be a result too, so it is laid out as XLA would take it.
-    out = Lazy.dense(shape, room=list(map(bound_of, shape))) if is_cache else Lazy.dense(shape, model.order)
+    order, room = (None, list(map(bound_of, shape))) if is_cache else (model.order, None)
+    out = Lazy.dense(shape, order, room, model.dtype)
     start: Dim = 0
     for part in parts:
         place = out.narrowed(axis, start, part.shape[axis])
@@ -95,7 +128,7 @@ def joined(parts: Sequence[Lazy], axis: int) -> Lazy:
     return out
 
 
-@lowers("concat")
+@lowers("concat", any_type="xs")
 def concat(xs: list[Any], axis: Dim) -> Any:
     parts: list[Any] = [dense(x) for x in xs if x is not None]
     require(parts, "all its operands are empty")
@@ -105,7 +138,7 @@ def concat(xs: list[Any], axis: Dim) -> Any:
     return xs[0].with_data(out) if isinstance(xs[0], Ragged) else out
 
 
-@lowers("stack")
+@lowers("stack", any_type="xs")
 def stack(xs: list[Lazy], axis: int) -> Lazy:
     require(all(xs), "one of its operands is empty")
     axis = axis_of(axis, xs[0].ndim + 1)

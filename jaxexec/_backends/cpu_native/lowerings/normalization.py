@@ -30,6 +30,13 @@ def softmax(x: Lazy, axis: int) -> Lazy:
     return along_rows("softmax", x.permuted(order), numbers=(_SOFTMAX_FLOOR,)).unpermuted(order)
 
 
+@lowers("log_softmax")
+def log_softmax(x: Lazy, axis: int) -> Lazy:
+    axes = [axis_of(axis, x.ndim)]
+    shifted = combined("subtract", x.shared(), reduced(x, axes, "max")).then(step("maximum", _SOFTMAX_FLOOR)).shared()
+    return combined("subtract", shifted, reduced(shifted.then(step("exp")), axes, "sum").then(step("log")))
+
+
 def _normalized(x: Lazy, first: int, scale: Lazy | None, bias: Lazy | None, mode: str, epsilon: float) -> Lazy:
     rows = x.reshape(*x.shape[: axis_of(first, x.ndim)], -1)
     out = along_rows("normalize", rows, mode=mode, numbers=(epsilon,))

@@ -1,13 +1,17 @@
-"""Sums, means and maxima."""
+"""Sums, means, extremes and running totals."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from .elementwise import combined
+from .elementwise import combined, step
 from .layout import axis_of
-from .table import Dim, Lazy, bound_of, lowers
+from .table import Dim, Lazy, bound_of, lowers, require
+
+Reduce = Callable[[Lazy, Collection[int]], Lazy]  # over those axes, keeping the rank
 
 MAX_PARTS = 32  # a long sum is taken in this many parts, which threads share out
 MAX_TERMS = 1 << 15  # of one part, whose rounding error grows with its length
@@ -43,13 +47,56 @@ def counted(sizes: Sequence[Dim]) -> Lazy:
     return total.shared()
 
 
-def _reduction(mode: str) -> None:
-    @lowers(mode)
-    def lowering(x: Lazy, axis: list[Dim], keepdim: bool, reduce_all: bool) -> Lazy:
-        axes = range(x.ndim) if reduce_all or not axis else {axis_of(one, x.ndim) for one in axis}
-        out = reduced(x, axes, mode)
-        return out if keepdim else out.permuted([other for other in range(x.ndim) if other not in axes])
+def around(x: Lazy, axis: int) -> Lazy:
+    """With four axes, of which that one is the third."""
+    before = x.shape[:axis]
+    return x.reshape(math.prod(before[:1]), math.prod(before[1:]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
 
 
-for _mode in ("sum", "mean", "max"):
-    _reduction(_mode)
+@lowers("cumsum", any_type="x")
+def cumsum(x: Lazy, axis: Dim, flatten: bool = False, exclusive: bool = False) -> Lazy:
+    require(x.dtype.kind in "iuf", f"no kernel computes it in {x.dtype}")
+    x, axis = (x.reshape(-1), 0) if flatten else (x, axis)
+    terms = around(x if x.dtype.kind == "f" else x.astype(np.int64), axis_of(axis, x.ndim))
+    totals = Lazy.computed_by("cumsum", terms.shape, terms, mode="exclusive" if exclusive else "inclusive")
+    return totals.reshape(x.shape).astype(x.dtype)
+
+
+def _sum(x: Lazy, axes: Collection[int]) -> Lazy:
+    """That of integers is the last of their running totals."""
+    if x.dtype == np.float32:
+        return reduced(x, axes, "sum")
+    for axis in axes:
+        x = cumsum(x, axis).narrowed(axis, x.shape[axis] - 1, 1)
+    return x
+
+
+def _least(x: Lazy, axes: Collection[int]) -> Lazy:
+    return reduced(x.then(step("multiply", -1)), axes, "max").then(step("multiply", -1))
+
+
+def _of_truths(reduce: Reduce) -> Reduce:
+    return lambda x, axes: reduce(x.astype(bool).astype(np.float32), axes).astype(bool)
+
+
+def _over(reduce: Reduce, x: Lazy, axis: list[Dim], keepdim: bool, reduce_all: bool) -> Lazy:
+    axes = range(x.ndim) if reduce_all or not axis else {axis_of(one, x.ndim) for one in axis}
+    out = reduce(x, axes)
+    return out if keepdim else out.permuted([other for other in range(x.ndim) if other not in axes])
+
+
+@lowers("sum", any_type="x")
+def total(x: Lazy, axis: list[Dim], dtype: Any, keepdim: bool, reduce_all: bool) -> Lazy:
+    x = x.astype(dtype or (np.int64 if x.dtype in (np.bool_, np.int32) else x.dtype))
+    return _over(_sum, x, axis, keepdim, reduce_all)
+
+
+def _reduction(ops: str, reduce: Reduce, any_type: str = "") -> None:
+    lowers(ops, any_type=any_type)(lambda x, axis, keepdim, reduce_all: _over(reduce, x, axis, keepdim, reduce_all))
+
+
+_reduction("mean", partial(reduced, mode="mean"))
+_reduction("max amax", partial(reduced, mode="max"))
+_reduction("min amin", _least)
+_reduction("any", _of_truths(partial(reduced, mode="max")), "x")
+_reduction("all", _of_truths(_least), "x")

@@ -201,6 +201,26 @@ class Epilogue {
       JAXEXEC_UNARY(square, x * x);
       JAXEXEC_UNARY(round_even, round_even(x));
       JAXEXEC_UNARY(round_away, round_away(x));
+      JAXEXEC_UNARY(floor, floor(x));
+      JAXEXEC_UNARY(ceil, -floor(-x));
+      JAXEXEC_UNARY(cube, x * x * x);
+      JAXEXEC_BINARY(power, by_lanes(powf, x, y));
+      JAXEXEC_BINARY(power_of, by_lanes(powf, y, x));
+      JAXEXEC_UNARY(log, log(x));
+      JAXEXEC_UNARY(sin, by_lanes(sinf, x));
+      JAXEXEC_UNARY(cos, by_lanes(cosf, x));
+      JAXEXEC_UNARY(erf, erf(x));
+      JAXEXEC_UNARY(softplus, x * a > b ? x : softplus(x * a) / a);
+      JAXEXEC_UNARY(elu, x > 0 ? x : a * expm1(clamp(x / b, -20, 0)));
+      JAXEXEC_BINARY(less, one_if(x < y));
+      JAXEXEC_BINARY(less_equal, one_if(x <= y));
+      JAXEXEC_BINARY(greater, one_if(x > y));
+      JAXEXEC_BINARY(greater_equal, one_if(x >= y));
+      JAXEXEC_BINARY(equal, x == y ? splat(1) : one_if(abs(x - y) < b));
+      JAXEXEC_UNARY(nonzero, one_if(x != 0));
+      JAXEXEC_TERNARY(keep, y != 0 ? x : z);
+      JAXEXEC_TERNARY(replace, y != 0 ? z : x);
+      JAXEXEC_TERNARY(choose, x != 0 ? y : z);
       JAXEXEC_TERNARY(affine, fma(x, y, z));
       JAXEXEC_TERNARY(quantize, Quantizer(y, z, numbers)(x));
       case StepKind::count:

@@ -21,6 +21,22 @@ JAXEXEC_INLINE Vec round_away(Vec x) {
   return with_sign_of(x, size - even == 0.5f ? even + 1.0f : even);
 }
 
+JAXEXEC_INLINE Vec floor(Vec x) {
+  const Vec nearest = round_even(x);
+  return nearest > x ? nearest - 1.0f : nearest;
+}
+
+// Steps hold truth as 1 or 0.
+JAXEXEC_INLINE Vec one_if(Bits condition) { return Vec(condition & Bits(splat(1))); }
+
+// A function of the C library, which is right for arguments of any size.
+template <class Function, class... Vectors>
+JAXEXEC_NOINLINE Vec by_lanes(Function* function, Vectors... arguments) {
+  Vec out{};
+  for (int lane = 0; lane < kLanes; ++lane) out[lane] = function(arguments[lane]...);
+  return out;
+}
+
 // e^x as (1 + fraction) * 2^exponent.
 struct Exponential {
   static constexpr float kRounder = 0x1.8p23f;  // a sum with it has the nearest integer in its lowest bits
@@ -55,11 +71,39 @@ JAXEXEC_INLINE Vec exp(Vec x) {
 JAXEXEC_INLINE Vec sigmoid(Vec x) { return 1.0f / (1.0f + exp(-x)); }
 JAXEXEC_INLINE Vec swish(Vec x, float beta) { return x / (1.0f + exp(x * -beta)); }
 
-// By e^2x - 1, which does not cancel near 0.
+// e^x - 1, which does not cancel near 0. The power must fit in a float.
+JAXEXEC_INLINE Vec expm1(Vec x) {
+  const Exponential e(x);
+  const Vec power = e.scale(splat(1));
+  return fma(power, e.fraction, power - 1.0f);
+}
+
 JAXEXEC_INLINE Vec tanh(Vec x) {
-  const Exponential e(clamp(x + x, -20, 20));
-  const Vec power = e.scale(splat(1)), less_one = fma(power, e.fraction, power - 1.0f);
+  const Vec less_one = expm1(clamp(x + x, -20, 20));
   return less_one / (less_one + 2.0f);
+}
+
+// log((1 + s) / (1 - s)) for s up to 1/3, by its series.
+JAXEXEC_INLINE Vec log_of_ratio(Vec s) {
+  static constexpr float kSeries[] = {2.0f / 13, 2.0f / 11, 2.0f / 9, 2.0f / 7, 2.0f / 5, 2.0f / 3};
+  return fma(s * s * s, polynomial(s * s, kSeries), s + s);
+}
+
+// x is a power of 2 times a number between the roots of 1/2 and 2.
+JAXEXEC_INLINE Vec log(Vec x) {
+  const Bits is_tiny = x < FLT_MIN, bits = Bits(abs(is_tiny ? x * 0x1p23f : x));
+  const Bits power = (bits - Bits(splat(0.707106781f))) >> 23;
+  const Vec rest = Vec((bits & 0x7fffff) | (((bits >> 23) - power) << 23));
+  const Vec exponent = __builtin_convertvector(power - (is_tiny & 23), Vec);
+  const Vec small = fma(exponent, splat(-2.12194440e-4f), log_of_ratio((rest - 1.0f) / (rest + 1.0f)));
+  const Vec found = x < INFINITY ? fma(exponent, splat(0.693359375f), small) : x;
+  return x > 0 ? found : x == 0 ? splat(-INFINITY) : splat(NAN);
+}
+
+// log(1 + e^x)
+JAXEXEC_INLINE Vec softplus(Vec x) {
+  const Vec e = exp(-abs(x));
+  return at_least(x, Vec{}) + log_of_ratio(e / (e + 2.0f));
 }
 
 // x * tanh(log(1 + e^x)), in which the logarithm cancels.
@@ -75,6 +119,12 @@ JAXEXEC_INLINE Vec scaled_erf(Vec x) {
   const Vec t = at_most(abs(x), splat(6));
   const Exponential e(t * polynomial(t, kTail));
   return with_sign_of(x, 1.0f - e.scale(e.fraction + 1.0f));
+}
+
+// Near 0 it is taken by its series, since `scaled_erf` cancels there.
+JAXEXEC_INLINE Vec erf(Vec x) {
+  static constexpr float kSeries[] = {1.0f / 9360, -1.0f / 1320, 1.0f / 216, -1.0f / 42, 1.0f / 10, -1.0f / 3, 1};
+  return abs(x) < 0.6f ? 1.12837917f * x * polynomial(x * x, kSeries) : scaled_erf(x * 1.41421356f);
 }
 
 JAXEXEC_INLINE Vec gelu(Vec x) { return 0.5f * x * (1.0f + scaled_erf(x)); }

@@ -1,0 +1,84 @@
+// Casts between float32, integers and bool. Every number passes through int64, which loses nothing that the result
+// keeps.
+#pragma once
+
+#include "tiling.h"
+
+namespace jaxexec::JAXEXEC_ISA {
+
+inline bool is_whole(Type type) { return type != Type::float32 && type != Type::bfloat16; }
+
+// Sets to[i] to `function(from[i * step])`. Compilers make vectors of the loop that has a fixed length.
+template <class To, class From, class Function>
+JAXEXEC_INLINE void convert_run(To* __restrict to, const From* __restrict from, Index step, Index count,
+                                const Function& function) {
+  Index done = 0;
+  for (; step <= 1 && done + kLanes <= count; done += kLanes) {
+    From given[kLanes];
+    To made[kLanes];
+    if (step) std::memcpy(given, from + done, sizeof given);
+    for (int lane = 0; !step && lane < kLanes; ++lane) given[lane] = *from;
+    for (int lane = 0; lane < kLanes; ++lane) made[lane] = To(function(given[lane]));
+    std::memcpy(to + done, made, sizeof made);
+  }
+  for (; done < count; ++done) to[done] = To(function(from[done * step]));
+}
+
+// The elements of one block, side by side.
+struct Integers {
+  int64_t values[Tiling::kMaxCells];
+
+  template <class Element, class Function>
+  JAXEXEC_INLINE void read_as(const Cells from, const Function& function) {
+    for (Index row = 0; row < from.rows; ++row)
+      convert_run(values + row * from.columns, from.row<Element>(row), from.step, from.columns, function);
+  }
+
+  template <class Element, class Function>
+  JAXEXEC_INLINE void write_as(const Cells to, const Function& function) const {
+    for (Index row = 0; row < to.rows; ++row)
+      convert_run(to.row<Element>(row), values + row * to.columns, 1, to.columns, function);
+  }
+
+  JAXEXEC_NOINLINE void read(const Cells from) {
+    with_integer_type(from.type, [&](auto zero) JAXEXEC_LAMBDA {
+      read_as<decltype(zero)>(from, [&](auto x) JAXEXEC_LAMBDA { return x; });
+    });
+  }
+
+  // As on an x86 CPU, a float that does not fit gives the least int32, or the least int64 if that is the `target`.
+  void read_floats(const Cells from, Type target) {
+    if (target == Type::bool_) return read_as<float>(from, [&](float x) JAXEXEC_LAMBDA { return x != 0; });
+    const float limit = target == Type::int64 ? 0x1p63f : 0x1p31f;
+    read_as<float>(from, [&](float x) JAXEXEC_LAMBDA { return std::fabs(x) < limit ? x : -limit; });
+  }
+
+  // A narrower integer wraps around.
+  JAXEXEC_NOINLINE void write(const Cells to) {
+    const auto same = [&](int64_t x) JAXEXEC_LAMBDA { return x; };
+    if (to.type == Type::bool_) return write_as<uint8_t>(to, [&](int64_t x) JAXEXEC_LAMBDA { return x != 0; });
+    if (to.type == Type::float32) return write_as<float>(to, same);
+    with_integer_type(to.type, [&](auto zero) JAXEXEC_LAMBDA { write_as<decltype(zero)>(to, same); });
+  }
+};
+
+inline void convert_tile(const Tiling::Tile& tile) {
+  const Cells out = tile.of(tile.op.out()), in = tile.of(tile.op.in());
+  Integers numbers;
+  in.type == Type::float32 ? numbers.read_floats(in, out.type) : numbers.read(in);
+  numbers.write(out);
+  if (out.type == Type::float32) tile.epilogue().apply(out.block());
+}
+
+inline void convert(const Instruction& op, const Parallel& parallel) { Tiling(op).for_each(parallel, 8, convert_tile); }
+
+inline void check_convert(const Instruction& op) {
+  check_same_shapes(op);
+  const Type from = op.in().type, to = op.out().type;
+  require(from != to && from != Type::bfloat16 && to != Type::bfloat16, "it does not convert between these types");
+}
+
+JAXEXEC_KERNEL(convert, .results = {Type::any}, .inputs = {Type::any}, .takes_steps = true, .locality = Locality::rows,
+               .check = check_convert, .run = convert);
+
+}  // namespace jaxexec::JAXEXEC_ISA
