@@ -1,5 +1,7 @@
 """Write the generated parts of docs/ops.md and docs/limits.md from the registry, the legalizing tables and the tests.
 
+It also writes translators/_index.py.
+
 python tests/ops_page.py
 """
 
@@ -9,6 +11,7 @@ import itertools
 import re
 from collections import defaultdict
 
+import rule_index
 import table
 
 from jaxexec._core.registry import rules
@@ -187,5 +190,6 @@ def current(page=PAGE):
 
 
 if __name__ == "__main__":
+    rule_index.PATH.write_text(rule_index.current(), encoding="utf-8")
     for path in (PAGE, LIMITS):
         path.write_text(current(path), encoding="utf-8")

@@ -1,1 +1,1 @@
-"""The rules that say what each Paddle op computes, one family to a folder. The registry imports every file here."""
+"""The rules that say what each Paddle op computes, one family to a folder. A file is imported when it is needed."""

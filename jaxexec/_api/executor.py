@@ -1,15 +1,16 @@
 """`Executor`, with the calls of `paddle.static.Executor`."""
 
+from __future__ import annotations
+
 import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 
 from jaxexec._api import paddle_objects
-from jaxexec._api.plan import Plan, compile_plans
 from jaxexec._api.program import Program
 from jaxexec._compiler.cache import CacheInfo
 from jaxexec._compiler.target import Target
@@ -29,6 +30,9 @@ from jaxexec._runtime.readers import readers_of
 from jaxexec._runtime.scope import Scope, global_scope
 from jaxexec._runtime.seeding import next_key
 from jaxexec.errors import Error, FeedError, PlaceError, ProgramError
+
+if TYPE_CHECKING:
+    from jaxexec._api.plan import Plan
 
 MAX_PREPARED_PROGRAMS = 64  # choices of program, feeds and fetches that stay prepared
 
@@ -177,6 +181,8 @@ class Executor:
 
         target: "h100" or "a100" plans for that card instead, which need not be there. It needs JAX's CUDA plugin.
         """
+        from jaxexec._api.plan import Plan, compile_plans
+
         scope = _scope(scope)
         if not isinstance(program, Program):
             program, feed, fetch_list = paddle_objects.for_run(program, feed, fetch_list, scope, trusting=False)

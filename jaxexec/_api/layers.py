@@ -11,10 +11,6 @@ from jaxexec._formats.saved_model import SavedModel, read_model
 from jaxexec.errors import ProgramError
 
 
-def is_layer(thing: Any) -> bool:
-    return any(base.__name__ == "Layer" and base.__module__.startswith("paddle.") for base in type(thing).__mro__)
-
-
 def read_layer(
     layer: Any, input_spec: Sequence[Any] | None, params: Params | None, outputs: Sequence[str] | None
 ) -> SavedModel:

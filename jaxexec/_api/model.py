@@ -1,31 +1,31 @@
-"""`load` and `Model`: a saved model as a function."""
+"""`load` and `Model`: a saved model as a function. What a call does not need is imported by the method that does."""
+
+from __future__ import annotations
 
 import os
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 
-from jaxexec._api.display import program_html
 from jaxexec._api.executor import Executor
-from jaxexec._api.exporting import Shapes, export, tuned_for
-from jaxexec._api.functional import Function
-from jaxexec._api.layers import is_layer, read_layer
-from jaxexec._api.params import Params, read_model_with
-from jaxexec._api.plan import Plan
-from jaxexec._api.profiling import Profile, profile
+from jaxexec._api.paddle_objects import is_layer
 from jaxexec._api.program import Program
-from jaxexec._api.saving import save_model
-from jaxexec._api.warmup import warm_up
 from jaxexec._compiler.cache import CacheInfo
 from jaxexec._core.place import Place
-from jaxexec._formats.checkpoints import VariableName
 from jaxexec._formats.saved_model import Location, read_model
 from jaxexec._runtime.forking import require_own_backend
 from jaxexec._runtime.hooks import HookHandle
 from jaxexec._runtime.scope import Scope
 from jaxexec.errors import Error, FeedError
+
+if TYPE_CHECKING:
+    from jaxexec._api.exporting import Shapes
+    from jaxexec._api.functional import Function
+    from jaxexec._api.params import Params
+    from jaxexec._api.plan import Plan
+    from jaxexec._api.profiling import Profile
 
 
 class Model:
@@ -73,6 +73,8 @@ class Model:
 
     def profile(self, feed: Mapping[str, Any], runs: int = 20) -> Profile:
         """Call the model that many times, and say how long one call spends on each type of op."""
+        from jaxexec._api.profiling import profile
+
         types = {op.type for op in self.program._source.ops()}
         return profile(lambda: self(**feed), runs, self.executor._target, types)
 
@@ -81,6 +83,8 @@ class Model:
 
         A size may be a `range`, and then covers every size in it.
         """
+        from jaxexec._api.warmup import warm_up
+
         items = [self._feed((), given) for given in ([shapes] if isinstance(shapes, Mapping) else shapes)]
         warm_up(lambda item: self.executor._prepared(self.program, item, self._fetches), items, self.scope)
 
@@ -89,6 +93,8 @@ class Model:
 
         outputs: the names of the variables to return, if not the model's own.
         """
+        from jaxexec._formats.checkpoints import VariableName
+
         function = self._function(outputs, self.executor.place.platform)
         function.require_traceable()
 
@@ -109,18 +115,24 @@ class Model:
 
         platforms: some of "cpu", "cuda", "rocm" and "tpu", which need not be present. By default, the model's own.
         """
+        from jaxexec._api.exporting import export, tuned_for
+
         chosen = [platforms] if isinstance(platforms, str) else platforms or [self.executor.place.platform]
         function = self._function(None, tuned_for(chosen), frozen=True)
         function.require_traceable()
         return export(function, self.inputs, self._feed((), shapes or {}), chosen)
 
     def _function(self, outputs: Sequence[str] | None, platform: str, frozen: bool = False) -> Function:
+        from jaxexec._api.functional import Function
+
         require_own_backend()
         names = self._fetches if outputs is None else [outputs] if isinstance(outputs, str) else outputs
         return Function(self.program._source, self.scope, names, platform, self.executor._target.precision, frozen)
 
     def save(self, path: Location, params: Params | None = None) -> None:
         """Write the folder `path`, which Paddle loads with the prefix `path/inference`. `params` are as in `load`."""
+        from jaxexec._api.saving import save_model
+
         save_model(path, self.program, self._fetches, self.scope, params)
 
     def register_input_hook(self, hook: Callable[..., Any], ops: Iterable[str] | None = None) -> HookHandle:
@@ -144,6 +156,8 @@ class Model:
         return self.executor.cache_info()
 
     def _repr_html_(self) -> str:
+        from jaxexec._api.display import program_html
+
         return program_html("Model", self.program._source, self._fetches, repr(self.program).strip("<>"))
 
     def __repr__(self) -> str:
@@ -172,11 +186,17 @@ def load(
     if is_layer(path):
         if weights is not None:
             raise Error("a layer has weights of its own. Pass others as params=, and its inputs as input_spec=.")
+        from jaxexec._api.layers import read_layer
+
         saved = read_layer(path, input_spec, params, outputs)
     elif input_spec is not None:
         raise Error("input_spec is for a live paddle.nn.Layer. A saved model declares its own inputs.")
+    elif params is None:
+        saved = read_model(path, weights)
     else:
-        saved = read_model(path, weights) if params is None else read_model_with(params, path, weights, outputs)
+        from jaxexec._api.params import read_model_with
+
+        saved = read_model_with(params, path, weights, outputs)
     names = saved.source.fetches if outputs is None else outputs
     executor = Executor(place, **options)
     if isinstance(path, str | os.PathLike):

@@ -45,6 +45,10 @@ def _is_paddles(thing: Any) -> bool:
     return type(thing).__module__.startswith("paddle.")
 
 
+def is_layer(thing: Any) -> bool:
+    return any(base.__name__ == "Layer" and base.__module__.startswith("paddle.") for base in type(thing).__mro__)
+
+
 def _unwrapped(program: Any) -> Any:
     if program is None and hasattr(sys.modules.get("paddle"), "__file__"):  # the stand-in has no file
         program = sys.modules["paddle"].static.default_main_program()

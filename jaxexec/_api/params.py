@@ -13,7 +13,7 @@ from jaxexec._formats.checkpoints import Checkpoint, VariableName, load_checkpoi
 from jaxexec._formats.files import Location
 from jaxexec._formats.layer_names import match_layers
 from jaxexec._formats.layouts import find_model
-from jaxexec._formats.saved_model import SavedModel, read_layer_names, read_program, read_stored, stored_variables
+from jaxexec._formats.saved_model import SavedModel, read_info, read_program, read_stored, stored_variables
 from jaxexec._formats.source import Declaration, Source
 from jaxexec._formats.ssa import to_graph
 from jaxexec._passes.dce import drop_unused_params, eliminate_dead_code
@@ -63,7 +63,7 @@ def read_model_with(
     """A saved model with other parameters. Its own weights are read only for what those leave out."""
     with find_model(path) as layout:
         data, source = read_program(layout.program)
-        read_layer_names(source, layout)
+        read_info(source, layout)
         fitted = fit_params(source, params, source.fetches if outputs is None else outputs)
         named = {str(name): name.layer_name for name in fitted if isinstance(name, VariableName)}
         source.layer_names = named | source.layer_names

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec._api.display import program_html
 from jaxexec._core.ir import Type
 from jaxexec._core.text import escaped
 from jaxexec._core.vartype import VarType
@@ -71,6 +70,8 @@ class Program:
         return hashlib.sha256(self._data).hexdigest()
 
     def _repr_html_(self) -> str:
+        from jaxexec._api.display import program_html
+
         return program_html(repr(self).strip("<>"), self._source, self._source.fetches)
 
     def __repr__(self) -> str:

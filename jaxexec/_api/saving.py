@@ -77,7 +77,7 @@ def save_model(folder: Location, program: Program, outputs: Sequence[str], scope
     given = {} if params is None else fit_params(source, params, outputs)
     if list(outputs) != source.fetches:
         program = _cut(program, source.feeds, outputs, for_test=False)
-    _write_model(path / "inference", program, scope, given, source.info)
+    _write_model(path / "inference", program, scope, given, source.info if source.layer_names else b"")
 
 
 def _cut(program: Program, feeds: Sequence[str], fetches: Sequence[str], for_test: bool) -> Program:

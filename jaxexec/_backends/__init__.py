@@ -3,7 +3,7 @@
 import os
 
 from jaxexec._backends.interface import Backend
-from jaxexec._core.registry import rules
+from jaxexec._core.registry import importing, translators
 from jaxexec._passes.precision import Permission
 
 _FLOAT32 = Permission()
@@ -16,7 +16,12 @@ def select_backend(
 
     capability: the compute capability of the NVIDIA GPU, if the code is for one card and is not transformed.
     """
-    rules()  # a backend's own ops call the built-in rules
+    translators()  # a backend's own ops import from it
+    with importing():
+        return _select(platform, native, capability, permission)
+
+
+def _select(platform: str, native: bool, capability: float, permission: Permission) -> Backend:
     if capability:
         from jaxexec._backends.cuda.backend import Cuda
 

@@ -42,6 +42,7 @@ class Workspace(Protocol):
 
 class Backend(ABC):
     name: str  # what computes, in words for a plan
+    settings: tuple[Any, ...] = ()  # what its code depends on, besides its name, the device and the precision
     runs_ahead = False  # the host should queue the next step while the device works, and so must not wait for it
 
     @abstractmethod

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from jax.extend import core
+from jaxexec._core.jaxprs import inner_jaxprs
 
 MULTIPLY_ADDS_PER_ELEMENT = 12  # in the time that it takes to compute and store one element of a tensor
 ELEMENTS_PER_COMPILED_OP = 4e6  # XLA takes about a millisecond for each op
@@ -25,13 +25,13 @@ def cost_of(jaxpr: Any) -> Cost:
 
 def _scratch_bytes(jaxpr: Any) -> int:
     own = (dict(equation.params.get("attributes", ())).get("scratch_bytes", 0) for equation in jaxpr.eqns)
-    return max([0, *own, *map(_scratch_bytes, core.subjaxprs(jaxpr))])
+    return max([0, *own, *(_scratch_bytes(inner) for equation in jaxpr.eqns for inner in inner_jaxprs(equation))])
 
 
 def _counts(jaxpr: Any) -> tuple[float, int]:
     elements, ops = 0.0, 0
     for equation in jaxpr.eqns:
-        inner = [_counts(one) for one in core.jaxprs_in_params(equation.params)]
+        inner = [_counts(one) for one in inner_jaxprs(equation)]
         elements += sum(own for own, _ in inner) * equation.params.get("length", 1) if inner else _elements(equation)
         ops += sum(own for _, own in inner) if inner else 1
     return elements, ops

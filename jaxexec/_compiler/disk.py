@@ -1,4 +1,4 @@
-"""Executables kept on disk, so that another process neither traces nor compiles them. The folder is disposable."""
+"""Executables and prepared programs kept on disk, for other processes to load. The folder is disposable."""
 
 import contextlib
 import functools
@@ -22,13 +22,14 @@ from jax.experimental import serialize_executable
 
 from jaxexec._compiler.executable import Executable
 from jaxexec._compiler.target import Target
+from jaxexec._core.registry import translators
 from jaxexec.errors import FileError
 
 MAX_FOLDER_BYTES = 2 << 30  # bytes; beyond it the least recently used entries go
 MIN_KEPT_SECONDS = 0.02  # what builds sooner would not load much sooner
-SUFFIX = ".xla"
+EXECUTABLE, PROGRAM = ".xla", ".ir"  # the suffixes of entries
 _CODE_SUFFIXES = (".py", ".pyc", ".so", ".pyd")
-_OWN_NAME = re.compile(r"[0-9a-f]{64}\.xla(\.\w{8}\.partial)?")  # an entry, or one that is being written
+_OWN_NAME = re.compile(r"[0-9a-f]{64}\.(xla|ir)(\.\w{8}\.partial)?")  # an entry, or one that is being written
 
 
 def folder() -> Path | None:
@@ -112,7 +113,9 @@ class Entry:
             return
 
     def write(self, item: Any) -> None:
-        data = pickle.dumps(item)
+        self.write_pickle(pickle.dumps(item))
+
+    def write_pickle(self, data: bytes) -> None:
         with contextlib.suppress(OSError):  # a read-only or full disk costs only time
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             handle, partial = tempfile.mkstemp(".partial", f"{self.path.name}.", self.path.parent)
@@ -125,25 +128,25 @@ class Entry:
             shrink()
 
 
-def entry(key: Any, target: Target) -> Entry | None:
-    """Where the executable of `key` is kept, whose `repr` must say all that it depends on; None if the cache is off."""
+def entry(key: Any, target: Target, suffix: str = EXECUTABLE) -> Entry | None:
+    """Where an item is kept, or None if the cache is off. The `repr` of `key` must say all that it depends on."""
     if (home := folder()) is None:
         return None
     device = target.device
     machine = (device.client.platform_version, device.device_kind, device.id, os.environ.get("XLA_FLAGS"))
-    described = repr((key, sorted(target.compiler_options.items()), machine, _installation()))
-    return Entry(home / (hashlib.sha256(described.encode()).hexdigest() + SUFFIX), device)
+    described = repr((key, sorted(target.compiler_options.items()), target.backend.settings, machine, _installation()))
+    return Entry(home / (hashlib.sha256(described.encode()).hexdigest() + suffix), device)
 
 
 @functools.cache
 def _installation() -> str:
     """A digest of jaxexec's release and code, the libraries, and the kind of CPU."""
-    packages = sys.modules["jaxexec"], sys.modules["jaxexec.translators"]
+    packages = sys.modules["jaxexec"], translators()
     versions = [module.__version__ for module in (packages[0], jax, jaxlib, np)]
     digest = hashlib.sha256(repr((sys.version, versions)).encode())
     for path in dict.fromkeys(path for package in packages for path in _code_files(package)):
-        with contextlib.suppress(OSError), path.open("rb") as stream:
-            while chunk := stream.read(1 << 20):
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as stream:
+            while chunk := stream.read(1 << 16):
                 digest.update(chunk)
     features = {platform.machine(), platform.node() + platform.processor()} if sys.platform != "linux" else set()
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
@@ -151,12 +154,12 @@ def _installation() -> str:
     return digest.hexdigest() + repr(sorted(features))
 
 
-def _code_files(package: ModuleType) -> list[Path]:
+def _code_files(package: ModuleType) -> list[str]:
     """Its modules and native library. If the modules are no files, then the zip or frozen program that holds them."""
     found = []
     for parent, folders, names in os.walk(package.__path__[0]):
         folders[:] = sorted(set(folders) - {"__pycache__"})  # what is in there comes and goes with the imports
-        found += [Path(parent, name) for name in sorted(names) if name.endswith(_CODE_SUFFIXES)]
-    if not any(path.stem == "__init__" for path in found):
-        found.append(Path(getattr(package.__loader__, "archive", sys.executable)))
+        found += [os.path.join(parent, name) for name in sorted(names) if name.endswith(_CODE_SUFFIXES)]
+    if not any(os.path.basename(path).startswith("__init__.") for path in found):
+        found.append(getattr(package.__loader__, "archive", sys.executable))
     return found

@@ -10,7 +10,6 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import set_current_trace
 
 CAPACITY = 128  # executables, of about 1.5 MB each on the CPU
 MAX_IN_USE = 1024  # more are kept while the last two runs have used them, or a large program would compile at each run
@@ -25,6 +24,8 @@ class EagerCode(jax.core.Trace):
         self._run, self._lock = 0, threading.Lock()
 
     def active(self) -> Any:
+        from jax.extend.core import set_current_trace  # slow to import
+
         return set_current_trace(self)
 
     def start_run(self) -> None:

@@ -16,11 +16,12 @@ from jaxexec._compiler import disk
 from jaxexec._compiler.cost import Cost, cost_of
 from jaxexec._compiler.executable import Executable
 from jaxexec._compiler.fingerprint import fingerprint
-from jaxexec._compiler.options import accepted
+from jaxexec._compiler.options import compile_with
 from jaxexec._compiler.padding.bucket import Bucket, Crops, extents_of
 from jaxexec._compiler.padding.tracing import apply_padded
 from jaxexec._compiler.target import Target
 from jaxexec._core import context, registry
+from jaxexec._core.collector import collector_paused
 from jaxexec._core.evaluate import Env, RunRegion, apply
 from jaxexec._core.ir import Op, Region, Value
 from jaxexec._core.padding.context import MAX_SIZE_TERMS, Padding
@@ -159,7 +160,7 @@ class Segment:
                 options = options | leave_attention_unbuilt(lowered)
             middle = time.perf_counter()
             try:
-                compiled = lowered.compile(accepted(options) | dict(self.target.compiler_options))
+                compiled = compile_with(lowered, options, self.target.compiler_options)
             except jax.errors.JaxRuntimeError as error:
                 raise Error(f"XLA could not compile the program for {self.target.place}: {error}") from error
         seconds = {"trace": trace.seconds, "lower": middle - start, "compile": time.perf_counter() - middle}
@@ -209,7 +210,7 @@ class Segment:
             np.zeros(MAX_SIZE_TERMS, np.int32) if bucket else None,
         )
         segment.__name__ = f"segment_{self._identity[0][:8]}"  # the name of XLA's module, in a profile
-        with self.target.active():
+        with self.target.active(), collector_paused():
             jitted = jax.jit(segment, donate_argnums=1, out_shardings=self.target.sharding)
             trace.stage = jitted.trace(*jax.tree.map(abstract, (inputs.dynamic, inputs.donated, *extras)))
         trace.seconds = time.perf_counter() - start

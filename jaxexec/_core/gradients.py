@@ -12,7 +12,7 @@ from jaxexec._core import context
 from jaxexec._core.padding.context import Padded, PaddingContext
 from jaxexec._core.padding.gradients import differentiated, forward_results, gradient_of, items_in
 from jaxexec._core.padding.shapes import Unpaddable
-from jaxexec._core.registry import Rule, builtin, register, rules
+from jaxexec._core.registry import Rule, builtin, register, registered, rules
 from jaxexec._core.signatures import Param
 from jaxexec._core.traits import ChannelsLast, Pads, Vjp
 from jaxexec._core.values import Ragged, Structured, dense
@@ -20,19 +20,18 @@ from jaxexec._core.values import Ragged, Structured, dense
 
 def gradient(forward: str, operands: str = "", *, wrt: str = "", name: str = "") -> None:
     """Declare the grad op of a rule that is registered already. It is `grad=Vjp(operands, wrt, name)` on that rule."""
-    register(replace(derive(rules()[forward], Vjp(operands, wrt, name)), builtin=False))
+    register(replace(derive(registered(forward) or rules()[forward], Vjp(operands, wrt, name)), builtin=False))
 
 
 def find_rule(name: str) -> Rule | None:
     """The rule for an op of a program. A grad op that has none gets one with the default operands."""
-    known = rules()
-    found = known.get(name)
-    if found and found.forward and (forward := known[found.forward.name]) is not found.forward:
+    found = registered(name)
+    if found and found.forward and (forward := registered(found.forward.name)) and forward is not found.forward:
         # The forward rule was replaced, so the gradient must follow it. The op keeps its operands and results.
         operands = [param.name for param in found.params.values() if param.positional]
         wrt = [output.removesuffix("_grad") for output in found.outputs]
         return derive(forward, Vjp(" ".join(operands), " ".join(wrt), name))
-    if found is None and (plain := known.get(name.removesuffix("_grad"))):
+    if found is None and (plain := registered(name.removesuffix("_grad"))):
         return derive(plain, Vjp())
     return found
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -75,39 +75,36 @@ class Op:
     origin: Origin
     problem: Problem | None = None
 
-    @cached_property
-    def name(self) -> str:
-        """The rule's name. A user's rule has a prefix, so that no pass takes it for the built-in one."""
-        return self.rule.name if self.rule.builtin else f"user.{self.rule.name}"
+    # Every pass reads these of every op.
+    name: str = field(init=False, repr=False)  # the rule's. A user's has a prefix, so that no pass matches it
+    regions: tuple[Region, ...] = field(init=False, repr=False)
+    operands: tuple[Value, ...] = field(init=False, repr=False)  # those that its regions capture included
+    outputs: tuple[Value, ...] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        holders = [arg for arg in self.args.values() if isinstance(arg, _HOLDERS)]
+        vars(self).update(
+            name=self.rule.name if self.rule.builtin else f"user.{self.rule.name}",
+            regions=tuple([arg for arg in holders if isinstance(arg, Region)]),
+            operands=tuple({value: None for arg in holders for value in values_in(arg)}),
+            outputs=tuple([value for group in self.results for value in group if value is not None]),
+        )
 
     def __getitem__(self, name: str) -> Any:
         """An argument, or the rule's default for it."""
-        return self.args.get(name, self.rule.params[name].default)
+        return self.args[name] if name in self.args else self.rule.params[name].default
 
     def has(self, accepted: Accepts) -> bool:
         """Whether its arguments are among the accepted ones."""
         return not accepted.refused(self.rule.params, self.args)
-
-    @cached_property
-    def regions(self) -> tuple[Region, ...]:
-        return tuple(arg for arg in self.args.values() if isinstance(arg, Region))
-
-    @cached_property
-    def operands(self) -> tuple[Value, ...]:
-        """Every value that the op reads, those that its regions capture included."""
-        return tuple(dict.fromkeys(value for arg in self.args.values() for value in values_in(arg)))
-
-    @cached_property
-    def outputs(self) -> tuple[Value, ...]:
-        return tuple(value for group in self.results for value in group if value is not None)
 
     @property
     def result(self) -> Value | None:
         """The first output, which most ops have alone."""
         return self.results[0][0] if self.results and self.results[0] else None
 
-    def with_args(self, **changes: Any) -> Op:
-        return replace(self, args={**self.args, **changes})
+    def with_args(self, /, **changes: Any) -> Op:
+        return Op(self.rule, {**self.args, **changes}, self.results, self.origin, self.problem)
 
     def map_regions(self, change: Callable[[Region], Region]) -> Op:
         if not self.regions:
@@ -145,19 +142,21 @@ class Region:
                 yield from region.walk()
 
 
+_HOLDERS = Value, tuple, Region  # the arguments that may hold values
+
+
 def type_of(arg: Any) -> Type:
     if isinstance(arg, Value):
         return arg.type
     return Type(dtype=arg.dtype, shape=arg.shape) if isinstance(arg, np.ndarray) else Type()
 
 
-def values_in(arg: Any) -> Iterator[Value]:
+def values_in(arg: Any) -> Sequence[Value]:
     if isinstance(arg, Value):
-        yield arg
-    elif isinstance(arg, tuple):
-        yield from (item for item in arg if isinstance(item, Value))
-    elif isinstance(arg, Region):
-        yield from arg.captures
+        return (arg,)
+    if isinstance(arg, tuple):
+        return [item for item in arg if isinstance(item, Value)]
+    return arg.captures if isinstance(arg, Region) else ()
 
 
 def substitute(arg: Any, changes: Mapping[Value, Any]) -> Any:
@@ -173,6 +172,6 @@ def substitute(arg: Any, changes: Mapping[Value, Any]) -> Any:
 
 
 def substitute_operands(op: Op, changes: Mapping[Value, Any]) -> Op:
-    if not any(value in changes for value in op.operands):
+    if changes.keys().isdisjoint(op.operands):
         return op
-    return replace(op, args={name: substitute(arg, changes) for name, arg in op.args.items()})
+    return op.with_args(**{name: substitute(arg, changes) for name, arg in op.args.items()})

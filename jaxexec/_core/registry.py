@@ -6,14 +6,16 @@ import importlib.util
 import pkgutil
 import re
 import sys
-import threading
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal
 
+from jaxexec._core.collector import collector_paused
 from jaxexec._core.signals import HeldSignals
 from jaxexec._core.signatures import Param, params_of
 from jaxexec._core.traits import AlongAxis, ChannelsLast, Formula, Pads, Rearranges
@@ -78,39 +80,83 @@ OWN: dict[str, Rule] = {}
 revision = 0  # counts the rules that users have registered, so that what was planned without one is planned again
 
 _ALL = ChainMap(OWN, BUILTIN)
-_LOCK = threading.RLock()
-_loaded = False
+_TRANSLATORS = "jaxexec.translators"
+_imported: set[str] = set()
 
 
-def translator_modules() -> Iterator[str]:
-    """The name of every module in the families of `translators/`."""
-    name = "jaxexec.translators"
-    if importlib.util.find_spec(name) is None:  # Python runs in a checkout, which shadows the installed package
+@cache
+def translators() -> ModuleType:
+    """The package, without which none of its modules can be imported."""
+    if importlib.util.find_spec(_TRANSLATORS) is None:  # Python runs in a checkout, which shadows the installed package
         if getattr(sys, "frozen", False):
             raise Error("this frozen program lacks jaxexec's rules. Build it with all of jaxexec's submodules.")
-        spec = importlib.util.spec_from_file_location(name, Path(__file__).parents[2] / "translators" / "__init__.py")
+        path = Path(__file__).parents[2] / "translators" / "__init__.py"
+        spec = importlib.util.spec_from_file_location(_TRANSLATORS, path)
         assert spec
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-    return (module.name for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{name}."))
+        sys.modules.setdefault(_TRANSLATORS, importlib.util.module_from_spec(spec))
+    return importlib.import_module(_TRANSLATORS)
+
+
+@cache
+def translator_modules() -> list[str]:
+    """The name of every module of `translators/`, such as "math.arithmetic"."""
+    found = pkgutil.walk_packages(translators().__path__, f"{_TRANSLATORS}.")
+    return [module.name.removeprefix(f"{_TRANSLATORS}.") for module in found]
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Around an import that registers rules. A file that Ctrl-C left half imported would register them twice."""
+    with HeldSignals(), collector_paused():
+        yield
+
+
+def import_translators(*modules: str) -> None:
+    """It waits for any that another thread is importing, whose rules may be registered before they can be called."""
+    if not _imported.issuperset(modules):
+        with importing():
+            for module in modules:
+                importlib.import_module(f"{translators().__name__}.{module}")
+                _imported.add(module)
 
 
 def rules() -> Mapping[str, Rule]:
-    """The rule that a program gets for each name: the user's own if there is one."""
-    global _loaded
-    if not _loaded:
-        with _LOCK, HeldSignals():  # a file that was imported by half would register its first rules twice
-            for module in () if _loaded else translator_modules():
-                if "._legalize" not in module:
-                    importlib.import_module(module)
-            _loaded = True
+    """The rule that a program gets for each name: the user's own if there is one. It imports them all."""
+    import_translators(*(module for module in translator_modules() if "._legalize" not in module))
     return _ALL
+
+
+@cache
+def _index() -> dict[str, str]:
+    """The module that declares each built-in rule, or "" for a name that is known to have none."""
+    text: str = importlib.import_module(f"{translators().__name__}._index").INDEX
+    sections = (section.partition(":") for section in text.split("\n\n"))
+    return {name: module.strip() for module, _, names in sections for name in names.split()}
+
+
+def is_indexed(name: str) -> bool:
+    """Whether there is such a built-in rule, for a pass that can do without it. No rule is imported."""
+    return bool(_index().get(name))
+
+
+def find_builtin(name: str) -> Rule | None:
+    """Only its own module is imported. If the index is out of date, all are."""
+    module = _index().get(name)
+    if module and (module in _imported or importlib.util.find_spec(f"{_TRANSLATORS}.{module}")):
+        import_translators(module)
+    if name not in BUILTIN and module != "":
+        rules()
+    return BUILTIN.get(name)
 
 
 def builtin(name: str) -> Rule:
     """jaxexec's own rule, which is what a pass inserts whatever the user has registered."""
-    if name not in BUILTIN:
-        rules()
-    return BUILTIN[name]
+    return find_builtin(name) or BUILTIN[name]
+
+
+def registered(name: str) -> Rule | None:
+    """The same as `rules().get(name)`, with fewer imports."""
+    return OWN.get(name) or find_builtin(name)
 
 
 def register(new: Rule) -> None:

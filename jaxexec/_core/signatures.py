@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 _PLAIN = {"int", "float", "bool", "complex", "str", "DType"}
-_LIST = "list"
+_LIST, _QUOTED = "list", "quoted"
 _KINDS: dict[Any, str] = {
     **dict.fromkeys([collections.abc.Sequence, list, tuple], _LIST),
     **dict.fromkeys([np.ndarray, jax.Array], "Array"),
@@ -45,7 +45,9 @@ def params_of(function: Callable[..., Any], static: Collection[str]) -> dict[str
     namespace = getattr(inspect.unwrap(function), "__globals__", {})
     found = {}
     for name, parameter in inspect.signature(function).parameters.items():
-        words = set(_words(_evaluated(parameter.annotation, namespace)))
+        words = set() if parameter.annotation is parameter.empty else set(_words(parameter.annotation))
+        if _QUOTED in words:
+            words = set(_words(_evaluated(parameter.annotation, namespace)))
         kinds, positional = frozenset(words - {_LIST}), parameter.kind is not parameter.KEYWORD_ONLY
         is_static = name in static or (kinds <= _PLAIN if kinds else not positional)
         kinds = kinds or frozenset(() if is_static else ["Array"])
@@ -55,8 +57,6 @@ def params_of(function: Callable[..., Any], static: Collection[str]) -> dict[str
 
 def _evaluated(annotation: Any, namespace: dict[str, Any]) -> Any:
     """The annotation as a type. Names that were imported only for a type checker are taken to be the usual ones."""
-    if annotation is inspect.Parameter.empty:
-        return None
     names = ChainMap(namespace, vars(sys.modules["jaxexec.rules"]), vars(typing), {"np": np, "jax": jax})
     holder = types.SimpleNamespace(__annotations__={"it": annotation})
     try:
@@ -67,7 +67,9 @@ def _evaluated(annotation: Any, namespace: dict[str, Any]) -> Any:
 
 def _words(hint: Any) -> Iterator[str]:
     origin, args = typing.get_origin(hint), typing.get_args(hint)
-    if origin is Annotated:
+    if isinstance(hint, str | typing.ForwardRef):
+        yield _QUOTED
+    elif origin is Annotated:
         yield from [args[1]] if args[1] in ("DType", "Scalar") else _words(args[0])
     elif origin in (Union, types.UnionType):
         for arg in args:

@@ -4,7 +4,7 @@ from typing import Any
 
 from jaxexec._core.gradients import find_rule
 from jaxexec._core.ir import Problem
-from jaxexec._core.registry import BUILTIN, OWN, Rule, rules, snake_case
+from jaxexec._core.registry import OWN, Rule, find_builtin, registered, snake_case
 from jaxexec._core.vartype import dtype_of
 from jaxexec._formats import inert
 from jaxexec._formats.onednn_int8 import Int8Variables
@@ -74,7 +74,7 @@ class Binder:
         row = _row("desc", op.type)
         if row is None and op.type.endswith("_grad"):
             forward = op.type.removesuffix("_grad")
-            if ("desc", forward) in rows() or op.type not in rules() or forward in rules():
+            if ("desc", forward) in rows() or not registered(op.type) or registered(forward):
                 return self._desc_gradient(op, _row("desc", forward) or Row(forward))
         row = row or Row(op.type)
         slots = _output_slots(row, op)
@@ -125,11 +125,11 @@ class Binder:
 
     def _pir(self, op: SourceOp) -> Call:
         plain = op.type.removesuffix("_")
-        row = _row("pir", op.type) or _row("pir", plain) or Row(op.type if op.type in rules() else plain)
+        row = _row("pir", op.type) or _row("pir", plain) or Row(op.type if op.type in OWN else plain)
         names = list(row.operands)
         if not names and not op.blocks:
             rule = _rule(row.rule)
-            if rule.builtin and rule.name not in rules():  # the order of a grad op's operands cannot be guessed
+            if rule.builtin and not registered(rule.name):  # the order of a grad op's operands cannot be guessed
                 raise _NoRule
             names = [name for name, param in rule.params.items() if param.positional]
         if len(op.inputs) > len(names) and not op.blocks:
@@ -161,7 +161,7 @@ class Binder:
 def _row(form: str, kind: str) -> Row | None:
     """A user's rule under a name that only a row knows takes the op as the file has it."""
     found = rows().get((form, kind))
-    return None if kind in OWN and kind not in BUILTIN and found and (found.rule != kind or found.adapt) else found
+    return None if kind in OWN and found and (found.rule != kind or found.adapt) and not find_builtin(kind) else found
 
 
 def _rule(name: str) -> Rule:

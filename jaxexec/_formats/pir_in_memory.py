@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxexec._formats.cutting import results_of
 from jaxexec._formats.pir import ELEMENT_TYPES, RELEASES
 from jaxexec.errors import ProgramError
 
@@ -128,5 +127,7 @@ def serialize(program: Any, keys: Sequence[Key], paddle: Any) -> tuple[bytes, li
         path = Path(folder, "program.json")
         paddle.base.core.serialize_pir_program(copy, str(path), overwrite=True, readable=False, trainable=True)
         data = path.read_bytes()
+    from jaxexec._formats.cutting import results_of  # which imports all that binds ops
+
     written = dict(zip((op.id() for op in block.ops), json.loads(data)["program"]["regions"][0]["blocks"][0]["ops"]))
     return data, [f"%{results_of(written[op])[index]['%']}" for op, (_, index) in zip(makers, keys)]

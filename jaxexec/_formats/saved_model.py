@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from jaxexec._core.collector import collector_paused
 from jaxexec._formats import desc, pir, recognize
-from jaxexec._formats.checkpoints import load_checkpoint
 from jaxexec._formats.files import DiskFolder, File, Folder, Location, path_of
 from jaxexec._formats.layouts import Layout, find_model
 from jaxexec._formats.source import Declaration, Source
@@ -29,9 +29,12 @@ def parse_program(data: bytes, label: str = "the program") -> Source:
     head = data[: recognize.HEAD]
     _refuse_other_files(head, len(data), label)
     try:
-        return pir.parse(data) if recognize.is_json(head) else desc.parse(data)
+        with collector_paused():
+            source = pir.parse(data) if recognize.is_json(head) else desc.parse(data)
     except FileError as error:
         raise FileError(f"cannot load {label}: {error}") from error
+    source.data = data
+    return source
 
 
 def _refuse_other_files(head: bytes, size: int, label: str) -> None:
@@ -69,15 +72,11 @@ def read_program(file: File) -> tuple[bytes, Source]:
     return data, parse_program(data, file.label)
 
 
-def read_layer_names(source: Source, layout: Layout) -> None:
-    """Note them in `source`. A model runs without them, so a file that cannot be read counts as absent."""
+def read_info(source: Source, layout: Layout) -> None:
+    """Keep it in `source`. A model runs without it, so a file that cannot be read counts as absent."""
     with suppress(FileError):
         if file := layout.info():
-            data = file.read()
-            for name, about in load_checkpoint(data).items():
-                if isinstance(about, dict) and isinstance(key := about.get("structured_name"), str):
-                    source.layer_names[name] = key
-            source.info = data
+            source.info = file.read()
 
 
 def read_stored(source: Source, layout: Layout, weights: Location | None) -> dict[str, Any]:
@@ -92,5 +91,5 @@ def read_model(path: Location, weights: Location | None = None) -> SavedModel:
     """`weights` is needed only if they do not lie beside the program, under a usual name."""
     with find_model(path) as layout:
         data, source = read_program(layout.program)
-        read_layer_names(source, layout)
+        read_info(source, layout)
         return SavedModel(data, source, read_stored(source, layout, weights))

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from jaxexec._core.ir import Origin, Type
+from jaxexec.errors import FileError
 
 MAX_NESTING = 32  # blocks inside blocks
 
@@ -64,8 +65,20 @@ class Source:
     feeds: list[str]
     fetches: list[str]
     aliases: dict[str, str] = field(default_factory=dict)  # other names of a variable, such as its id in PIR
-    layer_names: dict[str, str] = field(default_factory=dict)  # for a weight, its key in a state_dict, if that is known
-    info: bytes = b""  # the `.pdiparams.info` file that gave those
+    info: bytes = b""  # the `.pdiparams.info` file
+    data: bytes = field(default=b"", init=False, repr=False)  # what it was parsed from; a changed copy has none
+
+    @cached_property
+    def layer_names(self) -> dict[str, str]:
+        """For a weight, its key in a state_dict, if that is known."""
+        from jaxexec._formats.checkpoints import load_checkpoint
+
+        try:
+            entries = load_checkpoint(self.info)
+        except FileError:
+            return {}
+        keys = {name: about.get("structured_name") for name, about in entries.items() if isinstance(about, dict)}
+        return {name: key for name, key in keys.items() if isinstance(key, str)}
 
     def ops(self) -> Iterator[SourceOp]:
         for block in self.blocks:

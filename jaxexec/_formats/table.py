@@ -1,14 +1,12 @@
 """The vocabulary of each family's `_legalize.py`, whose rows say how each op of a file becomes a call of a rule."""
 
-import importlib
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from jaxexec._core.ir import Origin, Problem, Type
-from jaxexec._core.registry import Rule, rules, translator_modules
-from jaxexec._core.signals import HeldSignals
+from jaxexec._core.registry import OWN, Rule, import_translators, translator_modules
 from jaxexec._formats.source import Declaration, Ref, Source, SourceBlock, SourceOp
 
 COPY = "="  # the statement that gives the variables in `x` further names; it needs no op
@@ -65,8 +63,8 @@ class Call:
 
     def follow_release(self, **args: Any) -> None:
         """Give the rule arguments that choose between releases of Paddle. A user's own rule need not take them."""
-        own = rules().get(self.rule)
-        self.args |= {name: arg for name, arg in args.items() if not own or own.builtin or name in own.params}
+        own = OWN.get(self.rule)
+        self.args |= {name: arg for name, arg in args.items() if not own or name in own.params}
 
     def temporary(self) -> str:
         origin = self.op.origin
@@ -97,22 +95,12 @@ def flat(slots: dict[str, Names]) -> Names:
 
 
 _ROWS: dict[tuple[str, str], Row] = {}
-_LOCK = threading.Lock()
-_loaded = False
 
 
+@cache
 def rows() -> Mapping[tuple[str, str], Row]:
     """Every row, by format and op type."""
-    global _loaded
-    if _loaded:
-        return _ROWS
-    rules()
-    with _LOCK, HeldSignals():
-        if not _loaded:
-            for module in translator_modules():
-                if "._legalize" in module:
-                    importlib.import_module(module)
-            _loaded = True
+    import_translators(*(module for module in translator_modules() if "._legalize" in module))
     return _ROWS
 
 

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from jaxexec._core.ir import Op, Region, Value, values_in
@@ -16,14 +18,23 @@ class Builder:
     def __init__(self, region: Region) -> None:
         self.region = region
         self.ops: list[Op] = []
-        self.producers = {value: op for op in region.ops for value in op.outputs}
-        self.readers: dict[Value, list[Op]] = {}
-        for op in region.ops:
+
+    @cached_property
+    def producers(self) -> dict[Value, Op]:
+        return {value: op for op in self.region.ops for value in op.outputs}
+
+    @cached_property
+    def readers(self) -> dict[Value, list[Op]]:
+        readers: dict[Value, list[Op]] = {}
+        for op in self.region.ops:
             for value in op.operands:
-                self.readers.setdefault(value, []).append(op)
-        self.uses = Counter(
-            [*values_in(region.results), *(v for op in region.ops for a in op.args.values() for v in values_in(a))]
-        )
+                readers.setdefault(value, []).append(op)
+        return readers
+
+    @cached_property
+    def uses(self) -> Counter[Value]:
+        args = [self.region.results, *(arg for op in self.region.ops for arg in op.args.values())]
+        return Counter(chain.from_iterable(map(values_in, args)))
 
     def emit(self, name: str, source: Op, result: Value | None = None, /, **args: Any) -> Value:
         """Add a built-in op that does part of the work of `source`."""

@@ -17,6 +17,8 @@ def has_effect(op: Op) -> bool:
 
 
 def eliminate_dead_code(region: Region) -> Region:
+    if not any(op.regions for op in region.ops):
+        return _in_one_sweep(region)
     needs: _Needs = defaultdict(list)
     live, pending = set(), [*values_in(region.results), *_link(region, needs)]
     while pending:
@@ -24,6 +26,16 @@ def eliminate_dead_code(region: Region) -> Region:
             live.add(item)
             pending += needs.get(item, ())
     return _sweep(region, live)
+
+
+def _in_one_sweep(region: Region) -> Region:
+    """Without loops, an op is needed only by those after it."""
+    live, ops = set[Any](values_in(region.results)), []
+    for op in reversed(region.ops):
+        if op.rule.effect or not live.isdisjoint(op.outputs):
+            ops.append(op if live.issuperset(op.outputs) else _swept(op, live))
+            live.update(op.operands)
+    return Region(region.params, tuple(reversed(ops)), region.results)
 
 
 def drop_unused_params(region: Region) -> Region:

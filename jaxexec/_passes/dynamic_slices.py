@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from jaxexec._core.ir import Op, Region, Value
-from jaxexec._core.registry import BUILTIN
+from jaxexec._core.registry import builtin, is_indexed
 from jaxexec._core.vartype import VarType
 from jaxexec._passes.dce import eliminate_dead_code
 from jaxexec._passes.dense_arrays import stack_arrays
@@ -31,7 +31,7 @@ def _free_offsets(region: Region, indices: Indices, known: set[Value]) -> Region
         op = op.map_regions(lambda inner: _free_offsets(inner, indices, known))
         if op.rule.light and known.issuperset(value_operands(op)):
             known.update(op.outputs)
-        if op.name + SUFFIX in BUILTIN:
+        if is_indexed(op.name + SUFFIX):
             op = _at_offsets(op, indices, known)
         indices.add(op)
         ops.append(op)
@@ -53,4 +53,4 @@ def _at_offsets(op: Op, indices: Indices, known: set[Value]) -> Op:
     offsets, starts, ends = zip(*bounds)
     if all(offset is None for offset in offsets):
         return op
-    return replace(op.with_args(starts=starts, ends=ends, offsets=offsets), rule=BUILTIN[op.name + SUFFIX])
+    return replace(op.with_args(starts=starts, ends=ends, offsets=offsets), rule=builtin(op.name + SUFFIX))

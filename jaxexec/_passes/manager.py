@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from jaxexec._core.ir import Region, Value
-from jaxexec._core.printer import to_text
 from jaxexec._passes.branches import join_branches
 from jaxexec._passes.constant_folding import fold_constants
 from jaxexec._passes.dce import eliminate_dead_code
@@ -32,13 +31,21 @@ def run_passes(region: Region, weights: Weights, passes: Sequence[Pass]) -> Regi
     _dump("input", region)
     for name, run in passes:
         start = time.perf_counter()
-        region = eliminate_dead_code(run(region, weights))
+        if (changed := run(region, weights)) is not region:
+            region = eliminate_dead_code(changed)
         _LOG.debug("%s left %d ops, in %.3f s", name, len(region.ops), time.perf_counter() - start)
         _dump(name, region)
     return region
 
 
+def is_watched() -> bool:
+    """Whether the user has asked to see what the passes do, so that they must run."""
+    return bool(os.environ.get("JAXEXEC_DUMP_IR")) or _LOG.isEnabledFor(logging.DEBUG)
+
+
 def _dump(name: str, region: Region) -> None:
     if folder := os.environ.get("JAXEXEC_DUMP_IR"):
+        from jaxexec._core.printer import to_text
+
         os.makedirs(folder, exist_ok=True)
         Path(folder, f"{os.getpid()}-{next(_DUMPS):04}-{name}.txt").write_text(to_text(region) + "\n", "utf-8")

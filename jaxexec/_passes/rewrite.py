@@ -53,8 +53,12 @@ class RewriteBuilder(Builder):
 
     def __init__(self, region: Region, weights: Collection[Value]) -> None:
         super().__init__(region)
-        self.fixed = fixed_values(region, weights)
+        self._weights = weights
         self.replaced: Op  # the op that the pattern matched, unless the rewrite chooses a later one
+
+    @cached_property
+    def fixed(self) -> set[Value]:
+        return fixed_values(self.region, self._weights)
 
     @cached_property
     def guessed(self) -> set[Value]:
@@ -131,14 +135,17 @@ def recording() -> Iterator[list[Attempt]]:
 def apply_rewrites(rewrites: Sequence[Rewrite], region: Region, weights: Collection[Value]) -> Region:
     """On each op, at any depth, the first rewrite that does not decline fires. Dead code is left behind."""
     builder, replacements = RewriteBuilder(region, weights), dict[Op, list[Op]]()
+    names = {name for candidate in rewrites for match in candidate.patterns for name in match.names}
     for op in region.ops:
-        for candidate in rewrites:
+        for candidate in rewrites if op.name in names else ():
             if op not in replacements and op.outputs and any(op.name in match.names for match in candidate.patterns):
                 builder.replaced, builder.ops = op, []
                 if not _attempt(candidate, builder, op):
                     replacements.setdefault(builder.replaced, builder.ops)
         if op.regions:  # work inside a region is not hoisted, so nothing there counts as a weight
             replacements[op] = [op.map_regions(lambda inner: apply_rewrites(rewrites, inner, ()))]
+    if not replacements:
+        return region
     return replace(region, ops=tuple(new for op in region.ops for new in replacements.get(op, [op])))
 
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from jaxexec._compiler.target import Target
 from jaxexec._core.ir import Region, Value
 from jaxexec._formats.source import Source
-from jaxexec._formats.ssa import to_graph
 from jaxexec._formats.views import Ties
 from jaxexec._passes.dce import drop_unused_params, eliminate_dead_code, require_rules
 from jaxexec._passes.hoist_weights import hoist_weights
@@ -45,6 +44,8 @@ class Preparation:
 
 
 def prepare(source: Source, request: Request, target: Target) -> Preparation:
+    from jaxexec._formats.ssa import to_graph  # a program from the disk cache is not bound again
+
     graph = to_graph(source, request.feeds, request.fetches, request.block, request.keep_all, request.ties)
     region = eliminate_dead_code(graph.region)
     require_rules(region)

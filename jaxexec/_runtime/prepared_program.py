@@ -12,15 +12,16 @@ import numpy as np
 from jaxexec._compiler.segment import NotCompiled
 from jaxexec._compiler.target import Target
 from jaxexec._core import context
+from jaxexec._core.collector import collector_paused
 from jaxexec._core.evaluate import Env
 from jaxexec._core.ir import Origin, Type, Value
 from jaxexec._core.values import dense, is_jax, to_host
 from jaxexec._core.vartype import VarType
 from jaxexec._formats.source import Source
-from jaxexec._runtime.diagnosis import as_written, is_from_changed_op, rehearse
 from jaxexec._runtime.fast_path import FastPath, find_fast_path
 from jaxexec._runtime.feeds import convert_feed
-from jaxexec._runtime.preparation import Request, prepare
+from jaxexec._runtime.preparation import Request
+from jaxexec._runtime.preparation_cache import load_or_prepare
 from jaxexec._runtime.runner import Runner
 from jaxexec._runtime.scope import Scope, Variable
 from jaxexec._runtime.tensor import Tensor
@@ -30,6 +31,7 @@ from jaxexec.errors import Error, FeedError, OpError, ProgramError
 
 
 class PreparedProgram(Runner):
+    @collector_paused()
     def __init__(self, source: Source, request: Request, target: Target) -> None:
         self.source, self.request, self._given_target = source, request, target
         declared = source.declarations()
@@ -40,7 +42,7 @@ class PreparedProgram(Runner):
         types = ((name, declared[name].type) for name in request.feeds)
         self.feed_types = {name: own if name in inputs else Type(own.kind, own.dtype) for name, own in types}
 
-        found = prepare(source, request, target)
+        found = load_or_prepare(source, request, target)
         region, self.rewrites, self._as_written = found.region, found.rewrites, found.written
         self.fed, self.state, self.mutated_variables = found.fed, found.state, found.mutated_variables
         old = {param.name: param for param in self.state}
@@ -117,6 +119,8 @@ class PreparedProgram(Runner):
         key: Any = None,
     ) -> None:
         """If `error` is in the terms of the optimized program, raise it in the user's. A plan has no `batches`."""
+        from jaxexec._runtime.diagnosis import as_written, is_from_changed_op, rehearse
+
         if not is_from_changed_op(error, self._as_written, [self.weights.prelude, self.schedule.region]):
             return
 

@@ -20,6 +20,8 @@ def run(args: argparse.Namespace) -> None:
             disk.shrink(0)
         except OSError as error:
             raise Error(f"cannot clear the cache: {error}") from error
-    sizes = [status.st_size for _, status in disk.files()]
+    files = disk.files()
+    size, programs = sum(status.st_size for _, status in files), sum(disk.PROGRAM in path.suffixes for path, _ in files)
+    held = f"{len(files) - programs} executables, {programs} prepared programs"
     folder = escaped(str(disk.folder()))
-    print(f"{folder}: {len(sizes)} executables, {sum(sizes) / 2**20:.1f} of {disk.MAX_FOLDER_BYTES >> 20} MiB")
+    print(f"{folder}: {held}, {size / 2**20:.1f} of {disk.MAX_FOLDER_BYTES >> 20} MiB")

@@ -11,6 +11,7 @@ from table import floats
 
 import jaxexec
 from jaxexec._compiler import disk
+from jaxexec._runtime import preparation_cache
 from jaxexec.cli import main
 
 
@@ -18,6 +19,7 @@ from jaxexec.cli import main
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXEXEC_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(disk, "MIN_KEPT_SECONDS", 0)
+    monkeypatch.setattr(preparation_cache, "_entry", lambda *_: None)  # those entries have their own tests
     return tmp_path / "cache"
 
 
@@ -65,7 +67,8 @@ def test_any_kind_of_install_is_told_from_an_older_one(files, changed, tmp_path,
     home = tmp_path / "package"
     loader = SimpleNamespace(archive=tmp_path / "modules.zip") if changed.endswith(".zip") else None
     package = SimpleNamespace(__path__=[home], __loader__=loader, __version__="1.0.0")
-    installed = {"jaxexec": package, "jaxexec.translators": package}
+    installed = {"jaxexec": package}
+    monkeypatch.setattr(disk, "translators", lambda: package)
     monkeypatch.setattr(
         disk, "sys", SimpleNamespace(**vars(sys) | {"modules": installed, "executable": tmp_path / "frozen"})
     )

@@ -3,6 +3,7 @@
 import re
 
 import ops_page
+import rule_index
 
 from jaxexec._formats.table import rows
 
@@ -14,6 +15,10 @@ def test_every_rule_has_a_test():
 
 def test_the_page_is_current():
     assert ops_page.PAGE.read_text(encoding="utf-8") == ops_page.current(), "run: python tests/ops_page.py"
+
+
+def test_the_index_of_rules_is_current():
+    assert rule_index.PATH.read_text(encoding="utf-8") == rule_index.current(), "run: python tests/ops_page.py"
 
 
 def test_the_list_of_ops_without_padding_is_current():

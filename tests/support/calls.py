@@ -12,11 +12,13 @@ from jaxexec._compiler.segment import Inputs, Segment
 from jaxexec._core.evaluate import evaluate
 from jaxexec._core.gradients import find_rule
 from jaxexec._core.ir import Op, Origin, Region, Type, Value
+from jaxexec._core.registry import rules
 from jaxexec._core.values import Ragged
 from jaxexec._passes.hoist_weights import hoist_weights
 from jaxexec._passes.manager import COMMON, run_passes
 
 OUTLIERS = (1e9, -1e30, 1e-30, np.inf, -np.inf, np.nan)
+rules()
 select_backend("cpu")  # each registers its own ops
 select_backend("cuda", capability=9.0)
 

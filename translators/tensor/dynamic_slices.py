@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxexec._core.registry import BUILTIN, register
+from jaxexec._core.registry import builtin, register
 from jaxexec._core.signatures import Param
 from jaxexec.rules import Array, NeedsHost, check, is_traced
 
@@ -33,7 +33,7 @@ def _corner(offset: Array, size: int, length: int, decreased: bool) -> Array:
 
 def _with_offsets(name: str, whole: str, writes: bool = False) -> None:
     """`whole` is the operand that has the window. With `writes`, the first result is that operand, changed."""
-    plain = BUILTIN[name]
+    plain = builtin(name)
 
     def function(offsets: Sequence[Array], **args: Any) -> Any:
         if not any(map(is_traced, offsets)):

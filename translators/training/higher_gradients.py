@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxexec._core.gradients import derive, pull_back
-from jaxexec._core.registry import BUILTIN, builtin, register
+from jaxexec._core.registry import builtin, register
 from jaxexec.rules import GIVEN, Array, Scalar, Vjp, rule
 
 from .._shared.broadcasting import align, sum_to
@@ -22,7 +22,7 @@ _UNARY, _BINARY = ("dx", "ddout"), ("dx", "dy", "ddout")
 
 
 def _derive(forward: str, operands: str, *, wrt: str = "", name: str) -> None:
-    register(derive(BUILTIN[forward], Vjp(operands, wrt, name)))
+    register(derive(builtin(forward), Vjp(operands, wrt, name)))
 
 
 def _second(name: str, operands: str) -> None:

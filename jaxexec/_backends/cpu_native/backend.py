@@ -36,6 +36,7 @@ class CpuNative(CpuXla):
     def __init__(self, permission: Permission) -> None:
         self.permission = permission
         self.name = f"native kernels ({library().isa})"
+        self.settings = tuple(dot.name for dot in library().dots)
         weakref.finalize(self, library().release_memory).atexit = False
 
     def passes(self) -> Sequence[Pass]:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jax.extend import core
+
+from jaxexec._core.jaxprs import inner_jaxprs, is_literal
 
 # Library calls and the like read their operands from memory and write their results there. The rest is fused.
 _UNFUSED = {
@@ -43,7 +44,7 @@ def peak(buffers: Iterable[LiveRange]) -> int:
     return int(np.cumsum([0, *(changes[time] for time in sorted(changes))]).max())
 
 
-def temporaries(jaxpr: core.Jaxpr) -> list[LiveRange]:
+def temporaries(jaxpr: Any) -> list[LiveRange]:
     readers = Counter(var for equation in jaxpr.eqns for var in set(variables(equation.invars)))
     results = set(variables(jaxpr.outvars))
     buffers: list[LiveRange] = []
@@ -69,7 +70,7 @@ def temporaries(jaxpr: core.Jaxpr) -> list[LiveRange]:
             read(var, time)
         if equation.primitive.name == "optimization_barrier":
             for old, new in zip(equation.invars, equation.outvars):
-                sources[new] = set() if isinstance(old, core.Literal) else sources.get(old, set())
+                sources[new] = set() if is_literal(old) else sources.get(old, set())
             continue
         behind = {buffer for var in operands for buffer in sources.get(var, ())}
         for var in equation.outvars:
@@ -83,9 +84,9 @@ def temporaries(jaxpr: core.Jaxpr) -> list[LiveRange]:
 
 
 def variables(atoms: Iterable[Any]) -> list[Any]:
-    return [atom for atom in atoms if not isinstance(atom, core.Literal)]
+    return [atom for atom in atoms if not is_literal(atom)]
 
 
-def is_fused(equation: core.JaxprEqn) -> bool:
-    inner = (equation for jaxpr in core.jaxprs_in_params(equation.params) for equation in jaxpr.eqns)
+def is_fused(equation: Any) -> bool:
+    inner = (equation for jaxpr in inner_jaxprs(equation) for equation in jaxpr.eqns)
     return equation.primitive.name not in _UNFUSED and all(map(is_fused, inner))

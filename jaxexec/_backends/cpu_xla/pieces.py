@@ -4,14 +4,17 @@ On the CPU, XLA orders the kernels of a function by comparing their buffers, whi
 under a second for 1,000 kernels, and twenty for 5,000. It orders each function that is called on its own.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
-from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend import core
 
 from jaxexec._backends.cpu_xla.liveness import is_fused, variables
+
+if TYPE_CHECKING:
+    from jax.extend import core
 
 LONGEST_WHOLE = 1000  # unfused equations; a cut keeps its two sides from fusing or overlapping, so most models get none
 LONGEST_PIECE = 200
@@ -22,6 +25,8 @@ def in_pieces(stage: Any, sharding: Any) -> Any:
     whole = stage.jaxpr.jaxpr
     if whole.effects or sum(map(_is_kernel, whole.eqns)) <= LONGEST_WHOLE:
         return stage
+    from jax.experimental.xla_metadata import set_xla_metadata
+    from jax.extend import core
 
     def segment(*args: Any) -> Any:
         env = dict(zip([*whole.constvars, *whole.invars], [*stage.jaxpr.consts, *jax.tree.leaves(args)]))

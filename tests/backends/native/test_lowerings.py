@@ -11,7 +11,7 @@ from indexing_cases import INDEXING_CASES
 from native_cases import CASES, FEEDS, SHAPES, conv
 from native_fixtures import instruction_sets, kernels  # noqa: F401
 
-from jaxexec._backends.cpu_native.lowerings.table import LOWERINGS
+from jaxexec._backends.cpu_native.lowerings import lowerings
 from jaxexec._compiler.padding.bucket import Bucket, extents_of
 from jaxexec._core.padding.shapes import Unpaddable
 from jaxexec._core.values import Ragged
@@ -120,4 +120,4 @@ def test_an_empty_batch_gives_the_same_shapes(family, kernels):
 def test_every_lowering_has_a_case():
     random = np.random.RandomState(0)
     used = {op.name for calls in CASES.values() for call in calls for drawn in draws(call, random) for op in drawn.ops}
-    assert set(LOWERINGS) - used == {"native.affine", "native.part", "weight_only_linear"}  # see test_narrow.py
+    assert set(lowerings()) - used == {"native.affine", "native.part", "weight_only_linear"}  # see test_narrow.py
