@@ -10,12 +10,12 @@ import os
 import re
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
 
 import jax  # noqa: F401  # its exit handler, which drops the backends, must be registered first so as to run last
 
@@ -23,6 +23,10 @@ from jaxexec.errors import PlaceError
 
 TIMEOUT = 60.0  # seconds for which the exit waits for calls
 GRACE = 0.5  # and then for their threads to free their arrays
+MAX_PARALLEL = 4  # threads that copy memory; more gain little
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
@@ -78,6 +82,38 @@ class _Gate:
 
 in_xla = _Gate()
 atexit.register(in_xla.close)
+
+
+def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """For work that releases the GIL. The caller takes part, and no thread is left afterwards, so it may fork."""
+    pending, results, errors = deque(enumerate(items)), dict[int, Result](), list[BaseException]()
+
+    def work() -> None:
+        while not errors:
+            try:
+                number, item = pending.popleft()
+            except IndexError:
+                return
+            try:
+                results[number] = function(item)
+            except BaseException as error:
+                errors.append(error)
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    helpers = []
+    try:
+        with suppress(RuntimeError):  # Python may be unable to start a thread
+            for _ in range(min(len(items), cores, MAX_PARALLEL) - 1):
+                (helper := threading.Thread(target=work, name="jaxexec", daemon=True)).start()
+                helpers.append(helper)
+        work()
+    finally:
+        pending.clear()
+        for helper in helpers:
+            helper.join()
+    if errors:
+        raise errors[0]
+    return [results[number] for number in range(len(items))]
 
 
 class Workers:

@@ -112,10 +112,15 @@ def channels_first(data_format: str) -> bool:
     return not data_format.endswith("C")
 
 
+_PLAIN = {bool, int, float, str}
+
+
 def _is_allowed(arg: Any, allowed: Allowed) -> bool:
     return allowed(arg) if callable(allowed) else any(_is_same(arg, one) for one in allowed)
 
 
 def _is_same(arg: Any, one: Any) -> bool:
     """NumPy takes None to be equal to float64."""
+    if type(arg) in _PLAIN and type(one) in _PLAIN:  # as nearly all are, and NumPy is slow to compare them
+        return arg is one or bool(arg == one)
     return arg is one or (arg is not None and one is not None and np.array_equal(arg, one))

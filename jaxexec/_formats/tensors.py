@@ -1,13 +1,17 @@
 """Paddle's binary format for a variable: a dense tensor with its LoD, SelectedRows, or a Vocab."""
 
+import io
 import math
+import os
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import IO, Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from jaxexec._core.threads import in_parallel
 from jaxexec._core.values import Ragged, SelectedRows, Structured, Vocab, dense
 from jaxexec._core.vartype import DTYPE_IDS, DTYPES, VarType
 from jaxexec._formats.schema import TensorDesc
@@ -17,6 +21,8 @@ STORED_KINDS = (VarType.DENSE_TENSOR, VarType.SELECTED_ROWS, VarType.VOCAB)
 MAX_RANK = 32  # axes of a tensor, and levels of its LoD
 _ALIGNMENT = 64  # XLA can use a buffer in place on the CPU if it starts at a multiple of this
 _CHUNK = 1 << 22  # a decompressor copies what it is asked for, so ask for little
+_MIN_POSTPONED = 1 << 16  # bytes of a tensor that are worth a call of their own
+_ENDS_EARLY = "it is truncated: it ends before its stated size"
 
 Inspector = Callable[[np.dtype[Any], tuple[int, ...]], None]
 
@@ -30,6 +36,19 @@ class TensorReader:
     def __init__(self, stream: IO[bytes], size: int) -> None:
         self.stream: Any = stream
         self.remaining = size
+        self._postponed: list[tuple[memoryview, int]] | None = None  # each with its place in the file
+
+    @contextmanager
+    def in_parallel(self) -> Iterator[None]:
+        """The tensors that are read in the block have their elements only once it ends.
+
+        Most of the time goes into faulting in fresh pages, which several threads do sooner.
+        """
+        is_file = isinstance(getattr(self.stream, "raw", None), io.FileIO) and hasattr(os, "preadv")
+        self._postponed = [] if is_file and self.remaining > _CHUNK else None
+        yield
+        postponed, self._postponed = self._postponed, None
+        in_parallel(self._fill_from, postponed or ())
 
     def value(self, kind: VarType = VarType.DENSE_TENSOR, inspect: Inspector | None = None) -> Any:
         """The next variable. `inspect` sees a tensor's dtype and shape before its data is read, and may raise."""
@@ -79,7 +98,7 @@ class TensorReader:
             raise FileError(f"it is damaged: a tensor declares the shape {list(shape)!s:.80}")
         if inspect:
             inspect(dtype, shape)
-        return self._array(dtype, shape)
+        return self._array(dtype, shape, may_wait=True)
 
     def _version(self) -> None:
         if self._number("<I") != 0:
@@ -98,20 +117,32 @@ class TensorReader:
         self._fill(memoryview(buffer))
         return buffer
 
-    def _array(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> np.ndarray:
+    def _array(self, dtype: np.dtype[Any], shape: tuple[int, ...], may_wait: bool = False) -> np.ndarray:
         size = math.prod(shape) * dtype.itemsize
         self._require(size)
         spare = np.empty(size + _ALIGNMENT, np.uint8)
         buffer = spare[-spare.ctypes.data % _ALIGNMENT :][:size]
-        self._fill(buffer.data)
+        if may_wait and self._postponed is not None and size >= _MIN_POSTPONED:
+            start = self.stream.seek(size, os.SEEK_CUR) - size
+            self._postponed += [(buffer.data[at : at + _CHUNK], start + at) for at in range(0, size, _CHUNK)]
+            self.remaining -= size
+        else:
+            self._fill(buffer.data)
         return buffer.view(dtype).reshape(shape)
 
     def _fill(self, view: memoryview) -> None:
         self.remaining -= len(view)
         while len(view):
             if not (count := self.stream.readinto(view[:_CHUNK])):
-                raise FileError("it is truncated: it ends before its stated size")
+                raise FileError(_ENDS_EARLY)
             view = view[count:]
+
+    def _fill_from(self, piece: tuple[memoryview, int]) -> None:
+        view, start = piece
+        while len(view):
+            if not (count := os.preadv(self.stream.fileno(), [view], start)):
+                raise FileError(_ENDS_EARLY)
+            view, start = view[count:], start + count
 
 
 def write_value(stream: IO[bytes], value: Any) -> None:

@@ -53,10 +53,11 @@ def _read_file(variables: Sequence[Declaration], file: File) -> dict[str, Any]:
     with file.open() as stream:
         reader = TensorReader(stream, file.size)
         try:
-            for variable in variables:
-                if not reader.remaining:
-                    raise FileError(f"it ends early, after {len(values)} of the program's {len(variables)} weights")
-                values[variable.name] = reader.value(variable.type.kind, partial(_require_fit, variable))
+            with reader.in_parallel():
+                for variable in variables:
+                    if not reader.remaining:
+                        raise FileError(f"it ends early, after {len(values)} of the program's {len(variables)} weights")
+                    values[variable.name] = reader.value(variable.type.kind, partial(_require_fit, variable))
             if not reader.remaining:
                 return values
             raise FileError(f"it has {reader.remaining:,} bytes left over after the program's {len(values)} weights")

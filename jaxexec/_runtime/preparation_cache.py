@@ -27,7 +27,7 @@ from jaxexec._passes.sharding import communicates
 from jaxexec._runtime.preparation import Preparation, Request, prepare
 
 _LOG = logging.getLogger("jaxexec")
-_RECORDS = Op, Origin, Type, Value  # of which a program has thousands
+_RECORDS: tuple[type, ...] = Op, Origin, Type, Value  # of which a program has thousands
 
 
 def load_or_prepare(source: Source, request: Request, target: Target) -> Preparation:

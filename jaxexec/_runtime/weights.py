@@ -1,5 +1,6 @@
 """Weights on the device, in the forms that compiled code reads. Programs that read the same form share one copy."""
 
+import math
 import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -13,7 +14,8 @@ from jaxexec._compiler.fingerprint import recipes
 from jaxexec._compiler.target import Target
 from jaxexec._core import context, registry
 from jaxexec._core.evaluate import Env, apply
-from jaxexec._core.ir import Region, Value
+from jaxexec._core.ir import Op, Region, Value
+from jaxexec._core.threads import in_parallel
 from jaxexec._core.values import Encoded, to_host
 from jaxexec._passes.dce import eliminate_dead_code
 from jaxexec._runtime.scope import Scope, Variable
@@ -31,6 +33,8 @@ class _Form:
 
 
 MAX_REFRESHES = 3  # of a variable's forms, after which it counts as changing
+MIN_PARALLEL_ELEMENTS = 1 << 16  # of a weight; the time for a smaller one goes into Python, which holds the GIL
+MAX_BATCH_ELEMENTS = 1 << 23  # of the weights that are prepared together, and so are held twice for a moment
 
 _FORMS: weakref.WeakValueDictionary[Hashable, _Form] = weakref.WeakValueDictionary()  # each lives while it has a reader
 
@@ -76,7 +80,7 @@ class Weights:
         self.changing |= {name for name in changed if self._refreshes[name] >= MAX_REFRESHES}
         needed = eliminate_dead_code(replace(self.prelude, results=tuple(stale)))
         with self.target.active(), context.entering(self.target.rule_context()), Spill(variables.values()) as spill:
-            for result, value in _computed(needed, variables):
+            for result, value in _computed(needed, variables, self.target):
                 form = forms[result]
                 form.value = jax.tree.map(lambda leaf: self.target.put(leaf, only_read=True), value)
                 form.versions = [versions[variable] for variable in form.variables]
@@ -100,15 +104,42 @@ def _replacing(prelude: Region) -> set[Value]:
     return {value for op in prelude.ops if op.operands in once for value in op.outputs}
 
 
-def _computed(region: Region, variables: Mapping[Value, Variable]) -> Iterator[tuple[Value, Any]]:
+def _computed(region: Region, variables: Mapping[Value, Variable], target: Target) -> Iterator[tuple[Value, Any]]:
     """Each result as soon as it exists. The host keeps a value only until its last reader has run."""
-    results, last_reader = set(region.results), {value: op for op in region.ops for value in op.operands}
+    results, batches = set(region.results), _in_batches(region)
+    last_reader = {value: op for batch in batches for op in batch for value in op.operands}
     yield from ((param, variable.value) for param, variable in variables.items() if param in results)
     env: Env = {}
+
+    def compute(op: Op) -> Env:
+        with target.active(), context.entering(target.rule_context()):  # which hold for one thread
+            return apply(op, env)
+
+    for batch in batches:
+        env.update(
+            {value: to_host(variables[value].value) for op in batch for value in op.operands if value not in env}
+        )
+        for made in in_parallel(compute, batch) if batch[1:] else [apply(batch[0], env)]:
+            env.update(made)
+        for op in batch:
+            yield from ((value, env[value]) for value in op.outputs if value in results)
+            for value in (*op.operands, *op.outputs):
+                if last_reader.get(value, op) is op:
+                    del env[value]
+
+
+def _in_batches(region: Region) -> list[list[Op]]:
+    """The ops in an order in which they can run. Those that make a result of large weights go first, together."""
+    params, results = set(region.params), set(region.results)
+    batches, alone, room = list[list[Op]](), [], 0
     for op in region.ops:
-        env.update({value: to_host(variables[value].value) for value in op.operands if value not in env})
-        env.update(apply(op, env))
-        yield from ((value, env[value]) for value in op.outputs if value in results)
-        for value in (*op.operands, *op.outputs):
-            if last_reader.get(value, op) is op:
-                del env[value]
+        size = abs(math.prod(op.operands[0].type.shape or ()))
+        if size < MIN_PARALLEL_ELEMENTS or not params.issuperset(op.operands) or not results.issuperset(op.outputs):
+            alone.append([op])
+            continue
+        if size > room:
+            batches.append([])
+            room = MAX_BATCH_ELEMENTS
+        batches[-1].append(op)
+        room -= size
+    return batches + alone

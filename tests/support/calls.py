@@ -19,7 +19,7 @@ from jaxexec._passes.manager import COMMON, run_passes
 
 OUTLIERS = (1e9, -1e30, 1e-30, np.inf, -np.inf, np.nan)
 rules()
-select_backend("cpu")  # each registers its own ops
+select_backend("cpu", native=True)  # each registers its own ops
 select_backend("cuda", capability=9.0)
 
 
