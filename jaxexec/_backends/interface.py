@@ -30,6 +30,7 @@ class SegmentPolicy:
     xla_options: Mapping[str, Any] = field(default_factory=dict)  # those that this release of XLA lacks are dropped
     compiles_slowly: bool = False  # so even the first shape gets a padded executable, which later ones can share
     trace: Callable[[Region, Env, Padding | None, ApplyOp], list[Any]] = trace_by_rules
+    lends: bool = False  # `trace` may be able to take inputs that are `Lent`, and so serve every size
 
 
 class Workspace(Protocol):

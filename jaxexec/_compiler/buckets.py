@@ -23,6 +23,7 @@ class BucketPolicy:
     refinements: int = 3  # the most buckets that are compiled only because they waste less
     horizon: int = 2000  # a saving that takes more calls than this to repay a compilation is not counted
     refusals: int = 4  # after that many buckets that cannot be padded, each shape is compiled exactly
+    examples: int = 6  # the most executables for all sizes; one more is traced if each has a guard that fails
     waste: int = 4  # how many times larger than the largest recent input a new bucket may be
     small: int = 4096  # a bucket whose bounds multiply to no more than this may waste any amount
     page: int = 256  # pixels along each side, from which an image counts as a page
@@ -40,9 +41,8 @@ class Buckets:
 
     def __init__(self, declared: Sequence[Sequence[int]], ragged: dict[int, int]) -> None:
         self.ragged = ragged
-        self.free = [
-            (n, axis) for n, shape in enumerate(declared) for axis, size in enumerate(shape) if axis and size < 0
-        ]
+        self.unknown = [(n, axis) for n, shape in enumerate(declared) for axis, size in enumerate(shape) if size < 0]
+        self.free = [(n, axis) for n, axis in self.unknown if axis]
         self.recent: deque[Extents] = deque(maxlen=POLICY.recent)
         self.credit: dict[tuple[Groups, tuple[int, ...]], float] = defaultdict(float)
         self.refinements = 0
@@ -57,6 +57,21 @@ class Buckets:
             groups = tuple((address,) for address in self.free)
             if min(sizes_in(extents, groups)) >= POLICY.page:
                 yield Bucket(extents, groups)
+
+    def lending(self, extents: Extents) -> Iterator[Bucket]:
+        """Buckets without limits: first for every axis that the program leaves open, then for those that have varied.
+
+        An axis of one element stays so, since it broadcasts. Inputs share a size if they have always agreed in it.
+        """
+        seen = list(dict.fromkeys(self.recent))
+        for expected in set(self.unknown), set():
+            groups: dict[tuple[int, ...], list[Address]] = defaultdict(list)
+            for number, own in enumerate(extents):
+                for axis, size in enumerate(own):
+                    history = tuple(one[number][axis] for one in seen)
+                    if size > 1 and (len(set(history)) > 1 or (number, axis) in expected):
+                        groups[axis, *history].append((number, axis))
+            yield Bucket(extents, tuple(map(tuple, groups.values())), lends=True)
 
     def covering(self, extents: Extents, generates: bool, is_cheap: bool) -> Iterator[Bucket]:
         """Buckets in which every axis that has varied is padded, the roomiest first: a model may not take that one.

@@ -2,23 +2,27 @@
 
 import warnings
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
 
 from jaxexec._compiler.bucket_dispatch import BucketDispatcher, Limits
 from jaxexec._compiler.executable import Executable, Outcome
-from jaxexec._compiler.padding.bucket import Bucket, extents_of
+from jaxexec._compiler.padding.bucket import Bucket, Extents, Groups, extents_of
 from jaxexec._compiler.segment import Inputs, Segment, contents, signature
 from jaxexec._core import context
 from jaxexec._core.ir import Op, Value
 from jaxexec._core.text import escaped
 from jaxexec._core.values import Ragged, Structured, dense
 from jaxexec._passes.sharding import split_inputs
+from jaxexec.errors import Error
 
 MAX_BUCKET_DISPATCHERS = 64
 SPLIT_AFTER = 2  # compilations of one segment, such as for an epoch's full batches and its last
 WARN_AFTER = 16
+
+Sizes = Callable[[Executable, Extents], list[int] | None]  # the values of its formulas, if it serves those extents
 
 
 class Unshared(Exception):
@@ -35,6 +39,7 @@ class Dispatcher:
         self.may_split = may_split
         self.segment, self.cache = segment, segment.target.cache
         self._bucket_dispatchers: dict[Hashable, BucketDispatcher] = {}
+        self._unlendable: set[Groups] = set()
         self._misses = 0
         self._generates = False  # an input has been empty, as a decoder's cache is at its first call
         self._split = split_inputs(segment.region)
@@ -65,6 +70,13 @@ class Dispatcher:
     def has_exact(self, env: Mapping[Value, Any]) -> bool:
         return self.cache.peek(self.segment.key(self.segment.inputs(env))) is not None
 
+    def lending(self, inputs: Inputs) -> tuple[Executable, Sizes] | None:
+        """The executable for all sizes that serves these inputs, if there is one, and what gives its sizes."""
+        padded = self._bucket_dispatcher(inputs)
+        bucket = padded.serving(tuple(map(extents_of, inputs.dynamic)))
+        executable = bucket and bucket.lends and self.cache.peek(padded.compiled.get(bucket))
+        return (executable, partial(padded.sizes, bucket)) if bucket and executable else None
+
     def pin(self, inputs: Inputs, bucket: Bucket, limits: Limits) -> None:
         self._bucket_dispatcher(inputs).pin(inputs, bucket, limits)
 
@@ -86,11 +98,15 @@ class Dispatcher:
         if key not in self._bucket_dispatchers and len(self._bucket_dispatchers) >= MAX_BUCKET_DISPATCHERS:
             self._bucket_dispatchers.clear()
         return self._bucket_dispatchers.get(key) or self._bucket_dispatchers.setdefault(
-            key, BucketDispatcher(self.segment, inputs, key)
+            key, BucketDispatcher(self.segment, inputs, key, self._unlendable)
         )
 
     def _exact(self, inputs: Inputs, why: str) -> Executable:
-        executable = self.segment.executable(inputs)
+        try:
+            executable = self.segment.executable(inputs)
+        except Error:
+            self._unlendable.clear()  # it may have been these inputs that no kernel took
+            raise
         self._misses += 1
         if self._misses == WARN_AFTER:
             names = ", ".join(value.name for value in self.segment.static)

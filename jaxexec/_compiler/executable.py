@@ -10,7 +10,9 @@ import numpy as np
 from jaxexec._backends.interface import Workspace
 from jaxexec._compiler.cost import Cost
 from jaxexec._compiler.padding.bucket import Crops
+from jaxexec._compiler.padding.lending import Loans
 from jaxexec._core.padding.context import MAX_SIZE_TERMS
+from jaxexec._core.values import ready
 
 
 class Outcome(NamedTuple):
@@ -28,6 +30,7 @@ class Executable:
     workspace: Workspace | None
     cost: Cost
     seconds: dict[str, float]  # spent on "trace", "lower" and "compile", when it was first built
+    loans: Loans | None = None  # if it serves every size
 
     @cached_property
     def allocated(self) -> int:
@@ -44,17 +47,31 @@ class Executable:
         on_device: bool = False,
     ) -> Outcome:
         """`sizes` are the values of a padded executable's formulas. The host crops, unless `on_device`."""
-        vector = None
-        if sizes is not None:
-            vector = np.zeros(MAX_SIZE_TERMS, np.int32)
-            vector[: len(sizes)] = np.array(sizes[:MAX_SIZE_TERMS]).astype(np.int32)
-        if self.workspace:
-            with self.workspace.lent(self.compiled.input_shardings[0][-1][0]) as blocks:
-                results, failure, blocks[:] = self.compiled(dynamic, donated, key, vector, blocks)
+        if self.loans and sizes:
+            dynamic, vector, filled, held = self.loans.lend(dynamic, sizes)
+            results, failure = self._run(dynamic, donated, key, vector)
+            for array in results.pop(), failure, *results:  # all that may wait for a kernel that has a loan
+                ready(array)
+            held.clear()
         else:
-            results, failure = self.compiled(dynamic, donated, key, vector)
-        for position, value in self.known.items():
+            results, failure = self._run(dynamic, donated, key, None if sizes is None else _vector(sizes))
+            filled = {}
+        for position, value in (self.known | filled).items():
             results[position] = value
-        if self.crops and sizes:
+        if self.crops and sizes and self.crops.terms:
             results = self.crops.apply(results, sizes, on_device)
         return Outcome(results, failure, self.messages)
+
+    def _run(self, *arguments: Any) -> tuple[list[Any], Any]:
+        if not self.workspace:
+            results, failure = self.compiled(*arguments)
+            return results, failure
+        with self.workspace.lent(self.compiled.input_shardings[0][-1][0]) as blocks:
+            results, failure, blocks[:] = self.compiled(*arguments, blocks)
+        return results, failure
+
+
+def _vector(sizes: Sequence[int]) -> np.ndarray:
+    vector = np.zeros(MAX_SIZE_TERMS, np.int32)
+    vector[: len(sizes)] = np.array(sizes[:MAX_SIZE_TERMS]).astype(np.int32)
+    return vector

@@ -18,13 +18,14 @@ from jaxexec._compiler.executable import Executable
 from jaxexec._compiler.fingerprint import fingerprint
 from jaxexec._compiler.options import compile_with
 from jaxexec._compiler.padding.bucket import Bucket, Crops, extents_of
+from jaxexec._compiler.padding.lending import Loans, vector_length
 from jaxexec._compiler.padding.tracing import apply_padded
 from jaxexec._compiler.target import Target
 from jaxexec._core import context, registry
 from jaxexec._core.collector import collector_paused
 from jaxexec._core.evaluate import Env, RunRegion, apply
 from jaxexec._core.ir import Op, Region, Value
-from jaxexec._core.padding.context import MAX_SIZE_TERMS, Padding
+from jaxexec._core.padding.context import MAX_SIZE_TERMS, Lent, Padding
 from jaxexec._core.text import escaped
 from jaxexec._core.values import Encoded, Structured, is_jax, to_host
 from jaxexec.errors import Error
@@ -57,6 +58,7 @@ class Trace:
     known: Any = None  # the results that came out as NumPy, by position
     messages: Any = None  # of its checks
     crops: Crops | None = None
+    loans: Loans | None = None
     seconds: float = 0.0
 
 
@@ -102,13 +104,17 @@ class Segment:
 
     def key(self, inputs: Inputs, bucket: Bucket | None = None) -> Hashable:
         given = (*map(contents, inputs.static), *map(signature, inputs.dynamic), *map(signature, inputs.donated))
-        return self._identity, self.target.backend.name, given, bucket and bucket.groups
+        return self._identity, self.target.backend.name, given, bucket and (bucket.groups, bucket.lends)
 
     def disk_entry(self, key: Hashable) -> disk.Entry | None:
         # Code for an absent card is not tuned, so a real one must never be given it.
         is_kept = not self._identity[1] and not self.target.mesh and not self.target.is_absent
         described = self._identity, self.target.backend.name, key, dict(self.policy.xla_options), self.target.precision
         return disk.entry(described, self.target) if is_kept else None
+
+    def is_on_disk(self, inputs: Inputs, bucket: Bucket | None = None) -> bool:
+        entry = self.disk_entry(self.key(inputs, bucket))
+        return bool(entry and entry.path.exists())
 
     def executable(
         self, inputs: Inputs, bucket: Bucket | None = None, trace: Trace | None = None, ahead: bool = False
@@ -146,7 +152,8 @@ class Segment:
     def _describe(self, inputs: Inputs, bucket: Bucket | None) -> str:
         free = [(value, given) for value, given in zip(self.dynamic, inputs.dynamic) if -1 in (value.type.shape or ())]
         shapes = ", ".join(f"{escaped(value.name)} {list(extents_of(given))}" for value, given in free)
-        sizes = f" {'padded up to' if bucket else 'for'} {shapes}" if shapes else ""
+        relation = "for" if not bucket else "for all sizes like" if bucket.lends else "padded up to"
+        sizes = f" {relation} {shapes}" if shapes else ""
         return f"a segment of {len(self.region.ops)} ops on {self.target.place}{sizes}"
 
     def _compile(self, trace: Trace, options: dict[str, Any]) -> Executable:
@@ -164,9 +171,8 @@ class Segment:
             except jax.errors.JaxRuntimeError as error:
                 raise Error(f"XLA could not compile the program for {self.target.place}: {error}") from error
         seconds = {"trace": trace.seconds, "lower": middle - start, "compile": time.perf_counter() - middle}
-        return Executable(
-            compiled, trace.known, trace.messages, trace.crops, workspace, cost_of(trace.stage.jaxpr.jaxpr), seconds
-        )
+        cost = cost_of(trace.stage.jaxpr.jaxpr)
+        return Executable(compiled, trace.known, trace.messages, trace.crops, workspace, cost, seconds, trace.loans)
 
     def trace(self, inputs: Inputs, bucket: Bucket | None = None) -> Trace:
         for value, given in zip(self.dynamic, inputs.dynamic):
@@ -174,10 +180,15 @@ class Segment:
                 reader = next(op for op in self.region.ops if value in op.operands)
                 raise Untraceable(reader, f"it reads a {given.kind.name}, which lives on the host")
         trace, static, start = Trace(known={}, messages=[]), inputs.static, time.perf_counter()
+        lends = bool(bucket and bucket.lends)
+        length = vector_length(len(self.dynamic) + len(self.region.results)) if lends else MAX_SIZE_TERMS
+        passed = bucket.for_xla(inputs.dynamic) if bucket else inputs.dynamic
+        lent = [given if own is None else None for given, own in zip(inputs.dynamic, passed)]  # only stand-ins
 
         def segment(dynamic: list[Any], donated: list[Any], key: Any, sizes: Any) -> tuple[list[Any], Any]:
             padding = Padding(sizes)
-            dynamic = bucket.enter(dynamic, padding) if bucket else dynamic
+            if bucket:
+                dynamic = bucket.enter([own if x is None else x for x, own in zip(dynamic, lent)], padding)
             env = dict(zip([*self.static, *self.dynamic, *self.donated], [*static, *dynamic, *donated]))
 
             def apply_op(op: Op, env: Env, run_region: RunRegion) -> Env:
@@ -189,16 +200,22 @@ class Segment:
                         raise
                     raise Untraceable(op, str(reason)) from None
 
-            with context.entering(self.target.rule_context(key=key, tracing=True, messages=trace.messages)) as traced:
+            setting = self.target.rule_context(key=key, tracing=True, lends=lends, messages=trace.messages)
+            with context.entering(setting) as traced:
                 made = self.policy.trace(self.region, env, padding if bucket else None, apply_op)
             results = []
             for position, (value, result) in enumerate(zip(self.region.results, padding.plain(made))):
                 if value in self.updates and traced.failure is not None:
                     result = _unless_failed(traced.failure, result, env[self.updates[value]])
-                if not any(map(is_jax, jax.tree.leaves(result))):
+                if isinstance(result, Lent):
+                    result = None
+                elif not any(map(is_jax, jax.tree.leaves(result))):
                     trace.known[position], result = result, None
                 results.append(result)
             trace.crops = Crops.of(made, padding) if bucket else None
+            if lends:
+                trace.loans = Loans.of(dynamic, made, padding.shape_env, length)
+                results.append(padding.done)
             return results, traced.failure
 
         def abstract(leaf: Any) -> Any:
@@ -207,12 +224,12 @@ class Segment:
 
         extras = (
             np.zeros(2, np.uint32) if self.is_random else None,
-            np.zeros(MAX_SIZE_TERMS, np.int32) if bucket else None,
+            np.zeros(length, np.int32) if bucket else None,
         )
         segment.__name__ = f"segment_{self._identity[0][:8]}"  # the name of XLA's module, in a profile
         with self.target.active(), collector_paused():
             jitted = jax.jit(segment, donate_argnums=1, out_shardings=self.target.sharding)
-            trace.stage = jitted.trace(*jax.tree.map(abstract, (inputs.dynamic, inputs.donated, *extras)))
+            trace.stage = jitted.trace(*jax.tree.map(abstract, (passed, inputs.donated, *extras)))
         trace.seconds = time.perf_counter() - start
         return trace
 

@@ -30,6 +30,7 @@ class RuleContext:
     conditional: bool = False  # tracing a region that may not run
     probing: bool = False  # tracing only to learn the shapes of the results
     max_constant: int = 1024  # elements, while tracing; XLA computes a larger fill sooner than it compiles a constant
+    lends: bool = False  # tracing for inputs and results that are lent, and so not padded
     checking: bool = True
     mesh: Any = None  # the devices, if there are several
     half: Any = None  # the dtype to which `precision=` rounds the operands of products

@@ -10,7 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxexec._compiler.dispatch import Sizes
 from jaxexec._compiler.executable import Executable
+from jaxexec._compiler.padding.bucket import extents_of
 from jaxexec._compiler.segment import Segment
 from jaxexec._compiler.staging import Staging
 from jaxexec._core.evaluate import Env, read
@@ -21,13 +23,17 @@ from jaxexec._runtime.schedule import Schedule, SegmentStep
 
 @dataclass(frozen=True, slots=True)
 class FastPath:
-    """Good for feeds of the shapes and dtypes that it was found with. It keeps neither code nor weights alive."""
+    """Good for feeds of the shapes and dtypes that it was found with, or with `sizes` for any that it may serve.
+
+    It keeps neither code nor weights alive.
+    """
 
     executable: weakref.ref[Executable]
     segment: Segment
     fed: Mapping[Hashable, Value]
     results: tuple[Any, ...]
-    in_place: set[Value]  # the feeds that the device reads in the host's memory, and that are no results
+    in_place: set[Value]  # the feeds that XLA reads in the host's memory, and that are no results
+    sizes: Sizes | None
 
     def __call__(self, feed: Mapping[Any, Any], env: Env, key: Any) -> list[Any] | None:
         """`env` has the weights. Return None if the call or a check fails, which the steps will then report."""
@@ -38,9 +44,13 @@ class FastPath:
                 for name, param in self.fed.items():
                     is_staged = type(given := feed[name]) is np.ndarray and param in self.in_place
                     env[param] = staging.aligned(given) if is_staged else given
-                made, failure, _ = executable([env[value] for value in self.segment.dynamic], [], key)
+                dynamic = [env[value] for value in self.segment.dynamic]
+                sizes = self.sizes and self.sizes(executable, tuple(map(extents_of, dynamic)))
+                if self.sizes and not sizes:
+                    return None
+                made, failure, _ = executable(dynamic, [], key, sizes)
                 env.update(zip(self.segment.region.results, map(ready, made)))
-        except (RuntimeError, TypeError, ValueError):  # such as for a weight that has been given another shape
+        except (MemoryError, RuntimeError, TypeError, ValueError):  # such as for a weight of another shape
             return None
         return None if failure is not None and int(failure) else read(self.results, env)
 
@@ -55,8 +65,18 @@ def find_fast_path(
     segment, target = step.segment, step.segment.target
     if segment.static or target.mesh or any(env[param] is not feed[name] for name, param in fed.items()):
         return None
-    executable = target.cache.peek(segment.key(segment.inputs(env)))
+    executable, sizes = target.cache.peek(segment.key(inputs := segment.inputs(env))), None
+    if not executable and segment.policy.lends:
+        executable, sizes = step.dispatch.lending(inputs) or (None, None)
     if not executable or not jax.tree_util.all_leaves(x for x in executable.compiled.out_info[0] if x is not None):
         return None
     read_on_host, results = fed.values() if target.place.platform == "cpu" else (), schedule.region.results
-    return FastPath(weakref.ref(executable), segment, fed, results, set(read_on_host) - set(values_in(results)))
+    lent = [segment.dynamic[number] for number, _ in executable.loans.inputs] if executable.loans else []
+    in_place = set(read_on_host).difference(values_in(results), lent)
+    return FastPath(weakref.ref(executable), segment, fed, results, in_place, sizes)
+
+
+def may_serve_any_shape(schedule: Schedule) -> bool:
+    """Whether a fast path may be worth finding for a shape that has come only once."""
+    steps = schedule.steps
+    return len(steps) == 1 and isinstance(steps[0], SegmentStep) and steps[0].segment.policy.lends

@@ -25,6 +25,8 @@ class _Owner:
 
 def adopted(result: Any) -> np.ndarray:
     """A writable array for a finished result that nothing else holds. On the CPU it takes over XLA's buffer."""
+    if isinstance(result, np.ndarray):  # the executable was lent it
+        return result
     is_large = math.prod(result.shape) >= MIN_ADOPTED_ELEMENTS and result.dtype.isbuiltin == 1
     return np.asarray(_Owner(result)) if is_large and result.device.platform == "cpu" else np.array(result)
 

@@ -1,6 +1,6 @@
 """The one way to run a region. `Executor`, `Model`, predictors and `to_static` all come through `Runner.run`."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -12,13 +12,20 @@ from jaxexec._core.evaluate import Env
 from jaxexec._core.ir import Region, Value
 from jaxexec._core.values import is_jax
 from jaxexec._runtime.checks import Checks
-from jaxexec._runtime.fast_path import FastPath, find_fast_path
+from jaxexec._runtime.fast_path import FastPath, find_fast_path, may_serve_any_shape
 from jaxexec._runtime.schedule import Schedule
 from jaxexec._runtime.scope import Scope
 from jaxexec._runtime.transaction import Transaction
 
 MAX_FAST_PATHS = 8
-Paths = dict[Hashable, FastPath | Literal[False] | None]  # by a feed's shapes; None until those have come twice
+
+
+class Paths(NamedTuple):
+    by_shapes: dict[Hashable, FastPath | Literal[False] | None]  # None until a feed's shapes have come twice
+    for_any: list[FastPath]  # each serves many shapes
+
+    def to_try(self, shapes: Hashable) -> Sequence[FastPath]:
+        return [path] if (path := self.by_shapes.get(shapes)) else self.for_any if shapes is not None else ()
 
 
 class Results(NamedTuple):
@@ -35,7 +42,7 @@ class Runner:
         self.is_random = any(op.rule.is_random(op.args) for op in region.walk())
         self._params: dict[Hashable, Value] = {param: param for param in region.params}  # by their keys in a feed
         self._written = frozenset[str]()
-        self._fast_paths: tuple[int, Paths] = -1, {}
+        self._fast_paths: tuple[int, Paths] = -1, Paths({}, [])
 
     def run(self, feed: Mapping[Any, Any], scope: Scope, key: Any, waits: bool = True) -> Results:
         """Call it `in_xla`. `key` is for the random ops, and `waits` promises to read the values at once."""
@@ -45,23 +52,35 @@ class Runner:
         with jax.core.eval_context(), jax.enable_x64(True), transaction.running:
             try:
                 transaction.begin()  # for a fast path too, or another thread's step could take over its weights
-                if (path := self._known_paths().get(shapes)) and (values := path(feed, self._weights(scope), key)):
-                    return Results(values, transaction.checks, by_fast_path=True)
+                for path in self._known_paths().to_try(shapes):
+                    if values := path(feed, self._weights(scope), key):
+                        return Results(values, transaction.checks, by_fast_path=True)
                 self.target.eager_code.start_run()
                 with context.entering(self.target.rule_context(key=key)):
                     values = self._by_steps(feed, transaction, waits)
             finally:
                 scope.runs.discard(transaction)  # a signal could keep a Python function from starting, but not this
                 transaction.end()
-            if shapes is not None and (paths := self._known_paths()).get(shapes) is None:
-                paths[shapes] = (self._fast_path(feed, scope) or False) if shapes in paths else None
+            if shapes is not None:
+                self._learn_path(shapes, feed, scope)
         return Results(values, transaction.checks)
 
+    def _learn_path(self, shapes: Hashable, feed: Mapping[Any, Any], scope: Scope) -> None:
+        known, for_any = self._known_paths()
+        if known.get(shapes) is not None:
+            return
+        has_come = shapes in known
+        path = self._fast_path(feed, scope) if has_come or may_serve_any_shape(self.schedule) else None
+        if not path or not path.sizes:
+            known[shapes] = (path or False) if has_come else None
+        elif all(other.executable != path.executable for other in for_any):
+            for_any.insert(0, path)
+
     def _known_paths(self) -> Paths:
-        """A new executable starts a new dict, so what a slower thread adds is never stale."""
+        """A new executable starts new ones, so what a slower thread adds is never stale."""
         seen, paths = self._fast_paths
-        if seen != (arrivals := self.target.cache.arrivals) or len(paths) > MAX_FAST_PATHS:
-            self._fast_paths = arrivals, (paths := {})
+        if seen != (arrivals := self.target.cache.arrivals) or len(paths.by_shapes) > MAX_FAST_PATHS:
+            self._fast_paths = arrivals, (paths := Paths({}, []))
         return paths
 
     def _weights(self, scope: Scope) -> Env:

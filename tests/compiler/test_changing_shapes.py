@@ -122,6 +122,7 @@ def test_a_sparse_update_has_no_select_over_its_table():
     np.testing.assert_array_equal(np.array(run.scope.find_var(table.name).get_tensor()), b.weights[table.name])
 
 
+@pytest.mark.parametrize("backend", ["xla"], indirect=True)  # native kernels need no second one
 def test_a_compilation_does_not_hold_up_a_call_on_another_shape(monkeypatch):
     b = Builder()
     run = b.runner(b.op("softmax", {"X": b.input("x", (-1,))}))

@@ -96,6 +96,7 @@ def test_an_op_without_a_padding_rule_is_compiled_for_each_shape_and_warns_once(
     assert (compiles(run), len(caught)) == (19, 1)
 
 
+@xla_only
 def test_a_shape_that_keeps_coming_back_gets_its_own_executable():
     b = Builder()
     run = b.runner(b.op("softmax", {"X": b.input("x", (-1,))}))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxexec._core.padding import guards
-from jaxexec._core.padding.shapes import ShapeEnv, SymbolicDim
+from jaxexec._core.padding.shapes import ShapeEnv, SymbolicDim, bound_of
 from jaxexec._core.windows import windows_over
 
 BOUNDS = (12, 20)
@@ -32,6 +32,23 @@ def test_equal_products_are_equal():
     assert isinstance(h * 3 % 2, SymbolicDim)
 
 
+def test_sums_and_quotients_have_a_normal_form():
+    _, (h, w) = axes()
+    assert (h + 1) + (w - 3) == w + h - 2 and (h + w) - w == h and 2 * h + 4 == (h + 2) * 2 != h + 14
+    assert (h - 1) // 2 + 1 == (h + 1) // 2 and ((h + 1) // 2 + 1) // 2 == (h + 3) // 4 != (h + 2) // 4
+    assert (4 * h + 3) // 2 == 2 * h + 1 and (2 * h + 1) // 4 == h // 2
+
+
+def test_sizes_that_are_paired_become_one():
+    env, (h, w) = axes()
+    half = guards.positive((h + 1) // 2)
+    area = 2 * half * w
+    assert area != h * w
+    guards.same(2 * half, h)
+    assert area == h * w and values_at(env, [8, 3], [area]) == [24] and values_at(env, [7, 3], [area]) is None
+    assert guards.same(w, 20) == 20 and area == 20 * h and values_at(env, [8, 3], [area]) is None
+
+
 def test_a_factor_that_may_be_zero_does_not_cancel():
     env, (h, w) = axes()
     quotient = w * (h - 5) // (h - 5)
@@ -44,11 +61,13 @@ def test_random_arithmetic(draw):
     for _ in range(300):
         (env, dims), sizes = axes(), [int(random.randint(1, bound + 1)) for bound in BOUNDS]
         dims, want = [*dims, 1, 2, 6, -3], [*sizes, 1, 2, 6, -3]
-        for _ in range(6):
+        for _ in range(10):
             operation, (a, b) = random.choice(operations), random.randint(len(dims), size=2)
             if want[b] and getattr(dims[b], "bound", dims[b]):
                 dims.append(operation(dims[a], dims[b]))
                 want.append(operation(want[a], want[b]))
+            if want[a] == want[-1] and bound_of(dims[a]) == bound_of(dims[-1]):
+                env.require_equal(dims[a], dims[-1])
         got = values_at(env, sizes, dims)
         assert got in (want, None)
         served += bool(got)

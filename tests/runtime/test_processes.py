@@ -50,6 +50,7 @@ def test_a_model_pickles_with_its_options_and_its_current_weights(tmp_path):
 
 
 def test_a_failed_background_compilation_is_reported_once(monkeypatch):
+    monkeypatch.setenv("JAXEXEC_NATIVE", "0")  # with native kernels, one executable serves every batch
     model, image = jaxexec.load(demo.folder(), place=jaxexec.CPUPlace()), demo.samples().images[:1]
     in_background, segments = BucketDispatcher._in_background, []
 

@@ -51,14 +51,15 @@ WAYS = pytest.mark.parametrize("way", [by_model, by_executor, by_predictor, by_t
 
 
 @WAYS
-def test_a_repeated_shape_takes_the_fast_path(way):
+@pytest.mark.parametrize("rows", [[1] * 5, [4, 4, 2, 9, 1]])
+def test_a_repeated_shape_takes_the_fast_path_and_with_native_kernels_any_does(way, rows):
     b, out = dense_layer()
     run, (weight, bias) = way(b, out), b.weights.values()
-    inputs = b.random.uniform(-1, 1, (5, 4, 8)).astype("float32")
+    inputs = [b.random.uniform(-1, 1, (count, 8)).astype("float32") for count in rows]
     with mock.patch.object(Schedule, "run", autospec=True, side_effect=Schedule.run) as by_steps:
         results = [run(x) for x in inputs]
-    assert by_steps.call_count == 2
-    np.testing.assert_allclose(results, inputs @ weight + bias, atol=1e-5)
+    assert by_steps.call_count == (2 if rows[0] == 1 else 1)
+    np.testing.assert_allclose(np.concatenate(results), np.concatenate(inputs) @ weight + bias, atol=1e-5)
 
 
 @WAYS

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxexec._core.padding.context import items_of
+from jaxexec._core.padding.guards import at_most
 from jaxexec._core.padding.shapes import SymbolicDim, bound_of
 from jaxexec._core.traits import RESIZING
 from jaxexec.rules import Array, ChannelsLast, OpError, PaddingContext, Pads, Scalar, Unpaddable, Vjp, namespace, rule
@@ -24,7 +25,7 @@ def scaled_size(size: Any, factor: float, in_double: bool) -> Any:
         return size * int(factor)
     if isinstance(size, SymbolicDim):
         numerator, denominator = factor.as_integer_ratio()
-        if size.bound * numerator >= 2**24:
+        if not at_most(size, (2**24 - 1) // numerator):
             raise Unpaddable("its size depends on how a product with its scale is rounded")
         return size * numerator // denominator
     return int(size * factor if in_double else np.float32(size) * np.float32(factor))

@@ -20,6 +20,7 @@ from jaxexec._backends.cpu_native.encoding import refusal
 from jaxexec._backends.cpu_native.instructions import Instruction, Step
 from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.views import FLOAT32, Axes, Buffer, View, axis_groups, descending
+from jaxexec._core.padding.context import Lent
 from jaxexec._core.padding.guards import ENDLESS, broadcast, fixed, positive, same, sliced
 from jaxexec._core.padding.shapes import Dim, bound_of
 from jaxexec._passes.rewrite import Declined, require
@@ -155,7 +156,7 @@ class Lazy(View):
     def to_update(self) -> Lazy:
         """An equal tensor for instructions to overwrite. It takes over XLA's array, which XLA copies only if needed."""
         buffer = self.buffer
-        if buffer.writers or self.count != buffer.size or not self.is_dense:
+        if buffer.writers or isinstance(buffer.array, Lent) or self.count != buffer.size or not self.is_dense:
             out = Lazy.dense(self.shape, self.order, dtype=self.dtype)
             self.write_to(out)
             return out.shared()

@@ -53,6 +53,8 @@ class Dot(NamedTuple):
 
 
 class Library:
+    is_local = True  # it runs in this process, so it can be lent arrays
+
     def __init__(self, path: Path) -> None:
         self._functions = ctypes.CDLL(str(path))
         self._functions.jaxexec_start.restype = self._functions.jaxexec_profile.restype = ctypes.c_char_p

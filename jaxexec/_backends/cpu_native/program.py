@@ -11,33 +11,51 @@ from jaxexec._backends.cpu_native.instructions import Instruction
 from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.views import Buffer
 from jaxexec._core import context
+from jaxexec._core.padding.context import Lent
 from jaxexec._core.padding.shapes import bound_of
 from jaxexec._core.text import escaped
 
 
-def compute(results: Mapping[Buffer, Sequence[int]], sizes: Any, keep_alive: bool) -> None:
-    """Give each of the buffers an array of its shape. `sizes` is the vector of a padded executable, or None."""
-    instructions = list(_in_order(list(results)))
+def compute(
+    results: Mapping[Buffer, Sequence[int]], sizes: Any, keep_alive: bool, lent: Mapping[Buffer, Lent] | None = None
+) -> Any:
+    """Give each of the buffers an array of its shape, and fill those that are `lent`. Returns one of the arrays.
+
+    sizes: the vector of a padded executable, or None.
+    """
+    lent = lent or {}
+    instructions = list(_in_order([*results, *lent]))
     reads = (view.buffer for instruction in instructions for view in instruction.reads)
     arguments = distinct(buffer for buffer in reads if not buffer.writers)
     written = (out.buffer for instruction in instructions for out in instruction.outs)
     updated = {buffer: results.get(buffer, [buffer.initial.size]) for buffer in written if buffer.initial is not None}
     created = {buffer: shape for buffer, shape in results.items() if buffer not in updated}
-    given, first_failure = updated | created, len(context.current().messages) + 1
-    program = Program(instructions, arguments, updated, created, keep_alive, first_failure)
+    if not (given := updated | created):  # XLA would drop a call of which it has no result
+        given = created = {Buffer(1): [1]}
+    first_failure = len(context.current().messages) + 1
+    program = Program(instructions, arguments, updated, [*created, *lent], keep_alive, first_failure)
     types = [jax.ShapeDtypeStruct(shape, buffer.dtype) for buffer, shape in given.items()]
+    # Each lent array's place among the call's operands and results, of which those that are updated count twice.
+    read = [(place, buffer.array) for place, buffer in enumerate(arguments) if isinstance(buffer.array, Lent)]
+    filled = list(enumerate(lent.values(), len(arguments) + len(updated) + len(given)))
+    loans = [(place, one.slot, library().types[one.dtype], place < len(arguments)) for place, one in read + filled]
     arrays = library().call(
         encode(program),
-        [np.zeros(1, np.int32) if sizes is None else sizes, *(buffer.array for buffer in arguments)],
+        [
+            np.zeros(1, np.int32) if sizes is None else sizes,
+            *(buffer.array for buffer in arguments if not isinstance(buffer.array, Lent)),
+        ],
         [buffer.initial.reshape(shape) for buffer, shape in updated.items()],
         types + [jax.ShapeDtypeStruct((), np.int32)] * bool(program.failures),
         labels="\n".join(escaped(instruction.origin.type) for instruction in instructions),
-        scratch_bytes=_scratch_bytes(instructions, given),
+        scratch_bytes=_scratch_bytes(instructions, {*given, *lent}),
+        **({"lent": np.array(loans, np.int64).ravel()} if loans else {}),
     )
     for buffer, array in zip(given, arrays):
         buffer.array, buffer.writers = array, []
     if failures := program.failures:
         context.report(arrays[-1], [f"{instruction.origin}: {message}" for instruction, message in failures.items()])
+    return arrays[0]
 
 
 def _in_order(results: Sequence[Buffer]) -> Iterator[Instruction]:

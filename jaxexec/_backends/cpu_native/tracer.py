@@ -8,7 +8,7 @@ nothing to compile.
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -27,8 +27,8 @@ from jaxexec._backends.interface import ApplyOp
 from jaxexec._core import context
 from jaxexec._core.evaluate import Env, as_static, bind_results, read
 from jaxexec._core.ir import Op, Region, Value, substitute, substitute_operands, values_in
-from jaxexec._core.padding.context import Padded, Padding, SymbolicTensor, dims_of, is_symbolic
-from jaxexec._core.padding.guards import positive
+from jaxexec._core.padding.context import MAX_SIZE_TERMS, Lent, Padded, Padding, SymbolicTensor, dims_of, is_symbolic
+from jaxexec._core.padding.guards import at_most, positive
 from jaxexec._core.padding.shapes import SymbolicDim, Unpaddable, bound_of
 from jaxexec._core.signatures import Param
 from jaxexec._core.values import Ragged, Structured, dense, is_jax
@@ -44,6 +44,16 @@ _LOG = logging.getLogger("jaxexec.native")
 
 def has_heavy_op(region: Region) -> bool:
     return any((lowering := lowering_of(op)) and lowering.is_heavy for op in region.walk())
+
+
+def may_take_any_size(region: Region) -> bool:
+    """False if some op is sure to need XLA for a tensor whose size varies. Only a trace tells that none does."""
+
+    def is_fixed(op: Op) -> bool:
+        return all(min(value.type.shape or (), default=0) >= 0 for value in value_operands(op))
+
+    is_covered = all(lowering_of(op) or op.rule.integers or op.name == "if" or is_fixed(op) for op in region.ops)
+    return is_covered and library().is_local and has_heavy_op(region) and not region.has_gradients
 
 
 def trace(region: Region, env: Env, padding: Padding | None, apply_op: ApplyOp, in_loop: bool = False) -> list[Any]:
@@ -65,12 +75,25 @@ class _Tracer:
         self.is_heavy = has_heavy_op(region)
         self.for_kernels: set[Value] = set()  # values that a kernel is likely to read
         self.upstream: set[Value] = set()  # those, and all that light ops make them from
+        self.lends = context.current().lends and not in_loop
+        for value, given in env.items():
+            if isinstance(given, Lent):
+                self.env[value] = tensor = Lazy.dense(given.dims, dtype=given.dtype)
+                tensor.buffer.array = given
+                self.waiting.add(value)
 
     def run(self) -> list[Any]:
         self._apply(self.region)
         given, self.keep_alive = list(values_in(self.region.results)), True
-        made: list[Any] = read(self.region.results, dict(zip(given, self._for_xla(given))))
+        lent = [value for value in given if self._has_any_size(value)]
+        given = [value for value in given if value not in lent]
+        made: list[Any] = read(self.region.results, dict(zip([*given, *lent], self._for_xla(given, lent))))
         return made
+
+    def _has_any_size(self, value: Value) -> bool:
+        """Whether it is a tensor that XLA cannot be given, because the sizes of this trace have no limit."""
+        tensor = _data(self.env[value])
+        return self.lends and isinstance(tensor, Lazy) and not all(isinstance(size, int) for size in tensor.shape)
 
     def _trace_body(self, region: Region, env: Env) -> list[Any]:
         return trace(region, env, self.padding, self.apply_op, in_loop=True)
@@ -110,7 +133,7 @@ class _Tracer:
                 return self._inlined(op, branch)
         lowering, operands = lowering_of(op), set(value_operands(op))
         follows_kernel = any(_data(self.env[value]).buffer.writers for value in operands & self.waiting)
-        if lowering and (lowering.is_heavy or follows_kernel):
+        if lowering and (lowering.is_heavy or follows_kernel or any(map(self._has_any_size, operands))):
             return self._lower(op) or self._by_rule(op)
         is_for_kernel = not self.for_kernels.isdisjoint(op.outputs) and self.from_xla.isdisjoint(operands)
         if not self._may_be_known(op):
@@ -120,6 +143,8 @@ class _Tracer:
 
     def _by_rule(self, op: Op, folds: bool = False) -> Env:
         """With `folds`, NumPy computes even a large constant now, since a kernel would otherwise do so on each call."""
+        if any(map(self._has_any_size, value_operands(op))):
+            raise Unpaddable(f"{op.origin} has no kernel", op)
         context.current().max_constant = MAX_CONSTANT_ELEMENTS if folds else context.RuleContext.max_constant
         return self.apply_op(op, self._operands_for_rule(op), self._trace_body)
 
@@ -190,7 +215,8 @@ class _Tracer:
     def _sizes(self, sizes: SymbolicTensor) -> Lazy:
         """Kernels read a symbolic size from the executable's vector of them."""
         assert self.padding
-        vector, out = Lazy.of(self.padding.vector), Lazy.dense([positive(sizes.items.size)], dtype=sizes.dtype)
+        vector = Lazy.of(self.padding.vector)[:MAX_SIZE_TERMS,]
+        out = Lazy.dense([positive(sizes.items.size)], dtype=sizes.dtype)
         for place, size in enumerate(sizes.items.flat):
             item = vector[size.term,] if isinstance(size, SymbolicDim) else Lazy.of(np.array(size, sizes.dtype))
             item.astype(sizes.dtype).write_to(out[place,])
@@ -204,27 +230,52 @@ class _Tracer:
             if isinstance(given, Packed) and not op.regions:
                 given = given.decoded()
             elif isinstance(tensor := dense(given), Lazy):  # only its shape is read
-                given = self._held(
-                    given, np.broadcast_to(np.zeros((), tensor.dtype), list(map(bound_of, tensor.shape)))
-                )
+                blank = np.broadcast_to(np.zeros((), tensor.dtype), list(map(bound_of, tensor.shape)))
+                given = Padded(blank, tensor.shape) if self._has_any_size(value) else self._held(given, blank)
             env[value] = given
         return env
 
-    def _for_xla(self, values: Iterable[Value]) -> list[Any]:
+    def _for_xla(self, values: Iterable[Value], lent: Sequence[Value] = ()) -> list[Any]:
+        """Then come the arrays that the host lends for the results `lent`."""
         values = list(values)
         wanted = {value: _data(self.env[value]) for value in values if value in self.waiting}
         arranged = {value: _as_xla_lays_out(tensor) for value, tensor in wanted.items() if value not in self.exported}
         results = {
             tensor.buffer: list(map(bound_of, tensor.shape)) for tensor in arranged.values() if tensor.buffer.writers
         }
-        if results:
-            others = (buffer for buffer in self._still_read(values) if buffer.writers and buffer not in results)
-            results |= {buffer: [bound_of(buffer.size)] for buffer in others}
-            program.compute(results, self.padding and self.padding.vector, self.keep_alive)
+        loans = self._loans(lent, results)
+        if results or loans:
+            others = (b for b in self._still_read([*values, *lent]) if b.writers and b not in results)
+            results |= {buffer: [self._room_for(buffer)] for buffer in others}
+            done = program.compute(results, self.padding and self.padding.vector, self.keep_alive, loans)
+            if self.padding and loans:
+                self.padding.done = done
         for value, tensor in arranged.items():
             array = tensor.buffer.array.reshape(list(map(bound_of, tensor.shape)))
             self.exported[value] = self._held(self.env[value], array)
-        return [self.exported.get(value, self.env[value]) for value in values]
+        return [*(self.exported.get(value, self.env[value]) for value in values), *loans.values()]
+
+    def _loans(self, values: Sequence[Value], taken: Collection[Buffer]) -> dict[Buffer, Lent]:
+        """A buffer of its own for each of those results, in which it is dense."""
+        loans: dict[Buffer, Lent] = {}
+        for value in values:
+            if not isinstance(tensor := self.env[value], Lazy):
+                raise Unpaddable("one of its results has LoD")
+            out = Lazy.dense(tensor.shape, dtype=tensor.dtype)
+            is_new = (buffer := tensor.buffer).writers and buffer.initial is None and buffer not in (*loans, *taken)
+            if is_new and (tensor.strides, tensor.offset, buffer.size) == (out.strides, 0, out.buffer.size):
+                out = tensor
+            else:
+                tensor.write_to(out)
+            assert self.padding
+            loans[out.buffer] = self.padding.lend(tensor.shape, tensor.dtype)
+        return loans
+
+    def _room_for(self, buffer: Buffer) -> int:
+        if self.lends and isinstance(buffer.size, SymbolicDim):
+            raise Unpaddable("XLA would have to keep a tensor of any size between two calls of the kernels")
+        at_most(buffer.size, bound_of(buffer.size))
+        return bound_of(buffer.size)
 
     def _still_read(self, now: list[Value]) -> Iterator[Buffer]:
         """The buffers of the tensors that will be read after the values `now` have been, in the order of their ops."""
@@ -271,9 +322,11 @@ def _require_copyable(tensor: Lazy) -> None:
 
 def _as_xla_lays_out(tensor: Lazy) -> Lazy:
     out = Lazy.dense(tensor.shape, room=list(map(bound_of, tensor.shape)), dtype=tensor.dtype)
-    if (tensor.strides, tensor.offset, tensor.buffer.size) == (out.strides, 0, out.buffer.size):
+    is_lent = isinstance(tensor.buffer.array, Lent)
+    if not is_lent and (tensor.strides, tensor.offset, tensor.buffer.size) == (out.strides, 0, out.buffer.size):
         return tensor
-    if not tensor.buffer.writers and tensor.strides == out.strides and isinstance(tensor.offset, int):
+    is_held = not tensor.buffer.writers and not is_lent
+    if is_held and tensor.strides == out.strides and isinstance(tensor.offset, int):
         end = tensor.offset + bound_of(out.buffer.size)
         if end <= tensor.buffer.array.size:  # XLA can slice it, and no instruction that is waiting has to run yet
             out.buffer.array = tensor.buffer.array.ravel()[tensor.offset : end]

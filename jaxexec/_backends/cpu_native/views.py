@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from jaxexec._backends.cpu_native.library import library
-from jaxexec._core.padding.guards import same
+from jaxexec._core.padding.guards import at_most, same
 from jaxexec._core.padding.shapes import Dim, bound_of
 from jaxexec._passes.rewrite import require
 
@@ -20,11 +20,11 @@ FLOAT32 = np.dtype("float32")
 
 @dataclass(eq=False, slots=True)
 class Buffer:
-    """Elements that XLA holds as `array`, or that `writers` have yet to compute, before anything else reads it."""
+    """Elements that are held as `array`, or that `writers` have yet to compute, before anything else reads it."""
 
     size: Dim
     dtype: np.dtype[Any] = FLOAT32
-    array: Any = None
+    array: Any = None  # XLA's, NumPy's, or one that is `Lent`
     initial: Any = None  # the array that the writers update in place
     writers: list[Any] = field(default_factory=list)
     is_shared: bool = False  # it has several readers, so fusing with its writer would compute it twice
@@ -47,6 +47,7 @@ class View:
         for axis in reversed(range(len(shape)) if order is None else order):
             strides[axis] = 0 if shape[axis] == 1 else size
             size = size * (room or shape)[axis]
+            require(not room or at_most(shape[axis], bound_of(room[axis])), "it does not fit its array")
         require(bound_of(size) < library().max_elements, "its result is too large")
         return cls(Buffer(size, dtype), tuple(shape), tuple(strides))
 

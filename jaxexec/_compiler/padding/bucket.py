@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxexec._compiler.staging import Staging
-from jaxexec._core.padding.context import Padding, dims_of
+from jaxexec._core.padding.context import Lent, Padding, dims_of
+from jaxexec._core.padding.guards import positive
 from jaxexec._core.padding.shapes import Dim, Formulas, SymbolicDim
 from jaxexec._core.values import Ragged, Structured, aligned_zeros, dense, is_jax, ready
 
@@ -31,8 +32,11 @@ def extents_of(value: Any) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class Bucket:
+    """If it `lends`, nothing is padded. Its bounds are then only the sizes that it was traced with, and no limit."""
+
     extents: Extents
     groups: Groups
+    lends: bool = False
 
     @classmethod
     def around(cls, extents: Extents, groups: Groups, bounds: Sequence[int]) -> Bucket:
@@ -46,7 +50,7 @@ class Bucket:
     def bounds(self) -> list[int]:
         return sizes_in(self.extents, self.groups)
 
-    @property
+    @cached_property
     def _padded_inputs(self) -> set[int]:
         return {number for group in self.groups for number, _ in group}
 
@@ -55,14 +59,15 @@ class Bucket:
         return math.prod(self.bounds)
 
     def covers(self, extents: Extents) -> bool:
+        if list(map(len, extents)) != list(map(len, self.extents)):
+            return False
         sizes = sizes_in(extents, self.groups)
-        agree = all(extents[number][axis] == size for group, size in zip(self.groups, sizes) for number, axis in group)
-        within = all(1 <= size <= bound for size, bound in zip(sizes, self.bounds))
-        return agree and within and Bucket.around(extents, self.groups, self.bounds) == self
+        within = all(size >= 1 and (self.lends or size <= bound) for size, bound in zip(sizes, self.bounds))
+        return within and Bucket.around(self.extents, self.groups, sizes).extents == extents
 
     def pad(self, inputs: Sequence[Any], staging: Staging | None = None) -> list[Any]:
         padded = list(inputs)
-        for number in self._padded_inputs:
+        for number in () if self.lends else self._padded_inputs:
             padded[number] = _pad(inputs[number], self.extents[number], staging)
         return padded
 
@@ -86,6 +91,10 @@ class Bucket:
             shaped[number] = Ragged(data, offsets, extents[-1]) if isinstance(value, Ragged) else data
         return shaped
 
+    def for_xla(self, inputs: Sequence[Any]) -> list[Any]:
+        """The inputs, with None for those that are lent."""
+        return [None if self.lends and number in self._padded_inputs else x for number, x in enumerate(inputs)]
+
     def enter(self, inputs: Sequence[Any], padding: Padding) -> list[Any]:
         """The inputs as a padded trace sees them."""
         dims: list[list[Dim]] = [list(extents) for extents in self.extents]
@@ -93,7 +102,10 @@ class Bucket:
             for number, axis in group:
                 dims[number][axis] = padding.shape_env.input(size, bound)
         entered = []
-        for value, own in zip(inputs, dims):
+        for number, (value, own) in enumerate(zip(inputs, dims)):
+            if self.lends and number in self._padded_inputs:
+                entered.append(padding.lend(list(map(positive, own)), value.dtype))
+                continue
             if isinstance(value, Ragged):
                 padding.counts += zip(value.offsets, own[value.data.ndim :])
             entered.append(padding.padded(value, own[: dense(value).ndim]) if own else value)
@@ -131,10 +143,11 @@ class Crops:
     def of(cls, results: Sequence[Any], padding: Padding) -> Crops:
         terms = []
         for result in results:
-            plain, dims = padding.plain(result), list(dims_of(result))
+            plain, dims = padding.plain(result), [] if isinstance(result, Lent) else list(dims_of(result))
             dims += [padding.count_of(level) for level in plain.offsets] if isinstance(plain, Ragged) else []
             terms.append(tuple(size.term if isinstance(size, SymbolicDim) else None for size in dims))
-        return cls(padding.shape_env.formulas, terms)
+        is_cropped = any(term is not None for own in terms for term in own) or padding.counts
+        return cls(padding.shape_env.formulas, terms if is_cropped else [])
 
     def apply(self, results: Sequence[Any], values: Sequence[int], on_device: bool = False) -> list[Any]:
         return [

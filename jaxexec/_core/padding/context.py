@@ -33,6 +33,18 @@ class Opaque(Padded):
 
 
 @dataclass(frozen=True, eq=False)
+class Lent:
+    """An array of the host's, which a backend's kernels read or write where it lies. XLA never has it.
+
+    So its size is no part of the executable. `slot` is its place in the table of addresses that each call passes.
+    """
+
+    slot: int
+    dims: tuple[Dim, ...]
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True, eq=False)
 class SymbolicTensor:
     """A small integer tensor, such as a shape, of which some elements are Sizes."""
 
@@ -51,6 +63,12 @@ class Padding:
     vector: Array  # the value of each term of the formulas
     shape_env: ShapeEnv = field(default_factory=ShapeEnv)
     counts: list[tuple[Array, Dim]] = field(default_factory=list)  # each level of LoD offsets, and its real sequences
+    lent: list[Lent] = field(default_factory=list)  # inputs, and then results
+    done: Array | None = None  # is ready once the lent results are filled
+
+    def lend(self, dims: Sequence[Dim], dtype: np.dtype[Any]) -> Lent:
+        self.lent.append(Lent(len(self.lent), tuple(dims), dtype))
+        return self.lent[-1]
 
     def read(self, size: Dim) -> Any:
         """A size's true value, inside the computation."""
@@ -81,7 +99,9 @@ class Padding:
         sizes = [size for size in dims if isinstance(size, SymbolicDim)]
         if sizes and 0 in dense(value).shape:
             raise Unpaddable("it is empty")
-        self.shape_env.formulas.axes.update((size.term, size.bound) for size in sizes)
+        for size in sizes:
+            self.shape_env.formulas.axes.add(size.term)
+            guards.at_most(size, size.bound)
         dims = [1 if bound_of(size) == 1 else size for size in dims]  # it can be neither less nor more
         sizes = [size for size in sizes if size.bound > 1]
         return Padded(value, tuple(dims)) if sizes or isinstance(value, Ragged) else value

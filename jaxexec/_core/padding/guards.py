@@ -8,21 +8,32 @@ ENDLESS = 2**31 - 1  # how Paddle writes the end of `x[i:]`
 
 
 def positive(size: Dim) -> Dim:
-    """The size of an axis, which is neither empty nor above its bound."""
+    """The size of an axis, which is not empty. If its bound is 1, it is assumed always to be 1."""
     if bound_of(size) < 1:
         raise Unpaddable("a tensor is empty")
     if isinstance(size, SymbolicDim):
-        size.shape_env.formulas.axes.update((factor, size.shape_env.bounds[factor]) for factor in size.factors)
+        size.shape_env.formulas.axes.update(size.factors)
+        if size.bound == 1:
+            size.shape_env.require_equal(size, 1)
     return 1 if bound_of(size) == 1 else size
 
 
+def at_most(size: Dim, most: int) -> bool:
+    """Whether its bound is no larger. If so, it is assumed never to be. A bound alone is no limit."""
+    if isinstance(size, SymbolicDim) and size.bound <= most:
+        limits = size.shape_env.formulas.limits
+        limits[size.term] = min(most, limits.get(size.term, most))
+    return bound_of(size) <= most
+
+
 def same(a: Dim, b: Dim) -> Dim:
-    """Two sizes that an op pairs up."""
-    if isinstance(a, SymbolicDim) and isinstance(b, SymbolicDim):
-        a.shape_env.require_equal(a, b)
-    elif a != b:
-        raise Unpaddable("it pairs a fixed axis with a padded one, or with one of another size")
-    return a
+    """Two sizes that an op pairs up. They are one from now on."""
+    if a != b:
+        if not (symbolic := [size for size in (a, b) if isinstance(size, SymbolicDim)]):
+            raise Unpaddable("it pairs axes of different sizes")
+        symbolic[0].shape_env.require_equal(a, b)
+        symbolic[0].shape_env.formulas.fixes_an_axis |= len(symbolic) == 1
+    return a if isinstance(b, SymbolicDim) else b
 
 
 def broadcast(*shapes: Sequence[Dim]) -> tuple[Dim, ...]:

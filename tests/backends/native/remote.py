@@ -13,6 +13,8 @@ START, RUN, REFUSAL = range(3)
 
 
 class RemoteLibrary(Library):
+    is_local = False
+
     def __init__(self, command):
         self.child = subprocess.Popen(shlex.split(command), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.lock = threading.Lock()

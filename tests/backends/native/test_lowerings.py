@@ -110,6 +110,32 @@ def test_sizes_at_run_time_give_the_same_as_fixed_ones(family, draw, kernels):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("family", CASES)
+def test_a_trace_at_small_sizes_serves_larger_ones(family, draw, kernels):
+    """Or else a guard refuses them. A lowering must not take a bound for a limit."""
+    if not kernels.is_local:
+        pytest.skip("another process cannot be lent arrays")
+    calls, arrays, sizes, _ = drawn_case(family, draw)
+    grown = [sizes[letter] for letter in "nhw"]
+
+    def lending(together):
+        extents, groups = tuple(map(extents_of, together.inputs(arrays).dynamic)), bucket_of(together, arrays).groups
+        groups = tuple(tuple(at for at in group if not isinstance(arrays[at[0]], Ragged)) for group in groups[:3])
+        return replace(Bucket.around(extents, groups, [3, 7, 9]), lends=True)
+
+    def is_served(drawn):
+        trace = traces(alone := natively([drawn]), arrays, lending(alone))
+        return trace and trace.crops.formulas.evaluate(grown)
+
+    served = list(filter(is_served, calls))
+    assert served or draw
+    if served:
+        bucket = lending(native := natively(served))
+        crops = native.segment.executable(native.inputs(bucket.abstract(arrays)), bucket).crops
+        assert not native.differences(native.run(arrays, bucket, crops.formulas.evaluate(grown)), native.run(arrays))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("family", CASES)
 def test_an_empty_batch_gives_the_same_shapes(family, kernels):
     calls, arrays, *_ = drawn_case(family, 0, {"n": 0, "h": 7, "w": 8})
     plain, native = (traces(together, arrays) for together in (Together(calls, FEEDS), natively(calls)))

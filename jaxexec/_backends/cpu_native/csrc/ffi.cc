@@ -1,4 +1,5 @@
 // The handler that XLA calls. Its first argument holds the run-time sizes, and the rest are the program's buffers.
+#include <cstring>
 #include <new>
 
 #include "call.h"
@@ -32,14 +33,47 @@ Buffer buffer_of(const void* given) {
 }
 
 template <class T>
-const T& attribute(const XLA_FFI_Attrs& attributes, std::string_view name, XLA_FFI_AttrType type) {
+const T* find_attribute(const XLA_FFI_Attrs& attributes, std::string_view name, XLA_FFI_AttrType type) {
   for (int64_t number = 0; number < attributes.size; ++number) {
     const XLA_FFI_ByteSpan& own = *attributes.names[number];
     if (name == std::string_view(own.ptr, own.len) && attributes.types[number] == type) {
-      return *static_cast<const T*>(attributes.attrs[number]);
+      return static_cast<const T*>(attributes.attrs[number]);
     }
   }
-  throw InvalidProgram("the call lacks an attribute");
+  return nullptr;
+}
+
+template <class T>
+const T& attribute(const XLA_FFI_Attrs& attributes, std::string_view name, XLA_FFI_AttrType type) {
+  const T* found = find_attribute<T>(attributes, name, type);
+  require(found, "the call lacks an attribute");
+  return *found;
+}
+
+// Adds the arrays that the caller lends. `lending.py` writes their table, which follows the sizes: its own address, and
+// then the address and the bytes of each array. XLA keeps the table alive while it reads it in place, and the table
+// keeps the arrays alive. A copy of the table would not.
+void add_lent_buffers(Call& call, const XLA_FFI_Array& loans) {
+  struct Loan {
+    int64_t place, slot, type, is_argument;
+  };
+  constexpr size_t kSizes = 1024;  // MAX_SIZE_TERMS
+  require(loans.dtype == XLA_FFI_DataType_S64 && call.sizes.size >= kSizes + 2, "the call lacks its table of arrays");
+  const auto* table = reinterpret_cast<const int64_t*>(call.sizes.data + kSizes);
+  require(table[0] == reinterpret_cast<intptr_t>(table), "its table of arrays has been copied");
+  const size_t slots = (call.sizes.size - kSizes - 2) / 4;
+  for (size_t number = 0; number < loans.size / 4; ++number) {
+    Loan loan;
+    std::memcpy(&loan, static_cast<const char*>(loans.data) + number * sizeof loan, sizeof loan);
+    require(size_t(loan.place) <= call.buffers.size() && size_t(loan.slot) < slots &&
+                size_t(loan.type) < size_t(Type::any) - 1,
+            "it names an array that it is not lent");
+    const Type type = Type(1 + loan.type);
+    const int64_t* entry = table + 1 + 2 * loan.slot;
+    call.buffers.insert(call.buffers.begin() + loan.place,
+                        {type, entry[1] / bytes_of(type, 1), reinterpret_cast<std::byte*>(entry[0])});
+    call.arguments += bool(loan.is_argument);
+  }
 }
 
 Call call_of(const XLA_FFI_CallFrame& frame) {
@@ -58,6 +92,8 @@ Call call_of(const XLA_FFI_CallFrame& frame) {
   call.arguments = int(call.buffers.size());
   for (int64_t number = 0; number < frame.rets.size; ++number)
     call.buffers.push_back(buffer_of(frame.rets.rets[number]));
+  if (const auto* loans = find_attribute<XLA_FFI_Array>(frame.attrs, "lent", XLA_FFI_AttrType_ARRAY))
+    add_lent_buffers(call, *loans);
 
   int64_t threads = 1;
   XLA_FFI_ThreadPool_NumThreads_Args asked{XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE, nullptr, frame.ctx,

@@ -11,7 +11,7 @@ from .elementwise import scale
 from .integers import number
 from .layout import axis_of
 from .reductions import cumsum
-from .table import Dim, Lazy, Shape, bound_of, fixed, lowers, positive, require
+from .table import Dim, Lazy, Shape, at_most, fixed, lowers, positive, require
 
 MAX_LISTED = 1 << 16  # positions in a constant
 MAX_EXACT_FLOAT = 1 << 24  # float32 holds every whole number up to this
@@ -63,9 +63,8 @@ def arange(start: Any, end: Any, step: Any, like: Lazy | None, dtype: Any) -> La
     start, end, step = _whole(start), _whole(end), fixed(_whole(step))
     require(step > 0, "it does not count upwards")
     dtype = np.dtype(dtype or (like and like.dtype))
-    require(
-        dtype.kind == "i" or max(abs(bound_of(start)), abs(bound_of(end))) <= MAX_EXACT_FLOAT // 2, "it would round"
-    )
+    is_small = (at_most(sign * limit, MAX_EXACT_FLOAT // 2) for limit in (start, end) for sign in (1, -1))
+    require(dtype.kind == "i" or all(is_small), "it would round")
     if isinstance(start, int):
         count = end - start if step == 1 else (end - start + (step - 1)) // step
         return scale(positions(count, step), 1, start, True).astype(dtype)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxexec._core import context
 from jaxexec._core.registry import builtin
 from jaxexec._core.values import Ragged, dense
 from jaxexec._passes.rewrite import Declined
@@ -117,9 +118,9 @@ def joined(parts: Sequence[Lazy], axis: int) -> Lazy:
     shape[axis] = positive(sum(part.shape[axis] for part in parts))
     model = max(parts, key=lambda part: (bool(part.buffer.writers), sum(map(bool, part.strides)), bound_of(part.count)))
     is_cache = not isinstance(shape[axis], int) and model.ndim > axis + 1 and model.strides[-1] == 1
-    # What grows along an axis is likely to be a result too, so it is laid out as XLA would take it.
-    order, room = (None, list(map(bound_of, shape))) if is_cache else (model.order, None)
-    out = Lazy.dense(shape, order, room, model.dtype)
+    # What grows along an axis is likely to be a result too, so it is laid out as a result would be.
+    room = list(map(bound_of, shape)) if is_cache and not context.current().lends else None
+    out = Lazy.dense(shape, None if is_cache else model.order, room, model.dtype)
     start: Dim = 0
     for part in parts:
         place = out.narrowed(axis, start, part.shape[axis])

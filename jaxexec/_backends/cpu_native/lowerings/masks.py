@@ -7,7 +7,7 @@ import numpy as np
 from .creation import MAX_EXACT_FLOAT, positions
 from .elementwise import aligned, combined, step, suitability
 from .integers import exactly, number
-from .table import Lazy, Step, bound_of, broadcast, lowers, require
+from .table import Lazy, Step, at_most, broadcast, lowers, require
 
 _NOT = step("equal", 0)
 
@@ -83,7 +83,7 @@ def _triangle(name: str, is_lower: bool) -> None:
     @lowers(name, any_type="x")
     def lowering(x: Lazy, diagonal: int) -> Lazy:
         require(x.ndim >= 2, "its input is not a matrix")
-        require(max(map(bound_of, x.shape[-2:])) + abs(diagonal) <= MAX_EXACT_FLOAT, "it is too large")
+        require(all(at_most(size, MAX_EXACT_FLOAT - abs(diagonal)) for size in x.shape[-2:]), "it is too large")
         rows, columns = (positions(size).astype(np.float32) for size in x.shape[-2:])
         edge = rows.then(step("add", diagonal)).reshape(-1, 1)
         inside = combined("less_equal", columns, edge) if is_lower else combined("less_equal", edge, columns)

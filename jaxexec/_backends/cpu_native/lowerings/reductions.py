@@ -9,7 +9,7 @@ import numpy as np
 
 from .elementwise import combined, step
 from .layout import axis_of
-from .table import Dim, Lazy, bound_of, lowers, require
+from .table import Dim, Lazy, at_most, bound_of, lowers, require
 
 Reduce = Callable[[Lazy, Collection[int]], Lazy]  # over those axes, keeping the rank
 
@@ -34,7 +34,9 @@ def reduced(x: Lazy, axes: Collection[int], mode: str) -> Lazy:
 
 
 def parts_for(terms: Dim, most: int = MAX_PARTS) -> int:
-    return max(min(bound_of(terms) // 256, most, MAX_PARTS), -(-bound_of(terms) // MAX_TERMS))
+    parts = max(min(bound_of(terms) // 256, most, MAX_PARTS), -(-bound_of(terms) // MAX_TERMS))
+    at_most(terms, parts * MAX_TERMS)
+    return parts
 
 
 def counted(sizes: Sequence[Dim]) -> Lazy:
