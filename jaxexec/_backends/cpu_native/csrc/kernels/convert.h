@@ -8,36 +8,45 @@ namespace jaxexec::JAXEXEC_ISA {
 
 inline bool is_whole(Type type) { return type != Type::float32 && type != Type::bfloat16; }
 
-// Sets to[i] to `function(from[i * step])`. Compilers make vectors of the loop that has a fixed length.
+// Sets each element of one block to `function` of that of another.
 template <class To, class From, class Function>
-JAXEXEC_INLINE void convert_run(To* __restrict to, const From* __restrict from, Index step, Index count,
-                                const Function& function) {
-  Index done = 0;
-  for (; step <= 1 && done + kLanes <= count; done += kLanes) {
-    From given[kLanes];
-    To made[kLanes];
-    if (step) std::memcpy(given, from + done, sizeof given);
-    for (int lane = 0; !step && lane < kLanes; ++lane) given[lane] = *from;
-    for (int lane = 0; lane < kLanes; ++lane) made[lane] = To(function(given[lane]));
-    std::memcpy(to + done, made, sizeof made);
+JAXEXEC_INLINE void convert_cells(const Cells to, const Cells from, const Function& function) {
+  // Compilers make vectors of the loops that have a fixed length.
+  const Index whole = from.step <= 1 ? to.columns - to.columns % kLanes : 0;
+  for (Index row = 0; whole && row < to.rows; ++row) {
+    const From* const in = from.row<From>(row);
+    for (Index column = 0; column < whole; column += kLanes) {
+      From given[kLanes];
+      To made[kLanes];
+      if (from.step) std::memcpy(given, in + column, sizeof given);
+      for (int lane = 0; !from.step && lane < kLanes; ++lane) given[lane] = *in;
+      for (int lane = 0; lane < kLanes; ++lane) made[lane] = To(function(given[lane]));
+      std::memcpy(to.row<To>(row) + column, made, sizeof made);
+    }
   }
-  for (; done < count; ++done) to[done] = To(function(from[done * step]));
+  // What is left of the rows may be short, so it goes column by column.
+  for (Index column = whole; column < to.columns; ++column) {
+    for (Index row = 0; row < to.rows; ++row)
+      to.row<To>(row)[column] = To(function(from.row<From>(row)[column * from.step]));
+  }
 }
 
 // The elements of one block, side by side.
 struct Integers {
   int64_t values[Tiling::kMaxCells];
 
-  template <class Element, class Function>
-  JAXEXEC_INLINE void read_as(const Cells from, const Function& function) {
-    for (Index row = 0; row < from.rows; ++row)
-      convert_run(values + row * from.columns, from.row<Element>(row), from.step, from.columns, function);
+  Cells shaped_as(const Cells other) {
+    return {Type::int64, reinterpret_cast<std::byte*>(values), other.columns, 1, other.rows, other.columns};
   }
 
   template <class Element, class Function>
-  JAXEXEC_INLINE void write_as(const Cells to, const Function& function) const {
-    for (Index row = 0; row < to.rows; ++row)
-      convert_run(to.row<Element>(row), values + row * to.columns, 1, to.columns, function);
+  JAXEXEC_INLINE void read_as(const Cells from, const Function& function) {
+    convert_cells<int64_t, Element>(shaped_as(from), from, function);
+  }
+
+  template <class Element, class Function>
+  JAXEXEC_INLINE void write_as(const Cells to, const Function& function) {
+    convert_cells<Element, int64_t>(to, shaped_as(to), function);
   }
 
   JAXEXEC_NOINLINE void read(const Cells from) {

@@ -1,7 +1,7 @@
 // Running totals of [a, b, r, c] along r, in float32 or int64. Those of a broadcast number count positions.
 #pragma once
 
-#include "simd.h"
+#include "tiling.h"
 
 namespace jaxexec::JAXEXEC_ISA {
 
@@ -9,16 +9,17 @@ enum class Total { inclusive, exclusive };  // of the element at its own place
 
 template <class Number>
 void add_up(const Instruction& op, Index a, Index b) {
-  const View &out = op.out(), &in = op.in();
-  const Index rows = out.dims[2], columns = out.dims[3], lag = Total(op.mode) == Total::exclusive;
-  for (Index first = 0; first < columns; first += kLanes) {
-    Number totals[kLanes] = {};
-    const int lanes = lanes_in(columns - first);
-    for (Index row = 0; row < rows; ++row) {
-      for (int lane = 0; lane < lanes; ++lane) {
-        if (row >= lag) totals[lane] += in.at<Number>(a, b, row - lag)[(first + lane) * in.strides[3]];
-        out.at<Number>(a, b, row)[(first + lane) * out.strides[3]] = totals[lane];
-      }
+  const Cells out = cells_at(op.out(), a, b), in = cells_at(op.in(), a, b);
+  const Index lag = Total(op.mode) == Total::exclusive;
+  if (out.columns == 1) {  // the total can stay in a register
+    Number total = *out.row<Number>(0) = 0;
+    for (Index row = lag; row < out.rows; ++row) *out.row<Number>(row) = total += *in.row<Number>(row - lag);
+    return;
+  }
+  for (Index row = 0; row < out.rows; ++row) {
+    for (Index column = 0; column < out.columns; ++column) {
+      const Number before = row ? out.row<Number>(row - 1)[column * out.step] : 0;
+      out.row<Number>(row)[column * out.step] = row < lag ? 0 : before + in.row<Number>(row - lag)[column * in.step];
     }
   }
 }

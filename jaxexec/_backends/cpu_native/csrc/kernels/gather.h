@@ -12,21 +12,26 @@ void gather_rows(const Instruction& op, Index a, Index b, Range rows) {
   struct Element {
     std::byte bytes[kBytes];
   };
-  const View &out = op.out(), &in = op.in(), &index = op.in(1);
-  const Index height = in.dims[2], columns = out.dims[3], wrap = Negative(op.mode) == Negative::from_end ? height : 0;
+  // These are copies, which the compiler need not read again after each store.
+  const Cells out = cells_at(op.out(), a, b), in = cells_at(op.in(), a, b), index = cells_at(op.in(1), a, b);
+  const Index wrap = Negative(op.mode) == Negative::from_end ? in.rows : 0;
   const auto source = [&](Index row, Index column) JAXEXEC_LAMBDA {
-    const Index at = column * index.strides[3];
-    Index place = index.type == Type::int32 ? index.at<int32_t>(a, b, row)[at] : index.at<int64_t>(a, b, row)[at];
+    const Index at = column * index.step;
+    Index place = index.type == Type::int32 ? index.row<int32_t>(row)[at] : index.row<int64_t>(row)[at];
     if (place < 0) place += wrap;
-    if (place < 0 || place >= height) op.fail(), place = 0;
-    return in.at<Element>(a, b, place) + column * in.strides[3];
+    if (place < 0 || place >= in.rows) {
+      op.fail();
+      place = 0;
+    }
+    return in.row<Element>(place) + column * in.step;
   };
-  for (Index row = rows.begin; row < rows.end; ++row) {
-    Element* const to = out.at<Element>(a, b, row);
-    if (index.strides[3] == 0 && in.strides[3] == 1) {
-      std::memcpy(to, source(row, 0), columns * kBytes);
-    } else {
-      for (Index column = 0; column < columns; ++column) std::memcpy(to + column, source(row, column), kBytes);
+  if (out.columns == 1) {
+    for (Index row = rows.begin; row < rows.end; ++row) *out.row<Element>(row) = *source(row, 0);
+  } else if (index.step == 0 && in.step == 1) {
+    for (Index row = rows.begin; row < rows.end; ++row) std::copy_n(source(row, 0), out.columns, out.row<Element>(row));
+  } else {
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      for (Index column = 0; column < out.columns; ++column) out.row<Element>(row)[column] = *source(row, column);
     }
   }
 }

@@ -37,6 +37,12 @@ struct Cells {
   Block block() const { return {row<float>(0), pitch, rows, columns}; }
 };
 
+// The last two of four axes.
+inline Cells cells_at(const View& view, Index a, Index b) {
+  std::byte* const start = view.address + view.bytes(a * view.strides[0] + b * view.strides[1]);
+  return {view.type, start, view.strides[2], view.strides[3], view.dims[2], view.dims[3]};
+}
+
 // Cuts the views of an elementwise instruction, which all have one shape, into blocks that fit in the level 1 cache.
 class Tiling {
  public:
