@@ -171,6 +171,15 @@ def _grouped_or_mark(table: Array, counts: Array) -> Ragged:
     return _grouped(table, counts) if len(table) else Ragged.of(np.full((1, 1), -1, table.dtype), [[0, 1]])
 
 
+def in_generation(
+    table: Array, indices: Array, counts: Array, generation: int
+) -> tuple[Array | Ragged, Array | Ragged, Array]:
+    """Generations 1 and 2 of `multiclass_nms` group their results by LoD."""
+    if generation == 3:
+        return table, indices, counts
+    return (_grouped_or_mark if generation == 1 else _grouped)(table, counts), _grouped(indices, counts), counts
+
+
 @rule("multiclass_nms3", outputs=("out", "index", "nms_rois_num"), host=COUNTED, lod=False)
 def multiclass_nms3(
     bboxes: Array | Ragged,
@@ -186,10 +195,7 @@ def multiclass_nms3(
     background_label: int = 0,
     generation: int = 3,
 ) -> tuple[Array | Ragged, Array | Ragged, Array]:
-    """Scores are [image, class, box] for boxes that all classes share, or [box, class] for boxes [box, class, 4].
-
-    Generations 1 and 2 of the op group their results by LoD.
-    """
+    """Scores are [image, class, box] for boxes that all classes share, or [box, class] for boxes [box, class, 4]."""
 
     def detect(boxes: Array, scores: Array) -> _Found:
         found = _candidates(boxes, scores, score_threshold, background_label)
@@ -205,10 +211,7 @@ def multiclass_nms3(
             found = detect(boxes[start:end].swapaxes(0, 1), scores[start:end].T)
             found = found.take(np.lexsort((found.indices, found.labels)))  # in this form a class is not sorted by score
             images.append(found._replace(indices=(found.indices + start) * scores.shape[1] + found.labels))
-    table, indices, counts = _table(images, boxes)
-    if generation == 3:
-        return table, indices, counts
-    return (_grouped_or_mark if generation == 1 else _grouped)(table, counts), _grouped(indices, counts), counts
+    return in_generation(*_table(images, boxes), generation)
 
 
 @rule("matrix_nms", outputs=("out", "index", "rois_num"), host=COUNTED, lod=False)

@@ -13,6 +13,7 @@ from jaxexec._backends.cpu_native.bundling import bundle_weights
 from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.lowerings import lowering_of
 from jaxexec._backends.cpu_native.passes import fold_affine, pack_weights, weight_only_in_float32
+from jaxexec._backends.cpu_native.suppression import suppress_in_kernel
 from jaxexec._backends.cpu_xla import training
 from jaxexec._backends.cpu_xla.backend import CpuXla
 from jaxexec._backends.interface import SegmentPolicy
@@ -46,6 +47,7 @@ class CpuNative(CpuXla):
             INTEGER_PRODUCTS,
             ("weight_only", partial(apply_rewrites, [weight_only_in_float32])),
             ("fold_affine", partial(apply_rewrites, [fold_affine])),
+            ("suppression", partial(apply_rewrites, [suppress_in_kernel])),
             LAYOUT,
             ("training", partial(apply_rewrites, training.WITHOUT_KERNELS)),
             *PYRAMIDS,

@@ -149,7 +149,7 @@ class Lazy(View):
         require(self.dtype == out.dtype, "its operands differ in type")
         writer = self.writer
         seen = writer and self._as_seen_by(writer, out)
-        is_quick = writer and seen and (seen.has_contiguous_rows or writer.kernel == "resize")  # that one writes planes
+        is_quick = writer and seen and (seen.has_contiguous_rows or library().kernels[writer.kernel].transposes)
         if not (writer and seen and is_quick and _try_to_record(replace(writer, outs=(seen,)))):
             self._map_to(out, ())
 

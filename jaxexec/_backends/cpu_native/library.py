@@ -39,6 +39,7 @@ class Kernel(NamedTuple):
     code: int
     modes: list[str]
     results: list[str]  # the name of each one's type
+    transposes: bool
     failure: str
 
 
@@ -79,8 +80,8 @@ class Library:
         self.types = {np.dtype(name): code for code, (name,) in enumerate(tables["types"])}
         self.steps = {name: (code, int(operands)) for code, (name, operands) in enumerate(tables["steps"])}
         self.kernels = {
-            name: Kernel(code, modes.split(), results.split(), failure)
-            for code, (name, modes, results, failure) in enumerate(tables["kernels"])
+            name: Kernel(code, modes.split(), results.split(), transposes == "1", failure)
+            for code, (name, modes, results, transposes, failure) in enumerate(tables["kernels"])
         }
         dots = (
             Dot(code, name, type, int(pack), int(percent) / 100)

@@ -58,9 +58,23 @@ def pack_weights(region: Region, weights: Collection[Value], permission: Permiss
     producers = {value: op for op in region.walk() for value in op.outputs}
     ops: list[Op] = []
 
+    def packed_once(op: Op, packing: Any, *operands: Value) -> Value:
+        if (key := (packing, *operands)) not in packed:
+            packed[key] = Value(operands[0].name, operands[0].type)
+            given = dict(zip(("weight", "scales"), operands), packing=packing)
+            ops.append(Op(builtin("native.pack"), given, ((packed[key],),), op.origin))
+        return packed[key]
+
+    def with_each_packed(op: Op, name: str) -> Op:
+        """For an operand that is a list of weights."""
+        found = [(weight, _packing_for(op.with_args(**{name: weight}), fixed)) for weight in op[name]]
+        return op.with_args(**{name: tuple(packed_once(op, how[1], one) if how else one for one, how in found)})
+
     def with_packed(op: Op) -> Op:
         if op.regions:
             return op.map_regions(lambda inner: replace(inner, ops=tuple(map(with_packed, inner.ops))))
+        if (lowering := lowering_of(op)) and lowering.packs and isinstance(op.args.get(lowering.packs[0]), tuple):
+            return with_each_packed(op, lowering.packs[0])
         names, plain = _packing_for(op, fixed) or ([], None)
         precision, choice = permission.of(op.origin), Choice(getattr(plain, "runs_in", ""))
         if plain and op.rule.autocast:
@@ -71,12 +85,7 @@ def pack_weights(region: Region, weights: Collection[Value], permission: Permiss
             op = replace(op, origin=replace(op.origin, runs_in=choice.runs_in))
         if not plain:
             return op
-        given = dict(zip(("weight", "scales"), (op[name] for name in names)))
-        given["packing"] = choice.packing or plain
-        if (key := tuple(given.values())) not in packed:
-            packed[key] = Value(given["weight"].name, given["weight"].type)
-            ops.append(Op(builtin("native.pack"), given, ((packed[key],),), op.origin))
-        return op.with_args(**{names[0]: packed[key]})
+        return op.with_args(**{names[0]: packed_once(op, choice.packing or plain, *(op[name] for name in names))})
 
     for op in region.ops:
         ops.append(with_packed(op))

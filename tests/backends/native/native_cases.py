@@ -362,5 +362,6 @@ CASES = {
     "recurrent": [
         recurrent("gru", 3, bias=[w(1, 33), None], origin_mode=[False, True, True]),
         recurrent("lstm", 4, bias=w(1, 44), use_peepholes=False),
+        recurrent("lstm", 4, bias=w(1, 77), use_peepholes=True),
     ],
 }

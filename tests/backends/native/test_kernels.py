@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from calls import draws
+from image_cases import IMAGE_KERNELS
 from native_cases import KERNELS, NARROW_ROWS
 from native_fixtures import instruction_sets, kernels  # noqa: F401
 from test_lowerings import feed, natively
@@ -26,7 +27,7 @@ from jaxexec.errors import OpError
 TRIES = 400 if "NATIVE_RUNNER" in os.environ else 20  # XLA would compile each
 SIZES = {"n": 2, "h": 13, "w": 17, "r": 8, "l": 8}
 
-
+KERNELS = KERNELS | IMAGE_KERNELS
 ALL = [*KERNELS, *NARROW_ROWS]
 
 
@@ -184,7 +185,9 @@ def test_a_result_in_place_takes_over_xlas_buffer():
 @pytest.mark.parametrize("offsets", [[0, 5, 3], [1, 4, 8], [0, 4, 9]])
 def test_a_failed_check_is_raised_as_the_ops_error(offsets, kernels):
     instruction = instruction_of("recurrent")
-    failing = replace(instruction, inputs=(*instruction.inputs[:2], Lazy.of(np.int32(offsets))))
+    failing = replace(
+        instruction, inputs=(*instruction.inputs[:2], Lazy.of(np.int32(offsets)), *instruction.inputs[3:])
+    )
     with pytest.raises(OpError, match="offsets of its sequences do not fit"):
         computed(*again(failing))
     assert np.isfinite(computed(*again(instruction))[0]).all()

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 from calls import OUTLIERS, Together, draws, with_outlier
+from image_cases import IMAGE_CASES
 from indexing_cases import INDEXING_CASES
 from native_cases import CASES, FEEDS, SHAPES, conv
 from native_fixtures import instruction_sets, kernels  # noqa: F401
@@ -17,7 +18,7 @@ from jaxexec._core.padding.shapes import Unpaddable
 from jaxexec._core.values import Ragged
 from jaxexec.errors import OpError
 
-CASES = CASES | INDEXING_CASES
+CASES = CASES | INDEXING_CASES | IMAGE_CASES
 BOUNDS = {"n": 4, "h": 24, "w": 26, "r": 16, "l": 8}
 # The only reasons for which a drawn call may be declined.
 LEFT_TO_XLA = {
@@ -146,4 +147,5 @@ def test_an_empty_batch_gives_the_same_shapes(family, kernels):
 def test_every_lowering_has_a_case():
     random = np.random.RandomState(0)
     used = {op.name for calls in CASES.values() for call in calls for drawn in draws(call, random) for op in drawn.ops}
-    assert set(lowerings()) - used == {"native.affine", "native.part", "weight_only_linear"}  # see test_narrow.py
+    elsewhere = {"native.affine", "native.part", "weight_only_linear", "native.suppress"}  # have tests of their own
+    assert set(lowerings()) - used == elsewhere

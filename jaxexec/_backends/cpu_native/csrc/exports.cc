@@ -39,7 +39,7 @@ JAXEXEC_EXPORT const char* jaxexec_start(const char* name) {
     text << "steps\t" << kStepNames[kind] << "\t" << kOperands[kind] << "\n";
   for (const Kernel* kernel : isa.kernels) {
     text << "kernels\t" << kernel->name << "\t" << kernel->modes << "\t" << names_of(kernel->results) << "\t"
-         << (kernel->failure ? kernel->failure : "") << "\n";
+         << kernel->transposes << "\t" << (kernel->failure ? kernel->failure : "") << "\n";
   }
   for (const Dot* dot : isa.dots)
     text << "dots\t" << dot->name << "\t" << kTypeNames[int(dot->type)] << "\t" << dot->pack << "\t"

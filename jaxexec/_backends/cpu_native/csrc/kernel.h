@@ -26,6 +26,7 @@ struct Kernel {
   Types results = {Type::float32}, inputs = {Type::float32};
   bool takes_steps = false;       // it applies the epilogue to its one result, which is float32
   bool in_place = false;          // each result may lie exactly where the input of the same number does
+  bool transposes = false;        // it is as quick if the last axis of its result is not the contiguous one
   const char* failure = nullptr;  // the error for the user, if it may call `Instruction::fail`
   Locality locality = Locality::whole;
 

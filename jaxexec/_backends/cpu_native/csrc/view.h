@@ -61,6 +61,9 @@ struct View {
 
   bool is_contiguous(int axis) const { return dims[axis] == 1 || strides[axis] == 1; }
   bool is_list_of(double size) const { return rank == 1 && dims[0] == size && is_contiguous(0); }
+  bool has_shape(std::initializer_list<Index> sizes) const {
+    return std::equal(dims, dims + rank, sizes.begin(), sizes.end());
+  }
   // Whether the ranks and the first `axes` sizes are equal.
   bool agrees_with(const View& other, int axes) const {
     return rank == other.rank && std::equal(dims, dims + axes, other.dims);

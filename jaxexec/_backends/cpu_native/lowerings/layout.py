@@ -1,10 +1,8 @@
 """Ops that only move elements. Most make a view, and a concatenation has the kernels before it write in place."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial, update_wrapper
 from typing import Any
-
-import numpy as np
 
 from jaxexec._core import context
 from jaxexec._core.registry import builtin
@@ -118,9 +116,13 @@ def joined(parts: Sequence[Lazy], axis: int) -> Lazy:
     shape[axis] = positive(sum(part.shape[axis] for part in parts))
     model = max(parts, key=lambda part: (bool(part.buffer.writers), sum(map(bool, part.strides)), bound_of(part.count)))
     is_cache = not isinstance(shape[axis], int) and model.ndim > axis + 1 and model.strides[-1] == 1
+    order = model.order
+    if model.shape[axis] == 1 and axis + 1 < model.ndim:  # a new axis goes where it can merge with the next
+        order.remove(axis)
+        order.insert(order.index(axis + 1), axis)
     # What grows along an axis is likely to be a result too, so it is laid out as a result would be.
     room = list(map(bound_of, shape)) if is_cache and not context.current().lends else None
-    out = Lazy.dense(shape, None if is_cache else model.order, room, model.dtype)
+    out = Lazy.dense(shape, None if is_cache else order, room, model.dtype)
     start: Dim = 0
     for part in parts:
         place = out.narrowed(axis, start, part.shape[axis])
@@ -144,26 +146,3 @@ def stack(xs: list[Lazy], axis: int) -> Lazy:
     require(all(xs), "one of its operands is empty")
     axis = axis_of(axis, xs[0].ndim + 1)
     return joined([x.reshape(*x.shape[:axis], 1, *x.shape[axis:]) for x in xs], axis)
-
-
-@lowers("pad3d", mode=["constant"])
-def pad3d(x: Lazy, paddings: list[Dim], pad_value: float, data_format: str) -> Lazy:
-    require(x.ndim == 5 and len(paddings) == 6 and min(map(fixed, paddings)) >= 0, "its paddings do not fit its input")
-    first = 1 if data_format.endswith("C") else 2
-    margins = {first + 2 - number: paddings[2 * number : 2 * number + 2] for number in range(3)}
-    return padded(x, margins, pad_value, x.order)
-
-
-def padded(x: Lazy, margins: Mapping[int, Sequence[Dim]], value: float, order: Axes) -> Lazy:
-    """`margins` has, for some axes, how many elements are added before and after."""
-    shape = [positive(size + sum(margins.get(axis, ()))) for axis, size in enumerate(x.shape)]
-    inside = out = Lazy.dense(shape, order)
-    fill = Lazy.of(np.array(value, np.float32))
-    for axis, (before, after) in margins.items():
-        for start, length in (0, before), (x.shape[axis] + before, after):
-            if length:
-                margin = inside.narrowed(axis, start, length)
-                fill.broadcast_to(margin.shape).write_to(margin)
-        inside = inside.narrowed(axis, before, x.shape[axis])
-    x.write_to(inside)
-    return out

@@ -12,14 +12,14 @@ from .table import Lazy, fixed, lowers, require
 _SOFTMAX_FLOOR = -64.0  # Paddle lets no logit lie further below the largest
 
 
-def _as_rows(x: Lazy) -> Lazy:
+def as_rows(x: Lazy) -> Lazy:
     """With four axes, of which the last is its own and is contiguous."""
     outer = x.shape[:-1]
     return x.with_contiguous_rows().reshape(*map(math.prod, (outer[:1], outer[1:-1], outer[1:][-1:])), x.shape[-1])
 
 
 def along_rows(kernel: str, x: Lazy, **fields: Any) -> Lazy:
-    rows = _as_rows(x)
+    rows = as_rows(x)
     return Lazy.computed_by(kernel, rows.shape, rows, **fields).reshape(x.shape)
 
 
@@ -45,7 +45,7 @@ def _normalized(x: Lazy, first: int, scale: Lazy | None, bias: Lazy | None, mode
 
 def moments(x: Lazy) -> list[Lazy]:
     """The mean and the variance along the last axis, which keep the rank."""
-    rows = _as_rows(x.shared())
+    rows = as_rows(x.shared())
     found = Lazy.all_computed_by("moments", [(*rows.shape[:3], 1)] * 2, rows)
     return [moment.reshape(*x.shape[:-1], 1) for moment in found]
 

@@ -12,6 +12,18 @@ from .table import Dim, Lazy, fixed, lowers, require
 _LOWEST = float(np.finfo(np.float32).min)  # Paddle's maximum pools start from it
 
 
+def _adaptive(image: Lazy, counts: list[Dim], mode: str) -> Lazy:
+    require(len(counts) == 2, "its windows are not those of an image")
+    shape = image.shape[0], *counts, image.shape[3]
+    return Lazy.computed_by("adaptive_pool", shape, image.with_contiguous_rows(), mode=mode)
+
+
+@lowers("max_pool2d_with_index", "strides paddings ceil_mode", heavy=True, adaptive=[True])
+def adaptive_max_pool(x: Lazy, kernel_size: list[Dim]) -> Lazy:
+    """Paddle has no adaptive maximum but this one, whose indices are seldom read."""
+    return in_format(_adaptive(channels_last(x, "NCHW"), kernel_size, "max"), "NCHW")
+
+
 @lowers("pool2d", heavy=True, pooling_type=["max", "avg"])
 def pool2d(
     x: Lazy,
@@ -26,18 +38,14 @@ def pool2d(
     adaptive: bool,
     padding_algorithm: str,
 ) -> Lazy:
-    image, is_mean, window = channels_last(x, data_format), pooling_type == "avg", list(map(fixed, kernel_size))
+    image, is_mean = channels_last(x, data_format), pooling_type == "avg"
     require(not adaptive or (is_mean and not global_pooling), "it is adaptive in a way that Paddle does not document")
-    if global_pooling or (adaptive and window == [1, 1]):
+    if global_pooling or (adaptive and list(kernel_size) == [1, 1]):
         out = reduced(image, (1, 2), "mean" if is_mean else "max")
         return in_format(out if is_mean else out.then(step("clamp", _LOWEST, math.inf)), data_format)
     if adaptive:
-        sizes = list(map(fixed, image.shape[1:3]))
-        require(len(window) == 2 and min(window) > 0, "its windows are not those of an image")
-        require(not any(size % count for size, count in zip(sizes, window)), "its windows differ in size")
-        window = strides = [size // count for size, count in zip(sizes, window)]
-        padding_algorithm, ceil_mode = "VALID", False
-    windows = image_windows(image, window, strides, [1, 1], paddings, padding_algorithm)
+        return in_format(_adaptive(image, kernel_size, "mean"), data_format)
+    windows = image_windows(image, list(map(fixed, kernel_size)), strides, [1, 1], paddings, padding_algorithm)
     rows, columns = (one.rounded_up(ceil_mode) for one in windows)
     for one in rows, columns:
         if is_mean and exclusive and padding_algorithm != "SAME":

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from .elementwise import combined
-from .layout import padded
+from .padding import padded
 from .products import matmul
 from .table import Lazy, Window, lowers, same
 

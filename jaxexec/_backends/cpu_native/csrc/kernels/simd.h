@@ -89,6 +89,23 @@ JAXEXEC_INLINE void store(float* to, Vec x, int count) {
   kLanes < 16 && count == kLanes ? store(to, x) : store_first(to, x, count);
 }
 
+// A store that does not fetch its line into the cache first. `to` is aligned to a vector. Another thread may read what
+// was stored only after `end_streaming`.
+JAXEXEC_INLINE void stream(float* to, Vec x) {
+#if defined(JAXEXEC_AVX512)
+  _mm512_stream_ps(to, x);
+#elif defined(JAXEXEC_AVX2)
+  _mm256_stream_ps(to, x);
+#else
+  store(to, x);
+#endif
+}
+JAXEXEC_INLINE void end_streaming() {
+#if defined(JAXEXEC_TARGET)
+  _mm_sfence();
+#endif
+}
+
 // The compiler would otherwise load a vector again for each instruction that reads it.
 JAXEXEC_INLINE Vec in_register(Vec x) {
 #if defined(JAXEXEC_TARGET)

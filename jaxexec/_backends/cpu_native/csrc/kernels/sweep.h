@@ -1,0 +1,172 @@
+// One recurrent layer in one direction, over sequences whose inputs are already projected to the gates.
+#pragma once
+
+#include "gemm.h"
+
+namespace jaxexec::JAXEXEC_ISA {
+
+// The first four are the cells of ops with LoD, and the others those of `rnn`.
+enum class Cell { gru, gru_origin, lstm, lstm_peepholes, rnn_lstm, rnn_gru, rnn_tanh, rnn_relu };
+
+constexpr Index kGates[] = {3, 3, 4, 4, 4, 3, 1, 1};  // of each cell
+
+// The ops with LoD clip the input of a gate's sigmoid.
+JAXEXEC_INLINE Vec opening(Vec x) { return sigmoid(clamp(x, -40, 13)); }
+
+struct Layer {
+  Cell cell;
+  bool is_reversed;
+  Index size;                // of a state
+  Index in_step, out_step;   // from one time to the next
+  Index panel;               // of the weights
+  const float* weights;      // of the hidden state, packed
+  const float* gate_values;  // the peepholes, or for `rnn` the hidden state's bias
+};
+
+struct Sequence {
+  const float* in;
+  float* out;
+  Index length;
+  Index number;  // for the caller
+};
+
+// Sorts the sequences, longest first, and deals out one of `hands`. So each hand has about as many steps.
+inline std::vector<Sequence> dealt(std::vector<Sequence> sequences, size_t hand, size_t hands) {
+  std::sort(sequences.begin(), sequences.end(), [](const Sequence& a, const Sequence& b) {
+    return a.length != b.length ? a.length > b.length : a.number < b.number;
+  });
+  std::vector<Sequence> own;
+  for (size_t i = hand; i < sequences.size(); i += hands) own.push_back(sequences[i]);
+  return own;
+}
+
+// Some sequences, longest first, which advance together so that each product has several rows. Their states start as 0.
+class Sweep {
+ public:
+  Sweep(const Layer& layer, const std::vector<Sequence>& sequences, const Parallel& parallel)
+      : layer_(layer),
+        sequences_(sequences),
+        parallel_(parallel),
+        size_(layer.size),
+        width_(kGates[int(layer.cell)] * size_),
+        count_(sequences.size()) {
+    kept_ = parallel.caller().scratch.get(count_ * (width_ + 2 * size_));
+    hidden_ = kept_ + count_ * width_;
+    other_ = hidden_ + count_ * size_;
+    fill_floats(hidden_, 0, 2 * count_ * size_);
+  }
+
+  float* hidden(Index i) const { return hidden_ + i * size_; }
+  float* cell(Index i) const { return other_ + i * size_; }
+
+  JAXEXEC_NOINLINE void run() {
+    for (time_ = 0; time_ < sequences_[0].length; ++time_) {
+      while (sequences_[count_ - 1].length <= time_) --count_;
+      step();
+      for (Index i = 0; i < count_; ++i) copy_floats(sequences_[i].out + place(i) * layer_.out_step, hidden(i), size_);
+    }
+  }
+
+ private:
+  // One vector of one sequence's state, and the same of its gates, by their numbers.
+  struct Unit {
+    const float *given_, *kept_, *values_;
+    float *hidden_, *other_;
+    Index size;
+    int lanes;
+
+    JAXEXEC_INLINE Vec given(int gate) const { return load(given_ + gate * size, lanes); }
+    JAXEXEC_INLINE Vec kept(int gate) const { return load(kept_ + gate * size, lanes); }
+    JAXEXEC_INLINE Vec value(int gate) const { return load(values_ + gate * size, lanes); }
+    JAXEXEC_INLINE Vec total(int gate) const { return given(gate) + kept(gate); }
+    JAXEXEC_INLINE Vec biased(int gate) const { return given(gate) + value(gate) + kept(gate); }
+    JAXEXEC_INLINE Vec hidden() const { return load(hidden_, lanes); }
+    JAXEXEC_INLINE Vec other() const { return load(other_, lanes); }
+    JAXEXEC_INLINE void set_hidden(Vec x) const { store(hidden_, x, lanes); }
+    JAXEXEC_INLINE void set_other(Vec x) const { store(other_, x, lanes); }
+  };
+
+  Index place(Index i) const { return layer_.is_reversed ? sequences_[i].length - 1 - time_ : time_; }
+
+  // Sets some columns of `kept_` to `states` times the weights. Returns the weights that follow.
+  const float* project(const float* states, const float* weights, Index first, Index columns) const {
+    const Index panel = layer_.panel, panels = ceil_div(columns, panel);
+    parallel_.for_items(panels, 0.25 * (count_ + 1) * size_ * panel / kLanes, [&](Index number, Worker&) {
+      const Index column = number * panel;
+      const Block sums{kept_ + first + column, width_, count_, std::min(panel, columns - column)};
+      multiply({sums, {states, size_, 1}, weights + column * size_, panel, size_});
+    });
+    return weights + panels * panel * size_;
+  }
+
+  template <class Function>
+  JAXEXEC_INLINE void for_units(const Function& function) const {
+    for (Index i = 0; i < count_; ++i) {
+      const float* const given = sequences_[i].in + place(i) * layer_.in_step;
+      for (Index c = 0; c < size_; c += kLanes) {
+        function(Unit{given + c, kept_ + i * width_ + c, layer_.gate_values + c, hidden(i) + c, cell(i) + c, size_,
+                      lanes_in(size_ - c)});
+      }
+    }
+  }
+
+  void step() const {
+    const Cell kind = layer_.cell;
+    const float* const later_weights =
+        project(hidden_, layer_.weights, 0, kind <= Cell::gru_origin ? 2 * size_ : width_);
+    switch (kind) {
+      case Cell::gru:
+      case Cell::gru_origin:  // update, reset, candidate
+        for_units([&](const Unit& u) JAXEXEC_LAMBDA { u.set_other(opening(u.total(1)) * u.hidden()); });
+        project(other_, later_weights, 2 * size_, size_);
+        return for_units([&](const Unit& u) JAXEXEC_LAMBDA {
+          const Vec update = opening(u.total(0)), candidate = tanh(u.total(2)), old = u.hidden();
+          const Vec start = kind == Cell::gru ? old : candidate, end = kind == Cell::gru ? candidate : old;
+          u.set_hidden(start - update * start + update * end);
+        });
+      case Cell::lstm:
+      case Cell::lstm_peepholes:  // candidate, input, forget, output
+        return for_units([&](const Unit& u) JAXEXEC_LAMBDA {
+          const auto gate = [&](int number, Vec cell) JAXEXEC_LAMBDA {
+            return opening(kind == Cell::lstm ? u.total(number) : u.total(number) + cell * u.value(number - 1));
+          };
+          const Vec old = u.other(), cell = gate(2, old) * old + gate(1, old) * tanh(u.total(0));
+          u.set_other(cell);
+          u.set_hidden(gate(3, cell) * tanh(cell));
+        });
+      case Cell::rnn_lstm:  // input, forget, candidate, output
+        return for_units([&](const Unit& u) JAXEXEC_LAMBDA {
+          const Vec cell = sigmoid(u.biased(1)) * u.other() + sigmoid(u.biased(0)) * tanh(u.biased(2));
+          u.set_other(cell);
+          u.set_hidden(sigmoid(u.biased(3)) * tanh(cell));
+        });
+      case Cell::rnn_gru:  // reset, update, candidate
+        return for_units([&](const Unit& u) JAXEXEC_LAMBDA {
+          const Vec candidate = tanh(u.given(2) + sigmoid(u.biased(0)) * (u.kept(2) + u.value(2)));
+          u.set_hidden(candidate + sigmoid(u.biased(1)) * (u.hidden() - candidate));
+        });
+      case Cell::rnn_tanh:
+      case Cell::rnn_relu:
+        return for_units([&](const Unit& u) JAXEXEC_LAMBDA {
+          u.set_hidden(kind == Cell::rnn_tanh ? tanh(u.biased(0)) : at_least(u.biased(0), Vec{}));
+        });
+    }
+  }
+
+  const Layer layer_;
+  const std::vector<Sequence>& sequences_;
+  const Parallel& parallel_;
+  const Index size_, width_;  // of a state, and of all the gates
+  Index count_, time_ = 0;    // the sequences that have not ended by that time
+  float* kept_;               // what the hidden states add to the gates
+  float* hidden_;
+  float* other_;  // an LSTM's cells, or a GRU's hidden states after the reset gate
+};
+
+// Calls `body(task, threads)` for each. A single task gets all the threads, which then share each step's product.
+template <class Body>
+void for_sweeps(const Parallel& parallel, Index tasks, const Body& body) {
+  parallel.for_each(tasks, [&](Index task, Worker& worker) { body(task, tasks == 1 ? parallel : Parallel(worker)); });
+}
+
+}  // namespace jaxexec::JAXEXEC_ISA

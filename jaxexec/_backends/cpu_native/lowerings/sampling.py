@@ -1,0 +1,60 @@
+"""Reading an image between its pixels: at the points of a grid, or at a convolution's displaced taps."""
+
+import numpy as np
+
+from .convolution import convolved
+from .images import channels_last, image_windows, in_format, slid
+from .table import Dim, Lazy, Packed, Packing, fixed, lowers, require, same
+
+_ONE = np.ones(1, np.float32)
+
+
+@lowers("grid_sample", heavy=True, mode=["bilinear", "nearest"], padding_mode=["zeros", "border", "reflection"])
+def grid_sample(x: Lazy, grid: Lazy, mode: str, padding_mode: str, align_corners: bool, ties_to_even: bool) -> Lazy:
+    image = channels_last(x, "NCHW").with_contiguous_rows()
+    require(grid.ndim == 4 and grid.shape[3] == 2, "its grid is not that of an image")
+    shape = same(image.shape[0], grid.shape[0]), *grid.shape[1:3], image.shape[3]
+    numbers = align_corners, mode == "nearest", ties_to_even
+    return in_format(Lazy.computed_by("grid_sample", shape, image, grid, mode=padding_mode, numbers=numbers), "NCHW")
+
+
+@lowers("affine_grid", heavy=True)
+def affine_grid(input: Lazy, output_shape: list[Dim], align_corners: bool) -> Lazy:
+    require(len(output_shape) == 4 and input.shape[1:] == (2, 3), "its grid is not that of an image")
+    return Lazy.computed_by("affine_grid", (input.shape[0], *output_shape[2:], 2), input, numbers=(align_corners,))
+
+
+def _filter_packing(shape: tuple[int, ...], groups: int) -> Packing:
+    require(len(shape) == 4 and groups == 1, "it is grouped")
+    return Packing.of(shape, (2, 3, 1, 0), 3)
+
+
+@lowers("deformable_conv", heavy=True, packs=("filter", lambda op, shape: _filter_packing(shape, op["groups"])))
+def deformable_conv(
+    x: Lazy,
+    offset: Lazy,
+    filter: Lazy | Packed,
+    mask: Lazy | None,
+    strides: list[int],
+    paddings: list[int],
+    dilations: list[int],
+    deformable_groups: int,
+    groups: int,
+) -> Lazy:
+    """A 1x1 convolution of what the taps see."""
+    image, packing = channels_last(x, "NCHW"), _filter_packing(tuple(map(fixed, filter.shape)), groups)
+    outputs, inputs, *window = packing.shape
+    require(image.shape[3] == inputs and len(paddings) == 2, "its filter does not fit its input")
+    rows, columns = image_windows(image, window, strides, dilations, paddings, "EXPLICIT")
+    pixels, taps = slid(image, rows, columns, outputs)[:3], rows.size * columns.size
+
+    def of_each_tap(values: Lazy, *inner: int) -> Lazy:
+        values = channels_last(values, "NCHW")
+        values = values.shaped_as((*pixels, values.shape[3])).broadcast_to((*pixels, values.shape[3]))
+        return values.reshape(*pixels, deformable_groups, taps, *inner)
+
+    factors = of_each_tap(mask) if mask else Lazy.of(_ONE).broadcast_to((*pixels, deformable_groups, taps))
+    operands = image.with_contiguous_rows(), of_each_tap(offset, 2), factors
+    fields = {"y": rows, "x": columns, "groups": deformable_groups}
+    seen = Lazy.computed_by("displaced_taps", (*pixels, taps, inputs), *operands, **fields)
+    return in_format(convolved((*pixels, outputs), seen.reshape(*pixels, -1), filter, packing), "NCHW")
