@@ -4,6 +4,7 @@ The library is loaded with ctypes and calls nothing of Python's, so one binary s
 If it does not build, jaxexec is installed without it, unless JAXEXEC_REQUIRE_NATIVE is set.
 """
 
+import compileall
 import importlib.util
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,12 @@ FLAGS = [
 
 
 class BuildInParallel(build_ext):
+    def run(self) -> None:
+        # pip compiles only the files that it copies. A Python that may write no bytecode would do so at each start.
+        for package in ("jaxexec", "translators") if self.editable_mode else ():
+            compileall.compile_dir(package, quiet=2)
+        super().run()
+
     def build_extension(self, extension: Extension) -> None:
         built = SOURCES.with_name("_kernels.abi3.so")
         if self.editable_mode and not newer_group([*extension.sources, *extension.depends, __file__], built):
