@@ -78,15 +78,18 @@ class Op:
     # Every pass reads these of every op.
     name: str = field(init=False, repr=False)  # the rule's. A user's has a prefix, so that no pass matches it
     regions: tuple[Region, ...] = field(init=False, repr=False)
-    operands: tuple[Value, ...] = field(init=False, repr=False)  # those that its regions capture included
+    uses: tuple[tuple[str, Value], ...] = field(init=False, repr=False)  # each value in each argument, by its name
+    operands: tuple[Value, ...] = field(init=False, repr=False)  # those once each. A region uses what it captures
     outputs: tuple[Value, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        holders = [arg for arg in self.args.values() if isinstance(arg, _HOLDERS)]
+        holders = {name: arg for name, arg in self.args.items() if isinstance(arg, _HOLDERS)}
+        uses = [(name, value) for name, arg in holders.items() for value in values_in(arg)]
         vars(self).update(
             name=self.rule.name if self.rule.builtin else f"user.{self.rule.name}",
-            regions=tuple([arg for arg in holders if isinstance(arg, Region)]),
-            operands=tuple({value: None for arg in holders for value in values_in(arg)}),
+            regions=tuple([arg for arg in holders.values() if isinstance(arg, Region)]),
+            uses=tuple(uses),
+            operands=tuple({value: None for _, value in uses}),
             outputs=tuple([value for group in self.results for value in group if value is not None]),
         )
 

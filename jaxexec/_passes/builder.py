@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 from jaxexec._core.ir import Op, Region, Value, values_in
@@ -33,8 +32,7 @@ class Builder:
 
     @cached_property
     def uses(self) -> Counter[Value]:
-        args = [self.region.results, *(arg for op in self.region.ops for arg in op.args.values())]
-        return Counter(chain.from_iterable(map(values_in, args)))
+        return Counter([*values_in(self.region.results), *(value for op in self.region.ops for _, value in op.uses)])
 
     def emit(self, name: str, source: Op, result: Value | None = None, /, **args: Any) -> Value:
         """Add a built-in op that does part of the work of `source`."""

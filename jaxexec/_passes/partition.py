@@ -2,10 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from jaxexec._core.ir import Op, Region, Value, values_in
+from jaxexec._core.ir import Op, Region, Value
 from jaxexec._core.vartype import VarType
 from jaxexec._passes.constant_folding import is_pure_and_light
 from jaxexec._passes.dce import has_effect
@@ -28,10 +28,10 @@ class Hosted:
     reason: str
 
 
-def value_operands(op: Op) -> Iterator[Value]:
+def value_operands(op: Op) -> list[Value]:
     """The operands of which the op reads more than the shape."""
     shape_only = op.rule.shape_only
-    return (value for name, arg in op.args.items() if name not in shape_only for value in values_in(arg))
+    return [value for name, value in op.uses if name not in shape_only]
 
 
 def _is_tiny(value: Value) -> bool:
@@ -74,7 +74,7 @@ def demands(op: Op) -> tuple[str | None, set[Value]]:
         return reason, set()
     if any(value.type.kind == VarType.DENSE_TENSOR_ARRAY for value in (*op.operands, *op.outputs)):
         return "it takes or gives a tensor array, which is a list on the host", set()
-    needed = {value for name, arg in op.args.items() if rule.params[name].static for value in values_in(arg)}
+    needed = {value for name, value in op.uses if rule.params[name].static}
     for region in op.regions:
         known, params = _Known(), set(region.params)
         for inner in region.ops:
