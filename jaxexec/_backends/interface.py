@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 from jaxexec._core.evaluate import Env, RunRegion, read
@@ -30,7 +30,12 @@ class SegmentPolicy:
     xla_options: Mapping[str, Any] = field(default_factory=dict)  # those that this release of XLA lacks are dropped
     compiles_slowly: bool = False  # so even the first shape gets a padded executable, which later ones can share
     trace: Callable[[Region, Env, Padding | None, ApplyOp], list[Any]] = trace_by_rules
-    lends: bool = False  # `trace` may be able to take inputs that are `Lent`, and so serve every size
+    may_lend: Callable[[], bool] = lambda: False  # asked late, since code from the disk cache needs no answer
+
+    @cached_property
+    def lends(self) -> bool:
+        """Whether `trace` may be able to take inputs that are `Lent`, and so serve every size."""
+        return self.may_lend()
 
 
 class Workspace(Protocol):

@@ -70,6 +70,12 @@ class Dispatcher:
     def has_exact(self, env: Mapping[Value, Any]) -> bool:
         return self.cache.peek(self.segment.key(self.segment.inputs(env))) is not None
 
+    @property
+    def lends(self) -> bool:
+        """Whether it has an executable for all sizes."""
+        dispatchers = self._bucket_dispatchers.copy().values()
+        return any(bucket.lends for padded in dispatchers for bucket in padded.compiled.copy())
+
     def lending(self, inputs: Inputs) -> tuple[Executable, Sizes] | None:
         """The executable for all sizes that serves these inputs, if there is one, and what gives its sizes."""
         padded = self._bucket_dispatcher(inputs)

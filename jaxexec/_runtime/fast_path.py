@@ -66,7 +66,7 @@ def find_fast_path(
     if segment.static or target.mesh or any(env[param] is not feed[name] for name, param in fed.items()):
         return None
     executable, sizes = target.cache.peek(segment.key(inputs := segment.inputs(env))), None
-    if not executable and segment.policy.lends:
+    if not executable and step.dispatch.lends:
         executable, sizes = step.dispatch.lending(inputs) or (None, None)
     if not executable or not jax.tree_util.all_leaves(x for x in executable.compiled.out_info[0] if x is not None):
         return None
@@ -79,4 +79,4 @@ def find_fast_path(
 def may_serve_any_shape(schedule: Schedule) -> bool:
     """Whether a fast path may be worth finding for a shape that has come only once."""
     steps = schedule.steps
-    return len(steps) == 1 and isinstance(steps[0], SegmentStep) and steps[0].segment.policy.lends
+    return len(steps) == 1 and isinstance(steps[0], SegmentStep) and steps[0].dispatch.lends

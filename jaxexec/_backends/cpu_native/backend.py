@@ -86,4 +86,4 @@ class CpuNative(CpuXla):
         return tracer.has_heavy_op(region)
 
     def policy(self, region: Region) -> SegmentPolicy:
-        return replace(super().policy(region), trace=tracer.trace, lends=tracer.may_take_any_size(region))
+        return replace(super().policy(region), trace=tracer.trace, may_lend=partial(tracer.may_take_any_size, region))
