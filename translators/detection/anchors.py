@@ -2,39 +2,44 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxexec.rules import Array, DType, OpError, rule
+from jaxexec.rules import Array, DType, OpError, namespace, rule
+
+from ..tensor.creation import namespace_for
 
 
-def cell_numbers(height: int, width: int, dtype: DType) -> Array:
+def cell_numbers(height: int, width: int, dtype: DType, xp: Any = jnp) -> Array:
     """The column and the row of each cell of a map, as [height, width, 2]."""
-    return jnp.stack(jnp.meshgrid(jnp.arange(width, dtype=dtype), jnp.arange(height, dtype=dtype)), -1)
+    return xp.stack(xp.meshgrid(xp.arange(width, dtype=dtype), xp.arange(height, dtype=dtype)), -1)
 
 
-def _cells(input: Array) -> Array:
-    return cell_numbers(input.shape[2], input.shape[3], input.dtype)[:, :, None]
+def _cells(input: Array, xp: Any = jnp) -> Array:
+    return cell_numbers(input.shape[2], input.shape[3], input.dtype, xp)[:, :, None]
 
 
-def _extent(tensor: Array, dtype: DType) -> Array:
-    return jnp.asarray([tensor.shape[3], tensor.shape[2]], dtype)
+def _extent(tensor: Array, dtype: DType, xp: Any = jnp) -> Array:
+    return xp.asarray([tensor.shape[3], tensor.shape[2]], dtype)
 
 
-def _steps(input: Array, image: Array, step_w: float, step_h: float) -> Array:
+def _steps(input: Array, image: Array, step_w: float, step_h: float, xp: Any = jnp) -> Array:
     if step_w == 0 or step_h == 0:
-        return _extent(image, input.dtype) / _extent(input, input.dtype)
-    return jnp.asarray([step_w, step_h], input.dtype)
+        return _extent(image, input.dtype, xp) / _extent(input, input.dtype, xp)
+    return xp.asarray([step_w, step_h], input.dtype)
 
 
 def _around(centers: Array, sizes: Sequence[tuple[float, float]]) -> Array:
-    half = jnp.asarray(sizes, centers.dtype) / 2
-    return jnp.concatenate([centers - half, centers + half], -1)
+    xp = namespace(centers)
+    half = xp.asarray(sizes, centers.dtype) / 2
+    return xp.concatenate([centers - half, centers + half], -1)
 
 
 def _with_variances(boxes: Array, variances: Sequence[float]) -> tuple[Array, Array]:
-    return boxes, jnp.broadcast_to(jnp.asarray(variances, boxes.dtype), boxes.shape)
+    xp = namespace(boxes)
+    return boxes, xp.broadcast_to(xp.asarray(variances, boxes.dtype), boxes.shape).copy()
 
 
 def _stretched(size: float, ratio: float) -> tuple[float, float]:
@@ -70,8 +75,10 @@ def prior_box(
             side = math.sqrt(size * max_sizes[number])
             shapes.insert(1 if min_max_aspect_ratios_order else len(shapes), (side, side))
         sizes += shapes
-    centers = (_cells(input) + offset) * _steps(input, image, step_w, step_h)
-    boxes = _around(centers, sizes) / jnp.tile(_extent(image, input.dtype), 2)
+    is_plain = input.dtype == np.float32 and all(isinstance(size, int) for size in image.shape[2:])
+    xp = namespace_for([*input.shape[2:], len(sizes), 4]) if is_plain else jnp
+    centers = (_cells(input, xp) + offset) * _steps(input, image, step_w, step_h, xp)
+    boxes = _around(centers, sizes) / xp.tile(_extent(image, input.dtype, xp), 2)
     return _with_variances(boxes.clip(0, 1) if clip else boxes, variances)
 
 

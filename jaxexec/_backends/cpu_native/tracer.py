@@ -344,7 +344,9 @@ def _is_on_device(value: Any) -> bool:
 
 
 def _operand(value: Any, param: Param, any_type: bool) -> Any:
-    if isinstance(value, Packed | Bundle | int | float) or (value is None and not param.required):
+    if isinstance(value, Packed | Bundle | int | float) or (
+        value is None and (not param.required or "Any" in param.kinds)
+    ):
         return value
     plain = value.value if isinstance(value, Padded) else value
     array = dense(plain)

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxexec._core import context
 from jaxexec._core.padding.context import PaddingContext, SymbolicTensor, is_symbolic, symbolic
+from jaxexec._core.padding.shapes import SymbolicDim, bound_of, combine
 from jaxexec._core.traits import Formula, Inequality, Rearranges
 
 
@@ -15,7 +17,18 @@ def on_sizes(ctx: PaddingContext) -> Any:
         return None
     if isinstance(trait, Rearranges):
         return _rearranged(ctx)
-    return None if isinstance(trait, Inequality) else _computed(ctx, trait)
+    return _decided(ctx, trait) if isinstance(trait, Inequality) else _computed(ctx, trait)
+
+
+def _decided(ctx: PaddingContext, inequality: Inequality) -> Any:
+    """XLA cannot branch on tensors of any size, so such a trace serves only the sizes that compare as its bounds do."""
+    gaps = _computed(ctx, inequality) if context.current().lends else None
+    if not isinstance(gaps, SymbolicTensor):
+        return None if gaps is None else np.asarray(gaps < 0)
+    for gap in gaps.items.flat:
+        if isinstance(gap, SymbolicDim):
+            gap.shape_env.require_equal(gap, combine("min", gap, -1) if gap.bound < 0 else combine("max", gap, 0))
+    return np.array([bound_of(gap) < 0 for gap in gaps.items.flat]).reshape(gaps.shape)
 
 
 def _computed(ctx: PaddingContext, formula: Formula) -> Any:

@@ -4,7 +4,7 @@ import numpy as np
 from calls import Call, w
 from native_cases import BOTH, END, below, conv, dense, image, row, size, small, squashed, text, vector, whole
 
-BOOL, INT32, INT64, FLOAT32, UINT8 = map(np.dtype, ("bool", "int32", "int64", "float32", "uint8"))
+BOOL, INT32, INT64, FLOAT32, FLOAT64, UINT8 = map(np.dtype, ("bool", "int32", "int64", "float32", "float64", "uint8"))
 COMPARISONS = "less_than less_equal greater_than greater_equal equal not_equal"
 
 
@@ -28,6 +28,10 @@ def around(size, x=text):
 def huge(x=text):
     """Integers that float32 and float64 would round."""
     return Call("add", x=whole(x), y=np.int64([2**60 + 1]))
+
+
+def wide(x=text):
+    return Call("cast", x=x, dtype=FLOAT64)
 
 
 def divisor(dtype):
@@ -114,6 +118,10 @@ INDEXING_CASES = {
         Call("where", condition=truth(vector), x=w(37), y=dense(outputs=37)),
         Call("where", condition=truth(), x=huge(), y=whole(vector)),
         Call("where", condition=truth(), x=truth(ties()), y=truth(vector)),
+        Call("where", condition=truth(), x=wide(huge()), y=wide(truth(vector))),
+        *(Call(name, x=wide(), y=wide(vector)) for name in ("subtract", "multiply", "divide")),
+        Call("cast", x=wide(), dtype=[FLOAT32, BOOL, INT64]),
+        Call("select_input", xs=(None, truth()), mask=np.int32([1])),
         *(Call(name, x=truth(small), axis=[(2,), (1, 3)], keepdim=BOTH) for name in ("all", "any")),
         *(Call(name, x=[text, square(), truth()], diagonal=[0, 2, -1]) for name in ("tril", "triu")),
         Call("slice", x=Call("tril", x=square()), axes=(0,), starts=(-1,), ends=(END,), decrease_axis=[(), (0,)]),

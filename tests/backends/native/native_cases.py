@@ -100,6 +100,7 @@ KERNELS = {
     "cumsum": Call("cumsum", x=whole()),
     "depthwise": Call("conv2d", x=image, filter=w(19, 1, 3, 3), groups=19, paddings=(1, 1)),
     "filter_grad": conv_grad(image, 19, 5, (3, 3)),
+    "float64": Call("add", x=Call("cast", x=text, dtype=np.dtype("float64")), y=np.float64([0.1])),
     "fold": Call("conv2d_transpose", x=image, filter=w(19, 5, 3, 3), strides=(2, 2)),
     "gather": Call("embedding", x=below(11, row), weight=w(11, 19)),
     "integer": Call("multiply", x=whole(), y=whole(vector)),

@@ -95,11 +95,12 @@ def test_only_the_rows_of_a_mask_that_are_kept_are_computed(kernels, monkeypatch
 )
 def test_a_bad_index_raises_what_the_rule_raises(op, slots, attrs, bad, kernels):
     b = Builder()
-    index, x = b.input("index", (6, 2), "int64"), b.op("softmax", {"X": b.input("x", (6, 5))})
+    index, x = b.input("index", (-1, 2), "int64"), b.op("softmax", {"X": b.input("x", (-1, -1))})
     kind = "int64" if "div" in op else "float32"
     out = b.op(op, dict(zip(slots, (index if "div" in op else x, index))), (-1, -1), kind=kind, **attrs)
     native, eager = b.model(out, x), b.model(out, x, mode="eager")
     given, x = b.random.randint(1, 5, (6, 2)), b.random.rand(6, 5).astype("float32")
+    native(np.tile(given, (2, 1)), np.tile(x, (2, 2)))  # the message must not have the sizes that it was traced with
     for value in bad:
         wrong = given.copy()
         wrong[4, 0] = value
@@ -119,6 +120,19 @@ def test_of_several_bad_indices_the_first_is_named(kernels):
     for id, size in (9, 7), (6, 5):
         with pytest.raises(jaxexec.Error, match=f"axis of size {size}"):
             model(np.int64([0, id, 1]))
+
+
+@pytest.mark.parametrize("comparison", ["less_than", "less_equal", "greater_than", "greater_equal"])
+def test_a_trace_that_compares_a_size_serves_only_its_own_side(comparison, kernels):
+    b = Builder()
+    x = b.op("softmax", {"X": b.input("x", (-1,))})
+    limit = b.op("fill_constant", {}, (1,), kind="int32", shape=[1], value=4.0, dtype=2)
+    holds = b.op(comparison, {"X": b.op("shape", {"Input": x}, (1,), kind="int32"), "Y": limit}, kind="bool")
+    out = b.op("elementwise_add", {"X": x, "Y": b.op("cast", {"X": holds}, in_dtype=0, out_dtype=5)})
+    native, eager = b.model(out), b.model(out, mode="eager")
+    for length in 6, 5, 4, 3, 2, 9:
+        given = b.random.rand(length).astype("float32")
+        np.testing.assert_allclose(native(given)[0], eager(given)[0], rtol=1e-5)
 
 
 @pytest.mark.parametrize("taken", [False, True])

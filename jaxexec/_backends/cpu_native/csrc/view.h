@@ -20,7 +20,7 @@ constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 // clang-format off
 #define JAXEXEC_TYPES(X) \
   X(float32, F32, 4) X(bfloat16, BF16, 2) X(int8, S8, 1) X(uint8, U8, 1) X(int32, S32, 4) X(int64, S64, 8) \
-  X(bool_, PRED, 1)
+  X(bool_, PRED, 1) X(float64, F64, 8)
 // clang-format on
 #define JAXEXEC_ENUMERATOR(name, ...) name,
 enum class Type { none, JAXEXEC_TYPES(JAXEXEC_ENUMERATOR) any };  // the first and last are only for kernels' records

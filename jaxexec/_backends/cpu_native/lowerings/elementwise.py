@@ -7,6 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxexec._backends.cpu_native.library import library
 from jaxexec._core.registry import builtin
 from jaxexec._core.values import aligned_shape
 
@@ -81,6 +82,8 @@ def _binary(name: str) -> None:
         x, y = aligned(x, y, axis)
         if x.dtype.kind in "iu":
             return exactly(name, x, y)
+        if x.dtype == np.float64 and name in library().kernels["float64"].modes:
+            return Lazy.elementwise("float64", x.dtype, x, y, number(True, bool), mode=name)
         require(x.dtype == np.float32 and name in _FLOAT_STEPS, f"no kernel computes it in {x.dtype}")
         return combined(name, x, y)
 

@@ -1,6 +1,7 @@
 """Comparisons, logic, and the choices that are made with them. Steps hold truth as the floats 1 and 0."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -70,6 +71,8 @@ lowers("bitwise_not", any_type="x")(lambda x: exactly("xor", x, number(-1, x.dty
 @lowers("where", any_type="condition x y")
 def where(condition: Lazy, x: Lazy, y: Lazy) -> Lazy:
     require(x.dtype == y.dtype, "its operands differ in type")
+    if x.dtype == np.float64:
+        return Lazy.elementwise("float64", x.dtype, x, y, condition.astype(bool), mode="choose")
     if x.dtype != np.float32:
         return exactly("xor", exactly("multiply", exactly("xor", x, y.shared()), condition.astype(bool)), y)
     shape = broadcast(condition.shape, x.shape, y.shape)
@@ -77,6 +80,13 @@ def where(condition: Lazy, x: Lazy, y: Lazy) -> Lazy:
     forms = [(x, Step("keep", (mask, y))), (y, Step("replace", (mask, x))), (mask, Step("choose", (x, y)))]
     tensor, choice = max(forms, key=lambda form: suitability(form[0]))
     return tensor.then(choice)
+
+
+@lowers("select_input", any_type="xs mask")
+def select_input(xs: list[Any], mask: Any) -> Any:
+    """How a ProgramDesc joins the results of two branches. The one that was not taken may have given none."""
+    require(isinstance(mask, int) and 0 <= mask < len(xs) and xs[mask], "its choice is not known")
+    return xs[mask]
 
 
 def _triangle(name: str, is_lower: bool) -> None:

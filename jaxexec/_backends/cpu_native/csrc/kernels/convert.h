@@ -1,12 +1,12 @@
-// Casts between float32, integers and bool. Every number passes through int64, which loses nothing that the result
-// keeps.
+// Casts between floats, integers and bool. Unless both types are floats, a number passes through int64, which loses
+// nothing that the result keeps.
 #pragma once
 
 #include "tiling.h"
 
 namespace jaxexec::JAXEXEC_ISA {
 
-inline bool is_whole(Type type) { return type != Type::float32 && type != Type::bfloat16; }
+inline bool is_whole(Type type) { return type != Type::float32 && type != Type::float64 && type != Type::bfloat16; }
 
 // Sets each element of one block to `function` of that of another.
 template <class To, class From, class Function>
@@ -56,10 +56,11 @@ struct Integers {
   }
 
   // As on an x86 CPU, a float that does not fit gives the least int32, or the least int64 if that is the `target`.
+  template <class Float>
   void read_floats(const Cells from, Type target) {
-    if (target == Type::bool_) return read_as<float>(from, [&](float x) JAXEXEC_LAMBDA { return x != 0; });
-    const float limit = target == Type::int64 ? 0x1p63f : 0x1p31f;
-    read_as<float>(from, [&](float x) JAXEXEC_LAMBDA { return std::fabs(x) < limit ? x : -limit; });
+    if (target == Type::bool_) return read_as<Float>(from, [&](Float x) JAXEXEC_LAMBDA { return x != 0; });
+    const Float limit = target == Type::int64 ? 0x1p63f : 0x1p31f;
+    read_as<Float>(from, [&](Float x) JAXEXEC_LAMBDA { return std::fabs(x) < limit ? x : -limit; });
   }
 
   // A narrower integer wraps around.
@@ -67,15 +68,30 @@ struct Integers {
     const auto same = [&](int64_t x) JAXEXEC_LAMBDA { return x; };
     if (to.type == Type::bool_) return write_as<uint8_t>(to, [&](int64_t x) JAXEXEC_LAMBDA { return x != 0; });
     if (to.type == Type::float32) return write_as<float>(to, same);
+    if (to.type == Type::float64) return write_as<double>(to, same);
     with_integer_type(to.type, [&](auto zero) JAXEXEC_LAMBDA { write_as<decltype(zero)>(to, same); });
   }
 };
 
+inline void convert_through_integers(const Cells out, const Cells in) {
+  Integers numbers;
+  if (is_whole(in.type)) {
+    numbers.read(in);
+  } else {
+    in.type == Type::float32 ? numbers.read_floats<float>(in, out.type) : numbers.read_floats<double>(in, out.type);
+  }
+  numbers.write(out);
+}
+
 inline void convert_tile(const Tiling::Tile& tile) {
   const Cells out = tile.of(tile.op.out()), in = tile.of(tile.op.in());
-  Integers numbers;
-  in.type == Type::float32 ? numbers.read_floats(in, out.type) : numbers.read(in);
-  numbers.write(out);
+  const auto same = [&](auto x) JAXEXEC_LAMBDA { return x; };
+  if (is_whole(in.type) || is_whole(out.type)) {
+    convert_through_integers(out, in);
+  } else {
+    in.type == Type::float32 ? convert_cells<double, float>(out, in, same)
+                             : convert_cells<float, double>(out, in, same);
+  }
   if (out.type == Type::float32) tile.epilogue().apply(out.block());
 }
 

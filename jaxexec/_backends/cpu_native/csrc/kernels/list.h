@@ -10,6 +10,7 @@
 #include "depthwise.h"
 #include "displaced_taps.h"
 #include "filter_grad.h"
+#include "float64.h"
 #include "fold.h"
 #include "gather.h"
 #include "grid_sample.h"
