@@ -130,8 +130,8 @@ def test_a_trace_that_compares_a_size_serves_only_its_own_side(comparison, kerne
     holds = b.op(comparison, {"X": b.op("shape", {"Input": x}, (1,), kind="int32"), "Y": limit}, kind="bool")
     out = b.op("elementwise_add", {"X": x, "Y": b.op("cast", {"X": holds}, in_dtype=0, out_dtype=5)})
     native, eager = b.model(out), b.model(out, mode="eager")
-    for length in 6, 5, 4, 3, 2, 9:
-        given = b.random.rand(length).astype("float32")
+    for count in 6, 5, 4, 3, 2, 9:
+        given = b.random.rand(count).astype("float32")
         np.testing.assert_allclose(native(given)[0], eager(given)[0], rtol=1e-5)
 
 
