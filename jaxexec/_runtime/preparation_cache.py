@@ -33,7 +33,7 @@ _RECORDS: tuple[type, ...] = Op, Origin, Type, Value  # of which a program has t
 def load_or_prepare(source: Source, request: Request, target: Target) -> Preparation:
     entry = _entry(source, request, target)
     if entry and (stored := entry.read()):
-        _LOG.info("loaded the prepared program from the disk cache")
+        _LOG.debug("loaded the prepared program from the disk cache")
         fields, keeps_target = stored
         return Preparation(**fields, target=target if keeps_target else target.without_native)
     start = time.perf_counter()
