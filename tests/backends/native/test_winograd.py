@@ -81,6 +81,69 @@ def test_a_bright_pixel_costs_the_results_beside_it_no_accuracy(brightness, inst
         np.testing.assert_allclose(got[..., is_beside], want[..., is_beside], rtol=0, atol=2e-5, err_msg=isa)
 
 
+# The sizes, strides and dilations of a window, each down and across.
+WINDOWS = [
+    ((9, 9), (1, 1), (1, 1)),
+    ((5, 7), (1, 1), (1, 1)),
+    ((2, 4), (1, 1), (1, 1)),
+    ((3, 3), (1, 1), (2, 3)),
+    ((5, 5), (2, 2), (1, 1)),
+    ((7, 3), (3, 1), (1, 2)),
+    ((1, 7), (1, 1), (1, 1)),
+    ((6, 1), (1, 2), (2, 1)),
+    ((2, 11), (2, 1), (1, 1)),
+]
+
+
+class Layer:
+    """A convolution with any window, which neither the passes nor the planner take for another kernel."""
+
+    def __init__(self, window, outputs=70):
+        self.sizes, self.strides, self.dilations = window
+        self.b, self.shape = (b := Builder()), (1, 64, 41, 46)
+        self.paddings = [size // 2 * dilation for size, dilation in zip(self.sizes, self.dilations)]
+        spread = (3 / np.prod([64, *self.sizes])) ** 0.5
+        inputs = {
+            "Input": b.input("x", self.shape),
+            "Filter": b.weight(outputs, 64, *self.sizes, low=-spread, high=spread),
+        }
+        attributes = {name: list(getattr(self, name)) for name in ("strides", "dilations", "paddings")}
+        self.out = b.op("conv2d", inputs, (1, outputs, -1, -1), "Output", **attributes)
+
+    def windows(self, x):
+        reach = [(size - 1) * dilation + 1 for size, dilation in zip(self.sizes, self.dilations)]
+        padded = np.pad(x[0], [(0, 0), *((margin, margin) for margin in self.paddings)])
+        steps = (slice(None, None, step) for step in (*self.strides, *self.dilations))
+        seen = sliding_window_view(padded, reach, (1, 2))[:, *steps].transpose(1, 2, 0, 3, 4)
+        return seen.reshape(*seen.shape[:2], -1)
+
+    def __call__(self, x, kernels):
+        kernels.has_adders = False
+        with kernels.profiling() as timings:
+            (got,) = self.b.model(self.out)(x)
+        assert any(timing.kernel.startswith("winograd") for timing in timings)
+        return got[0].transpose(1, 2, 0)
+
+
+@pytest.mark.parametrize("window", WINDOWS, ids=str)
+def test_every_window_keeps_its_accuracy_zeros_and_ties(window, kernels, instruction_sets):
+    layer = Layer(window)
+    x, (filter,) = layer.b.random.uniform(-1, 1, layer.shape).astype("float32"), layer.b.weights.values()
+    x[0, :, :16, :18], x[0, :, 29:, 26:] = x[0, :, :1, :1], 0  # blank areas
+    x[0, :, 17:28, :24], x[0, :, :24, 33:] = x[0, :, 17:28, :1], x[0, :, :1, 33:]  # ruled lines
+    x[0, 3, 36, 5], x[0, 5, 30, 18], x[0, 0, 7, 25] = 100, 1e9, np.nan
+    windows = layer.windows(x)
+    want = windows.astype(float) @ filter.reshape(len(filter), -1).T
+    typical = np.sqrt(np.square(windows, dtype=float).mean(-1, keepdims=True))
+    for isa in instruction_sets():
+        got = layer(x, kernels)
+        np.testing.assert_array_equal(np.isnan(got), np.isnan(want), isa)
+        assert not (abs(got - want) > 3e-5 * typical).any(), isa
+        for shift in (0, 1), (1, 0), (1, 1), (1, -1):
+            ties = (windows == np.roll(windows, shift, (0, 1))).all(-1)
+            assert ties.any() and (got == np.roll(got, shift, (0, 1)))[ties].all(), (isa, shift)
+
+
 def max_pool(b, x):
     return b.op("pool2d", {"X": x}, pooling_type="max", ksize=[3, 3], paddings=[1, 1])
 

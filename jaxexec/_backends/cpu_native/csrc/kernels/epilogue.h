@@ -107,9 +107,9 @@ class Epilogue {
     if (cold_.pitch) prefetch_tile<kRows, kVectors>(cold_.data + row * cold_.pitch + column, cold_.pitch);
   }
 
-  // The steps that `begin` leaves. The block starts at that column.
-  void finish(const Block& block, Index column = 0) const {
-    if (cheap_ < count_) apply_from(cheap_, block, {block.data, block.pitch, 1}, column);
+  // The steps that `begin` leaves. The block starts at that column and row.
+  void finish(const Block& block, Index column = 0, Index row = 0) const {
+    if (cheap_ < count_) apply_from(cheap_, block, {block.data, block.pitch, 1}, column, row);
   }
 
   // All the steps, in place.

@@ -1,67 +1,65 @@
-// Scattered results of a 3x3 convolution, by their plain sums. Equal windows, of which a blank area has many, are
-// computed once.
+// Scattered results of a convolution, by their plain sums. Equal windows, of which a blank area has many, are computed
+// once, and rows of zeros not at all.
 #pragma once
 
-#include "conv.h"
+#include "winograd_screen.h"
 
 namespace jaxexec::JAXEXEC_ISA {
-
-inline bool same_floats(const float* a, const float* b, Index count) {
-  return a == b || (a && b && !std::memcmp(a, b, count * sizeof(float)));
-}
-
-// The pixel at [i, j] from the start of that result's window, or null in the padding.
-JAXEXEC_INLINE const float* pixel_under(const Instruction& op, Corner corner, int i, int j) {
-  const View& in = op.in();
-  const Index y = op.y.start(corner.y) + i, x = op.x.start(corner.x) + j;
-  return size_t(y) < size_t(in.dims[1]) && size_t(x) < size_t(in.dims[2]) ? in.at(corner.n, y, x) : nullptr;
-}
 
 class PlainWindows {
  public:
   void clear() { windows_.clear(); }
 
-  // The number of that result's window. Equal windows must have the same hash.
-  int add(const Instruction& op, Corner corner, uint8_t hash) {
+  // The number of that result's window.
+  int add(const TiledConvolution& conv, const Screen& screen, Corner result) {
     if (windows_.empty()) std::fill(std::begin(latest_), std::end(latest_), -1);
-    int& number = latest_[hash];
-    if (number < 0 || !are_equal(op, windows_[number], corner)) {
+    int& number = latest_[screen.hash_of(result)];
+    if (number < 0 || !are_equal(conv, screen, windows_[number], result)) {
       number = int(windows_.size());
-      windows_.push_back(corner);
+      windows_.push_back(result);
     }
     return number;
   }
 
   // One panel of each window's sums, as rows of `op.panel` floats.
-  const float* compute(const Instruction& op, Index panel, Memory& memory) const {
-    const Index count = windows_.size(), inputs = op.in().dims[3], depth = 3 * inputs;
+  const float* compute(const TiledConvolution& conv, const Screen& screen, Index panel, Memory& memory) const {
+    const Instruction& op = conv.op;
+    const Index count = windows_.size(), inputs = conv.inputs(), width = op.panel;
     if (!count) return nullptr;
-    float* const patches = memory.get(kRowMultiple * depth + count * op.panel);
-    float* const sums = patches + kRowMultiple * depth;
-    for (int i = 0; i < 3; ++i) {
-      const float* weights = op.in(1).at() + (panel * 3 + i) * depth * op.panel;
-      for (Index first = 0; first < count; first += kRowMultiple) {
-        const Index rows = std::min(kRowMultiple, count - first);
-        for (Index at = 0; at < 3 * rows; ++at) {
-          const float* pixel = pixel_under(op, windows_[first + at / 3], i, int(at % 3));
-          pixel ? copy_floats(patches + at * inputs, pixel, inputs) : fill_floats(patches + at * inputs, 0, inputs);
+    const Index together = conv.tap_across == 1 ? op.x.size : 1, depth = together * inputs;  // taps of a product
+    float* const terms = memory.get(kRowMultiple * (width + depth) + count * width);
+    float *const sums = terms + kRowMultiple * width, *const patches = sums + count * width;
+    fill_floats(sums, 0, count * width);
+    for (Index tap = 0; tap < op.y.size * op.x.size; tap += together) {
+      const Index i = tap / op.x.size, j = tap % op.x.size;
+      for (Index next = 0; next < count;) {
+        Index chosen[kRowMultiple], rows = 0;
+        for (; next < count && rows < kRowMultiple; ++next) {
+          if (screen.has_ink(windows_[next], i)) chosen[rows++] = next;
         }
-        multiply({{sums + first * op.panel, op.panel, rows, op.panel},
-                  {patches, depth, 1},
-                  weights,
-                  op.panel,
-                  depth,
-                  i > 0});
+        if (!rows) break;
+        float* to = patches;
+        for (Index row = 0; row < rows; ++row) {
+          for (Index at = j; at < j + together; ++at, to += inputs) {
+            const float* pixel = conv.pixel_under(windows_[chosen[row]], i, at);
+            pixel ? copy_floats(to, pixel, inputs) : fill_floats(to, 0, inputs);
+          }
+        }
+        multiply({{terms, width, rows, width}, {patches, depth, 1}, conv.weights(panel, i, j, 0), width, depth});
+        for (Index row = 0; row < rows; ++row)
+          add_to({sums + chosen[row] * width, 0, 1, width}, {terms + row * width, 0, 1});
       }
     }
     return sums;
   }
 
  private:
-  static bool are_equal(const Instruction& op, Corner a, Corner b) {
-    for (int tap = 0; tap < 9; ++tap) {
-      if (!same_floats(pixel_under(op, a, tap / 3, tap % 3), pixel_under(op, b, tap / 3, tap % 3), op.in().dims[3]))
-        return false;
+  static bool are_equal(const TiledConvolution& conv, const Screen& screen, Corner a, Corner b) {
+    for (Index i = 0; i < conv.op.y.size; ++i) {
+      if (!screen.has_ink(a, i) && !screen.has_ink(b, i)) continue;
+      for (Index j = 0; j < conv.op.x.size; ++j) {
+        if (!same_floats(conv.pixel_under(a, i, j), conv.pixel_under(b, i, j), conv.inputs())) return false;
+      }
     }
     return true;
   }

@@ -106,6 +106,17 @@ JAXEXEC_INLINE void end_streaming() {
 #endif
 }
 
+// Whether any bit is set.
+JAXEXEC_INLINE bool any(Bits x) {
+#if defined(JAXEXEC_AVX512)
+  return _mm512_test_epi32_mask(__m512i(x), __m512i(x));
+#elif defined(JAXEXEC_AVX2)
+  return !_mm256_testz_si256(__m256i(x), __m256i(x));
+#else
+  return x[0] | x[1] | x[2] | x[3];
+#endif
+}
+
 // The compiler would otherwise load a vector again for each instruction that reads it.
 JAXEXEC_INLINE Vec in_register(Vec x) {
 #if defined(JAXEXEC_TARGET)

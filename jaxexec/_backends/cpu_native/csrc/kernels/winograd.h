@@ -1,34 +1,54 @@
-// 3x3 convolutions by Winograd's F(4x4, 3x3), which takes 36 products for a tile of 16 pixels in place of 144.
+// Convolutions by Winograd's F(4, 3), along one axis or both. A 3x3 window takes 36 products for a tile of 16 results
+// in place of 144, and `winograd_tiling.h` makes other windows of such parts.
 //
 // The weights are packed as for `conv` and transformed on the fly, so they take no more memory or bandwidth. The
 // filters and results that `winograd_screen.h` picks out are computed by their plain sums instead.
 #pragma once
 
+#include "conv.h"
 #include "plain_windows.h"
-#include "winograd_screen.h"
 
 namespace jaxexec::JAXEXEC_ISA {
 
+// A tile has kDown rows of results: kTile, or 1 if only the columns are filtered.
+template <int kDown>
 class Winograd {
+  static constexpr int kRows = kDown == 1 ? 1 : kSide, kPoints = kRows * kSide;
+
  public:
-  Winograd(const Instruction& op, const Parallel& parallel)
-      : op_(op),
-        out_(op.out()),
-        in_(op.in()),
-        inputs_(in_.dims[3]),
-        panels_(ceil_div(out_.dims[3], op.panel)),
-        down_(ceil_div(out_.dims[1], kTile)),
-        across_(ceil_div(out_.dims[2], kTile)),
+  Winograd(const TiledConvolution& conv, const Parallel& parallel)
+      : conv_(conv),
+        op_(conv.op),
+        out_(op_.out()),
+        screen_(conv, parallel),
+        inputs_(conv.inputs()),
+        panels_(ceil_div(out_.dims[3], op_.panel)),
+        down_(conv.y.tiles()),
+        across_(conv.x.tiles()),
         tiles_(out_.dims[0] * down_ * across_),
-        pitch_(round_up(inputs_, kLineFloats)) {
+        is_even_(conv.x.spacing == 1 && even_run(op_) == out_.count() / out_.dims[3]) {
     // The filters of one row of points get an eighth of the cache, and the transformed tiles and their sums get half.
+    depth_ = round_up(ceil_div(inputs_, ceil_div(inputs_, cache_floats() / 8 / kSide / op_.panel)), kLanes);
+    const Index parts = conv.y.count_parts() * conv.x.count_parts(), whole = parts * round_up(inputs_, kLanes);
+    const auto fitting = [&](Index pitch) { return cache_floats() / 2 / kPoints / (pitch + op_.panel); };
+    holds_tiles_ = panels_ > 1 && (parts == 1 || fitting(whole) >= kRowMultiple);
+    if (!holds_tiles_) depth_ = std::min(depth_, round_up(ceil_div(inputs_, ceil_div(inputs_, kMaxPanel)), kLanes));
+    pitch_ = holds_tiles_ ? whole : depth_;
     // Each block of tiles transforms the filters again, and so must not be small.
-    depth_ = ceil_div(inputs_, ceil_div(inputs_, cache_floats() / 8 / kSide / op.panel));
-    const Index best = std::max(cache_floats() / 2 / kPoints / (pitch_ + op.panel), kRowMultiple);
+    const Index best = std::clamp(fitting(pitch_), kRowMultiple, 4 * kRowMultiple);
     Index blocks = std::max<Index>((tiles_ + best / 2) / best, 1);
     if (blocks * panels_ % parallel.threads()) blocks = round_up(blocks, parallel.threads());
     block_ = std::min(round_up(ceil_div(tiles_, blocks), 2), tiles_);
     blocks_ = ceil_div(tiles_, block_);
+    Index column = 0;
+    for (const TiledAxis::Part& y : conv.y.parts()) {
+      for (const TiledAxis::Part& x : conv.x.parts()) {
+        for (Index k = 0; k < inputs_; k += depth_) {
+          stages_.push_back({y, x, k, std::min(depth_, inputs_ - k), column});
+          if (holds_tiles_) column += round_up(stages_.back().depth, kLanes);
+        }
+      }
+    }
   }
 
   void run(const Parallel& parallel) const {
@@ -38,11 +58,21 @@ class Winograd {
   }
 
  private:
+  // One part of the window, for some input channels.
+  struct Stage {
+    TiledAxis::Part y, x;
+    Index k, depth;
+    Index column;  // among the transformed tiles
+  };
+
   struct Tile {
     Corner corner;
+    int height, width;
     Index row;                  // among the transformed tiles, or -1 if all its results are plain
     uint32_t plain;             // a bit for each result that is
-    int windows[kTile][kTile];  // of those, their numbers in `Held::plain`
+    int windows[kDown][kTile];  // of those, their numbers in `Held::plain`
+
+    bool is_plain(int i, int j) const { return plain >> (i * kTile + j) & 1; }
   };
 
   // What a thread has prepared for its last task.
@@ -52,227 +82,290 @@ class Winograd {
     PlainWindows plain;
   };
 
-  Corner corner_of(Index tile) const {
-    return {tile / (down_ * across_), tile / across_ % down_ * kTile, tile % across_ * kTile};
-  }
+  // A matrix for each point.
+  struct Matrices {
+    float* data;
+    Index apart;
+
+    float* at(Index point) const { return data + point * apart; }
+    Matrices from(Index offset) const { return {data + offset, apart}; }
+  };
 
   void run_block(Index block, Index panel, Held& held, Worker& worker) const {
     const Index width = op_.panel, column = panel * width, columns = std::min(width, out_.dims[3] - column);
-    // Each point has a matrix in each of the three.
-    const Index tiles_apart = spread(block_ * pitch_), filters_apart = spread(depth_ * width),
-                sums_apart = spread(block_ * width);
-    float* const tiles = worker.kept.get(kPoints * (tiles_apart + sums_apart) + kSide * filters_apart);
-    float* const filters = tiles + kPoints * tiles_apart;
-    float* const sums = filters + kSide * filters_apart;
+    Matrices tiles{nullptr, spread(block_ * pitch_)}, filters{nullptr, spread(depth_ * width)},
+        sums{nullptr, spread(block_ * width)};
+    tiles.data = worker.kept.get(kPoints * (tiles.apart + sums.apart) + kSide * filters.apart);
+    filters.data = tiles.at(kPoints);
+    sums.data = filters.at(kSide);
 
-    if (held.block != block) prepare(block, held, tiles, tiles_apart);
-    const Index count = held.transformed;
-    for (Index k = 0; count && k < inputs_; k += depth_) {
-      const Index depth = std::min(depth_, inputs_ - k);
-      for (Index point = 0; point < kPoints; ++point) {
-        if (point % kSide == 0) transform_filters(point / kSide, weights(panel, 0, k), depth, filters, filters_apart);
-        Product product{{sums + point * sums_apart, width, count, round_up(columns, kLanes)},
-                        {tiles + point * tiles_apart + k, pitch_, 1},
-                        filters + point % kSide * filters_apart,
-                        width,
-                        depth,
-                        k > 0};
-        if (panels_ > 1 || depth_ < inputs_) {  // a quarter of a tap of the next part
-          const bool is_last = k + depth == inputs_;
-          product.next = {weights(is_last ? (panel + 1) % panels_ : panel, point / 4, is_last ? 0 : k + depth) +
-                              point % 4 * depth * width / 4,
-                          depth * width / 4};
+    const bool is_new = held.block != block;
+    if (is_new) screen_block(block, held);
+    uint64_t begun = 0;  // a bit for each point
+    for (const Stage& stage : stages_) {
+      if (!held.transformed) break;
+      for (const Tile& tile : held.tiles) {
+        if (tile.row >= 0 && (is_new || !holds_tiles_))
+          transform_tile(tile.corner, stage, tiles.from(tile.row * pitch_ + stage.column));
+      }
+      const bool is_last = &stage == &stages_.back();
+      const Stage& next = is_last ? stages_[0] : (&stage)[1];
+      Index step = 0;
+      for (Index i = stage.y.points.begin; i < stage.y.points.end; ++i) {
+        transform_filters(i, stage, panel, filters);
+        for (Index j = stage.x.points.begin; j < stage.x.points.end; ++j) {
+          const Index point = i * kSide + j;
+          Product product{{sums.at(point), width, held.transformed, round_up(columns, kLanes)},
+                          {tiles.at(point) + stage.column, pitch_, 1},
+                          filters.at(j),
+                          width,
+                          stage.depth,
+                          bool(begun >> point & 1)};
+          if (panels_ > 1 || stages_.size() > 1) product.next = share_of(next, (panel + is_last) % panels_, step++);
+          multiply(product);
+          begun |= uint64_t{1} << point;
         }
-        multiply(product);
       }
     }
-    const float* const plain = held.plain.compute(op_, panel, worker.scratch);
-    for (const Tile& tile : held.tiles) {
-      if (!tile.plain) {
-        finish_tile<true>(tile.corner, sums + tile.row * width, sums_apart, column, columns);
-        continue;
-      }
-      if (tile.row >= 0) finish_tile<false>(tile.corner, sums + tile.row * width, sums_apart, column, columns);
-      finish_plain(tile, plain, column, columns);
+    for (Index point = 0; point < kPoints; ++point) {
+      if (!(begun >> point & 1)) fill_floats(sums.at(point), 0, held.transformed * width);
     }
+    const float* const plain = held.plain.compute(conv_, screen_, panel, worker.scratch);
+    const Epilogue epilogue(op_, [](const View& view) { return pixels_from(view, Pixel(view, 0)); });
+    for (const Tile& tile : held.tiles)
+      finish_tile(tile, sums.from(std::max<Index>(tile.row, 0) * width), plain, epilogue, {column, column + columns});
   }
 
-  // Transforms and screens the tiles of a block.
-  void prepare(Index block, Held& held, float* to, Index apart) const {
+  // The weights that product number `step` fetches for a later stage: a tap takes as many products as it saves.
+  Upcoming share_of(const Stage& stage, Index panel, Index step) const {
+    constexpr Index kShares = kDown == 1 ? 2 : 4;
+    const Index tap = step / kShares, count = stage.depth * op_.panel / kShares;
+    if (tap / 3 >= stage.y.taps.size() || tap % 3 >= stage.x.taps.size()) return {};
+    return {weights(stage, panel, stage.y.taps.begin + tap / 3, stage.x.taps.begin + tap % 3) + step % kShares * count,
+            count};
+  }
+
+  const float* weights(const Stage& stage, Index panel, Index i, Index j) const {
+    return conv_.weights(panel, stage.y.tap + i * op_.y.stride, stage.x.tap + j * op_.x.stride, stage.k);
+  }
+
+  Corner result_of(const Tile& tile, int i, int j) const {
+    return {tile.corner.n, tile.corner.y + i * conv_.y.spacing, tile.corner.x + j * conv_.x.spacing};
+  }
+
+  JAXEXEC_NOINLINE void screen_block(Index block, Held& held) const {
     held.block = -1;  // in case memory runs out halfway
     held.transformed = 0;
     held.plain.clear();
-    held.tiles.resize(std::min(block_, tiles_ - block * block_));
-    for (size_t number = 0; number < held.tiles.size(); ++number) {
-      Tile& tile = held.tiles[number];
-      tile.corner = corner_of(block * block_ + number);
-      const int height = height_at(tile.corner), width = width_at(tile.corner);
-      const Energies energies = transform_tile(tile.corner, to + held.transformed * pitch_, apart);
-      tile.plain = energies.plain_results(height, width);
-      tile.row = tile.plain && __builtin_popcount(tile.plain) == height * width ? -1 : held.transformed++;
-      if (tile.plain) find_windows(tile, energies, held.plain);
+    const Index first = block * block_;
+    held.tiles.resize(std::min(block_, tiles_ - first));
+    Corner place{first / (down_ * across_), first / across_ % down_, first % across_};
+    for (Tile& tile : held.tiles) {
+      tile.corner = {place.n, conv_.y.first_of(place.y), conv_.x.first_of(place.x)};
+      tile.height = conv_.y.count_from(tile.corner.y), tile.width = conv_.x.count_from(tile.corner.x);
+      tile.plain = screen_.plain_results<kDown>(tile.corner, tile.height, tile.width);
+      tile.row = tile.plain && __builtin_popcount(tile.plain) == tile.height * tile.width ? -1 : held.transformed++;
+      const bool has_left = std::min<Index>(place.x, &tile - held.tiles.data()) >= conv_.x.spacing;
+      if (tile.plain) find_windows(tile, has_left ? &tile - conv_.x.spacing : nullptr, held.plain);
+      if (++place.x < across_) continue;
+      place.x = 0;
+      if (++place.y == down_) place.y = 0, ++place.n;
     }
     held.block = block;
   }
 
-  // Most plain results have the window of the one to their left, which a comparison of each pixel with the next shows.
-  JAXEXEC_NOINLINE void find_windows(Tile& tile, const Energies& energies, PlainWindows& plain) const {
-    const Corner corner = tile.corner;
-    int runs[kSide][kSide] = {};  // how many pixels in a row before each equal it
-    for (int i = 0; i < kSide; ++i) {
-      for (int j = 1; j < kSide; ++j) {
-        if (energies.of[i][j] == energies.of[i][j - 1] &&
-            same_floats(pixel_under(op_, corner, i, j), pixel_under(op_, corner, i, j - 1), inputs_))
-          runs[i][j] = runs[i][j - 1] + 1;
-      }
-    }
-    for (int i = 0; i < kTile; ++i) {
-      for (int j = 0; j < kTile; ++j) {
-        if (!is_plain(tile, i, j)) continue;
-        const bool is_as_before = j && std::min({runs[i][j + 2], runs[i + 1][j + 2], runs[i + 2][j + 2]}) >= 3;
-        tile.windows[i][j] =
-            is_as_before && is_plain(tile, i, j - 1)
-                ? tile.windows[i][j - 1]
-                : plain.add(op_, {corner.n, corner.y + i, corner.x + j}, energies.hash_of_window(i, j));
-      }
-    }
-  }
-
-  static bool is_plain(const Tile& tile, int i, int j) { return tile.plain >> (i * kTile + j) & 1; }
-  int height_at(Corner corner) const { return int(std::min<Index>(kTile, out_.dims[1] - corner.y)); }
-  int width_at(Corner corner) const { return int(std::min<Index>(kTile, out_.dims[2] - corner.x)); }
-
-  const float* weights(Index panel, Index tap, Index k) const {
-    return op_.in(1).at() + ((panel * 9 + tap) * inputs_ + k) * op_.panel;
-  }
-
-  JAXEXEC_NOINLINE Energies transform_tile(Corner corner, float* to, Index apart) const {
-    alignas(Vec) static const float kZeros[kLanes] = {};
-    const float* pixels[kSide][kSide];
-    Index inside[kSide][kSide];  // all ones, or 0 in the padding
-    Vec energies[kSide][kSide];
-    for (int i = 0; i < kSide; ++i) {
-      for (int j = 0; j < kSide; ++j) {
-        const float* pixel = pixel_under(op_, corner, i, j);
-        inside[i][j] = -Index(pixel != nullptr);
-        pixels[i][j] = pixel ? pixel : kZeros;
-        energies[i][j] = Vec{};
-      }
-    }
-    const Index ahead = kTile * in_.strides[2];
-    for (Index c = 0; c < inputs_; c += kLanes) {
-      const int lanes = lanes_in(inputs_ - c);
-      Vec rows[kSide][kSide];
-      for (int i = 0; i < kSide; ++i) {
-        Vec d[kSide];
-        JAXEXEC_UNROLL for (int j = 0; j < kSide; ++j) {
-          d[j] = load(pixels[i][j] + (c & inside[i][j]), lanes);
-          if (j >= kSide - kTile) __builtin_prefetch(pixels[i][j] + c + ahead);  // what the next tile adds
-          energies[i][j] = fma(d[j], d[j], energies[i][j]);
+  // Most plain results have the window of the one to their left.
+  JAXEXEC_NOINLINE void find_windows(Tile& tile, const Tile* left, PlainWindows& plain) const {
+    for (int i = 0; i < tile.height; ++i) {
+      int before = left && left->is_plain(i, kTile - 1) ? left->windows[i][kTile - 1] : -1;
+      const bool is_blank = before >= 0 && screen_.stays_equal(result_of(tile, i, -1), tile.width);
+      for (int j = 0; j < tile.width; ++j) {
+        if (!tile.is_plain(i, j) && !is_blank) {
+          before = -1;
+        } else if (!is_blank && (before < 0 || !screen_.stays_equal(result_of(tile, i, j - 1), 1))) {
+          before = plain.add(conv_, screen_, result_of(tile, i, j));
         }
-        transform_input(d, rows[i]);
-      }
-      for (int j = 0; j < kSide; ++j) {
-        Vec points[kSide];
-        transform_input({rows[0][j], rows[1][j], rows[2][j], rows[3][j], rows[4][j], rows[5][j]}, points);
-        JAXEXEC_UNROLL for (int i = 0; i < kSide; ++i) store(to + (i * kSide + j) * apart + c, points[i]);
+        tile.windows[i][j] = before;
       }
     }
-    Energies found;
-    for (int i = 0; i < kSide; ++i) {
-      for (int j = 0; j < kSide; ++j) found.of[i][j] = sum_of(energies[i][j]);
-    }
-    return found;
+  }
+
+  JAXEXEC_NOINLINE void transform_tile(Corner corner, const Stage& stage, const Matrices to) const {
+    const View& in = op_.in();
+    const Index top = conv_.y.start(corner.y, stage.y), left = conv_.x.start(corner.x, stage.x);
+    const Index down = conv_.y.step(), across = conv_.x.step(), row_pitch = down * in.strides[1],
+                pitch = across * in.strides[2];
+    const Index first = corner.n * in.strides[0] + top * in.strides[1] + left * in.strides[2] + stage.k;
+    // Only the pixels that the part needs are read, since others may lie outside the tile's windows.
+    const auto inside = [](Range points, Index start, Index step, Index length) {
+      uint32_t bits = 0;
+      JAXEXEC_UNROLL for (int i = 0; i < kSide; ++i) bits |= (size_t(start + i * step) < size_t(length)) << i;
+      return bits & ((1u << points.end) - (1u << points.begin));
+    };
+    const uint32_t rows = inside(stage.y.points, top, down, in.dims[1]),
+                   columns = inside(stage.x.points, left, across, in.dims[2]);
+    const float* const image = in.at();
+    const auto transform = [&](const auto& is_inside) JAXEXEC_LAMBDA {
+      for (Index c = 0; c < stage.depth; c += kLanes) {
+        const int lanes = lanes_in(stage.depth - c);
+        Vec lines[kRows][kSide];
+        JAXEXEC_UNROLL for (int i = 0; i < kRows; ++i) {
+          Vec d[kSide];
+          JAXEXEC_UNROLL for (int j = 0; j < kSide; ++j) d[j] =
+              is_inside(i, j) ? load(image + (first + c + i * row_pitch + j * pitch), lanes) : Vec{};
+          transform_input(d, lines[i]);
+          if (in.is_cold)
+            prefetch_tile<kTile, 1>(image + (first + c + i * row_pitch + kSide * pitch), pitch);  // for the next tile
+        }
+        float* out = to.data + c;
+        JAXEXEC_UNROLL for (int j = 0; j < kSide; ++j) {
+          Vec points[kSide] = {lines[0][j]};
+          if constexpr (kDown > 1)
+            transform_input({lines[0][j], lines[1][j], lines[2][j], lines[3][j], lines[4][j], lines[5][j]}, points);
+          JAXEXEC_UNROLL for (int i = 0; i < kRows; ++i) {
+            store(out + i * kSide * to.apart, points[i]);
+            __builtin_prefetch(out + i * kSide * to.apart + pitch_, 1);
+          }
+          out += to.apart;
+        }
+      }
+    };
+    if (rows + 1 == 1 << kRows && columns + 1 == 1 << kSide) return transform([](int, int) { return true; });
+    transform([&](int i, int j) { return rows >> i & columns >> j & 1; });
   }
 
   // The six points of one row.
-  template <int kRow = kSide - 1>
-  JAXEXEC_NOINLINE void transform_filters(Index row, const float* from, Index depth, float* to, Index apart) const {
+  template <int kRow = kRows - 1>
+  JAXEXEC_NOINLINE void transform_filters(Index row, const Stage& stage, Index panel, const Matrices to) const {
     if constexpr (kRow > 0) {
-      if (row < kRow) return transform_filters<kRow - 1>(row, from, depth, to, apart);
+      if (row < kRow) return transform_filters<kRow - 1>(row, stage, panel, to);
     }
-    const Index tap = inputs_ * op_.panel, count = depth * op_.panel;
-    for (Index at = 0; at < count; at += kLanes) {
-      Vec columns[3][kSide], points[kSide];
-      JAXEXEC_UNROLL for (int j = 0; j < 3; ++j) {
-        const float* column = from + j * tap + at;
-        transform_filter(load(column), load(column + 3 * tap), load(column + 6 * tap), columns[j]);
+    // In place of a tap that the part lacks, another is read and then cleared.
+    const float* taps[3][3];
+    Bits kept[3][3];
+    for (int i = 0; i < 3; ++i) {
+      for (int j = 0; j < 3; ++j) {
+        const bool has_it =
+            stage.y.taps.begin <= i && i < stage.y.taps.end && stage.x.taps.begin <= j && j < stage.x.taps.end;
+        taps[i][j] =
+            has_it ? weights(stage, panel, i, j) : weights(stage, panel, stage.y.taps.begin, stage.x.taps.begin);
+        kept[i][j] = Bits{} - has_it;
       }
-      transform_filter(columns[0][kRow], columns[1][kRow], columns[2][kRow], points);
-      JAXEXEC_UNROLL for (int j = 0; j < kSide; ++j) store(to + j * apart + at, points[j]);
     }
+    const auto transform = [&](const auto& tap) JAXEXEC_LAMBDA {
+      for (Index at = 0, count = stage.depth * op_.panel; at < count; at += kLanes) {
+        Vec columns[3][kSide], points[kSide];
+        JAXEXEC_UNROLL for (int j = 0; j < 3; ++j)
+            transform_filter(tap(0, j, at), tap(1, j, at), tap(2, j, at), columns[j]);
+        transform_filter(columns[0][kRow], columns[1][kRow], columns[2][kRow], points);
+        JAXEXEC_UNROLL for (int j = 0; j < kSide; ++j) store(to.at(j) + at, points[j]);
+      }
+    };
+    if (stage.y.taps.size() * stage.x.taps.size() == 9)
+      return transform([&](int i, int j, Index at) JAXEXEC_LAMBDA { return load(taps[i][j] + at); });
+    transform([&](int i, int j, Index at) JAXEXEC_LAMBDA { return Vec(Bits(load(taps[i][j] + at)) & kept[i][j]); });
   }
 
-  template <bool kWithSteps>
-  JAXEXEC_NOINLINE void finish_tile(Corner corner, const float* sums, Index apart, Index column, Index columns) const {
-    const Index height = height_at(corner), width = width_at(corner);
-    const Index vectors = ceil_div(columns, kLanes), pitch = out_.strides[2];
-    for (Index i = 0; out_.is_cold && i < height; ++i) {
-      prefetch_tile<kTile, kMaxVectors>(out_.at(corner.n, corner.y + i, corner.x + kTile) + column, pitch);
-    }
-    Vec halves[kMaxVectors][kSide][kTile];
-    for (Index v = 0; v < vectors; ++v) {
-      for (int j = 0; j < kSide; ++j) {
+  // Transforms a tile's sums back, puts its plain results among them, and applies the steps. `epilogue` counts pixels.
+  JAXEXEC_NOINLINE void finish_tile(const Tile& tile, const Matrices sums, const float* plain, const Epilogue& epilogue,
+                                    Range columns) const {
+    const Corner corner = tile.corner;
+    const Index pitch = out_.strides[2] * conv_.x.spacing, down = out_.strides[1] * conv_.y.spacing;
+    const Index first = (corner.n * out_.dims[1] + corner.y) * out_.dims[2] + corner.x,
+                below = conv_.y.spacing * out_.dims[2];
+    float* const results = out_.at(corner.n, corner.y, corner.x) + columns.begin;
+    const bool has_steps_in_registers = is_even_ && tile.width == kTile;
+    for (Index at = 0; at < columns.size(); at += kLanes) {
+      const int lanes = lanes_in(columns.size() - at);
+      Vec halves[kSide][kTile];
+      const float* column = sums.data + at;
+      for (int j = 0; tile.row >= 0 && j < kSide; ++j, column += sums.apart) {
         Vec m[kSide];
-        JAXEXEC_UNROLL for (int i = 0; i < kSide; ++i) m[i] = load(sums + (i * kSide + j) * apart + v * kLanes);
-        transform_sums(m, halves[v][j]);
+        JAXEXEC_UNROLL for (int i = 0; i < kRows; ++i) m[i] = load(column + i * kSide * sums.apart);
+        if constexpr (kDown > 1) transform_sums(m, halves[j]);
+        if constexpr (kDown == 1) halves[j][0] = m[0];
       }
-    }
-    for (Index i = 0; i < height; ++i) {
-      const Epilogue epilogue(op_, corner.n, corner.y + i, corner.x);
-      const Block row{out_.at(corner.n, corner.y + i, corner.x) + column, pitch, width, columns};
-      for (Index v = 0; v < vectors; ++v) {
-        const int lanes = lanes_in(columns - v * kLanes);
-        const auto& h = halves[v];
-        Vec line[kTile];
-        transform_sums({h[0][i], h[1][i], h[2][i], h[3][i], h[4][i], h[5][i]}, line);
+      for (int i = 0; i < tile.height; ++i) {
+        float* const row = results + i * down + at;
+        Vec line[kTile] = {};
+        if (out_.is_cold) prefetch_tile<kTile, 1>(row + 2 * kTile * pitch, pitch);
+        if (is_even_) epilogue.prefetch<kTile, 1>(first + i * below + 2 * kTile, columns.begin + at);
+        if (tile.row >= 0)
+          transform_sums({halves[0][i], halves[1][i], halves[2][i], halves[3][i], halves[4][i], halves[5][i]}, line);
         Vec pixels[kTile][1] = {{line[0]}, {line[1]}, {line[2]}, {line[3]}};
-        if (kWithSteps && width == kTile) epilogue.begin(pixels, 0, column + v * kLanes, lanes);
+        if (tile.plain) {
+          JAXEXEC_UNROLL for (int j = 0; j < kTile; ++j) {
+            if (tile.is_plain(i, j)) pixels[j][0] = load(plain + tile.windows[i][j] * op_.panel + at);
+          }
+        }
+        if (has_steps_in_registers) epilogue.begin(pixels, first + i * below, columns.begin + at, lanes);
         JAXEXEC_UNROLL for (int j = 0; j < kTile; ++j) {
-          if (j < width) store(row.data + j * pitch + v * kLanes, pixels[j][0], lanes);
+          if (j < tile.width) store(row + j * pitch, pixels[j][0], lanes);
         }
       }
-      if (kWithSteps) width == kTile ? epilogue.finish(row, column) : epilogue.apply(row, column);
+    }
+    for (int i = 0; i < tile.height; ++i) {
+      const Block row{results + i * down, pitch, tile.width, columns.size()};
+      has_steps_in_registers ? epilogue.finish(row, columns.begin, first + i * below)
+                             : steps_of(result_of(tile, i, 0)).apply(row, columns.begin);
     }
   }
 
-  // Puts a tile's plain results among its others, and then applies the steps to all.
-  JAXEXEC_NOINLINE void finish_plain(const Tile& tile, const float* plain, Index column, Index columns) const {
-    const Corner corner = tile.corner;
-    for (int i = 0; i < height_at(corner); ++i) {
-      const Block row{out_.at(corner.n, corner.y + i, corner.x) + column, out_.strides[2], width_at(corner), columns};
-      for (int j = 0; j < row.rows; ++j) {
-        if (is_plain(tile, i, j))
-          copy_floats(row.data + j * row.pitch, plain + tile.windows[i][j] * op_.panel, columns);
-      }
-      Epilogue(op_, corner.n, corner.y + i, corner.x).apply(row, column);
-    }
+  // For the row of a tile that starts at that result.
+  Epilogue steps_of(Corner first) const {
+    return {op_, [&](const View& view) {
+              return Source{view.at(first.n, first.y, first.x), view.strides[2] * conv_.x.spacing, view.strides[3]};
+            }};
   }
 
+  const TiledConvolution& conv_;
   const Instruction& op_;
-  const View &out_, &in_;
+  const View& out_;
+  const Screen screen_;
   const Index inputs_, panels_, down_, across_, tiles_;
-  const Index pitch_;  // of the transformed tiles
-  Index depth_;        // input channels whose filters are transformed at a time
+  const bool is_even_;  // the results of a tile are neighbours, and all pixels are evenly spaced in the steps' operands
+  Index depth_;         // input channels whose filters are transformed at a time
+  bool holds_tiles_;    // a block's tiles are transformed for all the stages, and kept for the next panel
+  Index pitch_;         // of the transformed tiles
   Index block_, blocks_;
+  std::vector<Stage> stages_;
 };
 
 inline void winograd(const Instruction& op, const Parallel& parallel) {
-  has_round_weights(op) ? conv(op, parallel) : Winograd(op, parallel).run(parallel);
+  if (has_round_weights(op)) return conv(op, parallel);
+  const TiledConvolution tiled(op);
+  tiled.y.is_filtered ? Winograd<kTile>(tiled, parallel).run(parallel) : Winograd<1>(tiled, parallel).run(parallel);
 }
 
-// The transforms cost about as much as products with 16 channels would, and the filters are transformed on the fly,
-// which takes as long as the products of some 6 tiles.
-constexpr Index kMinWinogradChannels = 16, kMinWinogradTiles = 12, kTilesPerStrip = 32;
+// An estimate of the time beside `conv`'s. Transforming a tile takes as long as its products with that many channels,
+// and transforming the filters as long as the products of that many tiles.
+inline double share_of_time(const Instruction& op) {
+  constexpr double kInputCost = 16, kResultCost = 16, kFilterCost = 6;
+  const TiledAxis y{op.y, op.out().dims[1]}, x{op.x, op.out().dims[2]};
+  const double inputs = op.in().dims[3], outputs = op.out().dims[3],
+               tiles = double(op.out().dims[0]) * y.tiles() * x.tiles();
+  const double points = (y.is_filtered ? kSide : 1) * (x.is_filtered ? kSide : 1),
+               parts = y.count_parts() * x.count_parts();
+  const double products = double(y.points()) * x.points() * inputs * outputs * (tiles + kFilterCost);
+  return (products + tiles * points * (parts * inputs * kInputCost + outputs * kResultCost)) / work_of_conv(op);
+}
 
+constexpr Index kMinWinogradChannels = 16, kTilesPerStrip = 32;
+
+// Otherwise the screen compares each window with those above and below, which a strip may not have.
+inline bool screens_strips(const Instruction& op) { return overlaps(op.y) && TiledAxis::filters(op.x); }
+
+template <bool kInStrips>
 inline bool suits_winograd(const Instruction& op) {
   const View &out = op.out(), &in = op.in();
-  const auto is_plain = [](const Window& w) { return w.size == 3 && w.stride == 1 && w.dilation == 1; };
-  if (ConvMode(op.mode) == ConvMode::direct || op.groups != 1 || !is_plain(op.y) || !is_plain(op.x)) return false;
-  const Index tiles = out.dims[0] * ceil_div(out.dims[1], kTile) * ceil_div(out.dims[2], kTile);
-  const bool half_fills_tiles = 2 * out.count() / out.dims[3] > kTile * kTile * tiles;
-  return in.is_contiguous(3) && std::min(in.dims[3], out.dims[3]) >= kMinWinogradChannels &&
-         tiles >= kMinWinogradTiles && half_fills_tiles;
+  if (screens_strips(op) != kInStrips || !(TiledAxis::filters(op.y) || TiledAxis::filters(op.x))) return false;
+  if (ConvMode(op.mode) == ConvMode::direct || op.groups != 1 || !in.is_contiguous(3)) return false;
+  // The screen keeps a number for each place of the padded image.
+  const auto is_compact = [](const Window& w, Index results) {
+    return w.reach() + w.stride <= 4 * results * w.stride + 16 && w.stride <= 8;
+  };
+  return std::min(in.dims[3], out.dims[3]) >= kMinWinogradChannels && is_compact(op.y, out.dims[1]) &&
+         is_compact(op.x, out.dims[2]) && share_of_time(op) < 0.9;
 }
 
 inline Index winograd_rows(const Instruction& op) {
@@ -281,7 +374,9 @@ inline Index winograd_rows(const Instruction& op) {
 
 // Its products cost a quarter, and the transforms the rest.
 JAXEXEC_KERNEL(winograd, .locality = Locality::window, .run = winograd, .work = work_of_conv, .cost = 0.4,
-               .weight_growth = kPoints / 9, .row_alignment = kTile, .row_grain = winograd_rows,
-               .replaces = &conv_kernel, .suits = suits_winograd);
+               .weight_growth = 4, .row_alignment = kTile, .row_grain = winograd_rows, .replaces = &conv_kernel,
+               .suits = suits_winograd<true>);
+JAXEXEC_KERNEL(winograd_whole, .locality = Locality::samples, .run = winograd, .work = work_of_conv, .cost = 0.6,
+               .replaces = &conv_kernel, .suits = suits_winograd<false>);
 
 }  // namespace jaxexec::JAXEXEC_ISA

@@ -8,7 +8,7 @@
 
 namespace jaxexec::JAXEXEC_ISA {
 
-constexpr int kTile = 4, kSide = kTile + 2, kPoints = kSide * kSide;  // along a side: the results, and the pixels
+constexpr int kTile = 4, kSide = kTile + 2;  // the results, and the pixels under them
 constexpr float kNear = 0.75f, kFar = 1.5f, kNear2 = kNear * kNear, kFar2 = kFar * kFar;
 
 JAXEXEC_INLINE Vec fma(float a, Vec b, Vec c) { return fma(splat(a), b, c); }
