@@ -77,6 +77,7 @@ class Library:
         self.isa = next(name for name in INSTRUCTION_SETS[INSTRUCTION_SETS.index(cap) :] if name in self.supported)
         tables = self._describe(self.isa)
         self.lanes, self.max_panel, self.max_rank, self.max_elements = map(int, tables["limits"][0])
+        self.has_adders = tables["adders"] == [["1"]]  # that work beside the multipliers
         self.types = {np.dtype(name): code for code, (name,) in enumerate(tables["types"])}
         self.steps = {name: (code, int(operands)) for code, (name, operands) in enumerate(tables["steps"])}
         self.kernels = {
@@ -107,6 +108,10 @@ class Library:
         """Why it would not run a program that reads no run-time size. Empty if it would."""
         reason: bytes = self._functions.jaxexec_refusal(program.tobytes(), len(program))
         return reason.decode()
+
+    def balance(self, weights: np.ndarray, *sizes: int) -> None:
+        """Prepare packed weights for Winograd's inner product, in place. See `csrc/balance.h`."""
+        self._functions.jaxexec_balance(weights.ctypes, np.array(sizes, np.int64).ctypes)
 
     def call(
         self, program: np.ndarray, arguments: list[Any], updated: list[Any], types: list[Any], **notes: Any

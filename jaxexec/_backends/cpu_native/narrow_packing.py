@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +13,7 @@ import numpy as np
 
 from jaxexec._backends.cpu_native.lazy import Lazy
 from jaxexec._backends.cpu_native.library import Dot
-from jaxexec._backends.cpu_native.packing import Packed, Packing
+from jaxexec._backends.cpu_native.packing import Form, Packed, Packing
 from jaxexec._backends.cpu_native.views import Shape
 from jaxexec._core.values import Array, aligned_zeros, namespace
 from jaxexec._core.vartype import BFLOAT16
@@ -24,25 +23,7 @@ _ONE = np.ones(1, np.float32)
 
 
 @dataclass(frozen=True)
-class NarrowPacking(ABC):
-    """`plain` is how the same weight is packed in float32."""
-
-    plain: Packing
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.plain.shape
-
-    @abstractmethod
-    def packed(self, weight: np.ndarray) -> Packed: ...
-
-    @abstractmethod
-    def unpack(self, words: Array) -> Array:
-        """The weight that the kernel computes with."""
-
-    @abstractmethod
-    def convolved(self, shape: Shape, image: Lazy, words: Lazy, **fields: Any) -> Lazy: ...
-
+class NarrowPacking(Form):
     @property
     def _inputs_axis(self) -> int:
         return self.plain.order[self.plain.depth_axes - 1]

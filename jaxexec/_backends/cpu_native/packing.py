@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 
 from jaxexec._backends.cpu_native.lazy import Lazy
 from jaxexec._backends.cpu_native.library import library
+from jaxexec._backends.cpu_native.views import Shape
 from jaxexec._core.values import Array, Encoded, aligned_zeros, namespace
 from jaxexec._passes.rewrite import require
 from jaxexec.rules import rule
@@ -46,8 +48,9 @@ class Packing:
     def _packed_shape(self, columns: int) -> tuple[int, ...]:
         return self.groups, -(-columns // self.panel), *self.depth_shape, self.panel
 
-    def pack(self, weight: np.ndarray) -> np.ndarray:
-        packed, depth = aligned_zeros((self.size,), weight.dtype), math.prod(self.depth_shape)
+    def pack(self, weight: np.ndarray, spare: int = 0) -> np.ndarray:
+        """That many spare zeros follow it."""
+        packed, depth = aligned_zeros((self.size + spare,), weight.dtype), math.prod(self.depth_shape)
         source, start = weight.transpose(self.order), 0
         matrices = np.split(source.ravel(), depth * np.cumsum(self.blocks[:-1])) if self.blocks[1:] else [source]
         for matrix, columns in zip(matrices, self.blocks):
@@ -91,13 +94,34 @@ class Packing:
         return out.reshape(self.size)
 
 
+@dataclass(frozen=True)
+class Form(ABC):
+    """A packing for another kernel than `conv`. `plain` is how the same weight is packed for that."""
+
+    plain: Packing
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.plain.shape
+
+    @abstractmethod
+    def packed(self, weight: np.ndarray) -> Packed: ...
+
+    @abstractmethod
+    def unpack(self, words: Array) -> Array:
+        """The weight that the kernel computes with."""
+
+    @abstractmethod
+    def convolved(self, shape: Shape, image: Lazy, words: Lazy, **fields: Any) -> Lazy: ...
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Packed(Encoded):
     """A packed weight. An op that no kernel takes after all gets it unpacked."""
 
     data: Any  # an array, or while tracing a Lazy
-    packing: Any = field(metadata={"static": True})  # a Packing, or a NarrowPacking
+    packing: Any = field(metadata={"static": True})  # a Packing or a Form
     is_exact: bool = field(default=True, metadata={"static": True})
 
     @property

@@ -9,11 +9,11 @@ from jaxexec._backends.cpu_native.narrow_packing import (
     Bfloat16,
     Int8,
     Levels,
-    NarrowPacking,
     WidenedIntegers,
     Winograd,
 )
-from jaxexec._backends.cpu_native.packing import Packing
+from jaxexec._backends.cpu_native.packing import Form, Packing
+from jaxexec._backends.cpu_native.paired_packing import Paired
 from jaxexec._core.ir import Op, Value, type_of
 from jaxexec._passes.integer_products import range_of_levels
 from jaxexec._passes.precision import may_be_depthwise
@@ -27,6 +27,9 @@ MIN_DENSE_DEPTH = 8  # from there it is as fast. A short convolution reads pixel
 MIN_WINOGRAD_CHANNELS = 32  # with fewer, the transforms take longer than the products that they save
 MIN_INT8_INPUTS, MIN_INT8_OUTPUTS = 128, 64  # they share the work of finding a pixel's scale, and of applying it
 MIN_WIDENED_WEIGHTS = 1 << 17  # fewer stay in the cache, where their size does not matter
+# Winograd's inner product saves a fifth of the time or more. To prepare an input and to scale a result each take as
+# long as that many multiply-adds.
+PAIRED_SAVING, PAIRED_INPUT_COST, PAIRED_RESULT_COST = 0.2, 10, 8
 MAX_INT8_DEPTH = 1 << 16  # so that no sum leaves 32 bits
 
 _KEEP_MEANS = ("native.affine", "transpose", "concat", "prelu", "dropout", "pool2d", "mean")  # as elementwise ops do
@@ -35,10 +38,10 @@ Producers = Mapping[Value, Op]
 
 
 class Choice(NamedTuple):
-    """`runs_in` says it in words, for a plan. Both are empty for float32."""
+    """`runs_in` says it in words, for a plan. It is empty for float32."""
 
     runs_in: str = ""
-    packing: NarrowPacking | None = None
+    packing: Form | None = None
 
 
 def choose_for_layer(op: Op, plain: Packing, precision: str, producers: Producers) -> Choice:
@@ -47,10 +50,11 @@ def choose_for_layer(op: Op, plain: Packing, precision: str, producers: Producer
     if range_of_levels(op[op.rule.autocast[0]], producers):
         return _first(op, layer.integers)
     if precision == "bfloat16":
-        return _first(op, layer.bfloat16_winograd, layer.bfloat16, layer.bfloat16_weights)
+        return _first(op, layer.bfloat16_winograd, layer.bfloat16, layer.bfloat16_weights, layer.paired)
     if precision == "int8":  # Winograd's algorithm in bfloat16 is as fast as plain int8, and keeps more digits
-        return _first(op, layer.int8_winograd, layer.bfloat16_winograd, layer.int8, layer.int8_weights, layer.bfloat16)
-    return Choice()
+        narrow = layer.int8_winograd, layer.bfloat16_winograd, layer.int8, layer.int8_weights, layer.bfloat16
+        return _first(op, *narrow, layer.paired)
+    return _first(op, layer.paired)
 
 
 def choose_for_matmul(op: Op, precision: str, producers: Producers) -> Choice:
@@ -140,6 +144,24 @@ class _Layer(NamedTuple):
     def bfloat16_weights(self) -> Choice:
         self._require_large_matrix()
         return Choice("float32, on bfloat16 weights", Bfloat16(self.plain, None))
+
+    def paired(self) -> Choice:
+        """In float32, by Winograd's inner product."""
+        op, depth, outputs = self.op, math.prod(self.plain.depth_shape), self.plain.blocks[0]
+        require(self.plain.groups == op.args.get("groups", 1) == len(self.plain.blocks), "it has groups")
+        require(not op.origin.exact, "a later op would show its rounding")
+        profitable(library().has_adders, "this CPU's adders do not work beside its multipliers")
+        profitable(PAIRED_INPUT_COST / outputs + PAIRED_RESULT_COST / depth <= PAIRED_SAVING, "it has few channels")
+        profitable(self.plain.depth_shape[-1] >= library().lanes, "it has few inputs")
+        profitable(not self._is_filtered(), "minimal filtering saves more")
+        return Choice(packing=Paired(self.plain, 2 * library().lanes))
+
+    def _is_filtered(self) -> bool:
+        """Whether Winograd's F(4, 3) would take about a third of the multiplications."""
+        if self.op.name != "conv2d" or len(self.op["strides"]) != 2 or len(self.op["dilations"]) != 2:
+            return False
+        axes = zip(self.plain.shape[2:], self.op["strides"], self.op["dilations"])
+        return all(size > 2 * stride and 1 in (stride, dilation) for size, stride, dilation in axes)
 
     def _dot_of_int8(self) -> Dot:
         inputs, outputs = self.plain.depth_shape[-1], self.plain.blocks[0]

@@ -114,8 +114,10 @@ KERNELS = {
     "reduce": Call("mean", x=conv(), axis=(2, 3)),
     "resize": Call("bilinear_interp", x=image, out_h=9, out_w=21, interp_method="bilinear"),
     "softmax": Call("softmax", x=text),
-    "winograd": Call("conv2d", x=image, filter=w(18, 19, 3, 3), paddings=(1, 1)),
+    "winograd": Call("conv2d", x=conv(outputs=33), filter=w(34, 33, 3, 3), paddings=(1, 1)),
+    "winograd_whole": Call("conv2d", x=conv(outputs=70), filter=w(70, 70, 1, 6), paddings=(0, 4)),
 }
+SQUARE = Call("conv2d", x=image, filter=w(18, 19, 3, 3), paddings=(1, 1))
 SIMILARITIES = Call("matmul", (-1,) * 4, x=small, y=small, transpose_y=True)
 # The same for those that need a precision, and a dot product or none. `test_narrow.py` checks their values.
 NARROW_ROWS = {
@@ -126,10 +128,11 @@ NARROW_ROWS = {
     ),
     "conv_bfloat16": (KERNELS["conv"], "bfloat16", "bfloat16"),
     "conv_int8": (KERNELS["conv"], "int8", "int8"),
+    "conv_paired": (KERNELS["conv"], "float32", None),
     "conv_widened": (dense(), "bfloat16", None),
     "matmul_bfloat16": (SIMILARITIES, "bfloat16", "bfloat16"),
-    "winograd_int8": (KERNELS["winograd"], "int8", "int8"),
-    "winograd_bfloat16": (KERNELS["winograd"], "bfloat16", "bfloat16"),
+    "winograd_int8": (SQUARE, "int8", "int8"),
+    "winograd_bfloat16": (SQUARE, "bfloat16", "bfloat16"),
 }
 CASES = {
     "quantization": [

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxexec._backends.cpu_native.library import INSTRUCTION_SETS, Library
 
-START, RUN, REFUSAL = range(3)
+START, RUN, REFUSAL, BALANCE = range(4)
 
 
 class RemoteLibrary(Library):
@@ -37,6 +37,9 @@ class RemoteLibrary(Library):
 
     def refusal(self, program):
         return self._ask(REFUSAL, [program.tobytes()], 1)[0].decode()
+
+    def balance(self, weights, *sizes):
+        weights[:] = np.frombuffer(self._ask(BALANCE, [weights.tobytes(), np.int64(sizes).tobytes()], 1)[0], "float32")
 
     def run(self, program, arguments, updated, types):
         blank = [np.full(kind.shape, 99, kind.dtype) for kind in types[len(updated) :]]

@@ -7,6 +7,7 @@
 
 extern "C" const char* jaxexec_start(const char* name);
 extern "C" const char* jaxexec_refusal(const int64_t* words, size_t count);
+extern "C" void jaxexec_balance(float* weights, const int64_t* sizes);
 
 namespace {
 
@@ -36,6 +37,12 @@ void refusal() {
   const auto program = receive<int64_t>();
   const std::string reason = jaxexec_refusal(program.data(), program.size());
   send(reason.data(), reason.size());
+}
+
+void balance() {
+  auto weights = receive<float>();
+  jaxexec_balance(weights.data(), receive<int64_t>().data());
+  send(weights.data(), weights.size() * sizeof(float));
 }
 
 void run(int threads) {
@@ -73,6 +80,6 @@ void run(int threads) {
 int main(int, char** arguments) {
   for (;;) {
     const int64_t request = receive<int64_t>()[0];
-    request == 0 ? start() : request == 1 ? run(std::atoi(arguments[1])) : refusal();
+    request == 0 ? start() : request == 1 ? run(std::atoi(arguments[1])) : request == 2 ? refusal() : balance();
   }
 }

@@ -50,12 +50,14 @@ def instruction_of(kernel):
     """The row is run at once and not traced, so the instruction's inputs hold values."""
     random = np.random.RandomState(0)
     call, precision, _ = NARROW_ROWS.get(kernel) or (KERNELS[kernel], "float32", None)
-    together = natively(draws(call, random)[:1], rewritten=precision != "float32", precision=precision)
+    together = natively(draws(call, random)[:1], rewritten=kernel in NARROW_ROWS, precision=precision)
     region, inputs = together.segment.region, together.inputs(list(feed(SIZES, random))).dynamic
     with mock.patch.object(program, "encode", wraps=program.encode) as encode, context.entering(context.RuleContext()):
         tracer.trace(region, dict(zip(region.params, jax.device_put(inputs))), None, apply)
     made = [instruction for call in encode.call_args_list for instruction in call.args[0].instructions]
-    return next(one for one in made if one.kernel == {"winograd": "conv"}.get(kernel, kernel))
+    if kernel in ("winograd", "winograd_whole"):  # which the planner chooses
+        return next(one for one in made if one.kernel == "conv" and one.x.size > 1)
+    return next(one for one in made if one.kernel == kernel)
 
 
 def again(instruction):

@@ -33,6 +33,8 @@ struct Cpu {
     const bool is_intel = vendor[ebx] == signature_INTEL_ebx;
     const unsigned family = (version[eax] >> 8 & 15) + (version[eax] >> 20 & 255);
     switch (feature) {
+      case Feature::adders:  // Intel's share their ports with the multipliers
+        return !is_intel && family >= 0x19 && features[0][ebx] >> 16 & 1 ? 1.5 : 0;
       case Feature::avx512_bf16:  // Intel's cores start at most one in the time of two FMAs
         return (features[1][eax] >> 5 & 1) * (is_intel ? 1 : 2);
       case Feature::avx512_vnni:

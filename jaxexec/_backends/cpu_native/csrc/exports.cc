@@ -2,6 +2,7 @@
 #include <cstring>
 #include <sstream>
 
+#include "balance.h"
 #include "call.h"
 
 namespace jaxexec {
@@ -34,6 +35,7 @@ JAXEXEC_EXPORT const char* jaxexec_start(const char* name) {
   }
   const Isa& isa = chosen_isa();
   text << "limits\t" << isa.lanes << "\t" << isa.max_panel << "\t" << kMaxRank << "\t" << kMaxElements << "\n";
+  text << "adders\t" << (isa.lanes == 16 && rate_of(Feature::adders)) << "\n";
   for (int type = 1; type < int(Type::any); ++type) text << "types\t" << kTypeNames[type] << "\n";
   for (int kind = 0; kind < int(StepKind::count); ++kind)
     text << "steps\t" << kStepNames[kind] << "\t" << kOperands[kind] << "\n";
@@ -55,6 +57,11 @@ JAXEXEC_EXPORT const char* jaxexec_refusal(const int64_t* words, size_t count) {
   } catch (const std::exception& error) {
     return kept(error.what());
   }
+}
+
+// `sizes` are the depth, the columns and the span of a `Balanced`, and then the other arguments of `balance`.
+JAXEXEC_EXPORT void jaxexec_balance(float* weights, const int64_t* sizes) {
+  balance({sizes[0], sizes[1], sizes[2], weights}, sizes[3], sizes[4]);
 }
 
 JAXEXEC_EXPORT void jaxexec_release_memory() { ThreadPool::release_memory(); }

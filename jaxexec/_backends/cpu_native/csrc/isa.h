@@ -10,6 +10,7 @@
 #include <cstring>
 #include <utility>
 
+#include "balance.h"
 #include "kernel.h"
 
 #if defined(JAXEXEC_TARGET)

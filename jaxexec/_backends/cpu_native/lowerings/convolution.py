@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.narrow_packing import NarrowPacking
+from jaxexec._backends.cpu_native.packing import Form
 from jaxexec._core import context
 
 from .images import channels_last, image_windows, in_format, slid
@@ -20,9 +21,9 @@ def _is_narrow(weight: Lazy | Packed) -> bool:
 
 def convolved(shape: Shape, image: Lazy, weight: Lazy | Packed, packing: Packing, **fields: Any) -> Lazy:
     """By the kernel for which the weight is packed."""
-    if isinstance(weight, Packed) and isinstance(narrow := weight.packing, NarrowPacking):
-        require(narrow.plain == packing, "its weight is packed for another kernel")
-        return narrow.convolved(shape, image, weight.words, panel=packing.panel, **fields)
+    if isinstance(weight, Packed) and isinstance(form := weight.packing, Form):
+        require(form.plain == packing, "its weight is packed for another kernel")
+        return form.convolved(shape, image, weight.words, panel=packing.panel, **fields)
     mode = "direct" if context.current().origin.exact else ""  # the planner may not use Winograd
     return Lazy.computed_by("conv", shape, image, packing.for_kernel(weight), mode=mode, panel=packing.panel, **fields)
 

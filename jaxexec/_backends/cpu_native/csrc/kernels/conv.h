@@ -33,6 +33,15 @@ inline Index even_run(const Instruction& op) {
   return run;
 }
 
+// Whether the input's pixels are the rows of the product, so that no patches need be gathered.
+inline bool can_read_in_place(const Instruction& op) {
+  const View &out = op.out(), &in = op.in();
+  const auto is_point = [](const Window& w) { return w.size == 1 && w.stride == 1 && w.padding == 0; };
+  // In runs of fewer than two blocks of tiles, more is lost to part-filled tiles than gathering costs.
+  return is_point(op.y) && is_point(op.x) && in.dims[1] == out.dims[1] && in.dims[2] == out.dims[2] &&
+         Spacing(in).run >= std::min(even_run(op), 2 * kRowMultiple);
+}
+
 struct FloatWeights {
   static constexpr Index kPack = 1;  // weights in a word
 
@@ -56,10 +65,7 @@ class Convolution {
         depth_(op.y.size * op.x.size * inputs_),
         panels_(ceil_div(outputs_, op.panel)),
         run_(even_run(op)) {
-    const auto is_point = [](const Window& w) { return w.size == 1 && w.stride == 1 && w.padding == 0; };
-    // In runs of fewer than two blocks of tiles, more is lost to part-filled tiles than gathering costs.
-    reads_in_place_ = is_point(op.y) && is_point(op.x) && in_.dims[1] == out_.dims[1] && in_.dims[2] == out_.dims[2] &&
-                      Spacing(in_).run >= std::min(run_, 2 * kRowMultiple);
+    reads_in_place_ = can_read_in_place(op);
     if (reads_in_place_) run_ = std::min(run_, Spacing(in_).run);
     choose_blocks(parallel);
   }

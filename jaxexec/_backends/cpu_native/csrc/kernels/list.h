@@ -23,6 +23,7 @@
 #include "narrow_winograd.h"
 #include "normalize.h"
 #include "pad.h"
+#include "paired_conv.h"
 #include "pool.h"
 #include "recurrent.h"
 #include "reduce.h"

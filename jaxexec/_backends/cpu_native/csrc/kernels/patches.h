@@ -33,7 +33,16 @@ class Patches {
   // Each pixel becomes a row, of `depth` positions in its window from `k` on.
   Source gather(Pixel pixel, Index rows, Index group, Index k, Index depth, float* room) const {
     // Rows are contiguous, unless the input has few channels or is not channels-last. Then columns are.
-    const bool by_pixels = in_.is_contiguous(3) && inputs_ * op_.x.size >= kLanes / 2;
+    return gather(pixel, rows, group, k, depth, room, in_.is_contiguous(3) && inputs_ * op_.x.size >= kLanes / 2);
+  }
+
+  // The same in contiguous rows, for one group of contiguous channels.
+  Source gather_rows(Pixel pixel, Index rows, Index k, Index depth, float* room) const {
+    return gather(pixel, rows, 0, k, depth, room, true);
+  }
+
+ private:
+  Source gather(Pixel pixel, Index rows, Index group, Index k, Index depth, float* room, bool by_pixels) const {
     const Index pitch = spread(by_pixels ? depth : rows);
     const Window &wy = op_.y, &wx = op_.x;
     for (Index row = 0, count; row < rows; row += count, pixel.advance(out_, count)) {
@@ -54,7 +63,6 @@ class Patches {
     return by_pixels ? Source{room, pitch, 1} : Source{room, 1, pitch};
   }
 
- private:
   // Only the pixels `inside` are copied, and the others are zeros.
   static JAXEXEC_INLINE void copy_pixels(Block to, Range inside, Source from) {
     for (Index x = 0; x < inside.begin; ++x) fill_floats(to.data + x * to.pitch, 0, to.columns);
