@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from jaxexec._core.ir import Op, Region, Value
@@ -151,3 +151,24 @@ def partition(region: Region, forced: Mapping[Op, str]) -> list[Traced | Hosted]
         else:
             steps.append(Traced(tuple(ops), frozenset(known[stage].sources)))
     return steps
+
+
+def with_own_sizes(steps: Iterable[Traced | Hosted]) -> Iterator[Traced | Hosted]:
+    """Each segment repeats the arithmetic on shapes that it needs. Given the results, it would be compiled for each."""
+    makers: dict[Value, Op] = {}  # in order, of what earlier segments make from shapes and constants alone
+    for step in steps:
+        if isinstance(step, Hosted):
+            yield step
+            continue
+        needed = {value for op in step.ops for value in op.operands}
+        for value, op in reversed(makers.items()):
+            if value in needed:
+                needed.update(op.operands)
+        ops = (*dict.fromkeys(op for value, op in makers.items() if value in needed), *step.ops)
+        known = _Known()
+        for op in ops:
+            known.require(demands(op)[1])
+            known.add(op)
+            if is_pure_and_light(op) and all(value in makers for value in value_operands(op)):
+                makers.update(dict.fromkeys(op.outputs, op))
+        yield Traced(ops, frozenset(known.sources))

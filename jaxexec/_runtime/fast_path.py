@@ -40,15 +40,16 @@ class FastPath:
         if not (executable := self.executable()):
             return None
         try:
+            env.update({param: feed[name] for name, param in self.fed.items()})
+            dynamic = self.segment.dynamic
+            sizes = self.sizes and self.sizes(executable, tuple([extents_of(env[value]) for value in dynamic]))
+            if self.sizes and not sizes:
+                return None
             with Staging() as staging:
-                for name, param in self.fed.items():
-                    is_staged = type(given := feed[name]) is np.ndarray and param in self.in_place
-                    env[param] = staging.aligned(given) if is_staged else given
-                dynamic = [env[value] for value in self.segment.dynamic]
-                sizes = self.sizes and self.sizes(executable, tuple(map(extents_of, dynamic)))
-                if self.sizes and not sizes:
-                    return None
-                made, failure, _ = executable(dynamic, [], key, sizes)
+                for param in self.in_place:
+                    if type(env[param]) is np.ndarray:
+                        env[param] = staging.aligned(env[param])
+                made, failure, _ = executable([env[value] for value in dynamic], [], key, sizes)
                 env.update(zip(self.segment.region.results, map(ready, made)))
         except (MemoryError, RuntimeError, TypeError, ValueError):  # such as for a weight of another shape
             return None

@@ -20,7 +20,7 @@ from jaxexec._core.threads import in_xla
 from jaxexec._core.values import to_host
 from jaxexec._passes.constant_folding import is_pure_and_light
 from jaxexec._passes.dynamic_slices import has_dynamic_slice
-from jaxexec._passes.partition import APART, Hosted, Traced, partition
+from jaxexec._passes.partition import APART, Hosted, Traced, partition, with_own_sizes
 from jaxexec._passes.updates import pays_to_split, split_updates
 from jaxexec._runtime.readers import readers_of
 from jaxexec._runtime.transaction import Transaction
@@ -176,6 +176,8 @@ class Schedule:
                 for ops in split_updates(parts[-1].ops, updates)
                 for part in partition(Region((), tuple(ops), ()), forced)
             ]
+        if any(reason in (APART, _IN_NUMPY) for reason in forced.values()):
+            parts = list(with_own_sizes(parts))
         self.steps: list[HostStep | SegmentStep] = []
         self.frees: list[list[Value]] = []
         later = set(values_in(region.results))
@@ -183,6 +185,8 @@ class Schedule:
             step: HostStep | SegmentStep
             if isinstance(part, Traced):
                 made = [value for op in part.ops for value in op.outputs if value in later]
+                if not made and all(map(is_pure_and_light, part.ops)):  # later segments repeat all of it
+                    continue
                 inner = Region(Region((), part.ops, ()).captures, part.ops, tuple(made))
                 # Only the last step donates: nothing after it can fail or read the old value.
                 donates = updates and not self.steps and _may_donate(inner, target)

@@ -36,6 +36,23 @@ def test_one_executable_from_the_disk_serves_a_range_and_nothing_outside_it(nati
     assert served.cache_info().compiles == 0
 
 
+@pytest.mark.parametrize("native", [True, False])
+def test_a_range_of_pages_is_covered_for_a_network_that_ends_in_grid_sample(native, cache):
+    """As UVDoc does, it finds a grid on a small copy of the page, and resizes that to the page's size."""
+    b = Builder()
+    page, resizing = b.input("page", (1, 3, -1, -1)), {"interp_method": "bilinear", "align_corners": True}
+    size = b.op("slice", {"Input": b.op("shape", {"Input": page}, kind="int32")}, axes=[0], starts=[2], ends=[4])
+    small = b.op("bilinear_interp_v2", {"X": page}, (1, 3, 12, 10), out_h=12, out_w=10, **resizing)
+    coarse = b.op("tanh", {"X": b.conv(b.conv(small, 8, stride=2), 2)})
+    grid = b.op("bilinear_interp_v2", {"X": coarse, "OutSize": size}, **resizing)
+    out = b.op("grid_sampler", {"X": page, "Grid": b.op("transpose2", {"X": grid}, axis=[0, 2, 3, 1])}, out="Output")
+    b.model(out, native=native).warmup({"page": (1, 3, range(8, 61), range(8, 71))})
+    served, eager = b.model(out, native=native, compile=False), b.model(out, mode="eager")
+    for sides in (8, 70), (41, 33):
+        np.testing.assert_allclose(served(floats(1, 3, *sides))[0], eager(floats(1, 3, *sides))[0], atol=1e-3)
+    assert served(floats(1, 3, 60, 8))[0].shape == (1, 3, 60, 8) and served.cache_info().compiles == 0
+
+
 def test_a_warm_range_needs_no_disk_and_no_later_compilation():
     b, *fetches = text_network()
     model = b.model(*fetches)

@@ -69,6 +69,21 @@ def test_only_the_op_that_cannot_be_padded_is_compiled_for_each_shape(caplog):
         assert_same(result, eager(x=floats(len(result), 4))[0])
 
 
+def test_what_follows_such_an_op_is_not_compiled_for_the_sizes_that_it_reads():
+    b = Builder()
+    x = b.input("x", (1, 2, -1, -1))
+    size = b.op("slice", {"Input": b.op("shape", {"Input": x}, kind="int32")}, axes=[0], starts=[2], ends=[4])
+    small = b.conv(b.op("reversed_rows", {"X": b.conv(x, 3, stride=2)}, (1, 3, -1, -1)), 2)
+    out = b.op("bilinear_interp_v2", {"X": small, "OutSize": size}, interp_method="bilinear")
+    run = b.runner(out)
+    for sides in (30, 30), (29, 28), (28, 27), (25, 30):
+        run(x=floats(1, 2, *sides))
+    before, feeds = compiles(run), [floats(1, 2, *sides) for sides in [(25, 22), (19, 26)]]
+    got = [run(x=x)[0] for x in feeds]
+    assert compiles(run) == before + len(feeds)
+    assert_same(got[-1], b.runner(out, mode="eager")(x=feeds[-1])[0])
+
+
 def regression(length):
     """A step of gradient descent on the mean of a dense layer's squares, after an embedding that checks its ids."""
     b = Builder()

@@ -108,7 +108,7 @@ CASES = {
         pool(image, pooling_type="avg", exclusive=False, ceil_mode=False, kernel_size=(2, 2), strides=(1, 1)),
         Call("pool2d", x=image, kernel_size=(1, 1), pooling_type=KINDS, global_pooling=True),
         Call("pool2d", x=image, kernel_size=(1, 1), pooling_type=KINDS, adaptive=True),
-        Call("pool2d", x=[small, image], kernel_size=(2, 3), pooling_type="avg", adaptive=True),
+        Call("pool2d", x=[small, image], kernel_size=[(2, 3), (5, 1), (13, 9)], pooling_type="avg", adaptive=True),
         Call("pool2d", x=image, kernel_size=(1, 1), pooling_type=KINDS, adaptive=True, global_pooling=True),
         Call(
             "pool3d",
@@ -336,6 +336,14 @@ CASES = {
         Call("cumprod", x=text, dim=1, exclusive=BOTH, reverse=BOTH),
         Call(
             "rnn",
+            x=Call("transpose", x=text, perm=(1, 0, 2)),
+            pre_state=Call("unsqueeze", x=row, axis=(0,)),  # one tensor, in place of a list
+            weight_list=(w(12, 4),) * 2 + (w(12),) * 2,
+            mode="GRU",
+            is_test=True,
+        ),
+        Call(
+            "rnn",
             results=(1, 0, 2),
             x=Call("transpose", x=text, perm=(1, 0, 2)),
             pre_state=(Call("stack", xs=(row, row)),) * 2,
@@ -405,12 +413,21 @@ CASES = {
         Call("unfold", x=small, kernel_sizes=(2, 2), strides=(1, 2), paddings=(0, 1, 0, 1), dilations=(1, 1)),
         Call(
             "grid_sample",
-            x=small,
-            grid=Call("reshape", x=row, shape=(0, 1, 2, 2)),
-            mode="bilinear",
-            padding_mode="zeros",
-            align_corners=True,
-            ties_to_even=True,
+            x=[small, image],
+            grid=[
+                Call("reshape", x=row, shape=(0, 1, 2, 2)),
+                Call("slice", x=Call("tanh", x=FINITE), axes=(3,), starts=(0,), ends=(2,)),
+            ],
+            mode=["bilinear", "nearest"],
+            padding_mode=["zeros", "border", "reflection"],
+            align_corners=BOTH,
+            ties_to_even=BOTH,
+        ),
+        Call(
+            "affine_grid",
+            input=Call("reshape", x=wider(row, 6), shape=(0, 2, 3)),
+            output_shape=[(size(0), 1, size(2), size(3)), (size(0), 1, 3, size(2))],
+            align_corners=BOTH,
         ),
         Call(
             "roi_align",
@@ -798,6 +815,17 @@ def gives_when_padded(rule, args, results):
             if (rule.forward or rule).elementwise:  # an elementwise op treats all axes alike
                 break
     return all(verdicts) if verdicts else None
+
+
+def test_axes_that_must_be_equal_may_have_different_bounds():
+    x, y = feeds = [Value("x"), Value("y")]
+    calls = [Call("add", x=x, y=y), Call("concat", xs=(y, x), axis=1), Call("matmul", x=x, y=y, transpose_x=True)]
+    together = Together([drawn for call in calls for drawn in draws(call, np.random)], feeds, shipped=True)
+    bucket, arrays = Bucket(((6, 8), (9, 5)), (((0, 0),), ((0, 1),), ((1, 0),), ((1, 1),))), [floats(4, 3)] * 2
+    formulas = together.segment.executable(together.inputs(bucket.abstract(arrays)), bucket).crops.formulas
+    got = together.run(with_nan_margins(bucket, arrays), bucket, formulas.evaluate([4, 3, 4, 3]))
+    assert not together.differences(got, together.run(arrays))
+    assert not formulas.evaluate([4, 3, 5, 3]) and not formulas.evaluate([4, 6, 4, 5])
 
 
 def test_a_branch_and_a_loop_give_their_bodies_the_true_sizes():

@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import core, lax
 
+from jaxexec._core.padding.shapes import SymbolicDim
 from jaxexec._core.traits import WINDOW
 from jaxexec._core.windows import Sizes, windows_over
-from jaxexec.rules import Array, ChannelsLast, OpError, Pads, Scalar, Vjp, rule
+from jaxexec.rules import Array, ChannelsLast, OpError, PaddingContext, Pads, Scalar, Vjp, rule
 
 from .._shared.axes import collapse
 from .._shared.padding import per_image
@@ -128,6 +129,10 @@ class Spans(NamedTuple):
         inside = (positions < self.ends[:, None]).reshape(*positions.shape, *[1] * (x.ndim - axis - 1))
         return jnp.take(x, positions, axis, mode="clip"), inside
 
+    def mean(self, x: Array, axis: int) -> Array:
+        taken, inside = self.take(x, axis)
+        return quotient(taken.sum(axis + 1, where=inside), inside.sum(1).astype(x.dtype))
+
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
 def _first_max(x: Array, axis: int) -> Array:
@@ -159,9 +164,22 @@ def _adaptive_mean(x: Array, axes: Sequence[int], counts: Sequence[int]) -> Arra
         if size % count == 0:
             x = average(x.reshape(*x.shape[:axis], count, size // count, *x.shape[axis + 1 :]), [axis + 1])
         else:
-            taken, inside = Spans.adaptive(size, count).take(x, axis)
-            x = quotient(taken.sum(axis + 1, where=inside), inside.sum(1).astype(x.dtype))
+            x = Spans.adaptive(size, count).mean(x, axis)
     return x
+
+
+def _padded_adaptive_mean(ctx: PaddingContext) -> Any:
+    """The windows follow from the true size, and none is wider than the bound allows."""
+    ctx.without_lod("x")
+    x, dims = jnp.asarray(ctx.padding.plain(ctx["x"])), ctx.dims()
+    for axis, count in zip(spatial_axes(x.ndim, ctx["data_format"]), ctx.integers("kernel_size"), strict=True):
+        if isinstance(dims[axis], SymbolicDim):
+            spans = Spans.adaptive(ctx.padding.read(dims[axis]), count)
+            x = spans._replace(width=x.shape[axis] // count + 2).mean(widen(x), axis).astype(x.dtype)
+        else:
+            x = _adaptive_mean(x, [axis], [count])
+        dims[axis] = count
+    return ctx.padding.padded(x, dims)
 
 
 @rule("pool3d", grad=Vjp("x out out_grad"), padding=_PER_IMAGE)
@@ -173,6 +191,7 @@ def _adaptive_mean(x: Array, axes: Sequence[int], counts: Sequence[int]) -> Arra
         Pads(_padding.mean_pool, f"{WINDOW} data_format kernel_size exclusive", pooling_type=["avg"]),
         Pads(_padding.global_pool, f"{_WINDOW} pooling_type", adaptive=[True], kernel_size=[(1, 1)]),
         Pads(_padding.global_pool, f"{_WINDOW} pooling_type kernel_size", global_pooling=[True]),
+        Pads(_padded_adaptive_mean, f"{_WINDOW} kernel_size", adaptive=[True], pooling_type=["avg"]),
         _PER_IMAGE,
     ],
     layout=ChannelsLast(_EVERY_POOL, preferred=True),

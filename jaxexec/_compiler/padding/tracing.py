@@ -7,8 +7,9 @@ from jaxexec._compiler.padding import arithmetic
 from jaxexec._core import context
 from jaxexec._core.evaluate import Env, RunRegion, apply, bind_results, blaming, closure_of, evaluate, read
 from jaxexec._core.ir import Op, Region, Value
-from jaxexec._core.padding.context import Padding, PaddingContext, is_padded, is_symbolic, padding_rule
-from jaxexec._core.padding.shapes import Unpaddable
+from jaxexec._core.padding.context import Padded, Padding, PaddingContext, is_padded, is_symbolic, padding_rule
+from jaxexec._core.padding.shapes import BoundsDiffer, SymbolicDim, Unpaddable, bound_of
+from jaxexec._core.values import Ragged
 from jaxexec.errors import Error
 
 
@@ -16,10 +17,29 @@ def apply_padded(op: Op, env: Mapping[Value, Any], padding: Padding, run_region:
     operands = [env[value] for value in op.operands]
     try:
         if is_padded(operands) or is_symbolic(operands):
-            return _by_rule(op, env, padding, run_region)
+            return _with_equal_bounds(op, dict(zip(op.operands, operands)), padding, run_region)
         return apply(op, dict(zip(op.operands, padding.plain(operands))), run_region)
     except (Unpaddable, Error, context.NeedsHost) as reason:  # the last two may be due to the bounds alone
         raise Unpaddable(f"{op.origin}: {reason}", op) from reason
+
+
+def _with_equal_bounds(op: Op, env: Env, padding: Padding, run_region: RunRegion) -> Env:
+    """Where the op pairs up axes that are padded to different bounds, the longer is cut down to the shorter."""
+    try:
+        return _by_rule(op, env, padding, run_region)
+    except BoundsDiffer as found:
+        smaller, larger = found.smaller, found.larger
+        cut = {value: x for value, x in env.items() if type(x) is Padded and larger in x.dims}
+        if not isinstance(larger, SymbolicDim) or bound_of(smaller) < 2 or not cut:
+            raise
+        if any(isinstance(x.value, Ragged) for x in cut.values()):
+            raise
+    larger.shape_env.guard(smaller, larger)
+    larger.shape_env.formulas.fixes_an_axis |= not isinstance(smaller, SymbolicDim)
+    for value, x in cut.items():
+        dims = [smaller if size == larger else size for size in x.dims]
+        env[value] = padding.padded(x.value[tuple(slice(bound_of(size)) for size in dims)], dims)
+    return _with_equal_bounds(op, env, padding, run_region)
 
 
 def _by_rule(op: Op, env: Mapping[Value, Any], padding: Padding, run_region: RunRegion) -> Env:
@@ -27,8 +47,12 @@ def _by_rule(op: Op, env: Mapping[Value, Any], padding: Padding, run_region: Run
     if op.regions and not rule.padding:
         raise Unpaddable("it has no padding rule")
     context.current().origin = op.origin
-    args = {name: closure_of(arg, env, run_region) for name, arg in op.args.items() if isinstance(arg, Region)}
-    ctx = PaddingContext(op, {name: args.get(name) or read(arg, env) for name, arg in op.args.items()}, padding)
+    args: dict[str, Any] = {}
+    for name, arg in op.args.items():
+        args[name] = closure_of(arg, env, run_region) if isinstance(arg, Region) else read(arg, env)
+        if isinstance(arg, Value) and rule.params[name].is_list and "Array" in rule.params[name].kinds:
+            args[name] = [args[name]]  # as `evaluate.call` gives one tensor to a rule that takes several
+    ctx = PaddingContext(op, args, padding)
     handler = padding_rule(op)
     with blaming(op, {}):
         results = arithmetic.on_sizes(ctx)

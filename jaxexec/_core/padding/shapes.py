@@ -30,6 +30,14 @@ class Unpaddable(Exception):
         self.op = op
 
 
+class BoundsDiffer(Unpaddable):
+    """Two sizes must be equal, but the arrays that they describe are not."""
+
+    def __init__(self, a: Dim, b: Dim) -> None:
+        super().__init__("two sizes that must be equal have different bounds")
+        self.smaller, self.larger = sorted((a, b), key=bound_of)
+
+
 @dataclass
 class Formulas:
     """How every size follows from the inputs' sizes, and what must hold of them. Each call evaluates it.
@@ -153,13 +161,17 @@ class ShapeEnv:
         self._quotients[term] = dividend, divisor
         return self.added(self._total(whole), self.product(1, [term]))
 
+    def guard(self, a: Dim, b: Dim) -> None:
+        """Serve only the calls in which the two are equal, whatever their bounds."""
+        self.formulas.guards.add((self.term_of(a), self.term_of(b)))
+
     def require_equal(self, a: Dim, b: Dim) -> None:
-        """Serve only the calls in which the two are equal. From now on they compare equal, if one is a single term."""
+        """Guard two sizes of the same bound. From now on they compare equal, if one is a single term."""
         if bound_of(a) != bound_of(b):
-            raise Unpaddable("two sizes that must be equal have different bounds")
+            raise BoundsDiffer(a, b)
         if a == b:
             return
-        self.formulas.guards.add((self.term_of(a), self.term_of(b)))
+        self.guard(a, b)
         (first, left), (second, right) = self.factored(a), self.factored(b)
         sides = sorted(zip(self._cancelled(left, right), (first, second)), reverse=True)  # the later term gives way
         for (own, divisor), (others, dividend) in sides, sides[::-1]:
