@@ -106,7 +106,7 @@ class BucketDispatcher:
         crops = self.segment.executable(_stand_ins(inputs, bucket), bucket, ahead=True).crops
         if crops and crops.formulas.assumes_a_remainder():
             raise Unpaddable("windows whose places depend on the size")
-        if crops and crops.formulas.fixes_an_axis:
+        if crops and crops.formulas.is_partial:
             raise Unpaddable("an op that pairs an axis of the range with a fixed one")
         self._note(bucket, limits)
 

@@ -27,6 +27,7 @@ class BucketPolicy:
     waste: int = 4  # how many times larger than the largest recent input a new bucket may be
     small: int = 4096  # a bucket whose bounds multiply to no more than this may waste any amount
     page: int = 256  # pixels along each side, from which an image counts as a page
+    cheap: int = 64  # the least bound on an axis other than the batch, where padding costs little
     tokens: int = 512  # the first bound on a prompt and on a decoder's cache
     sentences: tuple[int, int, int] = (256, 16, 64)  # the first bounds on the rows, sequences and lengths of LoD
 
@@ -92,6 +93,8 @@ class Buckets:
         roomy = [self._round(size, group, bits) for size, group in zip(wanted, groups)]
         tight = [self._round(size, group, 1) for size, group in zip(sizes, groups)]
         choices = [[max(2 * size, POLICY.tokens) for size in roomy]] if generates else []
+        if is_cheap and not self.ragged:  # short inputs would soon outgrow one bucket after another
+            choices.append([max(size, POLICY.cheap) if group[0][1] else size for size, group in zip(roomy, groups)])
         if is_cheap or math.prod(roomy) <= max(POLICY.waste * largest, POLICY.small):
             choices.append(roomy)
         for bounds in (*choices, tight, [max(history) for history in histories]):

@@ -41,7 +41,8 @@ def test_a_range_of_pages_is_covered_for_a_network_that_ends_in_grid_sample(nati
     """As UVDoc does, it finds a grid on a small copy of the page, and resizes that to the page's size."""
     b = Builder()
     page, resizing = b.input("page", (1, 3, -1, -1)), {"interp_method": "bilinear", "align_corners": True}
-    size = b.op("slice", {"Input": b.op("shape", {"Input": page}, kind="int32")}, axes=[0], starts=[2], ends=[4])
+    shape = b.op("shape", {"Input": page}, kind="int32")
+    size = b.op("slice", {"Input": shape}, kind="int32", axes=[0], starts=[2], ends=[4])
     small = b.op("bilinear_interp_v2", {"X": page}, (1, 3, 12, 10), out_h=12, out_w=10, **resizing)
     coarse = b.op("tanh", {"X": b.conv(b.conv(small, 8, stride=2), 2)})
     grid = b.op("bilinear_interp_v2", {"X": coarse, "OutSize": size}, **resizing)

@@ -72,7 +72,8 @@ def test_only_the_op_that_cannot_be_padded_is_compiled_for_each_shape(caplog):
 def test_what_follows_such_an_op_is_not_compiled_for_the_sizes_that_it_reads():
     b = Builder()
     x = b.input("x", (1, 2, -1, -1))
-    size = b.op("slice", {"Input": b.op("shape", {"Input": x}, kind="int32")}, axes=[0], starts=[2], ends=[4])
+    shape = b.op("shape", {"Input": x}, kind="int32")
+    size = b.op("slice", {"Input": shape}, kind="int32", axes=[0], starts=[2], ends=[4])
     small = b.conv(b.op("reversed_rows", {"X": b.conv(x, 3, stride=2)}, (1, 3, -1, -1)), 2)
     out = b.op("bilinear_interp_v2", {"X": small, "OutSize": size}, interp_method="bilinear")
     run = b.runner(out)

@@ -59,6 +59,23 @@ def test_a_cache_that_is_fed_back_is_read_where_it_lies(monkeypatch):
     assert run.executor.cache_info().compiles == 1
 
 
+def test_a_comparison_of_sizes_is_traced_once_for_each_outcome():
+    b = Builder()
+    x = b.input("x", (-1, 8))
+    shape = b.op("shape", {"Input": x}, kind="int32")
+    rows = b.op("slice", {"Input": shape}, kind="int32", axes=[0], starts=[0], ends=[1])
+    five = b.op("fill_constant", {}, (1,), kind="int32", shape=[1], value=5.0, dtype=2)
+    is_more = b.op("greater_than", {"X": rows, "Y": five}, kind="bool")
+    mask = b.op("cast", {"X": is_more}, kind="int32", in_dtype=0, out_dtype=2)
+    out = b.op("select_input", {"X": [b.linear(x, 3), b.linear(x, 3)], "Mask": mask})
+    run, eager, warmed = b.runner(out), b.runner(out, mode="eager"), b.model(out, compile=False)
+    warmed.warmup({"x": (range(1, 41), 8)})
+    for count in 3, 6, 5, 40, 2:
+        assert_same(run(x=floats(count, 8))[0], want := eager(x=floats(count, 8))[0])
+        assert_same(warmed(floats(count, 8))[0], want)
+    assert run.executor.cache_info().compiles == 2
+
+
 def test_any_kind_of_array_can_be_fed():
     model, function = dense_layer()
     x, frozen = floats(6, 8), floats(7, 8)

@@ -171,7 +171,8 @@ def _adaptive_mean(x: Array, axes: Sequence[int], counts: Sequence[int]) -> Arra
 def _padded_adaptive_mean(ctx: PaddingContext) -> Any:
     """The windows follow from the true size, and none is wider than the bound allows."""
     ctx.without_lod("x")
-    x, dims = jnp.asarray(ctx.padding.plain(ctx["x"])), ctx.dims()
+    x: Array = jnp.asarray(ctx.padding.plain(ctx["x"]))
+    dims = ctx.dims()
     for axis, count in zip(spatial_axes(x.ndim, ctx["data_format"]), ctx.integers("kernel_size"), strict=True):
         if isinstance(dims[axis], SymbolicDim):
             spans = Spans.adaptive(ctx.padding.read(dims[axis]), count)

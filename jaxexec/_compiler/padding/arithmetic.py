@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxexec._core import context
 from jaxexec._core.padding.context import PaddingContext, SymbolicTensor, is_symbolic, symbolic
-from jaxexec._core.padding.shapes import SymbolicDim, bound_of, combine
+from jaxexec._core.padding.guards import is_negative
 from jaxexec._core.traits import Formula, Inequality, Rearranges
 
 
@@ -17,18 +17,9 @@ def on_sizes(ctx: PaddingContext) -> Any:
         return None
     if isinstance(trait, Rearranges):
         return _rearranged(ctx)
-    return _decided(ctx, trait) if isinstance(trait, Inequality) else _computed(ctx, trait)
-
-
-def _decided(ctx: PaddingContext, inequality: Inequality) -> Any:
-    """XLA cannot branch on tensors of any size, so such a trace serves only the sizes that compare as its bounds do."""
-    gaps = _computed(ctx, inequality) if context.current().lends else None
-    if not isinstance(gaps, SymbolicTensor):
-        return None if gaps is None else np.asarray(gaps < 0)
-    for gap in gaps.items.flat:
-        if isinstance(gap, SymbolicDim):
-            gap.shape_env.require_equal(gap, combine("min", gap, -1) if gap.bound < 0 else combine("max", gap, 0))
-    return np.array([bound_of(gap) < 0 for gap in gaps.items.flat]).reshape(gaps.shape)
+    if isinstance(trait, Inequality) and not context.current().lends:
+        return None
+    return _computed(ctx, trait)
 
 
 def _computed(ctx: PaddingContext, formula: Formula) -> Any:
@@ -37,6 +28,8 @@ def _computed(ctx: PaddingContext, formula: Formula) -> Any:
     if any(operand is None for operand in operands):
         return None
     items = np.frompyfunc(formula.function, len(operands), 1)(*operands)
+    if isinstance(formula, Inequality):  # so a branch on a size needs no XLA
+        return np.vectorize(is_negative, [bool])(items)
     return symbolic(items, np.result_type(*(ctx[name].dtype for name in tensors)))
 
 

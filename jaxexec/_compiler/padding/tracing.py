@@ -35,7 +35,7 @@ def _with_equal_bounds(op: Op, env: Env, padding: Padding, run_region: RunRegion
         if any(isinstance(x.value, Ragged) for x in cut.values()):
             raise
     larger.shape_env.guard(smaller, larger)
-    larger.shape_env.formulas.fixes_an_axis |= not isinstance(smaller, SymbolicDim)
+    larger.shape_env.formulas.is_partial |= not isinstance(smaller, SymbolicDim)
     for value, x in cut.items():
         dims = [smaller if size == larger else size for size in x.dims]
         env[value] = padding.padded(x.value[tuple(slice(bound_of(size)) for size in dims)], dims)

@@ -26,13 +26,21 @@ def at_most(size: Dim, most: int) -> bool:
     return bound_of(size) <= most
 
 
+def is_negative(size: Dim) -> bool:
+    """Whether its bound is, which is then assumed of every call."""
+    if isinstance(size, SymbolicDim):
+        size.shape_env.guard(size, combine("min", size, -1) if size.bound < 0 else combine("max", size, 0))
+        size.shape_env.formulas.is_partial = True
+    return bound_of(size) < 0
+
+
 def same(a: Dim, b: Dim) -> Dim:
     """Two sizes that an op pairs up. They are one from now on."""
     if a != b:
         if not (symbolic := [size for size in (a, b) if isinstance(size, SymbolicDim)]):
             raise Unpaddable("it pairs axes of different sizes")
         symbolic[0].shape_env.require_equal(a, b)
-        symbolic[0].shape_env.formulas.fixes_an_axis |= len(symbolic) == 1
+        symbolic[0].shape_env.formulas.is_partial |= len(symbolic) == 1
     return a if isinstance(b, SymbolicDim) else b
 
 

@@ -49,7 +49,7 @@ class Formulas:
     guards: set[tuple[int, int]] = field(default_factory=set)  # pairs of terms that must be equal
     axes: set[int] = field(default_factory=set)  # terms that are the size of an axis, and so at least 1
     limits: dict[int, int] = field(default_factory=dict)  # the most that some terms may be
-    fixes_an_axis: bool = False  # a guard pairs an axis that could vary with one that cannot
+    is_partial: bool = False  # a guard fixes an axis or the outcome of a comparison, so it cannot serve a whole range
 
     def assumes_a_remainder(self) -> bool:
         """Whether it serves only sizes with the remainders of its bounds. Other guards only pair up axes."""
