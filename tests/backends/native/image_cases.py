@@ -1,4 +1,4 @@
-"""Calls that reach the lowerings of borders, resizing, sampling, ranking, `einsum` and `rnn`."""
+"""Calls that reach the lowerings of borders, resizing, sampling, ranking, detection, `einsum` and `rnn`."""
 
 import numpy as np
 from calls import Call, w
@@ -52,6 +52,25 @@ def rnn(mode, layers, directions, hidden=19, **args):
     )
 
 
+def yolo(iou_aware=False, **args):
+    sizes = Call("expand", x=np.int32([[300, 451]]), shape=(size(image, 0), 2))
+    args |= {"anchors": (10, 13, 30, 61), "class_num": 18, "iou_aware": iou_aware}
+    head = Call("scale", x=Call("tanh", x=conv(outputs=46 + 2 * iou_aware)), scale=3.0)
+    return Call("yolo_box", results=(1, 1), x=head, img_size=sizes, **args)
+
+
+def regions(**args):
+    """Three boxes in each image, some of them inverted or far outside. The kernel does not read the pixels of those."""
+    corners = Call("reshape", x=Call("tanh", x=dense(finite(row), 12)), shape=(-1, 4))
+    boxes = Call("add", x=Call("scale", x=corners, scale=14.0), y=np.float32([3, 2, 22, 15]))
+    counts = Call("expand", x=np.int32([3]), shape=(size(image, 0),))
+    return Call("roi_align", x=finite(image), boxes=boxes, boxes_num=counts, pooled_height=3, pooled_width=4, **args)
+
+
+def finite(x):
+    return Call("tanh", x=Call("where", condition=Call("equal", x=x, y=x), x=x, y=np.ones((), "float32")))
+
+
 def einsum(equation, *operands):
     return Call("einsum", x=operands, equation=equation)
 
@@ -64,10 +83,12 @@ IMAGE_KERNELS = {
     "grid_sample": Call("grid_sample", x=image, grid=points()),
     "pad": Call("pad2d", x=image, paddings=(1, 2, 3, 0), mode="reflect"),
     "rnn": rnn("LSTM", 1, 2),
+    "roi_align": regions(),
     "suppress": Call(
         "native.suppress", bboxes=w(2, 37, 4), scores=text, score_threshold=0.5, nms_top_k=9, keep_top_k=20
     ),
     "topk": Call("topk", results=(1, 1), x=text, k=5),
+    "yolo_box": yolo(),
 }
 IMAGE_CASES = {
     "borders": [
@@ -125,6 +146,11 @@ IMAGE_CASES = {
         Call("topk", results=(1, 1), x=Call("flatten", x=small, start_axis=1, stop_axis=3), k=[3, 40], largest=BOTH),
         Call("topk", results=(1, 1), x=image, k=2, axis=1),
         Call("argsort", results=(1, 1), x=Call("abs", x=Call("round", x=text)), axis=[-1, 1], descending=BOTH),
+    ],
+    "detection": [
+        yolo(conf_thresh=[0.3, 0.01], clip_bbox=BOTH, scale_x_y=[1.0, 1.2], downsample_ratio=8),
+        yolo(iou_aware=True, iou_aware_factor=0.4, conf_thresh=0.4),
+        regions(spatial_scale=[1.0, 0.5, 9.0], sampling_ratio=[-1, 2, 0], aligned=BOTH),
     ],
     "einsum": [
         einsum(["bij,bkj->bik", "bij,bij->b", "...j,...j", "bij,ckj->kcb", "bij,bkl->bilk"], squashed(), squashed()),
