@@ -47,7 +47,7 @@ def plan_html(title: str, steps: Sequence[Any], segments: Sequence[Any], hosted:
 
 
 def profile_html(rows: Sequence[Sequence[str]]) -> str:
-    return markup.card("Profile of one call", markup.table(("ms", "share", "op"), rows))
+    return markup.card("Profile of one call", markup.table(("ms", "share", "op", "why no kernel"), rows))
 
 
 def _picture(steps: Sequence[Any], numbers: Mapping[Any, int]) -> str:

@@ -171,7 +171,7 @@ class Plan:
         return [step for _, step in _nested(self.steps) if isinstance(step, HostStep)]
 
     def explain(self) -> str:
-        """For each rewrite, how many ops it changed, and why it left the others alone."""
+        """How many ops each rewrite changed and why not others; then which ops are left to XLA or the host, and why."""
         groups: dict[tuple[str, str], list[Origin]] = {}
         for attempt in self._rewrites:
             groups.setdefault((attempt.rewrite, attempt.declined), []).append(attempt.origin)
@@ -179,8 +179,18 @@ class Plan:
             f"{name} {'declined' if reason else 'fired on'} {counted(origins, 'op')}, first {origins[0]}"
             + f": {reason}" * bool(reason)
             for (name, reason), origins in sorted(groups.items())
+        ] or ["no rewrite matches an op of this program"]
+        left: dict[tuple[str, str, str], list[Origin]] = {}
+        for segment in self.segments:
+            for origin, reason in segment._built().left_to_xla.items() if segment.compiled else ():
+                left.setdefault(("XLA", origin.type, reason), []).append(origin)
+        for step in self.host_steps:
+            left.setdefault(("the host", step.type, step.reason), []).append(Origin(step.type, step.block, step.index))
+        lines += [
+            f"{who} computes {counted(origins, 'op')}, first {origins[0]}: {reason}"
+            for (who, _, reason), origins in left.items()
         ]
-        return "\n".join(map(escaped, lines)) or "no rewrite matches an op of this program"
+        return "\n".join(map(escaped, lines))
 
     def memory(self) -> Memory:
         """From XLA's analysis of each segment, and the lifetimes of the values between them."""

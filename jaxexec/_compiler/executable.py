@@ -11,6 +11,7 @@ from jaxexec._backends.interface import Workspace
 from jaxexec._compiler.cost import Cost
 from jaxexec._compiler.padding.bucket import Crops
 from jaxexec._compiler.padding.lending import Loans
+from jaxexec._core.ir import Origin
 from jaxexec._core.padding.context import MAX_SIZE_TERMS
 from jaxexec._core.values import ready
 
@@ -30,6 +31,7 @@ class Executable:
     workspace: Workspace | None
     cost: Cost
     seconds: dict[str, float]  # spent on "trace", "lower" and "compile", when it was first built
+    left_to_xla: dict[Origin, str]  # the reason for each op that the backend's own kernels do not compute
     loans: Loans | None = None  # if it serves every size
 
     @cached_property

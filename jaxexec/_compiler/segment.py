@@ -59,6 +59,7 @@ class Trace:
     messages: Any = None  # of its checks
     crops: Crops | None = None
     loans: Loans | None = None
+    left_to_xla: Any = None  # the reason for each op that a backend's own kernels do not compute
     seconds: float = 0.0
 
 
@@ -172,7 +173,9 @@ class Segment:
                 raise Error(f"XLA could not compile the program for {self.target.place}: {error}") from error
         seconds = {"trace": trace.seconds, "lower": middle - start, "compile": time.perf_counter() - middle}
         cost = cost_of(trace.stage.jaxpr.jaxpr)
-        return Executable(compiled, trace.known, trace.messages, trace.crops, workspace, cost, seconds, trace.loans)
+        return Executable(
+            compiled, trace.known, trace.messages, trace.crops, workspace, cost, seconds, trace.left_to_xla, trace.loans
+        )
 
     def trace(self, inputs: Inputs, bucket: Bucket | None = None) -> Trace:
         for value, given in zip(self.dynamic, inputs.dynamic):
@@ -203,7 +206,7 @@ class Segment:
             setting = self.target.rule_context(key=key, tracing=True, lends=lends, messages=trace.messages)
             with context.entering(setting) as traced:
                 made = self.policy.trace(self.region, env, padding if bucket else None, apply_op)
-            results = []
+            results, trace.left_to_xla = [], traced.left_to_xla
             for position, (value, result) in enumerate(zip(self.region.results, padding.plain(made))):
                 if value in self.updates and traced.failure is not None:
                     result = _unless_failed(traced.failure, result, env[self.updates[value]])

@@ -37,6 +37,7 @@ class RuleContext:
     capability: float = 0.0  # of the NVIDIA GPU, unless the code may be exported or transformed
     failure: Array | None = None  # while tracing: 0, or the number of the first check that failed, counting from 1
     messages: list[str] = field(default_factory=list)  # the message of each check; nested contexts share the list
+    left_to_xla: dict[Origin, str] = field(default_factory=dict)  # why, by a backend that has kernels; also shared
     origin: Origin = field(default_factory=lambda: Origin(""))  # where the running op came from
 
 

@@ -25,7 +25,7 @@ from jaxexec._passes.updates import pays_to_split, split_updates
 from jaxexec._runtime.readers import readers_of
 from jaxexec._runtime.transaction import Transaction
 
-HOST_STEP_EVENT = "jaxexec host step: "  # then the op's type, in a `jax.profiler` trace
+HOST_STEP_EVENT = "jaxexec host step: "  # then the op's type, a colon and the reason, in a `jax.profiler` trace
 MIN_SPLIT_OPS = 4  # a smaller segment is compiled as soon as its parts would be
 MAX_OPS_APART = 8  # each adds two calls to a run
 _IN_NUMPY = "it cannot be padded, and NumPy needs no compilation"
@@ -64,7 +64,8 @@ class HostStep:
         if op.name == "read":
             batch = transaction.batches[op.origin] = readers_of(self.target).take(op.args["reader"], op.results[0])
             op = op.with_args(batch=batch)
-        timed = nullcontext() if op.regions else jax.profiler.TraceAnnotation(HOST_STEP_EVENT + op.origin.type)
+        event = f"{HOST_STEP_EVENT}{op.origin.type}: {self.reason}"
+        timed = nullcontext() if op.regions else jax.profiler.TraceAnnotation(event)
         with self.target.active(), self._code(env), timed:
             if not _is_pinned(op, self.target):
                 env.update(apply(op, env, run_region, self.on_host))

@@ -90,4 +90,4 @@ def test_a_plan_names_the_argument_that_a_pattern_refuses():
 def test_a_plan_without_rewrites_says_so():
     b = Builder()
     model = b.model(b.op("tanh", {"X": b.input("x", (2,))}))
-    assert model.plan({"x": floats(2)}).explain() == "no rewrite matches an op of this program"
+    assert model.plan({"x": floats(2)}).explain().splitlines()[0] == "no rewrite matches an op of this program"

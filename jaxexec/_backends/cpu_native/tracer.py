@@ -71,6 +71,7 @@ class _Tracer:
         self.reads = Counter[Value]()
         self.waiting: set[Value] = set()  # values that are lazy tensors, and will be read
         self.from_xla: set[Value] = set()  # results of ops that XLA computes
+        self.declined: dict[Op, str] = {}  # why, for each op whose lowering did
         self.exported: Env = {}
         self.is_heavy = has_heavy_op(region)
         self.for_kernels: set[Value] = set()  # values that a kernel is likely to read
@@ -107,10 +108,24 @@ class _Tracer:
             self.upstream |= _leading_to(self.for_kernels, region, is_pure_and_light)
         for op in region.ops:
             results = self._evaluate(op)
-            self.from_xla.update(value for value, result in results.items() if _is_on_device(result))
+            if on_device := [value for value, result in results.items() if _is_on_device(result)]:
+                self._note_why_left(op)
+                self.from_xla.update(on_device)
             self.env.update(results)
             self._have_read(value_operands(op))
             self._note(results)
+
+    def _note_why_left(self, op: Op) -> None:
+        """For plans and profiles. Ops that compute nothing of their own would only blame the op that they stand for."""
+        if op.regions or op.name in ("rounding.round", "native.part"):
+            return
+        if op in self.declined or not lowering_of(op):
+            reason = self.declined.get(op, "no kernel computes it")
+        elif self.from_xla.isdisjoint(op.operands):
+            reason = "it is cheap, and no kernel is near it"
+        else:
+            reason = "it is cheap, and follows an op that XLA computes"
+        context.current().left_to_xla.setdefault(op.origin, reason)
 
     def _have_read(self, values: Iterable[Value]) -> None:
         for value in values:
@@ -182,6 +197,7 @@ class _Tracer:
             return self._results(op, lowering)
         except (Declined, Unpaddable, OpError) as reason:  # the rule raises the error again, and says more
             _LOG.debug("%s is left to XLA: %s", op.origin, reason)
+            self.declined[op] = str(reason)
             return None
 
     def _results(self, op: Op, lowering: Lowering) -> Env:
