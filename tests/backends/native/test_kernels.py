@@ -159,6 +159,13 @@ def test_a_type_that_a_kernel_does_not_declare_is_refused(kernels):
     assert "no steps" in refusal(Instruction("map", (other(dtype=whole.dtype),), (whole,), steps=(Step("abs"),)))
 
 
+def test_a_result_that_is_broadcast_is_refused(kernels):
+    """The kernel would write a whole row where the buffer has one element."""
+    assert "broadcast" in refusal(
+        Instruction("map", (Lazy.dense((1, 1)).broadcast_to((1, 99)),), (Lazy.dense((1, 99)),))
+    )
+
+
 def test_a_kernel_runs_in_place_only_if_it_says_so_and_the_views_coincide(kernels):
     x = jnp.arange(64, dtype="float32").reshape(1, 1, 8, 8)
     own = Lazy.of(x).to_update()

@@ -111,6 +111,9 @@ class Tiling {
 
 inline void check_same_shapes(const Instruction& op) {
   for (const View& view : op.views) require(view.agrees_with(op.out(), view.rank), "an input is unlike its result");
+  const View& out = op.out();
+  for (int axis = 0; axis < out.rank; ++axis)
+    require(out.dims[axis] == 1 || out.strides[axis], "its result is broadcast");
 }
 
 // Calls `body` with a zero of the integer type that has the size and the sign of `type`.
