@@ -194,7 +194,7 @@ class BucketDispatcher:
                 )
                 if staging.used or not target.backend.runs_ahead:
                     jax.block_until_ready(results)
-        except (jax.errors.JaxRuntimeError, MemoryError) as error:
+        except (jax.errors.JaxRuntimeError, MemoryError, ValueError) as error:  # JAX passes XLA's on in two classes
             _LOG.info("a padded executable failed, so this shape is compiled for: %s", error)
             return None
         if failure is not None and int(failure):

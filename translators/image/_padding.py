@@ -41,7 +41,7 @@ def _slid(ctx: PaddingContext, result: Any, window: Sequence[int]) -> Any:
     strides, dilations = (items_of(ctx.args.get(name, (1, 1))) for name in ("strides", "dilations"))
     windows = windows_over(list(map(bound_of, sizes)), window, strides, dilations, ctx.integers("paddings"), algorithm)
     ceil_mode = ctx.args.get("ceil_mode", False)
-    for size, stride in zip(sizes, strides) if algorithm == "SAME" or ceil_mode else ():
+    for size, stride in zip(sizes, strides) if algorithm == "SAME" else ():
         # Where the windows stand then depends on the remainder, which must be that of the bound.
         ctx.padding.shape_env.require_equal(size % stride, bound_of(size) % stride)
     return image_of(ctx, result, [one.rounded_up(ceil_mode).places(size) for one, size in zip(windows, sizes)])
@@ -73,21 +73,24 @@ def mean_pool(ctx: PaddingContext) -> Any:
     axes, dims, paddings = _spatial(ctx), ctx.dims(), ctx.integers("paddings")
     x, window = ctx.padding.masked(ctx["x"], axes, 0), ctx.integers("kernel_size")
     is_same = ctx["padding_algorithm"] == "SAME"
-    if ctx["exclusive"] and (is_same or any(paddings)) and any(isinstance(dims[axis], SymbolicDim) for axis in axes):
-        if max(paddings) > min(window):
+    overhangs = is_same or any(paddings) or ctx["ceil_mode"]
+    if ctx["exclusive"] and overhangs and any(isinstance(dims[axis], SymbolicDim) for axis in axes):
+        reach = max(paddings) + max(ctx.integers("strides")) * ctx["ceil_mode"]
+        if reach > min(window):
             raise Unpaddable("one of its windows may lie outside the image")
         shape = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
         real = ctx.padding.masked(Padded(jnp.ones(shape, x.dtype), tuple(dims)), axes, 0)
         totals, counts = _window_sums(ctx, x), _window_sums(ctx, real)  # the padding must not count either
         return _slid(ctx, divided(totals, counts).astype(x.dtype), window)
-    if not ctx["exclusive"] and (is_same or (len(paddings) == 4 and paddings[::2] != paddings[1::2])):
-        ctx.fixed(dims[1:])  # uneven padding changes the divisor of the last windows
+    is_uneven = is_same or ctx["ceil_mode"] or (len(paddings) == 4 and paddings[::2] != paddings[1::2])
+    if not ctx["exclusive"] and is_uneven:
+        ctx.fixed(dims[1:])  # that changes the divisor of the last windows
     return _slid(ctx, ctx.run(x=x)[0], window)
 
 
 def _window_sums(ctx: PaddingContext, x: Array) -> Array:
     """A power pool of degree 1 adds up each window."""
-    args = {name: ctx.args[name] for name in f"{WINDOW} data_format kernel_size".split() if name in ctx.args}
+    args = {name: ctx.args[name] for name in f"{WINDOW} data_format kernel_size ceil_mode".split() if name in ctx.args}
     wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
     return call(builtin("lp_pool2d"), args | {"x": wide, "norm_type": 1.0})[0]
 

@@ -189,7 +189,7 @@ def _padded_adaptive_mean(ctx: PaddingContext) -> Any:
     grad=Vjp("x out out_grad kernel_size"),
     padding=[
         Pads(_padding.max_pool, f"{_WINDOW} kernel_size"),
-        Pads(_padding.mean_pool, f"{WINDOW} data_format kernel_size exclusive", pooling_type=["avg"]),
+        Pads(_padding.mean_pool, f"{_WINDOW} kernel_size", pooling_type=["avg"]),
         Pads(_padding.global_pool, f"{_WINDOW} pooling_type", adaptive=[True], kernel_size=[(1, 1)]),
         Pads(_padding.global_pool, f"{_WINDOW} pooling_type kernel_size", global_pooling=[True]),
         Pads(_padded_adaptive_mean, f"{_WINDOW} kernel_size", adaptive=[True], pooling_type=["avg"]),
