@@ -28,7 +28,10 @@ def _position(name: str) -> None:
         *outer, length = (lines := x.permuted(order)).shape
         shape = list(map(math.prod, (outer[:-1][:1], outer[1:-1], outer[-1:])))
         out = Lazy.dense(shape, dtype=np.dtype(dtype or np.int64))
-        record(Instruction("argmax", (out,), (lines.reshape(*shape, length),), mode=name))
+        rows = lines.reshape(*shape, length)
+        record(
+            Instruction("argmax", (out,), (rows if rows.strides[2] == 1 else rows.with_contiguous_rows(),), mode=name)
+        )
         out = out.reshape(*outer, 1).unpermuted(order)
         return out if keepdims else out.permuted(sorted(order[:-1]))
 

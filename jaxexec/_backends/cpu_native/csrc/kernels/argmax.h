@@ -34,19 +34,22 @@ inline Index first_maximum(const float* in, Index length, float sign) {
   return first;
 }
 
-// Of up to a vector of rows, each in a lane. Either they or their elements lie side by side.
-inline Bits first_maxima(const Source& in, int rows, Index length, float sign) {
+// Of up to a vector of rows, each in a lane.
+inline Bits first_maxima(const Source in, int rows, Index length, float sign) {
   Leaders leaders;
-  float turned[kLanes * kLanes];
-  for (Index start = 0; start < length; start += kLanes) {
+  if (in.pitch == 1) {
+    for (int32_t i = 0; i < length; ++i) leaders.see(load(in.data + i * in.step, rows) * sign, Bits{} + i);
+    return leaders.places;
+  }
+  for (int32_t start = 0; start < length; start += kLanes) {
     const int count = lanes_in(length - start);
-    Source columns{in.data + start * in.step, in.step, in.pitch};
-    if (columns.step != 1) {
-      copy({turned, kLanes, count, rows}, columns);
-      columns = {turned, kLanes, 1};
+    Vec tile[kLanes];
+    JAXEXEC_UNROLL for (int i = 0; i < kLanes; ++i) tile[i] =
+        load(in.data + std::min(i, rows - 1) * in.pitch + start, count);
+    transpose(tile);
+    JAXEXEC_UNROLL for (int i = 0; i < kLanes; ++i) {
+      if (i < count) leaders.see(tile[i] * sign, Bits{} + (start + i));
     }
-    for (int i = 0; i < count; ++i)
-      leaders.see(load(columns.data + i * columns.pitch, rows) * sign, Bits{} + int32_t(start + i));
   }
   return leaders.places;
 }
@@ -70,6 +73,7 @@ inline void argmax(const Instruction& op, const Parallel& parallel) {
 inline void check_argmax(const Instruction& op) {
   const View& in = op.in();
   require(in.rank == 4 && op.out().has_shape({in.dims[0], in.dims[1], in.dims[2]}), "its shapes do not agree");
+  require(in.strides[2] == 1 || in.is_contiguous(3), "neither its rows nor their elements lie side by side");
   require(holds_indices(op.out()) && in.dims[3] < INT32_MAX - kLanes, "its result cannot hold its places");
 }
 

@@ -38,11 +38,14 @@ inline void grid_sample(const Instruction& op, const Parallel& parallel) {
     const Index n = band / bands, first = band % bands * together, end = std::min(first + together, height);
     const PointReader reader(image, channels, worker.scratch);
     Points points{};
+    const Index to_y = grid.strides[3], grid_step = grid.strides[2], out_step = out.strides[2];
     for (Index row = first; row < end; ++row) {
-      for (Index column = 0; column < width; ++column) {
-        const float* const point = grid.at(n, row, column);
-        points.add(point[grid.strides[3]], point[0], 1, out.at(n, row, column));
-        if (points.count < kLanes && (row + 1 < end || column + 1 < width)) continue;
+      const float* point = grid.at(n, row);
+      float* to = out.at(n, row);
+      for (Index left = width; left;) {
+        for (; left && points.count < kLanes; --left, point += grid_step, to += out_step)
+          points.add(point[to_y], *point, 1, to);
+        if (points.count < kLanes && row + 1 < end) break;
         to_pixels(op, points.y, 1);
         to_pixels(op, points.x, 2);
         op.numbers[1] != 0 ? reader.read_at(image.at(n), points) : reader.read_between(image.at(n), points);
