@@ -55,6 +55,13 @@ def scores():
     return Call("matmul", x=heads(), y=heads(), transpose_y=True)
 
 
+def positions(heads):
+    """Finite, since the kernel skips the keys that a causal mask hides, and XLA multiplies them by 0."""
+    out = Call("tanh", x=dense(outputs=8 * heads))
+    finite = Call("where", condition=Call("equal", x=out, y=out), x=out, y=np.ones((), "float32"))
+    return Call("reshape", x=finite, shape=(0, 0, heads, 8))
+
+
 def squashed():
     """Huge values would cancel in what follows, to within their rounding."""
     return Call("tanh", x=dense(outputs=37))
@@ -94,10 +101,12 @@ def recurrent(name, gates, **args):
 # One call for each kernel. Its instruction is also followed by every step, and damaged.
 KERNELS = {
     "add_taps": Call("pyramid.add_taps", x=Call("transpose", x=conv(outputs=45), perm=(0, 2, 3, 1)), block=(2, 2)),
+    "attention": Call("matmul", x=Call("softmax", x=scores()), y=heads()),
     "comoment": Call("batch_norm", x=Call("tanh", x=image), mean=w(19), variance=w(19)),
     "conv": Call("conv2d", x=image, filter=w(21, 19, 2, 3), paddings=(1, 1)),
     "convert": Call("cast", x=whole(), dtype=np.dtype("float32")),
     "cumsum": Call("cumsum", x=whole()),
+    "conv_planar": Call("conv2d", x=image, filter=w(2, 19, 3, 3), paddings=(1, 1)),
     "depthwise": Call("conv2d", x=image, filter=w(19, 1, 3, 3), groups=19, paddings=(1, 1)),
     "filter_grad": conv_grad(image, 19, 5, (3, 3)),
     "float64": Call("add", x=Call("cast", x=text, dtype=np.dtype("float64")), y=np.float64([0.1])),
@@ -121,11 +130,6 @@ SQUARE = Call("conv2d", x=image, filter=w(18, 19, 3, 3), paddings=(1, 1))
 SIMILARITIES = Call("matmul", (-1,) * 4, x=small, y=small, transpose_y=True)
 # The same for those that need a precision, and a dot product or none. `test_narrow.py` checks their values.
 NARROW_ROWS = {
-    "attention_bfloat16": (
-        Call("matmul", x=Call("softmax", (-1,) * 4, x=SIMILARITIES), y=small),
-        "bfloat16",
-        "bfloat16",
-    ),
     "conv_bfloat16": (KERNELS["conv"], "bfloat16", "bfloat16"),
     "conv_int8": (KERNELS["conv"], "int8", "int8"),
     "conv_paired": (KERNELS["conv"], "float32", None),
@@ -148,6 +152,7 @@ CASES = {
         Call("conv2d", x=last, filter=[w(4, 3, 3, 3), w(40, 3, 1, 1)], groups=2, data_format="NHWC", **WINDOW),
         Call("conv2d", x=planes, filter=w(6, 1, 3, 3), groups=3, **WINDOW),
         Call("conv2d", x=image, filter=w(18, 19, 3, 3), paddings=[(1, 1), (0, 0), (2, 0, 0, 3)]),
+        Call("conv2d", x=[image, conv(outputs=19)], filter=[w(n, 19, 2, 5) for n in (1, 2, 3, 4, 7, 8)], **DILATED),
         norm(conv(), 21),
         norm(image, 19),
     ],
@@ -166,6 +171,13 @@ CASES = {
             paddings=[(0, 0), (1, 0), (0, 1, 1, 0)],
             dilations=[(1, 1), (1, 1), (2, 1)],
             output_padding=[(), (), (1, 0), (1, 1)],
+        ),
+        Call(
+            "conv2d_transpose",
+            x=Call("unsqueeze", x=Call("transpose", x=text, perm=(0, 2, 1)), axis=(3,)),
+            filter=[w(37, 4, 6, 1), w(37, 700, 3, 1)],
+            strides=[(3, 1), (4, 1)],
+            paddings=[(2, 0), (0, 0)],
         ),
         Call("conv2d_transpose", x=small, filter=w(8, 3, 3, 3), strides=(2, 2), output_size=(14, 19)),
         Call("conv2d_transpose", x=last, filter=w(6, 3, 2, 2), strides=(2, 2), data_format="NHWC"),
@@ -199,6 +211,25 @@ CASES = {
         Call("mul", x=small, y=w(54, 7), x_num_col_dims=2),
         Call("fc", input=text, w=w(37, 9), bias=[w(9), None], in_num_col_dims=2, activation_type=["", "relu"]),
         Call("linear_v2", x=text, weight=w(37, 37), bias=w(37), transpose_weight=BOTH),
+    ],
+    "attention": [
+        Call(
+            "matmul",
+            x=Call("softmax", x=Call("add", x=Call("scale", x=scores(), scale=0.3), y=[w(3, 1, 1), scores()])),
+            y=heads(),
+        ),
+        Call(
+            "flash_attn",
+            q=positions(6),
+            k=positions(2),
+            v=positions(2),
+            attn_mask=[None, w(6, 1, 1), Call("mean", x=scores(), axis=(1,), keepdim=True)],
+            causal=BOTH,
+            from_start=BOTH,
+            scale=[-1.0, 0.2],
+            dropout=[0.0, 0.5],
+            is_test=True,
+        ),
     ],
     "normalization": [
         Call("softmax", x=[text, conv(), row], axis=[-1, 1, 0]),

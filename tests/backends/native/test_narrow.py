@@ -299,7 +299,7 @@ def test_attention_is_one_kernel_with_the_bits_of_three(queries, keys, mask, dot
     for dot in dots("bfloat16"):
         with mock.patch.object(program, "encode", wraps=program.encode) as encode:
             (got,) = b.model(out, precision="bfloat16")(*given)
-        assert [one.kernel for one in encode.call_args.args[0].instructions] == ["attention_bfloat16"]
+        assert [one.kernel for one in encode.call_args.args[0].instructions] == ["attention"]
         np.testing.assert_array_equal(got, b.model(out, weights, precision="bfloat16")(*given)[0], dot)
         assert_close(got, b.model(out, mode="eager")(*given)[0], dot, share=3e-2)
 

@@ -33,6 +33,8 @@ struct Kernel {
   // Calls `require` on all that `run` assumes of shapes and strides, so that no access can leave a buffer.
   void (*check)(const Instruction&) = nullptr;
   void (*run)(const Instruction&, const Parallel&) = nullptr;
+  // How many of the first steps apply to a tensor inside the kernel. Its `check` sees to their operands' shapes.
+  size_t (*inner_steps)(const Instruction&) = [](const Instruction&) { return size_t{0}; };
 
   // Its multiply-adds, or else the elements that it goes through; and the time of one, in multiply-adds of a product.
   double (*work)(const Instruction&) = [](const Instruction& op) {

@@ -20,11 +20,12 @@ void check_operands(const Instruction& op) {
   const Kernel& kernel = *op.kernel;
   require(!kernel.replaces, "only the planner may choose its kernel");
   require(op.steps.empty() || (kernel.takes_steps && op.out().type == Type::float32), "its kernel takes no steps");
-  size_t next = op.results + op.inputs;
+  size_t next = op.results + op.inputs, outer = next;  // the first operand of a step on the result
   for (const Step& step : op.steps) {
     require(step.operand ? size_t(step.operand) == next && step.operands() : step.operands() < 2,
             "a step has the wrong operands");
     if (step.operand) next += step.operands();
+    if (size_t(&step - op.steps.data()) < kernel.inner_steps(op)) outer = next;
   }
   require(next == op.views.size(), "it has the wrong number of operands");
   for (int number = 0; number < op.results + op.inputs; ++number) {
@@ -33,7 +34,7 @@ void check_operands(const Instruction& op) {
   }
   for (size_t number = op.results + op.inputs; number < op.views.size(); ++number) {
     const View& view = op.views[number];
-    require(view.type == Type::float32 && view.agrees_with(op.out(), view.rank),
+    require(view.type == Type::float32 && view.agrees_with(op.out(), number < outer ? 0 : view.rank),
             "a step's operand is unlike the result");
     require(view.strides[view.rank - 1] <= 1, "a step's operand is not contiguous");
   }

@@ -10,8 +10,9 @@ from jaxexec._backends.cpu_native.packing import Form
 from jaxexec._core import context
 
 from .images import channels_last, image_windows, in_format, slid
-from .table import Dim, Lazy, Packed, Packing, Shape, Window, fixed, lowers, require
+from .table import Dim, Lazy, Packed, Packing, Shape, Window, bound_of, fixed, lowers, require
 
+MAX_PLANAR_STRIDE, MAX_PLANAR_REACH = 4, 256  # along a row; `conv_planar` copies every pixel that a window spans
 MIN_NARROW_ROW = 5  # channels; fewer are read from their planes, as are fewer than half a vector of float32
 
 
@@ -26,6 +27,14 @@ def convolved(shape: Shape, image: Lazy, weight: Lazy | Packed, packing: Packing
         return form.convolved(shape, image, weight.words, panel=packing.panel, **fields)
     mode = "direct" if context.current().origin.exact else ""  # the planner may not use Winograd
     return Lazy.computed_by("conv", shape, image, packing.for_kernel(weight), mode=mode, panel=packing.panel, **fields)
+
+
+def _suits_planes(shape: Shape, weight: Lazy | Packed, rows: Window, columns: Window, groups: int) -> bool:
+    """Whether a row of the result fills vectors twice as well as a pixel's channels would."""
+    lanes, outputs, width = library().lanes, fixed(shape[3]) // groups, bound_of(shape[2])
+    is_plain = not (isinstance(weight, Packed) and isinstance(weight.packing, Form))
+    is_compact = columns.stride <= MAX_PLANAR_STRIDE and columns.reach <= MAX_PLANAR_REACH
+    return is_plain and is_compact and rows.size * columns.size > 1 and 2 * outputs <= min(lanes, width)
 
 
 def _is_depthwise(shape: Sequence[int], groups: int) -> bool:
@@ -60,9 +69,13 @@ def conv2d(
     require(image.shape[3] == inputs * groups, "its filter does not fit its input's channels")
     rows, columns = image_windows(image, window, strides, dilations, paddings, padding_algorithm)
     is_depthwise = _is_depthwise(packing.shape, groups)
+    shape, fields = slid(image, rows, columns, outputs), {"y": rows, "x": columns, "groups": groups}
+    if not is_depthwise and _suits_planes(shape, filter, rows, columns, groups):
+        operands = image.swapaxes(2, 3), packing.for_kernel(filter)
+        out = Lazy.computed_by("conv_planar", (*shape[:2], outputs, shape[2]), *operands, panel=packing.panel, **fields)
+        return in_format(out.swapaxes(2, 3), data_format)
     if is_depthwise or inputs * groups >= (MIN_NARROW_ROW if _is_narrow(filter) else library().lanes // 2):
         image = image.with_contiguous_rows()
-    shape, fields = slid(image, rows, columns, outputs), {"y": rows, "x": columns, "groups": groups}
     if is_depthwise:
         return in_format(Lazy.computed_by("depthwise", shape, image, packing.for_kernel(filter), **fields), data_format)
     return in_format(convolved(shape, image, filter, packing, **fields), data_format)
@@ -103,4 +116,7 @@ def folded(image: Lazy, filter: Lazy | Packed, sizes: Sequence[Dim], rows: Windo
     """A 1x1 convolution gives each pixel's patch of the result, and `fold` adds the patches up."""
     packing = _patch_packing(tuple(map(fixed, filter.shape)), 1)
     patches = convolved((*image.shape[:3], *packing.blocks), image.with_contiguous_rows(), filter, packing)
+    if (patches.shape[2], sizes[1], columns.size, columns.before) == (1, 1, 1, 0):  # a signal, which is best a row
+        shape = image.shape[0], 1, sizes[0], packing.shape[1]
+        return Lazy.computed_by("fold", shape, patches.swapaxes(1, 2), x=rows).swapaxes(1, 2)
     return Lazy.computed_by("fold", (image.shape[0], *sizes, packing.shape[1]), patches, y=rows, x=columns)

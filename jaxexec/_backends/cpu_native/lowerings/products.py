@@ -2,20 +2,16 @@
 
 import math
 
-import numpy as np
-
-from jaxexec._backends.cpu_native.instructions import Instruction
 from jaxexec._backends.cpu_native.library import library
-from jaxexec._backends.cpu_native.views import View
 from jaxexec._core import context
 
+from .attention import attention_of
 from .convolution import convolved
 from .elementwise import combined, step
 from .table import Lazy, Packed, Packing, Shape, bound_of, broadcast, lowers, require, same
 
 MIN_COPIED_STRIDE = 256  # floats; elements that far apart fall into few of the cache's sets
 MIN_PACKED_COLUMNS = 3  # with fewer, dot products along the depth fill more of a vector than a panel does
-_ZERO = np.zeros(1, np.float32)
 
 
 def matrix_packing(shape: tuple[int, ...], transposed: bool = False) -> Packing:
@@ -37,28 +33,6 @@ def _dense(x: Lazy, weight: Packed) -> Lazy:
     return convolved((*pixels, *packing.blocks), image, weight, packing).reshape(*outer, -1)
 
 
-def _made_by(kernel: str, x: View) -> Instruction | None:
-    """The instruction whose result is just this tensor, if nothing else reads that."""
-    writer = Lazy(x.buffer, x.shape, x.strides, x.offset).writer
-    is_same = writer and (writer.kernel, writer.outs[0].shape, writer.outs[0].strides) == (kernel, x.shape, x.strides)
-    return writer if is_same else None
-
-
-def _attention(weights: Lazy, values: Lazy) -> tuple[str, list[View], tuple[float, ...]] | None:
-    """One kernel for the product, the softmax before it, and the scaled and biased product before that."""
-    softmax = _made_by("softmax", weights)
-    scores = softmax and not softmax.steps and _made_by("matmul_bfloat16", softmax.inputs[0])
-    if not softmax or not scores:
-        return None
-    steps, factor = list(scores.steps), 1.0
-    bias: View = Lazy.of(_ZERO).broadcast_to(weights.shape)
-    if steps and steps[0].kind == "multiply" and not steps[0].operands:
-        factor = steps.pop(0).numbers[0]
-    if steps and steps[0].kind == "add" and steps[0].operands:
-        bias = steps.pop(0).operands[0]
-    return None if steps else ("attention_bfloat16", [*scores.inputs, values, bias], (*softmax.numbers, factor))
-
-
 @lowers("matmul", heavy=True, packs=("y", lambda op, shape: matrix_packing(shape, op["transpose_y"])))
 def matmul(x: Lazy, y: Lazy | Packed, transpose_x: bool = False, transpose_y: bool = False) -> Lazy:
     require(x.ndim and y.ndim, "it has a 0-d operand")
@@ -76,11 +50,9 @@ def matmul(x: Lazy, y: Lazy | Packed, transpose_x: bool = False, transpose_y: bo
     left = left.broadcast_to((*batch, rows, depth)).reshape(*_as_two(batch), rows, depth)
     right = right.broadcast_to((*batch, depth, columns)).reshape(*_as_two(batch), depth, columns)
     shape = (*_as_two(batch), rows, columns)
-    if dot := context.current().origin.runs_in.startswith("bfloat16") and library().dot_of("bfloat16"):
-        kernel, operands, numbers = _attention(left, right) or ("matmul_bfloat16", [left, right], ())
-        out = Lazy.computed_by(kernel, shape, *operands, numbers=numbers, dot=dot.code)
-    else:
-        out = Lazy.computed_by("matmul", shape, left, right)
+    narrow = context.current().origin.runs_in.startswith("bfloat16") and library().dot_of("bfloat16")
+    kernel, dot = ("matmul_bfloat16", narrow.code) if narrow else ("matmul", 0)
+    out = attention_of(left, right, dot) or Lazy.computed_by(kernel, shape, left, right, dot=dot)
     return out.reshape(*batch, *[rows] * (x.ndim > 1), *[columns] * (y.ndim > 1))
 
 

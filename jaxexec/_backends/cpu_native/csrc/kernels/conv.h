@@ -2,7 +2,7 @@
 // The depth runs over the window's rows, its columns, and a group's channels.
 #pragma once
 
-#include "patches.h"
+#include "band.h"
 #include "rows.h"
 
 namespace jaxexec::JAXEXEC_ISA {
@@ -68,6 +68,24 @@ class Convolution {
     reads_in_place_ = can_read_in_place(op);
     if (reads_in_place_) run_ = std::min(run_, Spacing(in_).run);
     choose_blocks(parallel);
+    if (!reads_in_place_ && Weights::kPack == 1) try_bands(parallel);
+  }
+
+  // Bands serve if they are smaller than the patches, and stay in the cache.
+  void try_bands(const Parallel& parallel) {
+    const Index gathered_run = run_, width = out_.dims[2], image = width * out_.dims[1];
+    run_ = std::min(run_, block_rows_ <= width ? width : image);
+    choose_blocks(parallel);
+    const Band band(op_, std::min(block_rows_, run_));
+    const bool keeps_to_rows = run_ <= width || block_rows_ > width,
+               has_whole_tiles = run_ >= std::min(gathered_run, kRowMultiple);
+    const double patches = double(block_rows_) * depth_;
+    if (keeps_to_rows && has_whole_tiles && band.floats() <= std::min(1.25 * patches, cache_floats() / 2.0)) {
+      places_ = band_.emplace(band).places();
+    } else {
+      run_ = gathered_run;
+      choose_blocks(parallel);
+    }
   }
 
   void run(const Parallel& parallel) const {
@@ -127,8 +145,14 @@ class Convolution {
     const auto weights = [&](Index panel, Index k) { return weights_.at(group * panels_ + panel, k); };
     // Once the weights are in the cache, it is the next block's pixels that are worth fetching.
     const bool fetches_pixels = keeps_weights_ && reads_in_place_ && in_.is_cold;
+    Product product;
+    if (band_) {
+      float* const room = worker.scratch.get(Index(band_->floats()));
+      int32_t* const starts = worker.kept.get<int32_t>(rows);
+      band_->fill(room, starts, pixel, rows, group);
+      product.a = {room, 0, 0}, product.starts = starts;
+    }
     for (Index k = 0; k < depth_; k += block_depth_) {
-      Product product;
       product.depth = std::min(block_depth_, depth_ - k);
       product.b_pitch = op_.panel;
       product.accumulates = k > 0;
@@ -138,6 +162,8 @@ class Convolution {
       if (reads_in_place_) {
         product.a = locate(in_);
         product.a.data += (group * inputs_ + k) * in_.strides[3];
+      } else if (band_) {
+        product.places = places_.data() + k;
       } else {
         float* const room = worker.scratch.get(Patches::room(rows, product.depth));
         product.a = Patches(op_, out_).gather(pixel, rows, group, k, product.depth, room);
@@ -166,6 +192,8 @@ class Convolution {
   Index run_;                                      // pixels that are evenly spaced in every view
   bool reads_in_place_, shares_weights_, keeps_weights_;
   Index block_depth_, block_rows_, blocks_per_run_, blocks_, slices_;
+  std::optional<Band> band_;
+  std::vector<int32_t> places_;  // of the depth, in a band
 };
 
 inline void conv(const Instruction& op, const Parallel& parallel) {

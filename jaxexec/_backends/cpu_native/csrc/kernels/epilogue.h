@@ -43,9 +43,14 @@ class Epilogue {
  public:
   // `locate` gives the Source for a view.
   template <class Locate>
-  JAXEXEC_INLINE Epilogue(const Instruction& op, const Locate& locate) : count_(int(op.steps.size())) {
+  JAXEXEC_INLINE Epilogue(const Instruction& op, const Locate& locate)
+      : Epilogue(op, locate, {0, Index(op.steps.size())}) {}
+
+  // Only some of the steps.
+  template <class Locate>
+  JAXEXEC_INLINE Epilogue(const Instruction& op, const Locate& locate, Range chosen) : count_(int(chosen.size())) {
     for (int i = 0; i < count_; ++i) {
-      const Step& step = op.steps[i];
+      const Step& step = op.steps[chosen.begin + i];
       Bound& bound = steps_[i];
       bound.kind = step.kind;
       bound.numbers = step.numbers;

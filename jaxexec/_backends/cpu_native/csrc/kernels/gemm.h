@@ -60,6 +60,8 @@ struct Product {
   Index column = 0;  // of the panel, in the epilogue's block
   Upcoming next = {};
   bool is_cold = false;  // whether `c` is unlikely to be in the cache
+  // If `a` is not evenly spaced, then where each of its rows starts, and each place of the depth in a row.
+  const int32_t *starts = nullptr, *places = nullptr;
 };
 
 struct Prefetcher {
@@ -110,6 +112,7 @@ JAXEXEC_INLINE void store_tile(const Product& p, Index row, Vec (&sums)[kRows][k
 // The lowest tiles are rare, and get their steps afterwards, which keeps the code small.
 constexpr int kMinRowsWithSteps = 3;
 
+template <bool kIsSpaced>
 struct FloatTile {
   using Operands = Product;
 
@@ -118,14 +121,16 @@ struct FloatTile {
     Vec sums[kRows][kVectors];
     const float* a[kRows];
     JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
-      a[r] = p.a.data + (row + r) * p.a.pitch;
+      a[r] = p.a.data + (kIsSpaced ? (row + r) * p.a.pitch : p.starts[row + r]);
       JAXEXEC_UNROLL for (Vec& sum : sums[r]) sum = Vec{};
     }
     prefetch_results<kRows, kVectors>(p, row);
     const Index a_step = p.a.step, b_pitch = p.b_pitch;
     const float *b = p.b, *const end = b + p.depth * b_pitch;
+    const int32_t* place = p.places;
     Index k = 0;
     do {
+      if constexpr (!kIsSpaced) k = *place++;
       Vec weights[kVectors];
       JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = in_register(load(b + v * kLanes));
       JAXEXEC_UNROLL for (int r = 0; r < kRows; ++r) {
@@ -173,6 +178,8 @@ inline void multiply_by(const typename Tile::Operands& p) {
   if (p.epilogue) p.epilogue->complete(p.c, begun, p.column);
 }
 
-inline void multiply(const Product& p) { multiply_by<FloatTile>(p); }
+inline void multiply(const Product& p) {
+  p.places ? multiply_by<FloatTile<false>>(p) : multiply_by<FloatTile<true>>(p);
+}
 
 }  // namespace jaxexec::JAXEXEC_ISA

@@ -23,10 +23,10 @@ inline void check_same_rows(const Instruction& op) {
 
 inline double work_of_windows(const Instruction& op) { return double(op.out().count()) * op.y.size * op.x.size; }
 
-// Calls `function(out, in)` for each row, and then applies the epilogue.
+// Calls `function(out, in)` for blocks of at most a vector of rows, and then applies the epilogue.
 template <class Function>
-JAXEXEC_INLINE void map_rows(const Instruction& op, const Parallel& parallel, double cycles_per_vector,
-                             const Function& function) {
+JAXEXEC_INLINE void map_blocks(const Instruction& op, const Parallel& parallel, double cycles_per_vector,
+                               const Function& function) {
   const View &out = op.out(), &in = op.in();
   const Index length = out.dims[3], together = std::max<Index>(1, kEpilogueFloats / length);
   const double cycles = cycles_per_vector * ceil_div(length, kLanes) + 60;  // and the latency of a sum across lanes
@@ -34,9 +34,20 @@ JAXEXEC_INLINE void map_rows(const Instruction& op, const Parallel& parallel, do
     for (Index row = begin, rows; row < end; row += rows) {
       const Index a = row / (out.dims[1] * out.dims[2]), b = row / out.dims[2] % out.dims[1], c = row % out.dims[2];
       rows = std::min({together, end - row, out.dims[2] - c});
-      for (Index i = c; i < c + rows; ++i) function(out.at(a, b, i), in.at(a, b, i));
+      for (Index i = c; i < c + rows; i += kLanes)
+        function(Block{out.at(a, b, i), out.strides[2], lanes_in(c + rows - i), length},
+                 Source{in.at(a, b, i), in.strides[2], 1});
       Epilogue(op, a, b, c).apply({out.at(a, b, c), out.strides[2], rows, length});
     }
+  });
+}
+
+// The same for each row.
+template <class Function>
+JAXEXEC_INLINE void map_rows(const Instruction& op, const Parallel& parallel, double cycles_per_vector,
+                             const Function& function) {
+  map_blocks(op, parallel, cycles_per_vector, [&](const Block& out, const Source& in) JAXEXEC_LAMBDA {
+    for (Index row = 0; row < out.rows; ++row) function(out.data + row * out.pitch, in.data + row * in.pitch);
   });
 }
 
