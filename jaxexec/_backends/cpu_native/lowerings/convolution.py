@@ -118,5 +118,7 @@ def folded(image: Lazy, filter: Lazy | Packed, sizes: Sequence[Dim], rows: Windo
     patches = convolved((*image.shape[:3], *packing.blocks), image.with_contiguous_rows(), filter, packing)
     if (patches.shape[2], sizes[1], columns.size, columns.before) == (1, 1, 1, 0):  # a signal, which is best a row
         shape = image.shape[0], 1, sizes[0], packing.shape[1]
-        return Lazy.computed_by("fold", shape, patches.swapaxes(1, 2), x=rows).swapaxes(1, 2)
+        signal = Lazy.computed_by("fold", shape, patches.swapaxes(1, 2), x=rows).swapaxes(1, 2)
+        # The layers that follow will take pixels along their vectors.
+        return signal.laid_out((0, 3, 1, 2)) if 2 * shape[3] <= library().lanes else signal
     return Lazy.computed_by("fold", (image.shape[0], *sizes, packing.shape[1]), patches, y=rows, x=columns)

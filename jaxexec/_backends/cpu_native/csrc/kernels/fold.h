@@ -6,15 +6,36 @@
 
 namespace jaxexec::JAXEXEC_ISA {
 
-inline bool tiles(const Window& w) { return w.size == w.stride && w.dilation == 1; }
+// One tap of the patches of one row: what it adds to the result's pixels of one phase, which are a stride apart.
+struct Term {
+  const float* first;  // for the first of those pixels that it reaches
+  Range reached;
+};
 
-// Adds one row of the patches of some pixels to `to`, which starts where the first does. Without dilation, a stride of
-// taps at a time are one run in both.
-inline void add_patches(float* to, const Window& x, Source patches, Index pixels, Index channels) {
-  const Index together = x.dilation == 1 ? x.stride : 1;
-  for (Index tap = 0; tap < x.size; tap += together) {
-    add_to({to + tap * x.dilation * channels, x.stride * channels, pixels, std::min(together, x.size - tap) * channels},
-           {patches.data + tap * channels, patches.pitch, 1});
+inline void fold_phase(const Instruction& op, Index n, Index y, Index x, const Block pixels, Memory& memory) {
+  const View& in = op.in();
+  const Index channels = pixels.columns, pitch = in.strides[2];
+  Term* const terms = memory.get<Term>(op.y.size * op.x.size);
+  Term* end = terms;
+  for (Index i = 0; i < op.y.size; ++i) {
+    const Index above = y + op.y.padding - i * op.y.dilation;
+    if (above < 0 || above % op.y.stride || above / op.y.stride >= in.dims[1]) continue;
+    for (Index j = 0; j < op.x.size; ++j) {
+      const Index left = x + op.x.padding - j * op.x.dilation, shift = left / op.x.stride;
+      const Range reached = Range{-shift, in.dims[2] - shift}.within({0, pixels.rows});
+      if (left % op.x.stride || !reached.size()) continue;
+      *end++ = {in.at(n, above / op.y.stride, reached.begin + shift) + (i * op.x.size + j) * channels, reached};
+    }
+  }
+  for (Index pixel = 0; pixel < pixels.rows; ++pixel) {
+    for_vectors(channels, [&](Index c, int lanes) JAXEXEC_LAMBDA {
+      Vec sum{};
+      for (const Term* term = terms; term != end; ++term) {
+        const Index place = pixel - term->reached.begin;
+        if (size_t(place) < size_t(term->reached.size())) sum += load(term->first + place * pitch + c, lanes);
+      }
+      store(pixels.data + pixel * pixels.pitch + c, sum, lanes);
+    });
   }
 }
 
@@ -22,34 +43,23 @@ inline void fold_piece(const Instruction& op, Index n, Index y, Range columns, M
   const View &out = op.out(), &in = op.in();
   const Index channels = out.dims[3], run = op.x.size * channels, position = y + op.y.padding;
   const Block piece{out.at(n, y, columns.begin), out.strides[2], columns.size(), channels};
-  const Epilogue epilogue(op, n, y, columns.begin);
-  const Range pixels = op.x.over(columns).within({0, in.dims[2]}), covered = op.x.under(pixels);
-  if (tiles(op.y) && tiles(op.x) && covered.begin == columns.begin && covered.end == columns.end &&
+  const auto tiles = [](const Window& w) { return w.size == w.stride && w.dilation == 1; };
+  if (tiles(op.y) && tiles(op.x) && op.x.padding == 0 && out.dims[2] == in.dims[2] * op.x.size &&
       piece.pitch == channels && position >= 0 && position < in.dims[1] * op.y.size) {
-    copy({piece.data, run, pixels.size(), run},
-         {in.at(n, position / op.y.size, pixels.begin) + position % op.y.size * run, in.strides[2], 1});
-    return epilogue.apply(piece);
+    const float* const patches = in.at(n, position / op.y.size, columns.begin / op.x.size);
+    copy({piece.data, run, piece.rows / op.x.size, run}, {patches + position % op.y.size * run, in.strides[2], 1});
+  } else {
+    for (Index phase = 0; phase < std::min(op.x.stride, piece.rows); ++phase) {
+      const Block pixels{piece.data + phase * piece.pitch, op.x.stride * piece.pitch, ceil_div(piece.rows - phase, op.x.stride), channels};
+      fold_phase(op, n, y, columns.begin + phase, pixels, memory);
+    }
   }
-  // The sums reach as far as the patches do.
-  const Range all =
-      pixels.size() ? Range{std::min(covered.begin, columns.begin), std::max(covered.end, columns.end)} : columns;
-  float* const sums = memory.get(all.size() * channels);
-  fill_floats(sums, 0, all.size() * channels);
-  for (Index i = 0; pixels.size() && i < op.y.size; ++i) {
-    const Index above = position - i * op.y.dilation;
-    if (above < 0 || above % op.y.stride || above / op.y.stride >= in.dims[1]) continue;
-    const Source patches{in.at(n, above / op.y.stride, pixels.begin) + i * run, in.strides[2], 1};
-    add_patches(sums + (covered.begin - all.begin) * channels, op.x, patches, pixels.size(), channels);
-  }
-  const float* const from = sums + (columns.begin - all.begin) * channels;
-  if (piece.pitch != channels) return epilogue.apply(piece, {from, channels, 1});
-  copy_floats(piece.data, from, piece.rows * channels);
-  epilogue.apply(piece);
+  Epilogue(op, n, y, columns.begin).apply(piece);
 }
 
 inline void fold(const Instruction& op, const Parallel& parallel) {
   const View& out = op.out();
-  const Index length = round_up(std::max(2 * kEpilogueFloats / out.dims[3], 4 * op.x.reach()), op.x.stride);
+  const Index length = op.x.stride * std::max<Index>(2 * kEpilogueFloats / out.dims[3] / op.x.stride, 32);
   const Index pieces = ceil_div(out.dims[2], length), count = out.dims[0] * out.dims[1] * pieces;
   parallel.for_items(count, 4 * op.kernel->work(op) / kLanes / count, [&](Index task, Worker& worker) {
     const Index row = task / pieces, x = task % pieces * length;
@@ -57,11 +67,8 @@ inline void fold(const Instruction& op, const Parallel& parallel) {
   });
 }
 
-inline void check_fold(const Instruction& op) {
-  check_channels(op, double(op.y.size) * op.x.size);
-  require(op.x.reach() <= 1 << 16, "its window is too wide");
-}
-
-JAXEXEC_KERNEL(fold, .takes_steps = true, .locality = Locality::transposed, .check = check_fold, .run = fold);
+JAXEXEC_KERNEL(
+    fold, .takes_steps = true, .locality = Locality::transposed,
+    .check = [](const Instruction& op) { check_channels(op, double(op.y.size) * op.x.size); }, .run = fold);
 
 }  // namespace jaxexec::JAXEXEC_ISA
