@@ -158,8 +158,8 @@ CASES = {
     ],
     "depthwise": [
         Call("conv2d", x=image, filter=[w(19, 1, k, k) for k in (3, 5, 7, 2, 3, 5, 1, 3)], groups=19, **DILATED),
-        Call("conv2d", x=image, filter=[w(19, 1, k, k) for k in (3, 5, 7)], groups=19, paddings=(3, 3)),
-        Call("conv2d", x=image, filter=[w(19, 1, k, k) for k in (3, 5)], groups=19, paddings=(2, 2), strides=(2, 2)),
+        Call("conv2d", x=image, filter=[w(19, 1, k, k) for k in (3, 5, 7, 9)], groups=19, paddings=(3, 3)),
+        Call("conv2d", x=image, filter=[w(19, 1, k, k) for k in (3, 5, 7)], groups=19, paddings=(2, 2), strides=(2, 2)),
         Call("conv2d", x=planes, filter=w(3, 1, 3, 3), groups=3, **DILATED),
     ],
     "transposed": [

@@ -90,6 +90,42 @@ def test_large_products_are_as_numpys(rows, depth, columns, instruction_sets):
         assert_close(product, given[0] @ given[1].T, isa)
 
 
+# The input's channels and width, the outputs, and the window's size, stride and dilation.
+LAYERS = [
+    (4, 1500, 4, 7, 1, 5),
+    (3, 700, 8, 3, 2, 1),
+    (70, 300, 2, 3, 1, 1),
+    (3, 900, 16, 3, 2, 1),
+    (20, 9, 40, 4, 1, 2),
+]
+
+
+@pytest.mark.parametrize("sizes", LAYERS, ids=str)
+@pytest.mark.parametrize("data_format", ["NCHW", "NHWC"])
+def test_a_layer_of_few_channels_is_cut_into_pieces(sizes, data_format, instruction_sets):
+    b, (channels, width, outputs, size, stride, dilation) = Builder(), sizes
+    x = b.random.uniform(-1, 1, (2, channels, 23, width)).astype("float32")
+    options = {"dilations": [1, dilation], "data_format": data_format}
+    image = b.input("x", x.shape)
+    out = b.conv(image, outputs, size, stride, **options)
+    if data_format == "NHWC":
+        x = x.transpose(0, 2, 3, 1).copy()
+        b.block.vars[0].type.lod_tensor.tensor.dims[:] = x.shape
+    (want,) = b.model(out, mode="eager")(x)
+    for isa in instruction_sets():
+        assert_close(b.model(out)(x)[0], want, isa)
+
+
+def test_samples_that_run_apart_each_get_what_they_share(instruction_sets):
+    b = Builder()
+    table = b.op("tanh", {"X": b.linear(b.input("positions", (1, 90, 8)), 128)})
+    out = b.linear(b.op("elementwise_add", {"X": b.linear(b.input("x", (5, 90, 100)), 128), "Y": table}), 100)
+    given = [b.random.uniform(-1, 1, shape).astype("float32") for shape in ((1, 90, 8), (5, 90, 100))]
+    (want,) = b.model(out, mode="eager")(*given)
+    for isa in instruction_sets():
+        assert_close(b.model(out)(*given)[0], want, isa)
+
+
 @pytest.mark.parametrize("outlier", [1e9, np.inf, np.nan])
 def test_a_pixel_reaches_only_the_results_whose_windows_hold_it(outlier, instruction_sets):
     """Winograd's transforms would spread it over a tile."""

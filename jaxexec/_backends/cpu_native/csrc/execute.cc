@@ -21,7 +21,7 @@ struct Frame {
     Instruction op = schedule.instructions[number];
     for (View& view : op.views) {
       if (!program.is_temporary(view.buffer)) {
-        const Index start = view.offset + (view.rank > 1 ? sample * view.strides[0] : 0);
+        const Index start = view.offset + (view.rank > 1 && !op.is_common ? sample * view.strides[0] : 0);
         view.address = buffers[view.buffer].address + view.bytes(start);
       } else if (schedule.places[view.buffer] >= 0) {
         view.address = arena + schedule.places[view.buffer] + view.bytes(view.offset);

@@ -31,23 +31,47 @@ double cost_of(const Instruction& op) {
   return op.kernel->cost * op.kernel->work(op) + kCostOfPass * op.out().count() * (1 + op.steps.size());
 }
 
+// Marks the instructions that make what all the samples share, such as a look-up of positions. Each sample repeats
+// them.
+void mark_common(Program& program, Index samples) {
+  std::vector<bool> is_of_samples(program.buffers.size());
+  for (Instruction& op : program.instructions) {
+    const auto is_common = [&](const View& view) {
+      return view.buffer < program.arguments || (program.is_temporary(view.buffer) && !is_of_samples[view.buffer]);
+    };
+    op.is_common = (op.out().rank == 1 || op.out().dims[0] != samples || op.kernel->locality == Locality::whole) &&
+                   std::all_of(op.views.begin(), op.views.end(), is_common);
+    for (int number = 0; number < op.results; ++number)
+      is_of_samples[op.out(number).buffer] = is_of_samples[op.out(number).buffer] || !op.is_common;
+  }
+}
+
 // The batch of a program whose samples never meet and are large enough to be run one by one; or else 1.
-Index separate_samples(const Program& program) {
-  const Index samples = program.instructions[0].out().dims[0];
-  std::vector<Index> pitches(program.buffers.size());
-  double cost = 0, weights = 0;
+Index separate_samples(Program& program) {
+  const Index samples = program.instructions.back().out().dims[0];
+  if (samples == 1) return 1;
+  mark_common(program, samples);
+  std::vector<Index> pitches(program.buffers.size(), -1);  // from one sample to the next
+  double cost = 0, repeated = 0, weights = 0;
   for (const Instruction& op : program.instructions) {
+    if (op.is_common) {
+      for (int number = 0; number < op.results; ++number) pitches[op.out(number).buffer] = 0;
+      repeated += cost_of(op);
+      continue;
+    }
     if (op.kernel->locality == Locality::whole) return 1;
     for (const View& view : op.views) {
       if (view.rank > 1 && view.dims[0] != samples) return 1;
       if (view.buffer < program.arguments) continue;
       Index& pitch = pitches[view.buffer];
-      if (view.rank == 1 || (pitch && pitch != view.strides[0])) return 1;
+      if (pitch == 0 && &view >= &op.in() && (view.rank == 1 || view.strides[0] == 0)) continue;
+      if (view.rank == 1 || (pitch >= 0 && pitch != view.strides[0])) return 1;
       if (view.offset + view.extent(1) > (pitch = view.strides[0])) return 1;
     }
     cost += cost_of(op) / samples;
     weights += weights_of(op);
   }
+  if (repeated > kMaxRepeatedWork * cost) return 1;
   const bool hides_weights =
       cost >= kMinWorkPerByte * weights || (weights < cache_bytes() / 2 && cost >= kCostOfWeightByte * weights);
   return hides_weights && cost >= kMinWorkPerSample * program.instructions.size() ? samples : 1;
@@ -61,9 +85,9 @@ class Scheduler {
     for (size_t number = 0; number < ops_.size(); ++number) {
       Instruction& op = ops_[number];
       for (View& view : op.views) {
-        if (one_sample && view.rank > 1) {
+        if (one_sample && view.rank > 1 && !op.is_common) {
           view.dims[0] = 1;
-          bytes_[view.buffer] = view.bytes(view.strides[0]);
+          if (view.strides[0]) bytes_[view.buffer] = view.bytes(view.strides[0]);
         }
         std::vector<size_t>& users = users_[view.buffer];
         if (users.empty() || users.back() != number) users.push_back(number);
@@ -100,6 +124,7 @@ class Scheduler {
     const Instruction &writer = ops_[number], &reader = ops_[number + 1];
     const int buffer = writer.out().buffer;
     if (!program_.is_temporary(buffer) || users_[buffer] != std::vector<size_t>{number, number + 1}) return false;
+    if (writer.is_common != reader.is_common) return false;
     if (!runs_by_rows(writer) || !runs_by_rows(reader) || reader.out().buffer == buffer) return false;
     const auto keeps_to_rows = [](const View& view) {
       return view.rank > 1 && view.offset + view.extent(2) <= view.strides[1];

@@ -49,6 +49,7 @@ struct Instruction {
   float numbers[4];
   std::vector<View> views;
   std::vector<Step> steps;
+  bool is_common = false;     // the planner has found that it is the same for every sample
   int32_t failure;            // the number of its error, from 1 on, if its kernel can fail
   int32_t* failed = nullptr;  // the lowest such number so far, or 0
 

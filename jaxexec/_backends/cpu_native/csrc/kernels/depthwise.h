@@ -86,9 +86,11 @@ inline DepthwiseFunction depthwise_function(const Instruction& op) {
     if (x.size == 3) return depthwise_row<kPixels, 3, 1>;
     if (x.size == 5) return depthwise_row<kPixels, 5, 1>;
     if (x.size == 7) return depthwise_row<kPixels, 7, 1>;
+    if (x.size == 9) return depthwise_row<kPixels, 9, 1>;
   } else if (x.dilation == 1 && x.stride == 2) {
     if (x.size == 3) return depthwise_row<kPixels, 3, 2>;
     if (x.size == 5) return depthwise_row<kPixels, 5, 2>;
+    if (x.size == 7) return depthwise_row<kPixels, 7, 2>;
   }
   return depthwise_row<kPixels, 0, 0>;
 }

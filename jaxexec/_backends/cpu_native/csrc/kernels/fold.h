@@ -50,7 +50,8 @@ inline void fold_piece(const Instruction& op, Index n, Index y, Range columns, M
     copy({piece.data, run, piece.rows / op.x.size, run}, {patches + position % op.y.size * run, in.strides[2], 1});
   } else {
     for (Index phase = 0; phase < std::min(op.x.stride, piece.rows); ++phase) {
-      const Block pixels{piece.data + phase * piece.pitch, op.x.stride * piece.pitch, ceil_div(piece.rows - phase, op.x.stride), channels};
+      const Block pixels{piece.data + phase * piece.pitch, op.x.stride * piece.pitch,
+                         ceil_div(piece.rows - phase, op.x.stride), channels};
       fold_phase(op, n, y, columns.begin + phase, pixels, memory);
     }
   }
