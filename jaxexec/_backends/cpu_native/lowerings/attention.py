@@ -25,7 +25,9 @@ def attention_of(weights: Lazy, values: Lazy, dot: int) -> Lazy | None:
     if not softmax or softmax.steps:
         return None
     scores = _made_by("matmul_bfloat16" if dot else "matmul", softmax.inputs[0])
-    return scores and attention(scores.inputs[0], scores.inputs[1], values, scores.steps, softmax.numbers[0], dot=dot)
+    if not scores:
+        return None
+    return attention(scores.inputs[0], scores.inputs[1], values, scores.steps, softmax.numbers[0], dot=dot)
 
 
 def _made_by(kernel: str, x: View) -> Instruction | None:
