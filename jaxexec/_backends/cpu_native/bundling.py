@@ -17,9 +17,10 @@ from jaxexec._backends.cpu_native.lazy import Lazy
 from jaxexec._backends.cpu_native.lowerings import lowering_of
 from jaxexec._backends.cpu_native.lowerings.table import lowers
 from jaxexec._backends.cpu_native.packing import Packed
+from jaxexec._backends.cpu_native.weight_memory import weight_zeros
 from jaxexec._core.ir import Op, Region, Value, substitute_operands, values_in
 from jaxexec._core.registry import builtin
-from jaxexec._core.values import Array, Structured, aligned_zeros
+from jaxexec._core.values import Array, Structured
 from jaxexec._core.vartype import VarType
 from jaxexec._passes.builder import fixed_values
 from jaxexec._passes.partition import Traced, partition
@@ -66,7 +67,7 @@ def bundle(values: Sequence[Any]) -> Bundle:
             sizes[array.dtype.name] += -(-array.size // _LINE) * _LINE
         else:
             parts.append(None)
-    data: dict[str, Any] = {dtype: aligned_zeros((size,), np.dtype(dtype)) for dtype, size in sizes.items()}
+    data: dict[str, Any] = {dtype: weight_zeros(size, np.dtype(dtype)) for dtype, size in sizes.items()}
     for place, array in zip(parts, arrays):
         if place:
             data[place.dtype][place.start : place.start + array.size] = array.ravel()

@@ -15,7 +15,8 @@ from jaxexec._backends.cpu_native.lazy import Lazy
 from jaxexec._backends.cpu_native.library import Dot
 from jaxexec._backends.cpu_native.packing import Form, Packed, Packing
 from jaxexec._backends.cpu_native.views import Shape
-from jaxexec._core.values import Array, aligned_zeros, namespace
+from jaxexec._backends.cpu_native.weight_memory import weight_zeros
+from jaxexec._core.values import Array, namespace
 from jaxexec._core.vartype import BFLOAT16
 
 HIGHEST = 127  # the level of a column's largest weight
@@ -37,7 +38,7 @@ class NarrowPacking(Form):
         sizes = dict.fromkeys(self._depth_axes * whole_depth, 1) | {self._inputs_axis: count}
         return replace(self.plain, shape=tuple(sizes.get(axis, size) for axis, size in enumerate(self.shape)))
 
-    def _words(self, numbers: np.ndarray, pack: int, bits: int) -> np.ndarray:
+    def _words(self, numbers: np.ndarray, pack: int, bits: int, is_kept: bool = False) -> np.ndarray:
         """`pack` neighbouring input channels share an element. The numbers are integers, or the bits of floats."""
         before, count = (slice(None),) * self._inputs_axis, -(-self.shape[self._inputs_axis] // pack)
         packing, unsigned = self._with_inputs(count), numbers.view(f"u{numbers.itemsize}")
@@ -45,7 +46,7 @@ class NarrowPacking(Form):
         for place in range(pack):
             part = unsigned[*before, place::pack] & (1 << bits) - 1
             joined[*before, : part.shape[len(before)]] |= np.left_shift(part, place * bits, dtype=joined.dtype)
-        return packing.pack(joined).view(np.int32)
+        return packing.pack(joined, weight_zeros(packing.size, joined.dtype) if is_kept else None).view(np.int32)
 
     def _numbers(self, words: Array, pack: int, bits: int) -> tuple[Array, Array]:
         """What `_words` was given, each at the top of an int32; and the words that follow."""
@@ -68,10 +69,8 @@ class NarrowPacking(Form):
         return np.rint(levels, out=levels).astype(np.int8), largest / HIGHEST
 
     def _joined(self, *parts: np.ndarray, is_exact: bool = False) -> Packed:
-        words = parts[0]
-        if parts[1:]:
-            words = aligned_zeros((sum(part.size for part in parts),), np.dtype("int32"))
-            np.concatenate([part.view(np.int32) for part in parts], out=words)
+        words = weight_zeros(sum(part.size for part in parts), np.dtype("int32"))
+        np.concatenate([part.view(np.int32) for part in parts], out=words)
         return Packed(words, self, is_exact)
 
 
@@ -82,7 +81,7 @@ class Bfloat16(NarrowPacking):
     dot: Dot | None
 
     def packed(self, weight: np.ndarray) -> Packed:
-        return self._joined(self._words(weight.astype(BFLOAT16), 2, 16))
+        return Packed(self._words(weight.astype(BFLOAT16), 2, 16, is_kept=True), self, is_exact=False)
 
     def unpack(self, words: Array) -> Array:
         return self._numbers(words, 2, 16)[0].copy().view(np.float32)

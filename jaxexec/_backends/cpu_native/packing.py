@@ -14,6 +14,7 @@ import numpy as np
 from jaxexec._backends.cpu_native.lazy import Lazy
 from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.views import Shape
+from jaxexec._backends.cpu_native.weight_memory import weight_zeros
 from jaxexec._core.values import Array, Encoded, aligned_zeros, namespace
 from jaxexec._passes.rewrite import require
 from jaxexec.rules import rule
@@ -48,9 +49,10 @@ class Packing:
     def _packed_shape(self, columns: int) -> tuple[int, ...]:
         return self.groups, -(-columns // self.panel), *self.depth_shape, self.panel
 
-    def pack(self, weight: np.ndarray, spare: int = 0) -> np.ndarray:
-        """That many spare zeros follow it."""
-        packed, depth = aligned_zeros((self.size + spare,), weight.dtype), math.prod(self.depth_shape)
+    def pack(self, weight: np.ndarray, zeros: np.ndarray | None = None) -> np.ndarray:
+        """Into the start of `zeros`, if they are given."""
+        packed = aligned_zeros((self.size,), weight.dtype) if zeros is None else zeros
+        depth = math.prod(self.depth_shape)
         source, start = weight.transpose(self.order), 0
         matrices = np.split(source.ravel(), depth * np.cumsum(self.blocks[:-1])) if self.blocks[1:] else [source]
         for matrix, columns in zip(matrices, self.blocks):
@@ -62,7 +64,7 @@ class Packing:
         return packed
 
     def packed(self, weight: np.ndarray) -> Packed:
-        return Packed(self.pack(weight), self)
+        return Packed(self.pack(weight, weight_zeros(self.size, weight.dtype)), self)
 
     def unpack(self, packed: Array) -> Array:
         matrices, start, xp = [], 0, namespace(packed)

@@ -11,6 +11,7 @@ from jaxexec._backends.cpu_native.lazy import Lazy
 from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.packing import Form, Packed, Packing
 from jaxexec._backends.cpu_native.views import Shape
+from jaxexec._backends.cpu_native.weight_memory import weight_zeros
 from jaxexec._core.values import Array
 
 MAX_SPAN = 384  # places of the depth that a tile sums at a time
@@ -35,7 +36,8 @@ class Paired(Form):
 
     def packed(self, weight: np.ndarray) -> Packed:
         depth, columns, span = self._sizes
-        data = self._panels.pack(weight, spare=(1 + -(-depth // span)) * columns + -(-depth // _LINE) * _LINE + 1)
+        size = (depth + 1 + -(-depth // span)) * columns + -(-depth // _LINE) * _LINE + 1
+        data = self._panels.pack(weight, weight_zeros(size, weight.dtype))
         library().balance(data, depth, columns, span, self.panel, *self.plain.blocks)
         return Packed(data, self)
 

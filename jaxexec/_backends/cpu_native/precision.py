@@ -27,9 +27,9 @@ MIN_DENSE_DEPTH = 8  # from there it is as fast. A short convolution reads pixel
 MIN_WINOGRAD_CHANNELS = 32  # with fewer, the transforms take longer than the products that they save
 MIN_INT8_INPUTS, MIN_INT8_OUTPUTS = 128, 64  # they share the work of finding a pixel's scale, and of applying it
 MIN_WIDENED_WEIGHTS = 1 << 17  # fewer stay in the cache, where their size does not matter
-# Winograd's inner product saves a fifth of the time or more. To prepare an input and to scale a result each take as
-# long as that many multiply-adds.
-PAIRED_SAVING, PAIRED_INPUT_COST, PAIRED_RESULT_COST = 0.2, 10, 8
+# For Winograd's inner product, to prepare an input and to scale a result each take as long as that many multiply-adds.
+PAIRED_INPUT_COST, PAIRED_RESULT_COST = 10, 8
+MAX_PAIRED_COST = 0.1  # for each of the layer's own; it saves a quarter, and less while another thread shares the core
 MAX_INT8_DEPTH = 1 << 16  # so that no sum leaves 32 bits
 
 _KEEP_MEANS = ("native.affine", "transpose", "concat", "prelu", "dropout", "pool2d", "mean")  # as elementwise ops do
@@ -151,7 +151,10 @@ class _Layer(NamedTuple):
         require(self.plain.groups == op.args.get("groups", 1) == len(self.plain.blocks), "it has groups")
         require(not op.origin.exact, "a later op would show its rounding")
         profitable(library().has_adders, "this CPU's adders do not work beside its multipliers")
-        profitable(PAIRED_INPUT_COST / outputs + PAIRED_RESULT_COST / depth <= PAIRED_SAVING, "it has few channels")
+        profitable(
+            PAIRED_INPUT_COST / outputs + PAIRED_RESULT_COST / depth <= MAX_PAIRED_COST,
+            "it has few channels",
+        )
         profitable(self.plain.depth_shape[-1] >= library().lanes, "it has few inputs")
         profitable(not self._is_filtered(), "minimal filtering saves more")
         return Choice(packing=Paired(self.plain, 2 * library().lanes))

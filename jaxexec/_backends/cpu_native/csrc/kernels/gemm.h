@@ -67,8 +67,10 @@ struct Product {
 struct Prefetcher {
   uintptr_t address, step;
 
+  template <int kLines = 1>
   JAXEXEC_INLINE void next() {
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+    JAXEXEC_UNROLL for (int line = 0; line < kLines; ++line)
+        __builtin_prefetch(reinterpret_cast<const void*>(address + line * kLineBytes), 0, 2);
     address += step;
   }
 };

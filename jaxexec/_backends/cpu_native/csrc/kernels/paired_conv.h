@@ -24,24 +24,9 @@ class PairedConvolution {
         weights_(balanced_weights(op)),
         panels_(weights_.columns / kPairedPanel),
         run_(even_run(op)) {
-    reads_in_place_ = can_read_in_place(op) && in_.is_contiguous(3);
+    reads_in_place_ = can_read_in_place(op);
     if (reads_in_place_) run_ = std::min(run_, Spacing(in_).run);
-    const Index pixels = out_.count() / out_.dims[3], threads = parallel.threads();
-    const Index spans = ceil_div(weights_.depth, weights_.span), resident = cache_floats() / 2;
-    // Weights that stay in the cache can be read again for every few tiles. Others should come from memory seldom.
-    keeps_weights_ = weights_.depth * weights_.columns <= resident / 2;
-    constexpr Index kLow = 48, kParts = 2;
-    spans_ = keeps_weights_ ? spans : ceil_div(spans, ceil_div(spans, kParts));
-    Index rows = keeps_weights_ ? kLow : std::min(resident / (spans_ * weights_.span), kLow * 5);
-    const bool shares_weights = pixels * (in_.dims[3] + out_.dims[3]) > weights_.depth * weights_.columns;
-    const Index tasks = threads == 1 ? 1 : Parallel::kTasksPerThread * threads;
-    if (shares_weights || panels_ < threads)
-      rows = std::min(rows, ceil_div(pixels, keeps_weights_ ? std::max<Index>(tasks / 2, 1) : threads));
-    blocks_per_run_ = ceil_div(run_, round_up(rows, 2 * kPairedRows));
-    if (shares_weights && run_ == pixels && blocks_per_run_ > 1) blocks_per_run_ = round_up(blocks_per_run_, threads);
-    blocks_per_run_ = std::min(blocks_per_run_, ceil_div(run_, kPairedRows));
-    blocks_ = pixels / run_ * blocks_per_run_;
-    slices_ = std::min(ceil_div(tasks / 2 + 1, blocks_), panels_);
+    choose_blocks(parallel.threads());
   }
 
   void run(const Parallel& parallel) const {
@@ -66,6 +51,27 @@ class PairedConvolution {
     bool has_plain_rows;
   };
 
+  void choose_blocks(Index threads) {
+    constexpr Index kLowBlock = 12 * kPairedRows, kHighBlock = 30 * kPairedRows, kMinSpans = 2;
+    const Index pixels = out_.count() / out_.dims[3], weights = weights_.depth * weights_.columns;
+    const Index spans = ceil_div(weights_.depth, weights_.span), resident = cache_floats() / 2;  // for a prepared block
+    // Weights that stay in the cache can be read again for each low block. Others should come from memory seldom.
+    keeps_weights_ = weights <= resident / 2;
+    const Index most = keeps_weights_ ? spans : std::max(kMinSpans, resident / 2 / (pixels * weights_.span));
+    spans_ = ceil_div(spans, ceil_div(spans, most));
+    Index rows = keeps_weights_ ? kLowBlock : std::clamp<Index>(resident / (spans_ * weights_.span), 1, kHighBlock);
+    // Threads divide whichever operand is the larger, and each reads all of the other.
+    const bool shares_weights = pixels * (in_.dims[3] + out_.dims[3]) > weights;
+    const Index tasks = threads == 1 ? 1 : Parallel::kTasksPerThread * threads;
+    if (shares_weights || panels_ < threads)
+      rows = std::min(rows, ceil_div(pixels, keeps_weights_ ? ceil_div(tasks, 2) : threads));
+    blocks_per_run_ = ceil_div(run_, round_up(rows, kPairedRows));
+    if (shares_weights && run_ == pixels && blocks_per_run_ > 1) blocks_per_run_ = round_up(blocks_per_run_, threads);
+    blocks_per_run_ = std::min(blocks_per_run_, ceil_div(run_, kPairedRows));
+    blocks_ = pixels / run_ * blocks_per_run_;
+    slices_ = std::min(ceil_div(tasks, blocks_), panels_);
+  }
+
   Source read(Pixel pixel, Index rows, Index k, Index depth, Worker& worker) const {
     if (!reads_in_place_)
       return Patches(op_, out_).gather_rows(pixel, rows, k, depth, worker.scratch.get(rows * spread(depth)));
@@ -79,11 +85,10 @@ class PairedConvolution {
     for (Index k = part.begin; k < part.end; k += weights_.span, to += height) {
       const Index depth = std::min(weights_.span, part.end - k);
       const Source from = read(pixel, rows, k, depth, worker);
-      for (Index row = 0; row < rows; ++row) {
-        to[row].prepare(from.data + row * from.pitch, weights_.row_scales() + k, depth);
-        has_plain_rows |= to[row].is_plain;
-      }
-      for (Index row = rows; row < round_up(rows, kPairedRows / 2); ++row) to[row].clear(depth);
+      for (Index row = 0; row < rows; row += kLanes)
+        has_plain_rows |= prepare_rows(to + row, {from.data + row * from.pitch, from.pitch, 1}, lanes_in(rows - row),
+                                       weights_.row_scales() + k, depth);
+      for (Index row = rows; row < height; ++row) to[row].clear(depth);
     }
     return has_plain_rows;
   }

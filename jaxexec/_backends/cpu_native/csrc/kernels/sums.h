@@ -21,6 +21,17 @@ JAXEXEC_INLINE float long_sum(Index count, const Add& add) {
   return float(total);
 }
 
+// Lane i is the sum of vector i.
+template <int kCount = kLanes>
+JAXEXEC_INLINE Vec sums_of(const Vec* vectors) {
+  if constexpr (kCount == 1) {
+    return *vectors;
+  } else {
+    const Vec low = sums_of<kCount / 2>(vectors), high = sums_of<kCount / 2>(vectors + kCount / 2);
+    return shuffled<Evens>(low, high) + shuffled<Odds>(low, high);
+  }
+}
+
 // A sum in parts has the result [1, parts, rows, columns]. Each part sums over its own share of the terms, so that
 // threads need not share a sum, and the result does not depend on their number.
 inline void check_sum_in_parts(const Instruction& op) {

@@ -5,6 +5,7 @@
 // all the pixels under a tile, in another way for each result, and keep none of that.
 #pragma once
 
+#include "sums.h"
 #include "winograd_tiling.h"
 
 namespace jaxexec::JAXEXEC_ISA {
@@ -31,17 +32,6 @@ JAXEXEC_INLINE bool same_floats(const float* a, const float* b, Index count) {
   for_vectors(count, [&](Index i, int lanes)
                          JAXEXEC_LAMBDA { differences |= Bits(load(a + i, lanes)) ^ Bits(load(b + i, lanes)); });
   return !any(differences);
-}
-
-// Lane i is the sum of vector i.
-template <int kCount = kLanes>
-JAXEXEC_INLINE Vec sums_of(const Vec* vectors) {
-  if constexpr (kCount == 1) {
-    return *vectors;
-  } else {
-    const Vec low = sums_of<kCount / 2>(vectors), high = sums_of<kCount / 2>(vectors + kCount / 2);
-    return shuffled<Evens>(low, high) + shuffled<Odds>(low, high);
-  }
 }
 
 // Whether a window shares pixels with the next one.
