@@ -123,8 +123,8 @@ KERNELS = {
     "reduce": Call("mean", x=conv(), axis=(2, 3)),
     "resize": Call("bilinear_interp", x=image, out_h=9, out_w=21, interp_method="bilinear"),
     "softmax": Call("softmax", x=text),
-    "winograd": Call("conv2d", x=conv(outputs=33), filter=w(34, 33, 3, 3), paddings=(1, 1)),
-    "winograd_whole": Call("conv2d", x=conv(outputs=70), filter=w(70, 70, 1, 6), paddings=(0, 4)),
+    "winograd": Call("conv2d", x=Call("tanh", x=conv(outputs=33)), filter=w(34, 33, 3, 3), paddings=(1, 1)),
+    "winograd_whole": Call("conv2d", x=Call("tanh", x=conv(outputs=70)), filter=w(70, 70, 1, 6), paddings=(0, 4)),
 }
 SQUARE = Call("conv2d", x=image, filter=w(18, 19, 3, 3), paddings=(1, 1))
 SIMILARITIES = Call("matmul", (-1,) * 4, x=small, y=small, transpose_y=True)
