@@ -104,6 +104,9 @@ class Library:
     def _start(self, isa: str) -> Any:
         return self._functions.jaxexec_start(isa.encode())
 
+    def _profile(self, goes_on: bool) -> Any:
+        return self._functions.jaxexec_profile(goes_on)
+
     def refusal(self, program: "array[int]") -> str:
         """Why it would not run a program that reads no run-time size. Empty if it would."""
         reason: bytes = self._functions.jaxexec_refusal(program.tobytes(), len(program))
@@ -125,11 +128,11 @@ class Library:
     def profiling(self) -> Iterator[list[Timing]]:
         """Yield a list that, once the block has ended, holds the totals of every instruction that ran in it."""
         timings: list[Timing] = []
-        self._functions.jaxexec_profile(1)
+        self._profile(True)
         try:
             yield timings
         finally:
-            for line in self._functions.jaxexec_profile(0).decode().splitlines():
+            for line in self._profile(False).decode().splitlines():
                 op, kernel, given, result, window, work, nanoseconds = line.split("\t")
                 timings.append(Timing(op, kernel, given, result, window, int(work), int(nanoseconds)))
 

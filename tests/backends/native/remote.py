@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxexec._backends.cpu_native.library import INSTRUCTION_SETS, Library
 
-START, RUN, REFUSAL, BALANCE = range(4)
+START, RUN, REFUSAL, BALANCE, PROFILE = range(5)
 
 
 class RemoteLibrary(Library):
@@ -34,6 +34,9 @@ class RemoteLibrary(Library):
 
     def _start(self, isa):
         return self._ask(START, [isa.encode()], 1)[0]
+
+    def _profile(self, goes_on):
+        return self._ask(PROFILE, [np.int64(goes_on).tobytes()], 1)[0]
 
     def refusal(self, program):
         return self._ask(REFUSAL, [program.tobytes()], 1)[0].decode()

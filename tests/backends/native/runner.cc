@@ -7,6 +7,7 @@
 
 extern "C" const char* jaxexec_start(const char* name);
 extern "C" const char* jaxexec_refusal(const int64_t* words, size_t count);
+extern "C" const char* jaxexec_profile(int goes_on);
 extern "C" void jaxexec_balance(float* weights, const int64_t* sizes);
 
 namespace {
@@ -37,6 +38,11 @@ void refusal() {
   const auto program = receive<int64_t>();
   const std::string reason = jaxexec_refusal(program.data(), program.size());
   send(reason.data(), reason.size());
+}
+
+void profile() {
+  const std::string totals = jaxexec_profile(int(receive<int64_t>()[0]));
+  send(totals.data(), totals.size());
 }
 
 void balance() {
@@ -78,8 +84,6 @@ void run(int threads) {
 
 // Its argument is the number of threads.
 int main(int, char** arguments) {
-  for (;;) {
-    const int64_t request = receive<int64_t>()[0];
-    request == 0 ? start() : request == 1 ? run(std::atoi(arguments[1])) : request == 2 ? refusal() : balance();
-  }
+  const std::function<void()> requests[] = {start, [&] { run(std::atoi(arguments[1])); }, refusal, balance, profile};
+  for (;;) requests[receive<int64_t>()[0]]();
 }
