@@ -80,10 +80,9 @@ def profile(call: Callable[[], Any], runs: int, target: Target, types: Collectio
     for executable in target.cache.values():
         text = executable.compiled.as_text()
         module, left = text.split(None, 2)[1].rstrip(","), executable.left_to_xla
-        apart = {origin.type: f"{origin.type} (XLA)" for origin in left}
-        kinds |= {(module, name): apart.get(kind, kind) for name, kind in _kinds_in(text, types, bool(own)).items()}
+        kinds |= {(module, name): kind for name, kind in _kinds_in(text, types, bool(own)).items()}
         for origin, reason in left.items():
-            reasons[apart[origin.type]][reason] = None
+            reasons[origin.type][f"left to XLA, as {reason}"] = None
     seconds: Any = Counter({kind: spent / runs for kind, spent in own.items()})
     starts: dict[tuple[str, str], list[Any]] = defaultdict(list)
     ends: dict[str, list[float]] = defaultdict(list)

@@ -39,6 +39,6 @@ def test_a_plan_lists_them_also_from_the_disk_cache(tmp_path, monkeypatch, caplo
 
 def test_a_profile_gives_their_time_and_the_reasons():
     profile = sampler().profile(FEED, runs=2)
-    assert profile.keys() - {"(XLA's own)"} == {"softmax", "grid_sampler (XLA)", "where_index (host)"}
-    assert profile.reasons.keys() == {"grid_sampler (XLA)", "where_index (host)"} and all(profile.reasons.values())
-    assert "grid_sampler (XLA): its input is not a batch of images" in str(profile)
+    assert profile.keys() - {"(XLA's own)"} == {"softmax", "grid_sampler", "where_index (host)"}
+    assert profile.reasons.keys() == {"grid_sampler", "where_index (host)"} and all(profile.reasons.values())
+    assert "grid_sampler: left to XLA, as its input is not a batch of images" in str(profile)
