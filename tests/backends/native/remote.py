@@ -6,10 +6,15 @@ import threading
 
 import jax
 import numpy as np
+from jax import lax
 
 from jaxexec._backends.cpu_native.library import INSTRUCTION_SETS, Library
 
 START, RUN, REFUSAL, BALANCE, PROFILE = range(5)
+
+
+def _as_words(array):
+    return lax.bitcast_convert_type(array, np.uint32) if array.dtype.itemsize == 8 else array
 
 
 class RemoteLibrary(Library):
@@ -59,7 +64,20 @@ class RemoteLibrary(Library):
     def call(self, program, arguments, updated, types, **notes):
         if not any(isinstance(array, jax.core.Tracer) for array in (*arguments, *updated)):
             return jax.device_put(self.run(program, arguments, updated, types))
-        return jax.pure_callback(lambda *given: self.run(program, *given, types), types, arguments, updated)
+        # The callback may run on a thread on which JAX narrows 64-bit types, so those cross as pairs of words.
+        dtypes = jax.tree.map(lambda array: array.dtype, (arguments, updated))
+        crossing = [jax.eval_shape(_as_words, kind) for kind in types]
+
+        def run(*words):
+            given = jax.tree.map(lambda array, dtype: np.asarray(array).ravel().view(dtype), words, dtypes)
+            results = self.run(program, *given, types)
+            return [result.ravel().view(kind.dtype).reshape(kind.shape) for result, kind in zip(results, crossing)]
+
+        results = jax.pure_callback(run, crossing, *jax.tree.map(_as_words, (arguments, updated)))
+        return [
+            lax.bitcast_convert_type(result, kind.dtype) if kind.dtype.itemsize == 8 else result
+            for result, kind in zip(results, types)
+        ]
 
     def release_memory(self):
         pass
