@@ -129,9 +129,15 @@ def test_lent_arrays_live_as_long_as_the_vector_and_no_longer_than_a_finished_ca
 
 def test_the_kernels_refuse_a_copy_of_the_table_and_an_array_that_is_too_small(monkeypatch, caplog):
     own = Loans.lend
+
+    def with_a_copy(*args):
+        loan = own(*args)
+        loan.held.append(loan.vector)  # or XLA's own copy could land at its address
+        return loan._replace(vector=loan.vector.copy())
+
     caplog.set_level("INFO", "jaxexec")
     for reason, lend in {
-        "has been copied": lambda *args: (loan := own(*args))._replace(vector=loan.vector.copy()),
+        "has been copied": with_a_copy,
         "smaller than the program needs": lambda loans, given, sizes: own(
             loans, [x[:1] if isinstance(x, np.ndarray) else x for x in given], sizes
         ),

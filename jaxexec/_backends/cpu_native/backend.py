@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from jaxexec._backends.cpu_native import tracer
+from jaxexec._backends.cpu_native import coverage, tracer
 from jaxexec._backends.cpu_native.bundling import bundle_weights
 from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.lowerings import lowering_of
@@ -83,7 +83,7 @@ class CpuNative(CpuXla):
 
     def may_fail(self, region: Region) -> bool:
         """The kernels ask for their memory as they run."""
-        return tracer.has_heavy_op(region)
+        return coverage.has_heavy_op(region)
 
     def policy(self, region: Region) -> SegmentPolicy:
-        return replace(super().policy(region), trace=tracer.trace, may_lend=partial(tracer.may_take_any_size, region))
+        return replace(super().policy(region), trace=tracer.trace, may_lend=partial(coverage.may_take_any_size, region))

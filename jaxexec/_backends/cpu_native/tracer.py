@@ -5,10 +5,9 @@ all that are waiting become one custom call. So a model that the kernels cover w
 nothing to compile.
 """
 
-import itertools
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -17,21 +16,20 @@ import numpy as np
 
 from jaxexec._backends.cpu_native import program
 from jaxexec._backends.cpu_native.bundling import Bundle
+from jaxexec._backends.cpu_native.calling import call_lowering, data_of
+from jaxexec._backends.cpu_native.coverage import after_heavy_ops, has_heavy_op, leading_to
 from jaxexec._backends.cpu_native.lazy import Lazy
-from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.lowerings import lowering_of
-from jaxexec._backends.cpu_native.lowerings.table import Lowering
 from jaxexec._backends.cpu_native.packing import Packed
 from jaxexec._backends.cpu_native.views import Buffer
 from jaxexec._backends.interface import ApplyOp
 from jaxexec._core import context
-from jaxexec._core.evaluate import Env, as_static, bind_results, read
+from jaxexec._core.evaluate import Env, bind_results, read
 from jaxexec._core.ir import Op, Region, Value, substitute, substitute_operands, values_in
-from jaxexec._core.padding.context import MAX_SIZE_TERMS, Lent, Padded, Padding, SymbolicTensor, dims_of, is_symbolic
-from jaxexec._core.padding.guards import at_most, positive
+from jaxexec._core.padding.context import Lent, Padded, Padding, SymbolicTensor, is_symbolic
+from jaxexec._core.padding.guards import at_most
 from jaxexec._core.padding.shapes import SymbolicDim, Unpaddable, bound_of
-from jaxexec._core.signatures import Param
-from jaxexec._core.values import Ragged, Structured, dense, is_jax
+from jaxexec._core.values import Ragged, dense, is_jax
 from jaxexec._passes.constant_folding import is_pure_and_light
 from jaxexec._passes.partition import value_operands
 from jaxexec._passes.rewrite import Declined, require
@@ -40,20 +38,6 @@ from jaxexec.errors import OpError
 MAX_CONSTANT_ELEMENTS = 1 << 20  # a larger constant would make the executable slow to build and to load
 
 _LOG = logging.getLogger("jaxexec.native")
-
-
-def has_heavy_op(region: Region) -> bool:
-    return any((lowering := lowering_of(op)) and lowering.is_heavy for op in region.walk())
-
-
-def may_take_any_size(region: Region) -> bool:
-    """False if some op is sure to need XLA for a tensor whose size varies. Only a trace tells that none does."""
-
-    def is_fixed(op: Op) -> bool:
-        return all(min(value.type.shape or (), default=0) >= 0 for value in value_operands(op))
-
-    is_covered = all(lowering_of(op) or op.rule.integers or op.name == "if" or is_fixed(op) for op in region.ops)
-    return is_covered and library().is_local and has_heavy_op(region) and not region.has_gradients
 
 
 def trace(region: Region, env: Env, padding: Padding | None, apply_op: ApplyOp, in_loop: bool = False) -> list[Any]:
@@ -93,7 +77,7 @@ class _Tracer:
 
     def _has_any_size(self, value: Value) -> bool:
         """Whether it is a tensor that XLA cannot be given, because the sizes of this trace have no limit."""
-        tensor = _data(self.env[value])
+        tensor = data_of(self.env[value])
         return self.lends and isinstance(tensor, Lazy) and not all(isinstance(size, int) for size in tensor.shape)
 
     def _trace_body(self, region: Region, env: Env) -> list[Any]:
@@ -103,9 +87,9 @@ class _Tracer:
         self.reads.update([*values_in(region.results), *(v for op in region.ops for v in value_operands(op))])
         self._note({value: self.env[value] for value in self.waiting})
         if self.is_heavy:
-            wanted = _after_heavy_ops(region).union(values_in(region.results))
-            self.for_kernels |= _leading_to(wanted, region, lambda op: bool(lowering_of(op)) or op.name == "if")
-            self.upstream |= _leading_to(self.for_kernels, region, is_pure_and_light)
+            wanted = after_heavy_ops(region).union(values_in(region.results))
+            self.for_kernels |= leading_to(wanted, region, lambda op: bool(lowering_of(op)) or op.name == "if")
+            self.upstream |= leading_to(self.for_kernels, region, is_pure_and_light)
         for op in region.ops:
             results = self._evaluate(op)
             if on_device := [value for value, result in results.items() if _is_on_device(result)]:
@@ -135,7 +119,7 @@ class _Tracer:
 
     def _note(self, results: Env) -> None:
         for value, result in results.items():
-            if isinstance(tensor := _data(result), Lazy) and self.reads[value]:
+            if isinstance(tensor := data_of(result), Lazy) and self.reads[value]:
                 self.waiting.add(value)
                 tensor.buffer.is_shared |= self.reads[value] > 1
 
@@ -147,7 +131,7 @@ class _Tracer:
             with suppress(context.NeedsHost, Unpaddable):  # the rule raises it again, and blames the whole branch
                 return self._inlined(op, branch)
         lowering, operands = lowering_of(op), set(value_operands(op))
-        follows_kernel = any(_data(self.env[value]).buffer.writers for value in operands & self.waiting)
+        follows_kernel = any(data_of(self.env[value]).buffer.writers for value in operands & self.waiting)
         if lowering and (lowering.is_heavy or follows_kernel or any(map(self._has_any_size, operands))):
             return self._lower(op) or self._by_rule(op)
         is_for_kernel = not self.for_kernels.isdisjoint(op.outputs) and self.from_xla.isdisjoint(operands)
@@ -194,49 +178,11 @@ class _Tracer:
         try:
             refused = lowering.accepts.refused(op.rule.params, op.args)
             require(not refused, f"no kernel takes its {', '.join(refused)}")
-            return self._results(op, lowering)
+            return call_lowering(lowering, op, self.env, self.padding)
         except (Declined, Unpaddable, OpError) as reason:  # the rule raises the error again, and says more
             _LOG.debug("%s is left to XLA: %s", op.origin, reason)
             self.declined[op] = str(reason)
             return None
-
-    def _results(self, op: Op, lowering: Lowering) -> Env:
-        args, lod = {}, None
-        for name in lowering.names:
-            param, given = op.rule.params[name], read(op[name], self.env)
-            if param.static:
-                args[name] = _static(given, param)
-                continue
-            items = [
-                _operand(
-                    self._sizes(item) if isinstance(item, SymbolicTensor) else item, param, name in lowering.any_type
-                )
-                for item in (given if isinstance(given, list) else [given])
-            ]
-            if not param.kinds & {"Ragged", "Any"}:  # as `evaluate.call` does
-                if lod is None and op.rule.lod in (True, name):
-                    lod = next((item for item in items if isinstance(item, Ragged)), None)
-                items = list(map(dense, items))
-            args[name] = items if isinstance(given, list) or param.is_list else items[0]
-        made = lowering.function(**args)
-        count = max(number + 1 for number, group in enumerate(op.results) if any(group) or not number)
-        results = tuple(itertools.islice(made, count)) if isinstance(made, tuple | Iterator) else (made,)
-        require(len(results) == count, "one of its further results is read")
-        found = bind_results(op, tuple(_with_lod(result, lod) for result in results) if lod else results)
-        for result in found.values():
-            if isinstance(tensor := _data(result), Lazy):
-                _require_copyable(tensor)
-        return found
-
-    def _sizes(self, sizes: SymbolicTensor) -> Lazy:
-        """Kernels read a symbolic size from the executable's vector of them."""
-        assert self.padding
-        vector = Lazy.of(self.padding.vector)[:MAX_SIZE_TERMS,]
-        out = Lazy.dense([positive(sizes.items.size)], dtype=sizes.dtype)
-        for place, size in enumerate(sizes.items.flat):
-            item = vector[size.term,] if isinstance(size, SymbolicDim) else Lazy.of(np.array(size, sizes.dtype))
-            item.astype(sizes.dtype).write_to(out[place,])
-        return out.shared().reshape(sizes.shape)
 
     def _operands_for_rule(self, op: Op) -> Env:
         needed = list(dict.fromkeys(value_operands(op)))
@@ -254,7 +200,7 @@ class _Tracer:
     def _for_xla(self, values: Iterable[Value], lent: Sequence[Value] = ()) -> list[Any]:
         """Then come the arrays that the host lends for the results `lent`."""
         values = list(values)
-        wanted = {value: _data(self.env[value]) for value in values if value in self.waiting}
+        wanted = {value: data_of(self.env[value]) for value in values if value in self.waiting}
         arranged = {value: _as_xla_lays_out(tensor) for value, tensor in wanted.items() if value not in self.exported}
         results = {
             tensor.buffer: list(map(bound_of, tensor.shape)) for tensor in arranged.values() if tensor.buffer.writers
@@ -297,7 +243,7 @@ class _Tracer:
         """The buffers of the tensors that will be read after the values `now` have been, in the order of their ops."""
         for value in self.env:
             if value in self.waiting and self.reads[value] > now.count(value):
-                yield _data(self.env[value]).buffer
+                yield data_of(self.env[value]).buffer
 
     def _held(self, value: Any, array: Any) -> Any:
         """The value as the rules take it, with that array in place of its Lazy."""
@@ -307,33 +253,9 @@ class _Tracer:
         return self.padding.padded(held, dense(value).shape) if self.padding else held
 
 
-def _after_heavy_ops(region: Region) -> set[Value]:
-    """The results of heavy kernels, and of the ops with lowerings that follow those."""
-    found = set[Value]()
-    for op in region.ops:
-        if (lowering := lowering_of(op)) and (lowering.is_heavy or not found.isdisjoint(value_operands(op))):
-            found.update(op.outputs)
-    return found
-
-
-def _leading_to(values: set[Value], region: Region, through: Callable[[Op], bool]) -> set[Value]:
-    """The values, and those from which ops of some kind make them."""
-    found = set(values)
-    for op in reversed(region.ops):
-        if not found.isdisjoint(op.outputs) and through(op):
-            found.update(value_operands(op))
-    return found
-
-
 def _depends_on_sizes(value: Any) -> bool:
-    shape = tensor.shape if isinstance(tensor := _data(value), Lazy) else ()
+    shape = tensor.shape if isinstance(tensor := data_of(value), Lazy) else ()
     return isinstance(value, Padded | SymbolicTensor) or any(isinstance(size, SymbolicDim) for size in shape)
-
-
-def _require_copyable(tensor: Lazy) -> None:
-    """A view costs no instruction, but XLA may later need a copy of it, when it is too late to decline."""
-    require(tensor.ndim <= library().max_rank, "its result has too many axes")
-    require(bound_of(tensor.count) < library().max_elements, "its result is too large")
 
 
 def _as_xla_lays_out(tensor: Lazy) -> Lazy:
@@ -351,48 +273,5 @@ def _as_xla_lays_out(tensor: Lazy) -> Lazy:
     return out
 
 
-def _data(value: Any) -> Any:
-    return value.data if isinstance(value, Ragged | Packed) else value
-
-
 def _is_on_device(value: Any) -> bool:
     return isinstance(value, Bundle) or is_jax(dense(value.value if isinstance(value, Padded) else value))
-
-
-def _operand(value: Any, param: Param, any_type: bool) -> Any:
-    if isinstance(value, Packed | Bundle | int | float) or (
-        value is None and (not param.required or "Any" in param.kinds)
-    ):
-        return value
-    plain = value.value if isinstance(value, Padded) else value
-    array = dense(plain)
-    require(not isinstance(array, Structured | complex | str | None), f"its {param.name} is not a dense tensor")
-    if "Scalar" in param.kinds and isinstance(array, np.ndarray) and array.size == 1 and array.dtype.kind in "if":
-        return array.item()
-    require(array.dtype in (library().types if any_type else [np.float32]), f"its {param.name} is of another type")
-    if isinstance(array, Lazy):
-        return value
-    if param.is_list and plain is array and not array.size:
-        return None  # a concatenation leaves it out
-    tensor: Any = Lazy.of(array, [positive(dim) for dim in dims_of(value)])
-    return plain.with_data(tensor) if isinstance(plain, Ragged) else tensor
-
-
-def _static(value: Any, param: Param) -> Any:
-    """As `evaluate.as_static` gives it, but with sizes that may be symbolic."""
-    parts = [
-        part.items if isinstance(part, SymbolicTensor) else part
-        for part in (value if isinstance(value, list) else [value])
-    ]
-    is_known = (isinstance(part, np.ndarray | np.generic | np.dtype | int | float | str | None) for part in parts)
-    require(all(is_known), f"its {param.name} is not known")
-    return as_static(parts if isinstance(value, list) else parts[0], param)
-
-
-def _with_lod(result: Any, lod: Ragged) -> Any:
-    if isinstance(result, list):
-        return [_with_lod(item, lod) for item in result]
-    if result is None or not result.ndim or bound_of(result.shape[0]) != bound_of(lod.data.shape[0]):
-        return result
-    require(result.shape[0] == lod.data.shape[0], "whether its result has LoD depends on the sizes")
-    return lod.with_data(result)

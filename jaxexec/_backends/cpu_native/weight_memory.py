@@ -27,7 +27,7 @@ class _Slabs:
     def take(self, size: int) -> tuple[mmap.mmap, int]:
         """A slab, and where that many fresh bytes start in it."""
         with self._lock:
-            slab = self._last and self._last()
+            slab = self._last() if self._last else None
             if slab is None or self._used + size > len(slab):
                 slab = mmap.mmap(-1, max(size, SLAB_BYTES), access=mmap.ACCESS_COPY)
                 with contextlib.suppress(AttributeError, OSError):  # only Linux knows this advice
