@@ -29,7 +29,7 @@ MIN_INT8_INPUTS, MIN_INT8_OUTPUTS = 128, 64  # they share the work of finding a 
 MIN_WIDENED_WEIGHTS = 1 << 17  # fewer stay in the cache, where their size does not matter
 # For Winograd's inner product, to prepare an input and to scale a result each take as long as that many multiply-adds.
 PAIRED_INPUT_COST, PAIRED_RESULT_COST = 10, 8
-MAX_PAIRED_COST = 0.1  # for each of the layer's own; it saves a quarter, and less while another thread shares the core
+MAX_PAIRED_COST = 0.075  # for each of its own; it saves a quarter, but less while another thread shares the core
 MAX_INT8_DEPTH = 1 << 16  # so that no sum leaves 32 bits
 
 _KEEP_MEANS = ("native.affine", "transpose", "concat", "prelu", "dropout", "pool2d", "mean")  # as elementwise ops do
