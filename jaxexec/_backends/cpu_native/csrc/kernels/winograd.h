@@ -10,6 +10,8 @@
 
 namespace jaxexec::JAXEXEC_ISA {
 
+constexpr Index kSharedColumns = 64;  // of the result, for which a tile that is not held is transformed once
+
 // A tile has kDown rows of results: kTile, or 1 if only the columns are filtered.
 template <int kDown>
 class Winograd {
@@ -30,14 +32,16 @@ class Winograd {
     // The filters of one row of points get an eighth of the cache, and the transformed tiles and their sums get half.
     depth_ = round_up(ceil_div(inputs_, ceil_div(inputs_, cache_floats() / 8 / kSide / op_.panel)), kLanes);
     const Index parts = conv.y.count_parts() * conv.x.count_parts(), whole = parts * round_up(inputs_, kLanes);
-    const auto fitting = [&](Index pitch) { return cache_floats() / 2 / kPoints / (pitch + op_.panel); };
+    const auto fitting = [&](Index pitch) { return cache_floats() / 2 / kPoints / (pitch + together_ * op_.panel); };
     holds_tiles_ = panels_ > 1 && (parts == 1 || fitting(whole) >= kRowMultiple);
     if (!holds_tiles_) depth_ = std::min(depth_, round_up(ceil_div(inputs_, ceil_div(inputs_, kMaxPanel)), kLanes));
+    if (!holds_tiles_) together_ = ceil_div(panels_, ceil_div(panels_, std::max<Index>(kSharedColumns / op_.panel, 1)));
+    slices_ = ceil_div(panels_, together_);
     pitch_ = holds_tiles_ ? whole : depth_;
     // Each block of tiles transforms the filters again, and so must not be small.
     const Index best = std::clamp(fitting(pitch_), kRowMultiple, 4 * kRowMultiple);
     Index blocks = std::max<Index>((tiles_ + best / 2) / best, 1);
-    if (blocks * panels_ % parallel.threads()) blocks = round_up(blocks, parallel.threads());
+    if (blocks * slices_ % parallel.threads()) blocks = round_up(blocks, parallel.threads());
     block_ = std::min(round_up(ceil_div(tiles_, blocks), 2), tiles_);
     blocks_ = ceil_div(tiles_, block_);
     Index column = 0;
@@ -52,8 +56,9 @@ class Winograd {
   }
 
   void run(const Parallel& parallel) const {
-    parallel.for_each_with<Held>(blocks_ * panels_, [&](Index task, Worker& worker, Held& held) {
-      run_block(task / panels_, task % panels_, held, worker);
+    parallel.for_each_with<Held>(blocks_ * slices_, [&](Index task, Worker& worker, Held& held) {
+      const Index first = task % slices_ * together_;
+      run_block(task / slices_, {first, std::min(first + together_, panels_)}, held, worker);
     });
   }
 
@@ -91,49 +96,65 @@ class Winograd {
     Matrices from(Index offset) const { return {data + offset, apart}; }
   };
 
-  void run_block(Index block, Index panel, Held& held, Worker& worker) const {
-    const Index width = op_.panel, column = panel * width, columns = std::min(width, out_.dims[3] - column);
+  void run_block(Index block, Range panels, Held& held, Worker& worker) const {
+    const Index width = op_.panel;
     Matrices tiles{nullptr, spread(block_ * pitch_)}, filters{nullptr, spread(depth_ * width)},
-        sums{nullptr, spread(block_ * width)};
+        sums{nullptr, spread(together_ * block_ * width)};
     tiles.data = worker.kept.get(kPoints * (tiles.apart + sums.apart) + kSide * filters.apart);
     filters.data = tiles.at(kPoints);
     sums.data = filters.at(kSide);
+    const auto sums_for = [&](Index panel) { return sums.from((panel - panels.begin) * block_ * width); };
 
     const bool is_new = held.block != block;
     if (is_new) screen_block(block, held);
-    uint64_t begun = 0;  // a bit for each point
+    uint64_t begun = 0;  // a bit for each point that has sums
     for (const Stage& stage : stages_) {
       if (!held.transformed) break;
       for (const Tile& tile : held.tiles) {
         if (tile.row >= 0 && (is_new || !holds_tiles_))
           transform_tile(tile.corner, stage, tiles.from(tile.row * pitch_ + stage.column));
       }
-      const bool is_last = &stage == &stages_.back();
-      const Stage& next = is_last ? stages_[0] : (&stage)[1];
-      Index step = 0;
-      for (Index i = stage.y.points.begin; i < stage.y.points.end; ++i) {
-        transform_filters(i, stage, panel, filters);
-        for (Index j = stage.x.points.begin; j < stage.x.points.end; ++j) {
-          const Index point = i * kSide + j;
-          Product product{{sums.at(point), width, held.transformed, round_up(columns, kLanes)},
-                          {tiles.at(point) + stage.column, pitch_, 1},
-                          filters.at(j),
-                          width,
-                          stage.depth,
-                          bool(begun >> point & 1)};
-          if (panels_ > 1 || stages_.size() > 1) product.next = share_of(next, (panel + is_last) % panels_, step++);
-          multiply(product);
-          begun |= uint64_t{1} << point;
-        }
+      const uint64_t before = begun;
+      for (Index panel = panels.begin; panel < panels.end; ++panel)
+        begun |= multiply_stage(stage, panel, panels, held.transformed, tiles, filters, sums_for(panel), before);
+    }
+    const Epilogue epilogue(op_, [](const View& view) { return pixels_from(view, Pixel(view, 0)); });
+    for (Index panel = panels.begin; panel < panels.end; ++panel) {
+      for (Index point = 0; point < kPoints; ++point) {
+        if (!(begun >> point & 1)) fill_floats(sums_for(panel).at(point), 0, held.transformed * width);
+      }
+      const float* const plain = held.plain.compute(conv_, screen_, panel, worker.scratch);
+      for (const Tile& tile : held.tiles)
+        finish_tile(tile, sums_for(panel).from(std::max<Index>(tile.row, 0) * width), plain, epilogue,
+                    columns_of(panel));
+    }
+  }
+
+  Range columns_of(Index panel) const { return {panel * op_.panel, std::min((panel + 1) * op_.panel, out_.dims[3])}; }
+
+  // Multiplies `count` transformed tiles by one of the task's `panels`. Returns a bit for each point that it added to.
+  uint64_t multiply_stage(const Stage& stage, Index panel, Range panels, Index count, const Matrices& tiles,
+                          const Matrices& filters, const Matrices& sums, uint64_t begun) const {
+    const bool is_last = &stage == &stages_.back(), ends_stage = panel + 1 == panels.end;
+    const Stage& next = !ends_stage ? stage : is_last ? stages_[0] : (&stage)[1];
+    const Index next_panel = ends_stage && !is_last ? panels.begin : (panel + 1) % panels_, width = op_.panel;
+    uint64_t points = 0;
+    for (Index i = stage.y.points.begin, step = 0; i < stage.y.points.end; ++i) {
+      transform_filters(i, stage, panel, filters);
+      for (Index j = stage.x.points.begin; j < stage.x.points.end; ++j) {
+        const Index point = i * kSide + j;
+        Product product{{sums.at(point), width, count, round_up(columns_of(panel).size(), kLanes)},
+                        {tiles.at(point) + stage.column, pitch_, 1},
+                        filters.at(j),
+                        width,
+                        stage.depth,
+                        bool(begun >> point & 1)};
+        if (panels_ > 1 || stages_.size() > 1) product.next = share_of(next, next_panel, step++);
+        multiply(product);
+        points |= uint64_t{1} << point;
       }
     }
-    for (Index point = 0; point < kPoints; ++point) {
-      if (!(begun >> point & 1)) fill_floats(sums.at(point), 0, held.transformed * width);
-    }
-    const float* const plain = held.plain.compute(conv_, screen_, panel, worker.scratch);
-    const Epilogue epilogue(op_, [](const View& view) { return pixels_from(view, Pixel(view, 0)); });
-    for (const Tile& tile : held.tiles)
-      finish_tile(tile, sums.from(std::max<Index>(tile.row, 0) * width), plain, epilogue, {column, column + columns});
+    return points;
   }
 
   // The weights that product number `step` fetches for a later stage: a tap takes as many products as it saves.
@@ -327,6 +348,7 @@ class Winograd {
   Index depth_;         // input channels whose filters are transformed at a time
   bool holds_tiles_;    // a block's tiles are transformed for all the stages, and kept for the next panel
   Index pitch_;         // of the transformed tiles
+  Index together_ = 1, slices_;  // the panels that a task takes, and how many such tasks a block has
   Index block_, blocks_;
   std::vector<Stage> stages_;
 };
@@ -338,16 +360,18 @@ inline void winograd(const Instruction& op, const Parallel& parallel) {
 }
 
 // An estimate of the time beside `conv`'s. Transforming a tile takes as long as its products with that many channels,
-// and transforming the filters as long as the products of that many tiles.
+// and transforming the filters as long as the products of that many tiles of a block.
 inline double share_of_time(const Instruction& op) {
-  constexpr double kInputCost = 16, kResultCost = 16, kFilterCost = 6;
+  constexpr double kInputCost = 16, kResultCost = 16, kFilterCost = 6, kBlock = 48;
   const TiledAxis y{op.y, op.out().dims[1]}, x{op.x, op.out().dims[2]};
   const double inputs = op.in().dims[3], outputs = op.out().dims[3],
                tiles = double(op.out().dims[0]) * y.tiles() * x.tiles();
   const double points = (y.is_filtered ? kSide : 1) * (x.is_filtered ? kSide : 1),
                parts = y.count_parts() * x.count_parts();
-  const double products = double(y.points()) * x.points() * inputs * outputs * (tiles + kFilterCost);
-  return (products + tiles * points * (parts * inputs * kInputCost + outputs * kResultCost)) / work_of_conv(op);
+  const double products =
+      double(y.points()) * x.points() * inputs * outputs * (1 + kFilterCost / std::min(tiles, kBlock));
+  const double transforms = parts > 1 && points > kSide ? parts * std::ceil(outputs / kSharedColumns) : parts;
+  return tiles * (products + points * (transforms * inputs * kInputCost + outputs * kResultCost)) / work_of_conv(op);
 }
 
 constexpr Index kMinWinogradChannels = 16, kTilesPerStrip = 32;
