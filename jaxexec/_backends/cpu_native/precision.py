@@ -151,10 +151,7 @@ class _Layer(NamedTuple):
         require(self.plain.groups == op.args.get("groups", 1) == len(self.plain.blocks), "it has groups")
         require(not op.origin.exact, "a later op would show its rounding")
         profitable(library().has_adders, "this CPU's adders do not work beside its multipliers")
-        profitable(
-            PAIRED_INPUT_COST / outputs + PAIRED_RESULT_COST / depth <= MAX_PAIRED_COST,
-            "it has few channels",
-        )
+        profitable(PAIRED_INPUT_COST / outputs + PAIRED_RESULT_COST / depth <= MAX_PAIRED_COST, "it has few channels")
         profitable(self.plain.depth_shape[-1] >= library().lanes, "it has few inputs")
         profitable(not self._is_filtered(), "minimal filtering saves more")
         return Choice(packing=Paired(self.plain, 2 * library().lanes))
