@@ -8,7 +8,7 @@ import re
 import sys
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
@@ -114,11 +114,11 @@ def importing() -> Iterator[None]:
 
 def import_translators(*modules: str) -> None:
     """It waits for any that another thread is importing, whose rules may be registered before they can be called."""
-    if not _imported.issuperset(modules):
-        with importing():
-            for module in modules:
-                importlib.import_module(f"{translators().__name__}.{module}")
-                _imported.add(module)
+    # A module that asks for a rule of its own is among `_imported` before it has ended, so each is asked for again.
+    with nullcontext() if _imported.issuperset(modules) else importing():
+        for module in modules:
+            importlib.import_module(f"{translators().__name__}.{module}")
+            _imported.add(module)
 
 
 def rules() -> Mapping[str, Rule]:
