@@ -31,7 +31,5 @@ def test_the_page_is_all_that_it_takes(tmp_path):
         return done.stdout
 
     run("setup.py", "build_ext", "--inplace")
-    report = run(
-        "-m", "pytest", "-v", "tests/backends/native", "-k", "cumprod or has_a_ or -kernels"
-    )
+    report = run("-m", "pytest", "-v", "tests/backends/native", "-k", "cumprod or has_a_ or -kernels")
     assert "test_the_row_runs_its_kernel[cumprod] PASSED" in report
