@@ -29,7 +29,7 @@ class _Slabs:
         with self._lock:
             slab = self._last() if self._last else None
             if slab is None or self._used + size > len(slab):
-                slab = mmap.mmap(-1, max(size, SLAB_BYTES), access=mmap.ACCESS_COPY)
+                slab = mmap.mmap(-1, SLAB_BYTES, access=mmap.ACCESS_COPY)
                 with contextlib.suppress(AttributeError, OSError):  # only Linux knows this advice
                     slab.madvise(mmap.MADV_HUGEPAGE)
                 self._last, self._used = weakref.ref(slab), 0

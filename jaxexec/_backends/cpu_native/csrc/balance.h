@@ -1,4 +1,4 @@
-// Weights for Winograd's inner product, which `kernels/paired_conv.h` explains.
+// Weights for Winograd's inner product, which `kernels/paired_gemm.h` explains.
 //
 // It adds inputs to weights, and is accurate only if all are about equally large. So each row and each column of the
 // matrix is divided by a power of two, which loses nothing.

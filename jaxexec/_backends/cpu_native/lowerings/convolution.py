@@ -16,13 +16,14 @@ MAX_PLANAR_STRIDE, MAX_PLANAR_REACH = 4, 256  # along a row; `conv_planar` copie
 MIN_NARROW_ROW = 5  # channels; fewer are read from their planes, as are fewer than half a vector of float32
 
 
-def _is_narrow(weight: Lazy | Packed) -> bool:
-    return isinstance(weight, Packed) and isinstance(weight.packing, NarrowPacking)
+def _form_of(weight: Lazy | Packed) -> Form | None:
+    """None unless it is packed for another kernel than `conv`."""
+    return weight.packing if isinstance(weight, Packed) and isinstance(weight.packing, Form) else None
 
 
 def convolved(shape: Shape, image: Lazy, weight: Lazy | Packed, packing: Packing, **fields: Any) -> Lazy:
     """By the kernel for which the weight is packed."""
-    if isinstance(weight, Packed) and isinstance(form := weight.packing, Form):
+    if isinstance(weight, Packed) and (form := _form_of(weight)):
         require(form.plain == packing, "its weight is packed for another kernel")
         return form.convolved(shape, image, weight.words, panel=packing.panel, **fields)
     mode = "direct" if context.current().origin.exact else ""  # the planner may not use Winograd
@@ -32,9 +33,8 @@ def convolved(shape: Shape, image: Lazy, weight: Lazy | Packed, packing: Packing
 def _suits_planes(shape: Shape, weight: Lazy | Packed, rows: Window, columns: Window, groups: int) -> bool:
     """Whether a row of the result fills vectors twice as well as a pixel's channels would."""
     lanes, outputs, width = library().lanes, fixed(shape[3]) // groups, bound_of(shape[2])
-    is_plain = not (isinstance(weight, Packed) and isinstance(weight.packing, Form))
     is_compact = columns.stride <= MAX_PLANAR_STRIDE and columns.reach <= MAX_PLANAR_REACH
-    return is_plain and is_compact and rows.size * columns.size > 1 and 2 * outputs <= min(lanes, width)
+    return not _form_of(weight) and is_compact and rows.size * columns.size > 1 and 2 * outputs <= min(lanes, width)
 
 
 def _is_depthwise(shape: Sequence[int], groups: int) -> bool:
@@ -74,7 +74,8 @@ def conv2d(
         operands = image.swapaxes(2, 3), packing.for_kernel(filter)
         out = Lazy.computed_by("conv_planar", (*shape[:2], outputs, shape[2]), *operands, panel=packing.panel, **fields)
         return in_format(out.swapaxes(2, 3), data_format)
-    if is_depthwise or inputs * groups >= (MIN_NARROW_ROW if _is_narrow(filter) else library().lanes // 2):
+    is_narrow = isinstance(_form_of(filter), NarrowPacking)
+    if is_depthwise or inputs * groups >= (MIN_NARROW_ROW if is_narrow else library().lanes // 2):
         image = image.with_contiguous_rows()
     if is_depthwise:
         return in_format(Lazy.computed_by("depthwise", shape, image, packing.for_kernel(filter), **fields), data_format)
