@@ -29,6 +29,7 @@ from jaxexec._runtime.prepared_program import PreparedProgram
 from jaxexec._runtime.readers import readers_of
 from jaxexec._runtime.scope import Scope, global_scope
 from jaxexec._runtime.seeding import next_key
+from jaxexec._runtime.shrinking import release_temporaries, shrink_memory
 from jaxexec.errors import Error, FeedError, PlaceError, ProgramError
 
 if TYPE_CHECKING:
@@ -241,13 +242,16 @@ class Executor:
         """How many compilations its runs have caused, and how many executables it holds."""
         return self._target.cache.info()
 
+    def shrink_memory(self) -> int:
+        """Give the temporaries that calls have left back to the system, and return the bytes. Code and weights stay."""
+        return shrink_memory(self._target)
+
     def clear_cache(self) -> None:
         """Free all compiled code and prepared weights."""
         self._programs.clear()
         self._target.cache.clear()
         self._target.eager_code.clear()
-        if "backend" in vars(self._target):
-            self._target.backend.release_memory()
+        release_temporaries(self._target)
 
     def close(self) -> None:
         """Stop its readers, and free everything that it holds. Then raise if a step that did not wait has failed."""

@@ -143,6 +143,10 @@ class Model:
         """See `Executor.register_output_hook`."""
         return self.executor.register_output_hook(hook, ops)
 
+    def shrink_memory(self) -> int:
+        """See `Executor.shrink_memory`."""
+        return self.executor.shrink_memory()
+
     def clear_cache(self) -> None:
         """See `Executor.clear_cache`."""
         self.executor.clear_cache()

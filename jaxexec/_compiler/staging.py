@@ -46,6 +46,12 @@ class Staging:
         return room
 
 
+def release_staging() -> None:
+    """Free what every thread keeps. One that is in a call has taken its memory out."""
+    global _KEPT
+    _KEPT = threading.local()
+
+
 @functools.cache
 def _let_malloc_keep_results() -> None:
     """glibc hands freed memory back to the system, unless the process has once freed a block about half as large.

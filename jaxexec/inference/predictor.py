@@ -14,6 +14,7 @@ from jaxexec._api.model import Model
 from jaxexec._api.program import Program, VariableInfo
 from jaxexec._core.values import dense
 from jaxexec._runtime import tensor as runtime
+from jaxexec._runtime.shrinking import release_temporaries
 from jaxexec.errors import Error, FeedError, OpError, ProgramError
 from jaxexec.inference.config import Config
 from jaxexec.inference.enums import DataType, data_type_of
@@ -205,11 +206,21 @@ class Predictor:
         self.model.register_output_hook(partial(_for_each_value, hookfunc))
 
     def clear_intermediate_tensor(self) -> None:
-        """There are none to free: they go when a run ends."""
+        """Free the temporaries, and the inner variables that the last run kept. Inputs and outputs stay."""
+        self._drop_inner_variables()
+        release_temporaries(self.model.executor._target)
 
     def try_shrink_memory(self) -> int:
-        """Frees nothing. Clients call it after every run, so the compiled code must stay."""
-        return 0
+        """Likewise, and give the memory back to the system. Return its bytes."""
+        self._drop_inner_variables()
+        return self.model.shrink_memory()
+
+    def _drop_inner_variables(self) -> None:
+        """Not those of a request that another thread has run, and may be about to read."""
+        exchange = self._reading()
+        if exchange is self._threads.own or not exchange.is_spent:
+            for name in exchange.outputs.keys() - self._engine.outputs:
+                exchange.outputs.pop(name, None)
 
 
 def _for_each_value(hookfunc: Callable[[str, str, Any], Any], op: Any, values: Mapping[str, Any]) -> None:

@@ -12,7 +12,7 @@ import jaxexec
 from jaxexec import rules
 
 HOOKS = {"register_input_hook": "hook ops", "register_output_hook": "hook ops"}
-CACHE = {"cache_info": "", "clear_cache": "", "close": ""}
+CACHE = {"cache_info": "", "shrink_memory": "", "clear_cache": "", "close": ""}
 PLACE = {"": "index", "device": None, "memory_stats": ""}
 ERRORS = ["FeedError", "FileError", "KindError", "OpError", "PlaceError", "ProgramError", "UnsupportedOpError"]
 # Each name's parameters in order; for a class, its constructor's under "" and its members'. None is not a function.

@@ -79,6 +79,7 @@ class CpuNative(CpuXla):
             seconds[timing.op] += timing.nanoseconds / 1e9
 
     def release_memory(self) -> None:
+        super().release_memory()
         library().release_memory()
 
     def may_fail(self, region: Region) -> bool:

@@ -51,7 +51,7 @@ class Workspace:
             self._idle.append((threading.get_ident(), blocks))
             _RECENT[weakref.ref(self)] = None
             _RECENT.move_to_end(weakref.ref(self))
-            _trim()
+            _trim(MAX_KEPT_BYTES)
 
     def _take(self) -> list[Any] | None:
         """Blocks that another thread's call is still using would make this one wait for it."""
@@ -62,8 +62,13 @@ class Workspace:
         return None
 
 
-def _trim() -> None:
-    room = MAX_KEPT_BYTES
+def release_workspaces() -> None:
+    """Free the blocks that no call has borrowed."""
+    with _LOCK:
+        _trim(0)
+
+
+def _trim(room: int) -> None:
     for reference in reversed(list(_RECENT)):
         if workspace := reference():
             del workspace._idle[room // sum(workspace.sizes) :]

@@ -1,0 +1,32 @@
+"""Giving back the memory that is kept from call to call. What a running call has borrowed stays with it."""
+
+import ctypes
+import gc
+import sys
+
+from jaxexec._compiler.staging import release_staging
+from jaxexec._compiler.target import Target
+from jaxexec._core.threads import in_xla
+from jaxexec._runtime.forking import require_own_backend
+
+
+def release_temporaries(target: Target) -> None:
+    """Hand them to malloc. All the executors on a kind of device share them."""
+    if "backend" in vars(target):  # asking for it would start XLA
+        require_own_backend()
+        with in_xla:
+            target.backend.release_memory()
+    release_staging()
+    gc.collect(0)  # at which JAX lets go of the arrays that its last call read
+
+
+def shrink_memory(target: Target) -> int:
+    """Hand them to the system, with all else that malloc has to spare. Return the bytes that the process has lost."""
+    import psutil  # slow to import
+
+    process = psutil.Process()
+    before: int = process.memory_info().rss
+    release_temporaries(target)
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):  # only glibc has it
+        trim(ctypes.c_size_t(0))
+    return max(before - process.memory_info().rss, 0)
