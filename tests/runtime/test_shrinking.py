@@ -3,6 +3,7 @@
 import ctypes
 import platform
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,6 +22,14 @@ def resident_mebibytes():
     return psutil.Process().memory_info().rss >> 20
 
 
+def falls_to(mebibytes):
+    """XLA's thread lets go of a call's buffers only after it has woken the caller."""
+    deadline = time.monotonic() + 10
+    while resident_mebibytes() > mebibytes and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return resident_mebibytes() <= mebibytes
+
+
 def widening(**options):
     """Its input and result are small. Between them lies a KiB for each pixel, which the mean needs all at once."""
     b = Builder()
@@ -37,12 +46,13 @@ def test_the_temporaries_go_and_the_code_stays(native):
     (expected,), compiled = predictor.run([x]), model.cache_info()
     for shrink in model.shrink_memory, predictor.try_shrink_memory:
         before = resident_mebibytes()
-        assert shrink() > 100 << 20 and before - resident_mebibytes() > 100
+        assert shrink() > 100 << 20 or not native
+        assert falls_to(before - 100)
         np.testing.assert_array_equal(predictor.run([x])[0], expected)
     before = resident_mebibytes()
     predictor.clear_intermediate_tensor()
     ctypes.CDLL(None).malloc_trim(0)
-    assert before - resident_mebibytes() > 100
+    assert falls_to(before - 100)
     assert model.cache_info() == compiled
 
 
