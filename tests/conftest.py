@@ -6,6 +6,7 @@ import pytest
 
 os.environ["JAXEXEC_CACHE_DIR"] = ""  # test today's rules, not code cached on disk
 os.environ.pop("JAXEXEC_PRECISION", None)
+os.environ.pop("JAXEXEC_THREADS", None)
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 # Most of the time goes into compiling tiny computations. These flags halve it; `XLA_FLAGS= make test` goes without.
 # An unknown flag ends the process, but an unknown extra option does not, so the one that JAX 0.12 lacks is among those.

@@ -15,6 +15,7 @@ from jaxexec._api.program import Program
 from jaxexec._compiler.cache import CacheInfo
 from jaxexec._compiler.target import Target
 from jaxexec._core import registry
+from jaxexec._core.cores import checked_threads
 from jaxexec._core.place import Place
 from jaxexec._core.threads import in_xla
 from jaxexec._formats.files import Location, path_of
@@ -57,6 +58,7 @@ class Executor:
     allow_files: the folder, or folders, in which a program's `save` and `load` ops may write and read. By default none.
     native: False turns the native CPU kernels off, so that XLA generates all the code.
     compile: False makes a run that would compile raise an error instead. `prepare` and `warmup` still compile.
+    threads: the most threads that a run on the CPU uses. None is the value of JAXEXEC_THREADS, or one for each core.
     """
 
     def __init__(
@@ -70,6 +72,7 @@ class Executor:
         allow_files: str | os.PathLike[str] | Sequence[Location] = (),
         native: bool = True,
         compile: bool = True,
+        threads: int | None = None,
     ) -> None:
         if mode not in ("jit", "eager"):
             raise Error(f'mode must be "jit" or "eager", not {mode!r}')
@@ -80,7 +83,10 @@ class Executor:
         compiles = compile and os.environ.get("JAXEXEC_COMPILE") != "0"
         if mode == "eager" and not compile:
             raise Error('mode="eager" compiles op by op, so it cannot go with compile=False')
-        self._target = Target(_places(place), mode == "jit", precision, dict(compiler_options or {}), native, compiles)
+        options = dict(compiler_options or {})
+        self._target = Target(
+            _places(place), mode == "jit", precision, options, native, compiles, checked_threads(threads)
+        )
         folders = allow_files if isinstance(allow_files, list | tuple) else [allow_files]
         self._folders = tuple(real_path(path_of(folder)) for folder in folders)
         self._programs: dict[tuple[Any, ...], PreparedProgram] = {}
@@ -101,6 +107,7 @@ class Executor:
             "allow_files": self._folders,
             "native": target.native,
             "compile": target.compiles or not target.jit,
+            "threads": target.thread_limit,
             "hooks": self._hooks.active,
         }
 

@@ -28,6 +28,7 @@ class SegmentPolicy:
     """How one segment is compiled and called."""
 
     xla_options: Mapping[str, Any] = field(default_factory=dict)  # those that this release of XLA lacks are dropped
+    serial_options: Mapping[str, Any] = field(default_factory=dict)  # further ones, to keep XLA's code to one thread
     compiles_slowly: bool = False  # so even the first shape gets a padded executable, which later ones can share
     trace: Callable[[Region, Env, Padding | None, ApplyOp], list[Any]] = trace_by_rules
     may_lend: Callable[[], bool] = lambda: False  # asked late, since code from the disk cache needs no answer
@@ -49,6 +50,7 @@ class Workspace(Protocol):
 class Backend(ABC):
     name: str  # what computes, in words for a plan
     settings: tuple[Any, ...] = ()  # what its code depends on, besides its name, the device and the precision
+    has_kernels = False  # of its own, which read each call's control word
     runs_ahead = False  # the host should queue the next step while the device works, and so must not wait for it
 
     @abstractmethod

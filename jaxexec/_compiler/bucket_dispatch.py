@@ -15,6 +15,7 @@ from jaxexec._compiler.executable import Executable
 from jaxexec._compiler.padding.bucket import Bucket, Extents, Groups, extents_of, sizes_in
 from jaxexec._compiler.segment import Inputs, NotCompiled, Segment
 from jaxexec._compiler.staging import Staging
+from jaxexec._core.interrupts import is_from_signal
 from jaxexec._core.ir import Op
 from jaxexec._core.padding.shapes import Unpaddable
 from jaxexec._core.values import Ragged
@@ -195,6 +196,8 @@ class BucketDispatcher:
                 if staging.used or not target.backend.runs_ahead:
                     jax.block_until_ready(results)
         except (jax.errors.JaxRuntimeError, MemoryError, ValueError) as error:  # JAX passes XLA's on in two classes
+            if is_from_signal(error):
+                raise
             _LOG.info("a padded executable failed, so this shape is compiled for: %s", error)
             return None
         if failure is not None and int(failure):

@@ -11,9 +11,12 @@ from jaxexec._backends.interface import Workspace
 from jaxexec._compiler.cost import Cost
 from jaxexec._compiler.padding.bucket import Crops
 from jaxexec._compiler.padding.lending import Loans
+from jaxexec._core import interrupts
 from jaxexec._core.ir import Origin
 from jaxexec._core.padding.context import MAX_SIZE_TERMS
-from jaxexec._core.values import ready
+from jaxexec._core.values import aligned_zeros, ready
+
+_WORD = np.dtype(np.int32)
 
 
 class Outcome(NamedTuple):
@@ -33,6 +36,7 @@ class Executable:
     seconds: dict[str, float]  # spent on "trace", "lower" and "compile", when it was first built
     left_to_xla: dict[Origin, str]  # the reason for each op that the backend's own kernels do not compute
     loans: Loans | None = None  # if it serves every size
+    threads: int = 0  # that its native kernels may use, if the backend has any. Each process sets its own
 
     @cached_property
     def allocated(self) -> int:
@@ -56,7 +60,7 @@ class Executable:
                 ready(array)
             held.clear()
         else:
-            results, failure = self._run(dynamic, donated, key, None if sizes is None else _vector(sizes))
+            results, failure = self._run(dynamic, donated, key, self._vector(sizes))
             filled = {}
         for position, value in (self.known | filled).items():
             results[position] = value
@@ -64,16 +68,23 @@ class Executable:
             results = self.crops.apply(results, sizes, on_device)
         return Outcome(results, failure, self.messages)
 
-    def _run(self, *arguments: Any) -> tuple[list[Any], Any]:
-        if not self.workspace:
-            results, failure = self.compiled(*arguments)
+    def _run(self, dynamic: list[Any], donated: list[Any], key: Any, vector: Any) -> tuple[list[Any], Any]:
+        if self.threads:
+            interrupts.start_call(vector, self.threads)
+        try:
+            if not self.workspace:
+                results, failure = self.compiled(dynamic, donated, key, vector)
+                return results, failure
+            with self.workspace.lent(self.compiled.input_shardings[0][-1][0]) as blocks:
+                results, failure, blocks[:] = self.compiled(dynamic, donated, key, vector, blocks)
             return results, failure
-        with self.workspace.lent(self.compiled.input_shardings[0][-1][0]) as blocks:
-            results, failure, blocks[:] = self.compiled(*arguments, blocks)
-        return results, failure
+        finally:
+            interrupts.raise_kept()
 
-
-def _vector(sizes: Sequence[int]) -> np.ndarray:
-    vector = np.zeros(MAX_SIZE_TERMS, np.int32)
-    vector[: len(sizes)] = np.array(sizes[:MAX_SIZE_TERMS]).astype(np.int32)
-    return vector
+    def _vector(self, sizes: Sequence[int] | None) -> np.ndarray | None:
+        """The sizes, and room for the control word."""
+        if sizes is None:
+            return aligned_zeros((1,), _WORD) if self.threads else None
+        vector, sizes = aligned_zeros((MAX_SIZE_TERMS + 1,), _WORD), sizes[:MAX_SIZE_TERMS]
+        vector[: len(sizes)] = np.array(sizes).astype(_WORD)
+        return vector

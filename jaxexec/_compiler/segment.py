@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -108,9 +108,20 @@ class Segment:
         return self._identity, self.target.backend.name, given, bucket and (bucket.groups, bucket.lends)
 
     def disk_entry(self, key: Hashable) -> disk.Entry | None:
+        """If it may not compile, code for another number of threads will do."""
+        own = self._entry(key, self.target.is_serial)
+        if self.target.compiles or not own or own.path.exists():
+            return own
+        other = self._entry(key, not self.target.is_serial)
+        return other if other and other.path.exists() else own
+
+    def _options(self, is_serial: bool) -> dict[str, Any]:
+        return {**self.policy.xla_options, **(self.policy.serial_options if is_serial else {})}
+
+    def _entry(self, key: Hashable, is_serial: bool) -> disk.Entry | None:
         # Code for an absent card is not tuned, so a real one must never be given it.
         is_kept = not self._identity[1] and not self.target.mesh and not self.target.is_absent
-        described = self._identity, self.target.backend.name, key, dict(self.policy.xla_options), self.target.precision
+        described = self._identity, self.target.backend.name, key, self._options(is_serial), self.target.precision
         return disk.entry(described, self.target) if is_kept else None
 
     def is_on_disk(self, inputs: Inputs, bucket: Bucket | None = None) -> bool:
@@ -138,14 +149,14 @@ class Segment:
                     )  # the inputs may be wrong, or a run may have to cut the segment as warming it did
                 raise NotCompiled
             else:
-                found = self._compile(trace or self.trace(inputs, bucket), dict(self.policy.xla_options))
+                found = self._compile(trace or self.trace(inputs, bucket), self._options(self.target.is_serial))
                 reason = "its first call" if not self.last_cost else "no executable that it has serves these inputs"
                 seconds = sum(found.seconds.values())
                 _LOG.info("compiled %s in %.2f s: %s", self._describe(inputs, bucket), seconds, reason)
                 if entry:
                     entry.store(found, always=ahead)
             self.last_cost = found.cost
-            return found
+            return replace(found, threads=self.target.threads) if self.target.backend.has_kernels else found
 
         executable: Executable = self.target.cache.get(key, build)
         return executable
@@ -184,7 +195,7 @@ class Segment:
                 raise Untraceable(reader, f"it reads a {given.kind.name}, which lives on the host")
         trace, static, start = Trace(known={}, messages=[]), inputs.static, time.perf_counter()
         lends = bool(bucket and bucket.lends)
-        length = vector_length(len(self.dynamic) + len(self.region.results)) if lends else MAX_SIZE_TERMS
+        length = vector_length(len(self.dynamic) + len(self.region.results)) if lends else MAX_SIZE_TERMS + 1
         passed = bucket.for_xla(inputs.dynamic) if bucket else inputs.dynamic
         lent = [given if own is None else None for given, own in zip(inputs.dynamic, passed)]  # only stand-ins
 
@@ -203,7 +214,9 @@ class Segment:
                         raise
                     raise Untraceable(op, str(reason)) from None
 
-            setting = self.target.rule_context(key=key, tracing=True, lends=lends, messages=trace.messages)
+            setting = self.target.rule_context(
+                key=key, tracing=True, lends=lends, vector=sizes, messages=trace.messages
+            )
             with context.entering(setting) as traced:
                 made = self.policy.trace(self.region, env, padding if bucket else None, apply_op)
             results, trace.left_to_xla = [], traced.left_to_xla
@@ -227,7 +240,7 @@ class Segment:
 
         extras = (
             np.zeros(2, np.uint32) if self.is_random else None,
-            np.zeros(length, np.int32) if bucket else None,
+            np.zeros(length if bucket else 1, np.int32) if bucket or self.target.backend.has_kernels else None,
         )
         segment.__name__ = f"segment_{self._identity[0][:8]}"  # the name of XLA's module, in a profile
         with self.target.active(), collector_paused():

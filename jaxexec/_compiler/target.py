@@ -18,6 +18,7 @@ from jaxexec._backends.cuda.cards import XLA_OPTIONS, AbsentCard
 from jaxexec._compiler.cache import ExecutableCache
 from jaxexec._compiler.eager import EagerCode
 from jaxexec._core.context import RuleContext
+from jaxexec._core.cores import thread_count
 from jaxexec._core.evaluate import paddle_semantics
 from jaxexec._core.ir import Origin
 from jaxexec._core.place import CPUPlace, Place, places
@@ -38,6 +39,7 @@ class Target:
     compiler_options: Mapping[str, Any] = field(default_factory=dict)
     native: bool = True
     compiles: bool = True  # False lets a run only load what has been compiled ahead
+    thread_limit: int | None = None
     model: str = "MODEL"  # the path that it was loaded from, as a shell takes it
     cache: ExecutableCache = field(default_factory=ExecutableCache)
     eager_code: EagerCode = field(default_factory=EagerCode)
@@ -53,6 +55,15 @@ class Target:
         is_plain = self.jit and len(self.chosen) < 2
         permission = Permission(self.precision, self.narrowed)
         return select_backend(self.place.platform, self.native and is_plain, self.capability, permission)
+
+    @cached_property
+    def threads(self) -> int:
+        return thread_count(self.thread_limit)
+
+    @property
+    def is_serial(self) -> bool:
+        """Whether XLA's own code must be compiled for one thread. It takes no other limit."""
+        return self.thread_limit == 1
 
     @cached_property
     def capability(self) -> float:

@@ -31,6 +31,7 @@ class RuleContext:
     probing: bool = False  # tracing only to learn the shapes of the results
     max_constant: int = 1024  # elements, while tracing; XLA computes a larger fill sooner than it compiles a constant
     lends: bool = False  # tracing for inputs and results that are lent, and so not padded
+    vector: Array | None = None  # while tracing a segment: its run-time sizes, and last its control word
     checking: bool = True
     mesh: Any = None  # the devices, if there are several
     half: Any = None  # the dtype to which `precision=` rounds the operands of products

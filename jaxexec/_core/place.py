@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import jax
 
+from jaxexec._core.cores import xla_pool_sized
 from jaxexec.errors import PlaceError
 
 
@@ -14,7 +15,8 @@ from jaxexec.errors import PlaceError
 def _start() -> str:
     """Start JAX's backends. If one fails, JAX gives the cause only once, so it is reported here and returned."""
     try:
-        jax.devices()
+        with xla_pool_sized():
+            jax.devices()
     except RuntimeError as error:
         warnings.warn(f"jaxexec goes on without a device that failed to start. {error}", RuntimeWarning, stacklevel=1)
         return str(error)

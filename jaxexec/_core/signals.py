@@ -6,6 +6,8 @@ import threading
 from itertools import compress
 from typing import Any
 
+from jaxexec._core.interrupts import let_calls_finish
+
 _NUMBERS = sorted(map(int, signal.valid_signals()))
 
 
@@ -26,6 +28,7 @@ class HeldSignals:
     def release(self, *_: object) -> None:
         """Put the handlers back, and call those whose signals have arrived."""
         arrived = self._arrived or {}
+        let_calls_finish()
         try:
             for number, handler in self._handlers.items():
                 _signal.signal(number, handler)

@@ -2,11 +2,11 @@
 
 Python stops a daemon thread at exit by unwinding its stack, which aborts the process if XLA is on it. So whatever uses
 XLA does so `with in_xla`. At exit such calls are waited for, and a daemon thread that starts another ends quietly.
-On its way out of such a call, a failure to get memory becomes one of jaxexec's errors.
+On its way out of such a call, a failure to get memory becomes one of jaxexec's errors, and any error stops the
+kernels that are still at work for it.
 """
 
 import atexit
-import os
 import re
 import threading
 import time
@@ -19,6 +19,8 @@ from typing import Any, TypeVar
 
 import jax  # noqa: F401  # its exit handler, which drops the backends, must be registered first so as to run last
 
+from jaxexec._core import interrupts
+from jaxexec._core.cores import thread_count
 from jaxexec.errors import PlaceError
 
 TIMEOUT = 60.0  # seconds for which the exit waits for calls
@@ -48,7 +50,10 @@ class _Gate:
             raise SystemExit
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        self._depths[threading.get_ident()] -= 1
+        thread = threading.get_ident()
+        self._depths[thread] -= 1
+        if not self._depths[thread]:
+            interrupts.abandon_calls() if error else interrupts.let_calls_finish()
         if error and _is_out_of_memory(error):
             cause = str(error).partition("\n")[0] or type(error).__name__
             raise PlaceError(f"out of memory: {cause}. Give it a smaller batch or input, or more memory.") from error
@@ -99,11 +104,10 @@ def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> li
             except BaseException as error:
                 errors.append(error)
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     helpers = []
     try:
         with suppress(RuntimeError):  # Python may be unable to start a thread
-            for _ in range(min(len(items), cores, MAX_PARALLEL) - 1):
+            for _ in range(min(len(items), thread_count(), MAX_PARALLEL) - 1):
                 (helper := threading.Thread(target=work, name="jaxexec", daemon=True)).start()
                 helpers.append(helper)
         work()
@@ -120,7 +124,7 @@ class Workers:
     """A pool that goes on working after the main thread has returned, which a `ThreadPoolExecutor` refuses to."""
 
     def __init__(self, name: str, most: int | None = None) -> None:
-        self._name, self._most = name, most or os.cpu_count() or 1
+        self._name, self._most = name, most
         self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
         self._unfinished: set[Future[Any]] = set()
         self._threads = 0
@@ -129,7 +133,7 @@ class Workers:
     def submit(self, task: Callable[[], Any]) -> Future[Any]:
         future: Future[Any] = Future()
         with self._lock, suppress(RuntimeError):  # Python may be unable to start a thread
-            if in_xla.closer is None and self._threads < min(len(self._unfinished) + 1, self._most):
+            if in_xla.closer is None and self._threads < min(len(self._unfinished) + 1, self._most or thread_count()):
                 threading.Thread(target=self._work, name=self._name, daemon=True).start()
                 self._threads += 1
         if self._threads and in_xla.closer is None:

@@ -16,6 +16,7 @@ from jaxexec._compiler.padding.bucket import extents_of
 from jaxexec._compiler.segment import Segment
 from jaxexec._compiler.staging import Staging
 from jaxexec._core.evaluate import Env, read
+from jaxexec._core.interrupts import is_from_signal
 from jaxexec._core.ir import Value, values_in
 from jaxexec._core.values import ready
 from jaxexec._runtime.schedule import Schedule, SegmentStep
@@ -51,7 +52,9 @@ class FastPath:
                         env[param] = staging.aligned(env[param])
                 made, failure, _ = executable([env[value] for value in dynamic], [], key, sizes)
                 env.update(zip(self.segment.region.results, map(ready, made)))
-        except (MemoryError, RuntimeError, TypeError, ValueError):  # such as for a weight of another shape
+        except (MemoryError, RuntimeError, TypeError, ValueError) as error:  # such as for a weight of another shape
+            if is_from_signal(error):
+                raise
             return None
         return None if failure is not None and int(failure) else read(self.results, env)
 

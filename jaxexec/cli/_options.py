@@ -22,6 +22,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 def add_executor(parser: argparse.ArgumentParser, modes: bool = True, precision: bool = True) -> None:
     parser.add_argument("--place", type=_place, help="cpu, cuda:0 or tpu:0 (default: the best there is)")
+    parser.add_argument("--threads", type=positive, help="the most to use (default: JAXEXEC_THREADS, or one a core)")
     parser.set_defaults(mode="jit")
     if modes:
         parser.add_argument("--mode", choices=["jit", "eager"], help="eager runs op by op")
@@ -55,9 +56,8 @@ def positive(text: str) -> int:
 
 def load_model(args: argparse.Namespace) -> Model:
     """From the arguments of `add_model`, `add_executor` and `add_feed`."""
-    return load(
-        args.model, args.weights, outputs=args.fetch, place=args.place, mode=args.mode, precision=args.precision
-    )
+    options = {name: getattr(args, name) for name in ("place", "mode", "precision", "threads")}
+    return load(args.model, args.weights, outputs=args.fetch, **options)
 
 
 def read_feed(args: argparse.Namespace, model: Model, invent: bool = False) -> dict[str, Any]:

@@ -19,7 +19,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     precision = args.precision or "float32"  # the check against Paddle's results does not follow JAXEXEC_PRECISION
-    model, samples = load(demo.folder(), place=args.place, mode=args.mode, precision=precision), demo.samples()
+    model = load(demo.folder(), place=args.place, mode=args.mode, precision=precision, threads=args.threads)
+    samples = demo.samples()
     print(f"A CNN saved by Paddle, on a batch of {len(samples.images)} pictures.\n")
     (probabilities,) = report_times(model, {"image": samples.images}, runs=20)
     guesses, shown = probabilities.argmax(1), len(samples.classes)

@@ -10,6 +10,7 @@ from typing import Any
 
 from jaxexec._api.executor import precision_from_environment
 from jaxexec._api.model import Model, load
+from jaxexec._core.cores import thread_count
 from jaxexec._core.place import CPUPlace, CUDAPlace, Place, TPUPlace
 from jaxexec._formats.files import Location
 from jaxexec.errors import FileError, PlaceError
@@ -20,8 +21,8 @@ _LOG = logging.getLogger("jaxexec")
 _HALVES = {PrecisionType.Half: "float16", PrecisionType.Bfloat16: "bfloat16"}
 _ONEDNN = "mkldnn_enabled onednn_enabled"
 
-# These tune Paddle's own engines, and change nothing here. Clients do read some back, so each is kept under its getter:
-# getter, its first value, the switches that set it (to their first argument, or to True), and those that clear it.
+# These tune Paddle's own engines, and only the number of threads matters here. Clients do read some back, so each
+# is kept: its getter, its first value, the switches that set it (to their argument, or True), and those that clear it.
 _REMEMBERED: list[tuple[str, Any, str, str]] = [
     (_ONEDNN, False, "enable_mkldnn enable_onednn", "disable_mkldnn disable_onednn"),
     ("mkldnn_int8_enabled onednn_int8_enabled", False, "enable_mkldnn_int8 enable_onednn_int8", ""),
@@ -227,7 +228,13 @@ class Config:
             raise FileError(
                 "the Config names no model. Pass its path to Config, or call set_model or set_model_buffer."
             )
-        return load(self._program or self._folder, self._params or None, place=self._place, precision=self._precision())
+        files = self._program or self._folder, self._params or None
+        return load(*files, place=self._place, precision=self._precision(), threads=self._threads())
+
+    def _threads(self) -> int | None:
+        """The client's number only lowers the default, since many ask for ten whatever the machine."""
+        asked = self._settings.get("cpu_math_library_num_threads", 0)
+        return min(int(asked), thread_count()) if asked > 0 else None
 
 
 def _getter(key: str, first: Any) -> Callable[[Config], Any]:

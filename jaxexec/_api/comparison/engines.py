@@ -65,7 +65,9 @@ class Own:
     def __init__(self, trial: Trial, like: Executor, mode: str, narrowed: frozenset[Origin] | None = None) -> None:
         target, self.trial = like._target, trial
         options: dict[str, Any] = {"precision": target.precision, "compiler_options": target.compiler_options}
-        self.executor = Executor(target.chosen or None, mode=mode, native=target.native, **options)
+        self.executor = Executor(
+            target.chosen or None, mode=mode, native=target.native, threads=target.thread_limit, **options
+        )
         self.executor._target.narrowed = narrowed
 
     def _scope(self) -> Scope:

@@ -34,6 +34,8 @@ from jaxexec._passes.updates import takes_any_length
 class CpuNative(CpuXla):
     """What no kernel covers is compiled as on XLA's own path."""
 
+    has_kernels = True
+
     def __init__(self, permission: Permission) -> None:
         self.permission = permission
         self.name = f"native kernels ({library().isa})"

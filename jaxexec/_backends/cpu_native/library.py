@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxexec._core.interrupts import INTERPRETER
 from jaxexec.errors import Error
 
 TARGET = "jaxexec_native"  # the name of the custom call
@@ -61,6 +62,7 @@ class Library:
         self._functions.jaxexec_start.restype = self._functions.jaxexec_profile.restype = ctypes.c_char_p
         self._functions.jaxexec_refusal.argtypes = ctypes.c_char_p, ctypes.c_size_t
         self._functions.jaxexec_refusal.restype = ctypes.c_char_p
+        self._functions.jaxexec_watch_signals(ctypes.byref(INTERPRETER))
         jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(self._functions.jaxexec_handler), platform="cpu")
         self.use(
             os.environ.get("JAXEXEC_ISA") or INSTRUCTION_SETS[0], os.environ.get("JAXEXEC_SKIP_DOTS", "").split(",")

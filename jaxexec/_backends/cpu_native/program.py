@@ -11,19 +11,17 @@ from jaxexec._backends.cpu_native.instructions import Instruction
 from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.views import Buffer
 from jaxexec._core import context
+from jaxexec._core.cores import thread_count
 from jaxexec._core.padding.context import Lent
 from jaxexec._core.padding.shapes import bound_of
 from jaxexec._core.text import escaped
 
 
 def compute(
-    results: Mapping[Buffer, Sequence[int]], sizes: Any, keep_alive: bool, lent: Mapping[Buffer, Lent] | None = None
+    results: Mapping[Buffer, Sequence[int]], keep_alive: bool, lent: Mapping[Buffer, Lent] | None = None
 ) -> Any:
-    """Give each of the buffers an array of its shape, and fill those that are `lent`. Returns one of the arrays.
-
-    sizes: the vector of a padded executable, or None.
-    """
-    lent = lent or {}
+    """Give each of the buffers an array of its shape, and fill those that are `lent`. Returns one of the arrays."""
+    lent, vector = lent or {}, context.current().vector
     instructions = list(_in_order([*results, *lent]))
     reads = (view.buffer for instruction in instructions for view in instruction.reads)
     arguments = distinct(buffer for buffer in reads if not buffer.writers)
@@ -42,7 +40,7 @@ def compute(
     arrays = library().call(
         encode(program),
         [
-            np.zeros(1, np.int32) if sizes is None else sizes,
+            np.array([thread_count()], np.int32) if vector is None else vector,
             *(buffer.array for buffer in arguments if not isinstance(buffer.array, Lent)),
         ],
         [buffer.initial.reshape(shape) for buffer, shape in updated.items()],

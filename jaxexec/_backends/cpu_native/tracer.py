@@ -209,7 +209,7 @@ class _Tracer:
         if results or loans:
             others = (b for b in self._still_read([*values, *lent]) if b.writers and b not in results)
             results |= {buffer: [self._room_for(buffer)] for buffer in others}
-            done = program.compute(results, self.padding and self.padding.vector, self.keep_alive, loans)
+            done = program.compute(results, self.keep_alive, loans)
             if self.padding and loans:
                 self.padding.done = done
         for value, tensor in arranged.items():

@@ -22,6 +22,12 @@ _ALWAYS = {
     "xla_disable_hlo_passes": "cse_barrier_expander",  # in some releases it drops optimization barriers before fusion
     "xla_cpu_prefer_vector_width": 512,  # XLA stops at 256 bits where the processor has more
 }
+# XLA would share its loops, Eigen's products and YNNPACK's among the threads of its one pool.
+_SERIAL = {
+    "xla_disable_hlo_passes": f"{_ALWAYS['xla_disable_hlo_passes']},cpu-parallel-task-assigner",
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
 # A training step keeps its activations, and glibc maps a buffer of over 32 MB afresh for each call. Releases name the
 # option differently.
 _LEAST_MEMORY = {
@@ -55,7 +61,7 @@ class CpuXla(Backend):
         kinds = (["REDUCE"] if is_narrow else ["REDUCE", "INDIVIDUAL_DOT"]) if convolutions else ["INDIVIDUAL_DOT"]
         in_ynnpack = ",".join(f"LIBRARY_FUSION_TYPE_{kind}" for kind in kinds)
         options = _ALWAYS | {"xla_cpu_experimental_ynn_fusion_type": in_ynnpack} | (_LEAST_MEMORY if trains else {})
-        return SegmentPolicy(options, bool(convolutions) and len(region.ops) > tuning.MIN_SLOW_OPS)
+        return SegmentPolicy(options, _SERIAL, bool(convolutions) and len(region.ops) > tuning.MIN_SLOW_OPS)
 
     def prepare(self, traced: Any, sharding: Any) -> tuple[Any, Workspace | None]:
         return with_workspace(in_pieces(traced, sharding), sharding)

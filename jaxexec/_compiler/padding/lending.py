@@ -23,8 +23,8 @@ _TABLE = 4 * MAX_SIZE_TERMS  # the byte at which it starts
 
 
 def vector_length(slots: int) -> int:
-    """Of the int32 vector that has the sizes, the table's own address, and each array's address and bytes."""
-    return MAX_SIZE_TERMS + 2 + 4 * slots
+    """Of the int32 vector: the sizes, the table's own address, each array's address and bytes, and a control word."""
+    return MAX_SIZE_TERMS + 2 + 4 * slots + 1
 
 
 class _Memory(bytearray):

@@ -71,7 +71,7 @@ def computed(*tensors):
     dense = [Lazy.dense(tensor.shape, dtype=tensor.dtype) for tensor in tensors]
     for tensor, out in zip(tensors, dense):
         tensor.write_to(out)
-    program.compute({out.buffer: out.shape for out in dense}, None, keep_alive=False)
+    program.compute({out.buffer: out.shape for out in dense}, keep_alive=False)
     return [np.asarray(out.buffer.array) for out in dense]
 
 
@@ -184,7 +184,7 @@ def test_a_result_in_place_takes_over_xlas_buffer():
     def update(x, row):
         out = Lazy.of(x).to_update()
         Lazy.of(row).write_to(out[2,])
-        program.compute({out.buffer: out.shape}, None, keep_alive=False)
+        program.compute({out.buffer: out.shape}, keep_alive=False)
         return out.buffer.array
 
     x, row = jnp.zeros((64, 64), "float32"), np.ones(64, "float32")

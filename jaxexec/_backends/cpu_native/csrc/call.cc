@@ -74,7 +74,8 @@ void run(Call call) {
   for (size_t number = call.arguments; number < call.buffers.size(); ++number)
     prepare_to_write(call.buffers[number].address, bytes_of(call.buffers[number].type, call.buffers[number].size));
   const std::unique_ptr<Timing[]> timings(is_profiling() ? new Timing[program.instructions.size()] : nullptr);
-  const ThreadPool::Lease lease(call.threads, std::move(call.submit), program.keep_alive);
+  Stopper stopper(call.control);
+  const ThreadPool::Lease lease(call.threads, std::move(call.submit), stopper, program.keep_alive);
   execute(*plan, lease.pool(), call.buffers, timings.get());
   if (timings) add_to_profile(key, *plan, call.labels, timings.get());
 }

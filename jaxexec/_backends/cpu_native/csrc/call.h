@@ -16,9 +16,10 @@ struct Call {
   std::vector<Buffer> buffers;  // the arguments, of which the last may be updated in place; then the results
   int arguments, threads;
   ThreadPool::Submit submit;
+  const int32_t* control = nullptr;  // see `Stopper`
 };
 
-// Throws InvalidProgram or std::bad_alloc.
+// Throws InvalidProgram, Stopped or std::bad_alloc.
 void run(Call call);
 
 // The instruction sets that this CPU can run, best first, and the one in use. Choosing one forgets the plans.

@@ -64,6 +64,8 @@ JAXEXEC_EXPORT void jaxexec_balance(float* weights, const int64_t* sizes) {
   balance({sizes[0], sizes[1], sizes[2], weights}, sizes[3], sizes[4]);
 }
 
+JAXEXEC_EXPORT void jaxexec_watch_signals(Interpreter* interpreter) { watch_signals(interpreter); }
+
 JAXEXEC_EXPORT void jaxexec_release_memory() { ThreadPool::release_memory(); }
 
 }  // namespace jaxexec

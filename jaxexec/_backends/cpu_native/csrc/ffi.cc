@@ -1,4 +1,5 @@
-// The handler that XLA calls. Its first argument holds the run-time sizes, and the rest are the program's buffers.
+// The handler that XLA calls. Its first argument holds the run-time sizes and ends with the control word, and the rest
+// are the program's buffers.
 #include <cstring>
 #include <new>
 
@@ -84,7 +85,7 @@ Call call_of(const XLA_FFI_CallFrame& frame) {
   call.program = {static_cast<const int64_t*>(program.data), program.size};
   call.labels = {labels.ptr, labels.len};
   const Buffer sizes = buffer_of(frame.args.args[0]);
-  require(sizes.type == Type::int32, "its sizes have the wrong type");
+  require(sizes.type == Type::int32 && sizes.size >= 1, "its sizes have the wrong type");
   call.sizes = {reinterpret_cast<const int32_t*>(sizes.address), size_t(sizes.size)};
   call.buffers.reserve(frame.args.size + frame.rets.size);
   for (int64_t number = 1; number < frame.args.size; ++number)
@@ -99,7 +100,8 @@ Call call_of(const XLA_FFI_CallFrame& frame) {
   XLA_FFI_ThreadPool_NumThreads_Args asked{XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE, nullptr, frame.ctx,
                                            &threads};
   call.threads = succeeded(frame.api, frame.api->XLA_FFI_ThreadPool_NumThreads(&asked)) ? int(threads) : 1;
-  call.threads = std::clamp(call.threads, 1, usable_cores());
+  call.control = call.sizes.data + call.sizes.size - 1;
+  call.threads = std::clamp(__atomic_load_n(call.control, __ATOMIC_RELAXED), 1, std::max(call.threads, 1));
   call.submit = [&frame](void (*function)(void*), void* argument) {
     XLA_FFI_ThreadPool_Schedule_Args args{XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE, nullptr, frame.ctx, function,
                                           argument};
@@ -123,6 +125,8 @@ JAXEXEC_EXPORT XLA_FFI_Error* jaxexec_handler(XLA_FFI_CallFrame* frame) {
   } catch (const InvalidProgram& reason) {
     return error(frame->api, XLA_FFI_Error_Code_INVALID_ARGUMENT,
                  std::string("invalid native program: ") + reason.what());
+  } catch (const Stopped& reason) {
+    return error(frame->api, XLA_FFI_Error_Code_CANCELLED, reason.what());
   } catch (const std::bad_alloc&) {
     return error(frame->api, XLA_FFI_Error_Code_RESOURCE_EXHAUSTED, "Out of memory in a native kernel");
   } catch (const std::exception& fault) {

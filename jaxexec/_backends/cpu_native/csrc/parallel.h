@@ -10,6 +10,8 @@ class Parallel {
  public:
   // Handing a task to another core costs about this many cycles.
   static constexpr Index kMinTaskCycles = 4096;
+  // A call can stop only between tasks.
+  static constexpr Index kMaxTaskCycles = 30'000'000;
   // With several tasks each, threads that run at different speeds still end together.
   static constexpr Index kTasksPerThread = 16;
 
@@ -28,7 +30,10 @@ class Parallel {
       };
       return pool_->run(count, task, &body);
     }
-    for (Index number = 0; number < count; ++number) body(number, worker_);
+    for (Index number = 0; number < count; ++number) {
+      worker_.stop_if_asked();
+      body(number, worker_);
+    }
   }
 
   // Calls `body(number, worker, state)`, where each thread has a `State` that lasts from task to task.
@@ -40,7 +45,8 @@ class Parallel {
 
   // How many tasks are worth making of that much work.
   Index tasks_for(double cycles) const {
-    return threads_ == 1 ? 1 : Index(std::clamp<double>(cycles / kMinTaskCycles, 1, threads_ * kTasksPerThread));
+    const double most = std::max<double>(threads_ == 1 ? 1 : threads_ * kTasksPerThread, cycles / kMaxTaskCycles);
+    return Index(std::clamp<double>(cycles / kMinTaskCycles, 1, most));
   }
 
   // Calls `body(begin, end, worker)` on ranges that cover `count` items.

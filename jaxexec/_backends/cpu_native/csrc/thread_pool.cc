@@ -1,7 +1,5 @@
 #include "thread_pool.h"
 
-#include <sched.h>
-
 #include <chrono>
 #include <mutex>
 #include <thread>
@@ -53,17 +51,6 @@ bool claim(std::atomic<uint64_t>& range, bool steals, uint32_t& first, uint32_t&
 
 }  // namespace
 
-int usable_cores() {
-  static const int count = [] {
-#ifdef CPU_COUNT
-    cpu_set_t allowed;
-    if (!sched_getaffinity(0, sizeof allowed, &allowed)) return CPU_COUNT(&allowed);
-#endif
-    return int(std::max(std::thread::hardware_concurrency(), 1u));
-  }();
-  return count;
-}
-
 ThreadPool::ThreadPool(int size) : size_(size), slots_(new Slot[size]) {
   for (int slot = 0; slot < size; ++slot) {
     slots_[slot].pool = this;
@@ -71,7 +58,7 @@ ThreadPool::ThreadPool(int size) : size_(size), slots_(new Slot[size]) {
   }
 }
 
-ThreadPool::Lease::Lease(int size, Submit submit, bool keep_alive) : keep_alive_(keep_alive) {
+ThreadPool::Lease::Lease(int size, Submit submit, Stopper& stopper, bool keep_alive) : keep_alive_(keep_alive) {
   {
     const std::lock_guard<std::mutex> lock(idle().mutex);
     auto& pools = idle().pools;
@@ -82,6 +69,7 @@ ThreadPool::Lease::Lease(int size, Submit submit, bool keep_alive) : keep_alive_
   }
   ++idle().calls;
   pool_->submit_ = std::move(submit);
+  for (int slot = 0; slot < size; ++slot) pool_->slots_[slot].worker.stopper = &stopper;
   pool_->spin_time_.store(kSpinInCall, std::memory_order_relaxed);
 }
 
@@ -141,7 +129,9 @@ void ThreadPool::work(Slot& own) {
   Index done = 0;
   for (uint32_t first, last;
        claim(own.range, false, first, last) || claim(own.stolen, false, first, last) || steal(own, first); ++done) {
+    if (has_error_.load(std::memory_order_relaxed)) continue;
     try {
+      own.worker.stop_if_asked();
       task_(context_, first, own.worker);
     } catch (...) {
       if (!has_error_.exchange(true)) error_ = std::current_exception();

@@ -11,21 +11,22 @@
 #include <vector>
 
 #include "memory.h"
+#include "stopping.h"
 
 namespace jaxexec {
 
 // A thread's own memory.
 struct Worker {
   int slot = 0;
-  Memory arena;    // a program's temporaries
-  Memory lines;    // the rows that pass between the instructions of a chain
-  Memory shared;   // what the tasks of one kernel share
-  Memory kept;     // what a kernel keeps from task to task
-  Memory scratch;  // one task's own
-};
+  Stopper* stopper = nullptr;  // of the current call
+  Memory arena;                // a program's temporaries
+  Memory lines;                // the rows that pass between the instructions of a chain
+  Memory shared;               // what the tasks of one kernel share
+  Memory kept;                 // what a kernel keeps from task to task
+  Memory scratch;              // one task's own
 
-// The cores that this process may run on. XLA's pool can have more threads, such as one for each virtual device.
-int usable_cores();
+  void stop_if_asked() const { stopper->check(slot == 0); }
+};
 
 class ThreadPool {
  public:
@@ -37,7 +38,7 @@ class ThreadPool {
   class Lease {
    public:
     // With `keep_alive`, the workers stay a moment after the call, for the next trip of a loop or the next call.
-    Lease(int size, Submit submit, bool keep_alive);
+    Lease(int size, Submit submit, Stopper& stopper, bool keep_alive);
     Lease(const Lease&) = delete;
     ~Lease();
     ThreadPool& pool() const { return *pool_; }
@@ -53,7 +54,7 @@ class ThreadPool {
   int size() const { return size_; }
   Worker& caller() { return slots_[0].worker; }
   void wake_workers();
-  // Rethrows the first exception of any task, once all have ended.
+  // After a task has thrown, no other starts. The exception is rethrown once all have ended.
   void run(Index count, Task task, const void* context);
 
  private:
