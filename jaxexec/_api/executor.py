@@ -200,6 +200,7 @@ class Executor:
             else:
                 request = Request(*self._request(feed, fetch_list))
                 prepared = PreparedProgram(program._source, request, self._target.for_absent(target))
+            prepared.keep()
             plan = Plan(prepared, feed or {}, scope)
         compile_plans([plan])
         return plan

@@ -19,9 +19,13 @@ MAX_EXACT_SHAPES = 64  # in a range that cannot be padded
 def warm_up(prepare: Callable[[warming.Item], PreparedProgram], items: Sequence[warming.Item], scope: Scope) -> None:
     plans = []
 
+    def kept(item: warming.Item) -> PreparedProgram:
+        (prepared := prepare(item)).keep()
+        return prepared
+
     def plan(item: warming.Item) -> Plan:
         with in_xla:
-            return Plan(prepared := prepare(item), warming.example_feed(prepared, item), scope)
+            return Plan(prepared := kept(item), warming.example_feed(prepared, item), scope)
 
     for item in (part for whole in items for part in warming.without_empty(whole)):
         if not warming.ranges_in(item):
@@ -29,7 +33,7 @@ def warm_up(prepare: Callable[[warming.Item], PreparedProgram], items: Sequence[
             continue
         try:
             with in_xla, jax.enable_x64(True):
-                builds = warming.padded_builds(prepare(item), item, scope)
+                builds = warming.padded_builds(kept(item), item, scope)
             build_all(builds, least_shown=1)
         except Unpaddable as reason:
             if (count := warming.count_shapes(item)) > MAX_EXACT_SHAPES:

@@ -1,6 +1,7 @@
 """All that is particular to a kind of device. Each backend is a module or a folder behind one interface."""
 
 import os
+from collections.abc import Collection
 
 from jaxexec._backends.interface import Backend
 from jaxexec._core.registry import importing, translators
@@ -19,6 +20,14 @@ def select_backend(
     translators()  # a backend's own ops import from it
     with importing():
         return _select(platform, native, capability, permission)
+
+
+def prefer_backends(names: Collection[str]) -> None:
+    """There is code for these. Unless kernels are in use already, they take the instruction set of one of them."""
+    from jaxexec._backends.cpu_native import library
+
+    if os.environ.get("JAXEXEC_NATIVE") != "0" and (kernels := library.load()):
+        kernels.settle(names)
 
 
 def _select(platform: str, native: bool, capability: float, permission: Permission) -> Backend:

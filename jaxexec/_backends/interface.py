@@ -49,13 +49,17 @@ class Workspace(Protocol):
 
 class Backend(ABC):
     name: str  # what computes, in words for a plan
-    settings: tuple[Any, ...] = ()  # what its code depends on, besides its name, the device and the precision
+    settings: tuple[str, ...] = ()  # the features of the device by which its passes choose
     has_kernels = False  # of its own, which read each call's control word
     runs_ahead = False  # the host should queue the next step while the device works, and so must not wait for it
 
     @abstractmethod
     def passes(self) -> Sequence[Pass]:
         """The passes that run after the common ones."""
+
+    def needs(self, region: Region) -> list[str]:
+        """The `settings` without which a region that its passes have made cannot run. The others only guided them."""
+        return []
 
     def worth_preparing(self, region: Region, variables: Sequence[Value]) -> list[Value]:
         """Of the variables that a program leaves alone while it writes others, those to treat as weights."""

@@ -1,8 +1,15 @@
-"""Executables and prepared programs kept on disk, for other processes to load. The folder is disposable."""
+"""Executables, prepared programs and weights kept on disk, for other processes to load. The folder is disposable.
+
+An entry's name is two digests: of what it is, and of the conditions under which it was made. So a process that misses
+can find the same thing under other conditions, and use it or say what differs.
+"""
+
+from __future__ import annotations
 
 import contextlib
 import functools
 import hashlib
+import json
 import os
 import pickle
 import platform
@@ -10,26 +17,33 @@ import re
 import stat
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jaxlib
 import numpy as np
 from jax.experimental import serialize_executable
 
+from jaxexec._compiler import machines
 from jaxexec._compiler.executable import Executable
 from jaxexec._compiler.target import Target
 from jaxexec._core.registry import translators
 from jaxexec.errors import FileError
 
-MAX_FOLDER_BYTES = 2 << 30  # bytes; beyond it the least recently used entries go
+MAX_CODE_BYTES = 2 << 30  # beyond it the least recently used entries go
+MAX_WEIGHT_BYTES = 4 << 30  # the same for files of weights, which so never push out code
+MIN_WEIGHT_FILES = 4  # that stay, however large they are
 MIN_KEPT_SECONDS = 0.02  # what builds sooner would not load much sooner
-EXECUTABLE, PROGRAM = ".xla", ".ir"  # the suffixes of entries
+EXECUTABLE, PROGRAM, WEIGHTS, LOCK = ".xla", ".ir", ".weights", ".lock"  # the suffixes of entries
 _CODE_SUFFIXES = (".py", ".pyc", ".so", ".pyd")
-_OWN_NAME = re.compile(r"[0-9a-f]{64}\.(xla|ir)(\.\w{8}\.partial)?")  # an entry, or one that is being written
+_OWN_NAME = re.compile(r"[0-9a-f]{64}\.(xla|ir|weights|lock)(\.\w{8}\.partial)?")  # whole, or being written
+_ISA_FLAG = re.compile(r"--xla_cpu_max_isa=\S*")  # what it leaves of the CPU is recorded in the code
+
+Conditions = dict[str, str]  # under the names that a message gives them
 
 
 def folder() -> Path | None:
@@ -48,74 +62,118 @@ def require_writable(home: Path) -> None:
         raise FileError(f"cannot write to the disk cache {home}: {error.strerror}. Set JAXEXEC_CACHE_DIR.") from None
 
 
-def files() -> list[tuple[Path, os.stat_result]]:
+def files(subject: str = "") -> list[tuple[Path, os.stat_result]]:
     """The entries, whole or partial, least recently used first. The folder may hold other files, which are not ours."""
     found = []
-    for path in home.glob("*") if (home := folder()) else ():
-        with contextlib.suppress(OSError):  # another process has just removed it
-            if _OWN_NAME.fullmatch(path.name) and stat.S_ISREG((status := path.lstat()).st_mode):
-                found.append((path, status))
+    with contextlib.suppress(OSError):
+        for name in os.listdir(home) if (home := folder()) else ():
+            if name.startswith(subject) and _OWN_NAME.fullmatch(name):
+                with contextlib.suppress(OSError):  # another process has just removed it
+                    if stat.S_ISREG((status := (path := Path(home or "", name)).lstat()).st_mode):
+                        found.append((path, status))
     return sorted(found, key=lambda pair: pair[1].st_mtime)
 
 
-def shrink(size: int = MAX_FOLDER_BYTES) -> None:
+def shrink() -> None:
     found = files()
-    excess = sum(status.st_size for _, status in found) - size
-    for path, status in found:
-        if excess > 0 or not size:
-            path.unlink(missing_ok=True)
-            excess -= status.st_size
+    code = [pair for pair in found if pair[0].suffix != WEIGHTS]
+    weights = [pair for pair in found if pair[0].suffix == WEIGHTS]
+    for group, limit, kept in (code, MAX_CODE_BYTES, 0), (weights, MAX_WEIGHT_BYTES, MIN_WEIGHT_FILES):
+        excess = sum(status.st_size for _, status in group) - limit
+        for path, status in group[: max(len(group) - kept, 0)]:
+            if excess > 0:
+                with contextlib.suppress(OSError):  # Windows keeps a file that is in use
+                    path.unlink()
+                    excess -= status.st_size
+
+
+def is_trusted(status: os.stat_result) -> bool:
+    """An entry is code, so only the user's own and the superuser's are loaded."""
+    return not hasattr(os, "geteuid") or status.st_uid in (0, os.geteuid())
+
+
+def digest(item: Any) -> str:
+    """Half of an entry's name."""
+    return hashlib.sha256(repr(item).encode()).hexdigest()[:32]
+
+
+class Header(NamedTuple):
+    conditions: Conditions
+    needs: Sequence[str]  # of the backend's `settings`
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A file that starts with the SHA-256 of the rest, which is a pickle."""
+    """A file that has the SHA-256 of the rest, then a line of JSON, which any release can read, and then a pickle."""
 
     path: Path
-    device: Any
+    target: Target
+    conditions: Conditions
+
+    def _contents(self) -> bytes | None:
+        try:
+            data, status = self.path.read_bytes(), self.path.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            self.target.unusable.add(f"it cannot be read ({error.strerror})")
+            return None
+        if not is_trusted(status):
+            self.target.unusable.add("its files belong to another user, and only your own and root's are loaded")
+        elif hashlib.sha256(data[32:]).digest() != data[:32]:
+            self.target.unusable.add("some of its files are damaged")
+        else:
+            return data[32:]
+        return None
+
+    def header(self) -> Header | None:
+        data = self._contents()
+        return Header(*json.loads(data.partition(b"\n")[0])) if data else None
 
     def read(self) -> Any:
         """What was written, or None."""
-        try:
-            data, owner = self.path.read_bytes(), self.path.stat().st_uid
-        except OSError:
-            return None
-        # An entry is code, so only the user's own and the superuser's are run.
-        is_trusted = not hasattr(os, "geteuid") or owner in (0, os.geteuid())
-        if not is_trusted or hashlib.sha256(data[32:]).digest() != data[:32]:
+        if not (data := self._contents()):
             return None
         with contextlib.suppress(OSError):
             os.utime(self.path)
-        return pickle.loads(data[32:])
+        return pickle.loads(data.partition(b"\n")[2])
 
     def load(self) -> Executable | None:
-        stored: Executable | None = self.read()
-        if stored is None:
+        """Of the executables that this CPU can run, the one that uses most of it."""
+        device, variants = self.target.device, self.read() or {}
+        usable = [needs for needs in variants if not machines.lacking(needs, device)]
+        if not usable:
+            if variants:
+                fewest = min((sorted(machines.lacking(needs, device)) for needs in variants), key=len)
+                absent = ", ".join(fewest)
+                self.target.unusable.add(f"XLA's code in it is for a CPU with {absent}, which this one lacks")
             return None
+        stored: Executable = variants[max(usable, key=len)]
         code, inputs, outputs = stored.compiled
         try:
             with jax.enable_x64(True):
-                compiled = serialize_executable.deserialize_and_load(
-                    code, inputs, outputs, self.device.client, [self.device]
-                )
+                compiled = serialize_executable.deserialize_and_load(code, inputs, outputs, device.client, [device])
         except jax.errors.JaxRuntimeError:
             return None
         return replace(stored, compiled=compiled)
 
     def store(self, executable: Executable, always: bool = False) -> None:
+        """Beside what other CPUs have compiled."""
         text = executable.compiled.as_text() or ""
         # A LAPACK call is bound while JAX lowers it, which a process that only loads would skip.
         if (sum(executable.seconds.values()) < MIN_KEPT_SECONDS and not always) or 'custom_call_target="lapack' in text:
             return
-        try:
-            self.write(replace(executable, compiled=serialize_executable.serialize(executable.compiled)))
-        except (jax.errors.JaxRuntimeError, NotImplementedError, ValueError, pickle.PicklingError):
-            return
+        with contextlib.suppress(jax.errors.JaxRuntimeError, NotImplementedError, ValueError, pickle.PicklingError):
+            code, *trees = serialize_executable.serialize(executable.compiled)
+            if (needs := machines.needs_of(code, self.target.device)) is not None:
+                stored = replace(executable, compiled=(machines.claiming_only(needs, code), *trees))
+                self.write((self.read() or {}) | {needs: stored})
 
     def write(self, item: Any) -> None:
         self.write_pickle(pickle.dumps(item))
 
-    def write_pickle(self, data: bytes) -> None:
+    def write_pickle(self, data: bytes, needs: Sequence[str] = ()) -> None:
+        data = json.dumps(Header(self.conditions, needs)).encode() + b"\n" + data
         with contextlib.suppress(OSError):  # a read-only or full disk costs only time
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             handle, partial = tempfile.mkstemp(".partial", f"{self.path.name}.", self.path.parent)
@@ -128,30 +186,46 @@ class Entry:
             shrink()
 
 
-def entry(key: Any, target: Target, suffix: str = EXECUTABLE) -> Entry | None:
-    """Where an item is kept, or None if the cache is off. The `repr` of `key` must say all that it depends on."""
+def entry(key: Any, target: Target, suffix: str = EXECUTABLE, **more: str) -> Entry | None:
+    """Where an item is kept, or None if the cache is off. With the conditions, `key`'s `repr` must say all about it."""
     if (home := folder()) is None:
         return None
+    found = conditions(target) | more
+    return Entry(home / (digest(key) + digest(found) + suffix), target, found)
+
+
+def versions(key: Any, target: Target, suffix: str) -> list[tuple[Entry, Header]]:
+    """The item under any conditions, most recently used first."""
+    entries = [Entry(path, target, {}) for path, _ in reversed(files(digest(key))) if path.suffix == suffix]
+    return [(one, header) for one in entries if (header := one.header())]
+
+
+def conditions(target: Target) -> Conditions:
+    """What every entry depends on. The CPU is not among them: each entry says what it needs of that."""
     device = target.device
-    machine = (device.client.platform_version, device.device_kind, device.id, os.environ.get("XLA_FLAGS"))
-    described = repr((key, sorted(target.compiler_options.items()), target.backend.settings, machine, _installation()))
-    return Entry(home / (hashlib.sha256(described.encode()).hexdigest() + suffix), device)
+    return installation() | {
+        "the device": " ".join(dict.fromkeys([device.device_kind, str(device.id), device.client.platform_version])),
+        "XLA_FLAGS": " ".join(_ISA_FLAG.sub("", os.environ.get("XLA_FLAGS", "")).split()),
+        "compiler_options": ", ".join(f"{name}={value!r}" for name, value in sorted(target.compiler_options.items())),
+        "the precision": target.precision,
+    }
 
 
 @functools.cache
-def _installation() -> str:
-    """A digest of jaxexec's release and code, the libraries, and the kind of CPU."""
-    packages = sys.modules["jaxexec"], translators()
-    versions = [module.__version__ for module in (packages[0], jax, jaxlib, np)]
-    digest = hashlib.sha256(repr((sys.version, versions)).encode())
+def installation() -> Conditions:
+    packages, code = (sys.modules["jaxexec"], translators()), hashlib.sha256()
     for path in dict.fromkeys(path for package in packages for path in _code_files(package)):
         with contextlib.suppress(OSError), open(path, "rb", buffering=0) as stream:
             while chunk := stream.read(1 << 16):
-                digest.update(chunk)
-    features = {platform.machine(), platform.node() + platform.processor()} if sys.platform != "linux" else set()
-    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
-        features |= {line for line in lines if line.startswith(("flags", "Features", "model name", "CPU part"))}
-    return digest.hexdigest() + repr(sorted(features))
+                code.update(chunk)
+    return {
+        "jaxexec": f"{packages[0].__version__}, build {code.hexdigest()[:16]}",
+        "JAX": jax.__version__,
+        "jaxlib": jaxlib.__version__,
+        "NumPy": np.__version__,
+        "Python": f"{sys.version_info.major}.{sys.version_info.minor}",
+        "the system": f"{sys.platform} {platform.machine()}",
+    }
 
 
 def _code_files(package: ModuleType) -> list[str]:

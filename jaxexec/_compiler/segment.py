@@ -1,6 +1,7 @@
 """A traceable run of ops, and its executables."""
 
 import logging
+import os
 import time
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
@@ -110,10 +111,10 @@ class Segment:
     def disk_entry(self, key: Hashable) -> disk.Entry | None:
         """If it may not compile, code for another number of threads will do."""
         own = self._entry(key, self.target.is_serial)
-        if self.target.compiles or not own or own.path.exists():
+        if self.target.compiles or not own or os.path.exists(own.path):
             return own
         other = self._entry(key, not self.target.is_serial)
-        return other if other and other.path.exists() else own
+        return other if other and os.path.exists(other.path) else own
 
     def _options(self, is_serial: bool) -> dict[str, Any]:
         return {**self.policy.xla_options, **(self.policy.serial_options if is_serial else {})}
@@ -121,12 +122,13 @@ class Segment:
     def _entry(self, key: Hashable, is_serial: bool) -> disk.Entry | None:
         # Code for an absent card is not tuned, so a real one must never be given it.
         is_kept = not self._identity[1] and not self.target.mesh and not self.target.is_absent
-        described = self._identity, self.target.backend.name, key, self._options(is_serial), self.target.precision
+        backend = self.target.backend
+        described = self._identity, backend.name, backend.needs(self.region), key, self._options(is_serial)
         return disk.entry(described, self.target) if is_kept else None
 
     def is_on_disk(self, inputs: Inputs, bucket: Bucket | None = None) -> bool:
         entry = self.disk_entry(self.key(inputs, bucket))
-        return bool(entry and entry.path.exists())
+        return bool(entry and os.path.exists(entry.path))
 
     def executable(
         self, inputs: Inputs, bucket: Bucket | None = None, trace: Trace | None = None, ahead: bool = False

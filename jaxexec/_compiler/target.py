@@ -42,6 +42,7 @@ class Target:
     thread_limit: int | None = None
     model: str = "MODEL"  # the path that it was loaded from, as a shell takes it
     cache: ExecutableCache = field(default_factory=ExecutableCache)
+    unusable: set[str] = field(default_factory=set)  # why entries of the disk cache were passed over
     eager_code: EagerCode = field(default_factory=EagerCode)
     narrowed: frozenset[Origin] | None = None  # the only products that the precision applies to, if not all
     local: Target | None = None  # set on a target that spans every process, to that of this one

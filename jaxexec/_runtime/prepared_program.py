@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxexec._compiler import disk
 from jaxexec._compiler.segment import NotCompiled
 from jaxexec._compiler.target import Target
 from jaxexec._core import context
@@ -21,7 +22,7 @@ from jaxexec._formats.source import Source
 from jaxexec._runtime.fast_path import FastPath, find_fast_path
 from jaxexec._runtime.feeds import convert_feed
 from jaxexec._runtime.preparation import Request
-from jaxexec._runtime.preparation_cache import load_or_prepare
+from jaxexec._runtime.preparation_cache import PreparationCache
 from jaxexec._runtime.runner import Runner
 from jaxexec._runtime.scope import Scope, Variable
 from jaxexec._runtime.tensor import Tensor
@@ -42,7 +43,8 @@ class PreparedProgram(Runner):
         types = ((name, declared[name].type) for name in request.feeds)
         self.feed_types = {name: own if name in inputs else Type(own.kind, own.dtype) for name, own in types}
 
-        found = load_or_prepare(source, request, target)
+        self._on_disk = PreparationCache(source, request, target)
+        found = self._preparation = self._on_disk.load_or_prepare()
         region, self.rewrites, self._as_written = found.region, found.rewrites, found.written
         self.fed, self.state, self.mutated_variables = found.fed, found.state, found.mutated_variables
         old = {param.name: param for param in self.state}
@@ -67,6 +69,10 @@ class PreparedProgram(Runner):
         if request not in self._variants:
             self._variants[request] = PreparedProgram(self.source, request, self._given_target)
         return self._variants[request].within(scope)
+
+    def keep(self) -> None:
+        """Put it in the disk cache, however soon it was prepared: another CPU would prepare it in another way."""
+        self._on_disk.keep(self._preparation)
 
     def _weights(self, scope: Scope) -> Env:
         return self.weights.of(scope, self._variable)
@@ -177,9 +183,16 @@ class PreparedProgram(Runner):
         return variable
 
     def _not_compiled(self, feed: Mapping[str, Any]) -> Error:
+        if reasons := [*self._on_disk.differences(), *sorted(self.target.unusable)]:
+            return Error(
+                f"compiling is turned off, and the disk cache {disk.folder()} cannot serve this process: "
+                f"{'; '.join(reasons)}. Put that right, or run `jaxexec warmup` again where the model is served."
+            )
         given = {name: dense(convert_feed(name, feed[name], declared)) for name, declared in self.feed_types.items()}
         shapes = {name: list(value.shape) for name, value in given.items() if hasattr(value, "shape")}
         options = " ".join("--shape " + shlex.quote(f"{name}={','.join(map(str, s))}") for name, s in shapes.items())
+        if (precision := self._given_target.precision) != "float32":
+            options += f" --precision {precision}"
         return Error(
             f"compiling is turned off, and nothing has been compiled for the shapes {shapes}. Run this first, where a "
             f"size may also be a range such as 1:8: jaxexec warmup {self.target.model} {options}"

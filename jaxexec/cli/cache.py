@@ -1,4 +1,4 @@
-"""Show or clear the compiled code that is kept on disk."""
+"""Show or clear the compiled code and the weights that are kept on disk."""
 
 import argparse
 
@@ -16,12 +16,25 @@ def run(args: argparse.Namespace) -> None:
         print("The cache is off: JAXEXEC_CACHE_DIR is empty.")
         return
     if args.clear:
-        try:
-            disk.shrink(0)
-        except OSError as error:
-            raise Error(f"cannot clear the cache: {error}") from error
+        _clear()
     files = disk.files()
-    size, programs = sum(status.st_size for _, status in files), sum(disk.PROGRAM in path.suffixes for path, _ in files)
-    held = f"{len(files) - programs} executables, {programs} prepared programs"
-    folder = escaped(str(disk.folder()))
-    print(f"{folder}: {held}, {size / 2**20:.1f} of {disk.MAX_FOLDER_BYTES >> 20} MiB")
+    code = [status.st_size for path, status in files if path.suffix not in (disk.WEIGHTS, disk.LOCK)]
+    weights = [status.st_size for path, status in files if path.suffix == disk.WEIGHTS]
+    programs = sum(disk.PROGRAM in path.suffixes for path, _ in files)
+    print(
+        f"{escaped(str(disk.folder()))}: {len(code) - programs} executables, {programs} prepared programs, "
+        f"{sum(code) / 2**20:.1f} of {disk.MAX_CODE_BYTES >> 20} MiB; "
+        f"{len(weights)} files of weights, {sum(weights) / 2**20:.1f} MiB"
+    )
+
+
+def _clear() -> None:
+    """All that can go. Windows keeps a file that a process has mapped."""
+    failures = []
+    for path, _ in disk.files():
+        try:
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            failures.append(error)
+    if failures:
+        raise Error(f"cannot clear the cache: {failures[0]}") from failures[0]

@@ -19,7 +19,7 @@ from jaxexec.cli import main
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXEXEC_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(disk, "MIN_KEPT_SECONDS", 0)
-    monkeypatch.setattr(preparation_cache, "_entry", lambda *_: None)  # those entries have their own tests
+    monkeypatch.setattr(preparation_cache, "_key", lambda *_: None)  # those entries have their own tests
     return tmp_path / "cache"
 
 
@@ -44,7 +44,7 @@ def test_a_change_misses(change):
 
 def test_another_installation_misses(monkeypatch):
     compilations()
-    monkeypatch.setattr(disk, "_installation", lambda: "another jaxlib")
+    monkeypatch.setattr(disk, "installation", lambda: {"jaxlib": "another"})
     assert compilations() == 1
 
 
@@ -74,14 +74,14 @@ def test_any_kind_of_install_is_told_from_an_older_one(files, changed, tmp_path,
     )
     for name in files:
         write(name, "old")
-    old = disk._installation.__wrapped__()
+    old = disk.installation.__wrapped__()
     write("__pycache__/__init__.pyc", "written by an import")
-    assert disk._installation.__wrapped__() == old
+    assert disk.installation.__wrapped__() == old
     if changed in files:
         write(changed, "new")
     else:
         package.__version__ = "1.0.1"
-    assert disk._installation.__wrapped__() != old
+    assert disk.installation.__wrapped__() != old
 
 
 def test_a_users_rule_is_never_taken_from_disk():
@@ -107,12 +107,13 @@ def test_a_folder_that_cannot_be_written_is_no_error(folder):
     assert [compilations(), compilations()] == [1, 1]
 
 
-def test_the_least_recently_used_entry_goes_first():
+def test_the_least_recently_used_entry_goes_first(monkeypatch):
     compilations(2.0), compilations(3.0)
     for path, status in disk.files():  # a file system's clock may not tick between a write and the next use
         os.utime(path, (status.st_atime, status.st_mtime - 60))
     compilations(2.0)
-    disk.shrink(max(status.st_size for _, status in disk.files()))
+    monkeypatch.setattr(disk, "MAX_CODE_BYTES", max(status.st_size for _, status in disk.files()))
+    disk.shrink()
     assert [compilations(2.0), compilations(3.0)] == [0, 1]
 
 

@@ -78,7 +78,7 @@ def test_other_dot_products_miss(prepare, monkeypatch):
 
 def test_another_installation_misses(prepare, monkeypatch):
     run()
-    monkeypatch.setattr(disk, "_installation", lambda: "another jaxexec")
+    monkeypatch.setattr(disk, "installation", lambda: {"jaxexec": "another"})
     run()
     assert prepare.call_count == 2
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from jaxexec._backends.cpu_native import coverage, tracer
 from jaxexec._backends.cpu_native.bundling import bundle_weights
-from jaxexec._backends.cpu_native.library import library
+from jaxexec._backends.cpu_native.library import library, name_for
 from jaxexec._backends.cpu_native.lowerings import lowering_of
 from jaxexec._backends.cpu_native.passes import fold_affine, pack_weights, weight_only_in_float32
 from jaxexec._backends.cpu_native.suppression import suppress_in_kernel
@@ -37,9 +37,9 @@ class CpuNative(CpuXla):
     has_kernels = True
 
     def __init__(self, permission: Permission) -> None:
-        self.permission = permission
-        self.name = f"native kernels ({library().isa})"
-        self.settings = tuple(dot.name for dot in library().dots)
+        library().settle()
+        self.permission, self.name = permission, name_for(library().isa)
+        self.settings = (*(dot.name for dot in library().dots), *["adders"] * library().has_adders)
         weakref.finalize(self, library().release_memory).atexit = False
 
     def passes(self) -> Sequence[Pass]:
@@ -56,6 +56,12 @@ class CpuNative(CpuXla):
             ("pack_weights", partial(pack_weights, permission=self.permission)),
             ("bundle_weights", bundle_weights),
         ]
+
+    def needs(self, region: Region) -> list[str]:
+        dots = [getattr(op["packing"], "dot", None) for op in region.walk() if op.name == "native.pack"]
+        if any(op.origin.runs_in.startswith("bfloat16") for op in region.walk()):
+            dots.append(library().dot_of("bfloat16"))
+        return sorted({dot.name for dot in dots if dot})
 
     def worth_preparing(self, region: Region, variables: Sequence[Value]) -> list[Value]:
         """Those that are packed or folded for a kernel."""

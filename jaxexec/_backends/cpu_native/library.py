@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import threading
 import warnings
 from array import array
 from collections import defaultdict
@@ -56,6 +57,7 @@ class Dot(NamedTuple):
 
 class Library:
     is_local = True  # it runs in this process, so it can be lent arrays
+    _is_settled, _settling = False, threading.Lock()
 
     def __init__(self, path: Path) -> None:
         self._functions = ctypes.CDLL(str(path))
@@ -75,6 +77,7 @@ class Library:
         """
         if cap not in INSTRUCTION_SETS:
             raise Error(f"JAXEXEC_ISA must be one of {', '.join(INSTRUCTION_SETS)}, not {cap!r}")
+        self._without = without
         self.supported = [name for (name,) in self._describe("")["supported"]]
         self.isa = next(name for name in INSTRUCTION_SETS[INSTRUCTION_SETS.index(cap) :] if name in self.supported)
         tables = self._describe(self.isa)
@@ -91,6 +94,15 @@ class Library:
             for code, (name, type, pack, percent) in enumerate(tables["dots"], 1)
         )
         self.dots = [dot for dot in dots if dot.rate and dot.name not in without]
+
+    def settle(self, backends: Collection[str] = ()) -> None:
+        """A process has one instruction set, which the first call fixes: if it can, that of one of the backends."""
+        with self._settling:
+            narrower = INSTRUCTION_SETS[INSTRUCTION_SETS.index(self.isa) :]
+            named = [isa for isa in narrower if isa in self.supported and name_for(isa) in backends]
+            if named and not self._is_settled:
+                self.use(named[0], self._without)
+            self._is_settled = True
 
     def dot_of(self, type: str) -> Dot | None:
         """The fastest."""
@@ -140,6 +152,11 @@ class Library:
 
     def release_memory(self) -> None:
         self._functions.jaxexec_release_memory()
+
+
+def name_for(isa: str) -> str:
+    """The backend's."""
+    return f"native kernels ({isa})"
 
 
 @functools.cache
