@@ -1,9 +1,13 @@
 """Saving variables and models, the `save` and `load` ops, and what a failed write leaves."""
 
+import contextlib
 import errno
 import itertools
 import os
 import shutil
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -11,6 +15,7 @@ import optax
 import pytest
 from programs import Builder
 from saved_models import MODELS, assert_close, recorded
+from systems import not_on_windows
 
 import jaxexec
 from jaxexec import demo
@@ -181,7 +186,7 @@ def write(folder, names, text):
     writing.write_files(folder, dict.fromkeys(names, lambda stream: stream.write(text)))
 
 
-@pytest.mark.parametrize("names", [["a"], ["a", "b", "inner/c"]])
+@pytest.mark.parametrize("names", [["a"], pytest.param(["a", "b", "inner/c"], marks=not_on_windows("it has no links"))])
 def test_whenever_a_write_stops_the_files_are_all_old_or_all_new(names, tmp_path, monkeypatch):
     """Before each call to the system in turn, a copy of the folder stands for a kill, and then the disk is full."""
     seen = set()
@@ -216,6 +221,49 @@ def test_whenever_a_write_stops_the_files_are_all_old_or_all_new(names, tmp_path
     assert seen == {b"old", b"new"}
 
 
+@pytest.mark.parametrize("busy", "abcd")
+def test_without_links_a_file_that_cannot_be_replaced_leaves_all_as_they_were(busy, tmp_path, monkeypatch):
+    def replace(source, path, real=os.replace):
+        if path == tmp_path / busy:
+            raise OSError(errno.EACCES, "it is open")
+        real(source, path)
+
+    write(tmp_path, "acd", b"old")
+    monkeypatch.setattr(os, "symlink", lambda *args: None)
+    monkeypatch.setattr(os, "replace", replace)
+    with pytest.raises(jaxexec.Error, match="it is open"):
+        write(tmp_path, "abcd", b"new")
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == dict.fromkeys("acd", b"old")
+
+
+@pytest.mark.parametrize("busy", "ab")
+def test_files_stay_alike_while_a_reader_has_one_open(busy, tmp_path):
+    write(tmp_path, "ab", b"old")
+    with open(tmp_path / busy), contextlib.suppress(jaxexec.Error):  # as Windows refuses
+        write(tmp_path, "ab", b"new")
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+    write(tmp_path, "ab", b"last")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"last"] * 2
+
+
+def test_writers_in_one_folder_take_turns(tmp_path):
+    def slowly(stream):
+        stages.append(len(list(tmp_path.glob(".jaxexec-saving-*"))))
+        time.sleep(0.02)
+
+    stages = []
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda name: writing.write_file(tmp_path / name, slowly), "abcd"))
+    assert stages == [1] * 4 and sorted(os.listdir(tmp_path)) == list("abcd")
+
+
+def test_two_names_of_one_file_are_refused(tmp_path):
+    with pytest.raises(jaxexec.Error, match="cannot write"):
+        write(tmp_path, ["w", "W" if sys.platform in ("win32", "darwin") else "./w"], b"")
+    assert not os.listdir(tmp_path)
+
+
+@not_on_windows("it has no such permissions")
 def test_writing_without_links_keeps_permissions(tmp_path, monkeypatch):
     def refuse(*args, **kwargs):
         raise OSError(errno.EPERM, "no links here")
