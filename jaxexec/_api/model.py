@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from jaxexec._api.paddle_objects import is_layer
 from jaxexec._api.program import Program
 from jaxexec._compiler.cache import CacheInfo
 from jaxexec._core.place import Place
+from jaxexec._core.text import command_line
 from jaxexec._formats.saved_model import Location, read_model
 from jaxexec._runtime.forking import require_own_backend
 from jaxexec._runtime.hooks import HookHandle
@@ -206,5 +206,5 @@ def load(
     if isinstance(path, str | os.PathLike):
         files = [os.fspath(path)]
         files += ["--weights", os.fspath(weights)] if isinstance(weights, str | os.PathLike) else []
-        executor._target.model = shlex.join([*files, *(f"--fetch={name}" for name in outputs or ())])
+        executor._target.model = command_line([*files, *(f"--fetch={name}" for name in outputs or ())])
     return Model(Program(saved.program, saved.source), saved.weights, names, executor)

@@ -1,5 +1,8 @@
 """Showing text that came from a file, so that it cannot drive a terminal or reorder the line around it."""
 
+import shlex
+import subprocess
+import sys
 from collections.abc import Sequence
 
 
@@ -15,6 +18,11 @@ def escaped_lines(text: str) -> str:
 
 def listed(names: Sequence[str], most: int = 12) -> str:
     return escaped(", ".join(names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def command_line(words: Sequence[str]) -> str:
+    """Quoted for this system's shell."""
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
 def counted(items: Sequence[object], noun: str) -> str:

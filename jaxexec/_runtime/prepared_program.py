@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +15,7 @@ from jaxexec._core import context
 from jaxexec._core.collector import collector_paused
 from jaxexec._core.evaluate import Env
 from jaxexec._core.ir import Origin, Type, Value
+from jaxexec._core.text import command_line
 from jaxexec._core.values import dense, is_jax, to_host
 from jaxexec._core.vartype import VarType
 from jaxexec._formats.source import Source
@@ -190,7 +190,7 @@ class PreparedProgram(Runner):
             )
         given = {name: dense(convert_feed(name, feed[name], declared)) for name, declared in self.feed_types.items()}
         shapes = {name: list(value.shape) for name, value in given.items() if hasattr(value, "shape")}
-        options = " ".join("--shape " + shlex.quote(f"{name}={','.join(map(str, s))}") for name, s in shapes.items())
+        options = " ".join("--shape " + command_line([f"{name}={','.join(map(str, s))}"]) for name, s in shapes.items())
         if (precision := self._given_target.precision) != "float32":
             options += f" --precision {precision}"
         return Error(

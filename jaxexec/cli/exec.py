@@ -101,6 +101,8 @@ def _find_script(name: str) -> str:
 
 def _is_python(path: str) -> bool:
     """Whether this process runs it. A shell script or a binary needs a process of its own."""
+    if path.lower().endswith((".bat", ".cmd")):
+        return False
     if path.endswith((".py", ".pyc", ".pyz")) or not os.access(path, os.X_OK):
         return True
     with open(path, "rb") as file:
