@@ -4,5 +4,5 @@ from PyInstaller.utils.hooks import collect_data_files, collect_dynamic_libs, co
 
 hiddenimports = [*collect_submodules("jaxexec", lambda name: "._freezing" not in name), *collect_submodules("jaxlib")]
 excludedimports = ["paddle"]
-binaries = collect_dynamic_libs("jaxexec", search_patterns=["*.so"])
+binaries = collect_dynamic_libs("jaxexec", search_patterns=["*.pyd", "*.so"])
 datas = [*collect_data_files("jaxexec"), *copy_metadata("jaxexec"), *copy_metadata("jax")]

@@ -23,6 +23,7 @@ def run(args: argparse.Namespace) -> None:
     samples = demo.samples()
     print(f"A CNN saved by Paddle, on a batch of {len(samples.images)} pictures.\n")
     (probabilities,) = report_times(model, {"image": samples.images}, runs=20)
+    print(f"computed by {model.plan({'image': samples.images}).backend}")
     guesses, shown = probabilities.argmax(1), len(samples.classes)
 
     small = samples.images[:shown, 0].reshape(shown, 7, 4, 14, 2).mean((2, 4))

@@ -35,6 +35,7 @@ def test_version(command):
 def test_demo_is_one_computation_and_tells_every_shape(command):
     status, text = command("demo")
     assert status == 0 and "64 of 64 right" in text and "XLA compilations: 1)" in text
+    assert "computed by native kernels" in text
 
 
 @pytest.mark.parametrize("inputs", ["--input x=x.npy --input ids=all.npz", "--input all.npz"])

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import sys
 import threading
 import warnings
 from array import array
@@ -19,8 +20,13 @@ from jaxexec._core.interrupts import INTERPRETER
 from jaxexec.errors import Error
 
 TARGET = "jaxexec_native"  # the name of the custom call
-PATH = Path(__file__).with_name("_kernels.abi3.so")
+PATH = Path(__file__).with_name("_kernels.pyd" if sys.platform == "win32" else "_kernels.abi3.so")
 INSTRUCTION_SETS = ("avx512", "avx2", "neon", "portable")  # the widest first
+_TO_BUILD = {
+    "linux": "Install g++ or clang++, then jaxexec again",
+    "darwin": "Run `xcode-select --install`, then install jaxexec again",
+    "win32": "Unless an antivirus program holds that file, install jaxexec again, which fetches its own compiler,",
+}
 
 
 class Timing(NamedTuple):
@@ -166,9 +172,9 @@ def load() -> Library | None:
         return Library(PATH)
     except OSError as error:
         warnings.warn(
-            f"jaxexec's native CPU kernels did not load, so models run more slowly, on XLA alone: {error}. Install a "
-            "C++17 compiler, then jaxexec again with pip's --force-reinstall --no-cache-dir. JAXEXEC_NATIVE=0 hides "
-            "this warning.",
+            f"jaxexec's native CPU kernels did not load, so models run more slowly, on XLA alone: {error}. "
+            f"{_TO_BUILD.get(sys.platform, _TO_BUILD['linux'])} with pip's --force-reinstall --no-cache-dir, and with "
+            "JAXEXEC_REQUIRE_NATIVE set to 1, so that a failed build says why. JAXEXEC_NATIVE=0 hides this warning.",
             RuntimeWarning,
             stacklevel=1,
         )

@@ -3,8 +3,10 @@
 import functools
 import os
 import pickle
+import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -24,12 +26,16 @@ def layers():
     return b, b.linear(pooled, 9), np.ones((2, 5, 6, 6), "float32")
 
 
-def test_without_the_library_there_is_one_warning_and_the_same_result(monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    ("system", "advice"), [("linux", "g++"), ("darwin", "xcode-select"), ("win32", "own compiler")]
+)
+def test_without_the_library_there_is_one_warning_and_the_same_result(monkeypatch, tmp_path, system, advice):
     b, out, x = layers()
     (want,) = b.model(out)(x)
     monkeypatch.setattr(library, "PATH", tmp_path / "absent.so")
     monkeypatch.setattr(library, "load", functools.cache(library.load.__wrapped__))
-    with pytest.warns(RuntimeWarning, match="C\\+\\+17 compiler") as caught:
+    monkeypatch.setattr(library, "sys", SimpleNamespace(platform=system))
+    with pytest.warns(RuntimeWarning, match=re.escape(advice)) as caught:
         results = [b.model(out)(x)[0] for _ in range(2)]
     assert len(caught) == 1
     np.testing.assert_allclose(results[1], want, atol=1e-4)
@@ -42,6 +48,17 @@ def test_the_variable_turns_them_off_and_the_version_says_so(monkeypatch, capsys
             main(["--version"])
         b, out, x = layers()
         assert words in capsys.readouterr().out and b.model(out).plan({"x": x}).backend == words
+
+
+def test_the_kernels_find_the_instruction_sets_that_numpy_finds():
+    needs = {
+        "avx512": ("AVX512F", "AVX512DQ", "AVX512BW"),
+        "avx2": ("AVX2", "FMA3"),
+        "neon": ("ASIMD",),
+        "portable": (),
+    }
+    found = np._core._multiarray_umath.__cpu_features__
+    assert library.library().supported == [isa for isa, names in needs.items() if all(map(found.get, names))]
 
 
 def test_the_variable_caps_the_instruction_set():

@@ -19,12 +19,13 @@ constexpr Index kMaxColumns = 1 << 19;
 // largest terms have weights that are faint even when balanced, so no row or column may have many of those.
 constexpr float kFaint = 1.0f / 32, kMaxFaint = 0.4f;
 constexpr float kDead = 1e-30f;  // the weights of a channel that training has turned off
+constexpr float kSqrt2 = 1.41421356237f;
 
 Floats& floats_at(float* address) { return *reinterpret_cast<Floats*>(address); }
 Floats abs(Floats x) { return Floats(Bits(x) & INT32_MAX); }
 
 // The power of two that is nearest to `x`, on a logarithmic scale.
-float power_near(float x, float least) { return std::ldexp(1.0f, std::ilogb(std::max(x * float(M_SQRT2), least))); }
+float power_near(float x, float least) { return std::ldexp(1.0f, std::ilogb(std::max(x * kSqrt2, least))); }
 
 float sum_of(Floats x) { return x[0] + x[1] + x[2] + x[3]; }
 

@@ -40,8 +40,8 @@ std::shared_ptr<const Plan> plan_for(const Call& call, const std::vector<Index>&
 
 std::vector<const Isa*> supported_isas() {
 #if defined(__x86_64__)
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return {&portable::isa};
-  if (!__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512bw")) return {&avx2::isa, &portable::isa};
+  if (vector_bits() < 256) return {&portable::isa};
+  if (vector_bits() < 512) return {&avx2::isa, &portable::isa};
   return {&avx512::isa, &avx2::isa, &portable::isa};
 #elif defined(__aarch64__)
   return {&neon::isa, &portable::isa};

@@ -4,8 +4,7 @@
 #include <string>
 
 #include "plan.h"
-
-#define JAXEXEC_EXPORT extern "C" __attribute__((visibility("default")))
+#include "system.h"
 
 namespace jaxexec {
 

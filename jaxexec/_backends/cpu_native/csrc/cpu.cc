@@ -29,6 +29,16 @@ struct Cpu {
     ask(0, 0, vendor), ask(1, 0, version), ask(7, 0, features[0]), ask(7, 1, features[1]);
   }
 
+  // `__builtin_cpu_supports` would need the compiler's runtime, and with Zig's for Windows it finds nothing.
+  int vector_bits() const {
+    const auto has = [](unsigned word, unsigned bits) { return (word & bits) == bits; };
+    if (!has(version[ecx], bit_OSXSAVE | bit_AVX | bit_FMA)) return 128;
+    unsigned saved;  // the registers that the system keeps for each thread
+    asm volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
+    if (!has(saved, 0x06) || !has(features[0][ebx], bit_AVX2)) return 128;
+    return has(saved, 0xe0) && has(features[0][ebx], bit_AVX512F | bit_AVX512DQ | bit_AVX512BW) ? 512 : 256;
+  }
+
   double rate(Feature feature) const {
     const bool is_intel = vendor[ebx] == signature_INTEL_ebx;
     const unsigned family = (version[eax] >> 8 & 15) + (version[eax] >> 20 & 255);
@@ -74,11 +84,17 @@ struct Cpu {
 
 #endif
 
+const Cpu& this_cpu() {
+  static const Cpu cpu;
+  return cpu;
+}
+
 }  // namespace
 
-double rate_of(Feature feature) {
-  static const Cpu cpu;
-  return feature == Feature::none ? kEmulated : cpu.rate(feature);
-}
+double rate_of(Feature feature) { return feature == Feature::none ? kEmulated : this_cpu().rate(feature); }
+
+#if defined(__x86_64__)
+int vector_bits() { return this_cpu().vector_bits(); }
+#endif
 
 }  // namespace jaxexec

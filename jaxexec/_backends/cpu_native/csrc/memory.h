@@ -27,7 +27,7 @@ class Memory {
   void grow(Index bytes);
 
   void* data_ = nullptr;
-  Index bytes_ = 0;
+  Index bytes_ = 0, alignment_ = kLineBytes;
 };
 
 // Asks for huge pages under a buffer so large that the allocator has just mapped it, which saves most page faults.

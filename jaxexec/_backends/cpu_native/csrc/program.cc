@@ -83,7 +83,7 @@ Instruction read_instruction(Reader& reader, const std::vector<Buffer>& buffers,
   const Kernel& kernel = *(instruction.kernel = isa.kernels[reader.number(isa.kernels.size())]);
   instruction.results = count_of(kernel.results);
   instruction.inputs = count_of(kernel.inputs);
-  instruction.mode = int(reader.number(1 + std::count(kernel.modes, std::strchr(kernel.modes, 0), ' ')));
+  instruction.mode = int(reader.number(1 + std::count(kernel.modes, kernel.modes + std::strlen(kernel.modes), ' ')));
   instruction.y = read_window(reader);
   instruction.x = read_window(reader);
   instruction.groups = reader.number();
