@@ -7,9 +7,10 @@ from jaxexec._api.paddle_objects import as_program
 from jaxexec._api.program import Program, VariableInfo
 from jaxexec._formats.files import Location, path_of
 from jaxexec._formats.layouts import PROGRAM_SUFFIXES, WEIGHTS_SUFFIX
-from jaxexec._formats.saved_model import read_model, stored_variables, weights_at
+from jaxexec._formats.saved_model import stored_variables, weights_at
 from jaxexec._formats.weights import read_weights
 from jaxexec._runtime.scope import global_scope
+from jaxexec._runtime.sharing import SharedWeights
 from jaxexec.errors import FileError
 
 
@@ -28,8 +29,10 @@ def load_inference_model(
         raise FileError("pass a path_prefix, or the program's bytes as model_filename")
     if model_filename is None and params_filename is not None:
         path_prefix = path_prefix if isinstance(program, str | os.PathLike) and os.path.isdir(program) else None
-    saved = read_model(program, _within(path_prefix, params_filename, WEIGHTS_SUFFIX) if params_filename else None)
+    shared = SharedWeights(program, _within(path_prefix, params_filename, WEIGHTS_SUFFIX) if params_filename else None)
+    saved = shared.read()
     global_scope()._assign(saved.weights)
+    shared.follow(global_scope(), saved)
     loaded = Program(saved.program, saved.source)
     return loaded, list(saved.source.feeds), [loaded.var(name) for name in saved.source.fetches]
 

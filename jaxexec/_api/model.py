@@ -14,10 +14,11 @@ from jaxexec._api.program import Program
 from jaxexec._compiler.cache import CacheInfo
 from jaxexec._core.place import Place
 from jaxexec._core.text import command_line
-from jaxexec._formats.saved_model import Location, read_model
+from jaxexec._formats.saved_model import Location
 from jaxexec._runtime.forking import require_own_backend
 from jaxexec._runtime.hooks import HookHandle
 from jaxexec._runtime.scope import Scope
+from jaxexec._runtime.sharing import SharedWeights
 from jaxexec.errors import Error, FeedError
 
 if TYPE_CHECKING:
@@ -187,6 +188,7 @@ def load(
     options: those of `Executor`.
     """
     outputs = [outputs] if isinstance(outputs, str) else outputs
+    shared = SharedWeights(path, weights)
     if is_layer(path):
         if weights is not None:
             raise Error("a layer has weights of its own. Pass others as params=, and its inputs as input_spec=.")
@@ -196,7 +198,7 @@ def load(
     elif input_spec is not None:
         raise Error("input_spec is for a live paddle.nn.Layer. A saved model declares its own inputs.")
     elif params is None:
-        saved = read_model(path, weights)
+        saved = shared.read()
     else:
         from jaxexec._api.params import read_model_with
 
@@ -207,4 +209,6 @@ def load(
         files = [os.fspath(path)]
         files += ["--weights", os.fspath(weights)] if isinstance(weights, str | os.PathLike) else []
         executor._target.model = command_line([*files, *(f"--fetch={name}" for name in outputs or ())])
-    return Model(Program(saved.program, saved.source), saved.weights, names, executor)
+    model = Model(Program(saved.program, saved.source), saved.weights, names, executor)
+    shared.follow(model.scope, saved)
+    return model

@@ -1,6 +1,7 @@
 """Reading a saved inference model: its program, in either format, and its weights."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -79,17 +80,21 @@ def read_info(source: Source, layout: Layout) -> None:
             source.info = file.read()
 
 
-def read_stored(source: Source, layout: Layout, weights: Location | None) -> dict[str, Any]:
+def read_stored(
+    source: Source, layout: Layout, weights: Location | None, read: Callable[..., dict[str, Any]] = read_weights
+) -> dict[str, Any]:
     variables = stored_variables(source)
     if not variables:  # Paddle writes no file then, though its callers go on naming one
         return {}
     stored = layout.weights([found.name for found in variables]) if weights is None else weights_at(weights)
-    return read_weights(variables, stored, source)
+    return read(variables, stored, source)
 
 
-def read_model(path: Location, weights: Location | None = None) -> SavedModel:
+def read_model(
+    path: Location, weights: Location | None = None, *, read: Callable[..., dict[str, Any]] = read_stored
+) -> SavedModel:
     """`weights` is needed only if they do not lie beside the program, under a usual name."""
     with find_model(path) as layout:
         data, source = read_program(layout.program)
         read_info(source, layout)
-        return SavedModel(data, source, read_stored(source, layout, weights))
+        return SavedModel(data, source, read(source, layout, weights))

@@ -4,7 +4,7 @@ import io
 import math
 import os
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
@@ -15,12 +15,14 @@ from jaxexec._core.threads import in_parallel
 from jaxexec._core.values import Ragged, SelectedRows, Structured, Vocab, dense
 from jaxexec._core.vartype import DTYPE_IDS, DTYPES, VarType
 from jaxexec._formats.schema import TensorDesc
+from jaxexec._formats.summaries import MIN_SUMMARIZED_BYTES, Summary, checksum_of
 from jaxexec.errors import FileError, KindError
 
 STORED_KINDS = (VarType.DENSE_TENSOR, VarType.SELECTED_ROWS, VarType.VOCAB)
 MAX_RANK = 32  # axes of a tensor, and levels of its LoD
 _ALIGNMENT = 64  # XLA can use a buffer in place on the CPU if it starts at a multiple of this
 _CHUNK = 1 << 22  # a decompressor copies what it is asked for, so ask for little
+_HASHED_CHUNK = 1 << 18  # it stays in the processor's cache
 _MIN_POSTPONED = 1 << 16  # bytes of a tensor that are worth a call of their own
 _ENDS_EARLY = "it is truncated: it ends before its stated size"
 
@@ -50,19 +52,28 @@ class TensorReader:
         postponed, self._postponed = self._postponed, None
         in_parallel(self._fill_from, postponed or ())
 
-    def value(self, kind: VarType = VarType.DENSE_TENSOR, inspect: Inspector | None = None) -> Any:
-        """The next variable. `inspect` sees a tensor's dtype and shape before its data is read, and may raise."""
+    def value(
+        self, kind: VarType = VarType.DENSE_TENSOR, inspect: Inspector | None = None, summarized: Collection[Any] = ()
+    ) -> Any:
+        """The next variable. `inspect` sees a tensor's dtype and shape before its data is read, and may raise.
+
+        summarized: the dtypes for which a large tensor gives only its `Summary`, and takes no memory.
+        """
         if kind == VarType.VOCAB:
             return self._vocab()
         self._version()
-        return self._selected_rows(inspect) if kind == VarType.SELECTED_ROWS else self._tensor(inspect)
+        return self._selected_rows(inspect) if kind == VarType.SELECTED_ROWS else self._tensor(inspect, summarized)
 
-    def _tensor(self, inspect: Inspector | None) -> Any:
+    def _tensor(self, inspect: Inspector | None, summarized: Collection[Any]) -> Any:
         levels = self._number("<Q")
         if levels > MAX_RANK:
             raise FileError(f"it is damaged: a tensor declares {levels} levels of LoD")
         offsets = [self._array(np.dtype("<i8"), (self._number("<Q") // 8,)) for _ in range(levels)]
-        data = self._plain(inspect)
+        dtype, shape = self._header(inspect)
+        size = math.prod(shape) * dtype.itemsize
+        if not offsets and dtype in summarized and size >= MIN_SUMMARIZED_BYTES:
+            return Summary(dtype, shape, checksum_of(self._chunks(size)))
+        data = self._array(dtype, shape, may_wait=True)
         if not offsets:
             return data
         for level, end in zip(offsets, [*(len(below) - 1 for below in offsets[1:]), len(data) if data.ndim else -1]):
@@ -72,7 +83,7 @@ class TensorReader:
 
     def _selected_rows(self, inspect: Inspector | None) -> SelectedRows:
         rows = self._array(np.dtype("<i8"), (self._number("<Q"),))
-        height, values = self._number("<q"), self._plain(inspect)
+        height, values = self._number("<q"), self._array(*self._header(inspect), may_wait=True)
         if values.shape[:1] != rows.shape or ((rows < 0) | (rows >= height)).any():
             raise FileError("it is damaged: the row numbers of a SelectedRows do not fit its values")
         return SelectedRows(rows, values, height)
@@ -85,7 +96,7 @@ class TensorReader:
             ids[token] = self._number("<i")
         return Vocab(ids)
 
-    def _plain(self, inspect: Inspector | None) -> np.ndarray:
+    def _header(self, inspect: Inspector | None) -> tuple[np.dtype[Any], tuple[int, ...]]:
         self._version()
         try:
             header = TensorDesc.FromString(bytes(self._bytes(self._number("<I"))))
@@ -98,7 +109,15 @@ class TensorReader:
             raise FileError(f"it is damaged: a tensor declares the shape {list(shape)!s:.80}")
         if inspect:
             inspect(dtype, shape)
-        return self._array(dtype, shape, may_wait=True)
+        return dtype, shape
+
+    def _chunks(self, size: int) -> Iterator[memoryview]:
+        """The next bytes. Each chunk overwrites the last."""
+        self._require(size)
+        buffer = memoryview(bytearray(_HASHED_CHUNK))
+        for left in range(size, 0, -_HASHED_CHUNK):
+            self._fill(chunk := buffer[:left])
+            yield chunk
 
     def _version(self) -> None:
         if self._number("<I") != 0:

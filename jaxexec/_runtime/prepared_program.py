@@ -27,6 +27,7 @@ from jaxexec._runtime.runner import Runner
 from jaxexec._runtime.scope import Scope, Variable
 from jaxexec._runtime.tensor import Tensor
 from jaxexec._runtime.transaction import Transaction, copy_of
+from jaxexec._runtime.weight_file import Stored
 from jaxexec._runtime.weights import Weights
 from jaxexec.errors import Error, FeedError, OpError, ProgramError
 
@@ -52,7 +53,7 @@ class PreparedProgram(Runner):
         updates = {value: old[name] for name, value in new.items() if name in old and isinstance(value, Value)}
         super().__init__(region, found.target, updates)
         self._params, self._written = {param.name: param for param in self.fed}, frozenset(self.mutated_variables)
-        self.weights = Weights(found.prelude, self.target)
+        self.weights = Weights(found.prelude, self.target, trains=found.written.has_gradients)
         self.ties, self._variants = found.ties, dict[Request, PreparedProgram]()
         self._touched = self._written.union(*(tie.names for tie in self.ties))
 
@@ -156,8 +157,8 @@ class PreparedProgram(Runner):
             version, env[param] = variable.version, (value := variable.value)
             if self.target.jit or self.target.place.platform != "cpu":
                 env[param] = self.target.put(value) if is_jax(value) else jax.tree.map(self.target.put, value)
-                if env[param] is not value:
-                    variable.recast(env[param], version)
+            if env[param] is not value or isinstance(variable.held, Stored):  # which each run would read again
+                variable.recast(env[param], version)
         return env
 
     def _fed(self, feed: Mapping[str, Any], borrow: bool) -> Env:

@@ -27,6 +27,11 @@ def shrink_memory(target: Target) -> int:
     process = psutil.Process()
     before: int = process.memory_info().rss
     release_temporaries(target)
+    trim_malloc()
+    return max(before - process.memory_info().rss, 0)
+
+
+def trim_malloc() -> None:
+    """Hand what it has to spare to the system."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):  # only glibc has it
         trim(ctypes.c_size_t(0))
-    return max(before - process.memory_info().rss, 0)

@@ -3,12 +3,12 @@
 import math
 import weakref
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
-import numpy as np
 
 from jaxexec._compiler.fingerprint import recipes
 from jaxexec._compiler.target import Target
@@ -19,8 +19,10 @@ from jaxexec._core.threads import in_parallel
 from jaxexec._core.values import Encoded, to_host
 from jaxexec._passes.dce import eliminate_dead_code
 from jaxexec._runtime.scope import Scope, Variable
+from jaxexec._runtime.sharing import Recipe, shared_forms
 from jaxexec._runtime.spilling import Spill
 from jaxexec._runtime.tensor import Revision
+from jaxexec._runtime.weight_file import Stored, WeightFile
 
 
 @dataclass(eq=False)
@@ -30,6 +32,7 @@ class _Form:
     variables: list[Variable]
     versions: list[int] | None = None  # theirs, when it was made
     value: Any = None
+    file: WeightFile | None = None  # of the disk cache, if the value is mapped from one
 
 
 MAX_REFRESHES = 3  # of a variable's forms, after which it counts as changing
@@ -40,28 +43,31 @@ _FORMS: weakref.WeakValueDictionary[Hashable, _Form] = weakref.WeakValueDictiona
 
 
 class Weights:
-    """The results of a program's prelude, which is a region of the weights."""
+    """The results of a program's prelude, which is a region of the weights. A program that `trains` shares none."""
 
-    def __init__(self, prelude: Region, target: Target) -> None:
+    def __init__(self, prelude: Region, target: Target, trains: bool) -> None:
         self.prelude, self.target = prelude, target
+        is_on_host = target.place.platform == "cpu" and not target.mesh
+        self._shares = is_on_host and not trains and all(op.rule.builtin for op in prelude.walk())
         self._recipes, self._replacing, self._rules = recipes(prelude), _replacing(prelude), registry.revision
         self._refreshes = Counter[str]()
         self.changing = frozenset[str]()  # the variables whose forms keep having to be made again
-        self._seen: weakref.WeakKeyDictionary[Scope, tuple[int, dict[Value, _Form]]] = weakref.WeakKeyDictionary()
+        self._seen = weakref.WeakKeyDictionary[Scope, tuple[int, dict[Value, _Form], set[WeightFile]]]()
 
     def of(self, scope: Scope, find: Callable[[Value, Scope], Variable]) -> Env:
         """A new dict. `find` gives the variable of a param."""
         if not self.prelude.params:
             return {}
-        revision, forms = self._seen.get(scope, (-1, {}))
+        revision, forms, files = self._seen.get(scope, (-1, {}, set()))
         env = {result: form.value for result, form in forms.items()}
-        if revision == Revision.number:  # compared last, since a form changes only after the revision has
+        # They are compared last, since a form changes only after the revision has, or its file.
+        if revision == Revision.number and all(file.is_intact() for file in files):
             return env
         del env
         with scope.lock:
             revision = Revision.number
             forms = self._current({param: find(param, scope) for param in self.prelude.params})
-            self._seen[scope] = revision, forms
+            self._seen[scope] = revision, forms, {form.file for form in forms.values() if form.file}
             return {result: form.value for result, form in forms.items()}
 
     def _current(self, variables: Mapping[Value, Variable]) -> dict[Value, _Form]:
@@ -71,30 +77,57 @@ class Weights:
             used = [variables[param] for param in params]
             key = digest, self._rules, self.target.sharding, *map(id, used)
             form = forms[result] = _FORMS.setdefault(key, _Form(used))
-            if form.versions != [versions[variable] for variable in used]:
+            if form.versions != [versions[variable] for variable in used] or (form.file and not form.file.is_intact()):
                 stale.append(result)
                 changed.update(one.name for one, seen in zip(used, form.versions or ()) if versions[one] != seen)
         if not stale:
             return forms
         self._refreshes.update(changed)
         self.changing |= {name for name in changed if self._refreshes[name] >= MAX_REFRESHES}
-        needed = eliminate_dead_code(replace(self.prelude, results=tuple(stale)))
-        with self.target.active(), context.entering(self.target.rule_context()), Spill(variables.values()) as spill:
-            for result, value in _computed(needed, variables, self.target):
-                form = forms[result]
-                form.value = jax.tree.map(lambda leaf: self.target.put(leaf, only_read=True), value)
-                form.versions = [versions[variable] for variable in form.variables]
-                if result in self._replacing and isinstance(value, Encoded) and value.is_exact:
-                    (variable,) = form.variables
-                    if not isinstance(variable.held, Encoded):  # the first form takes the place of the plain weight
-                        variable.recast(form.value, versions[variable])
-                elif isinstance(value, Encoded) and not value.is_exact:
-                    for variable in form.variables:
-                        spill.move(variable, versions[variable])
-        for param in needed.params:  # such as a table of embeddings that is also a product's weight
-            if param in stale and isinstance(held := variables[param].held, np.ndarray) and not held.flags.writeable:
-                forms[param].value = self.target.put(held, only_read=True)
+        with self.target.active(), context.entering(self.target.rule_context()):
+            mapped = self._map({result: forms[result] for result in stale}, variables, versions) if self._shares else ()
+            self._make({result: forms[result] for result in stale if result not in mapped}, variables, versions)
         return forms
+
+    def _map(
+        self, forms: Mapping[Value, _Form], variables: Mapping[Value, Variable], versions: Mapping[Variable, int]
+    ) -> list[Value]:
+        """Take what can be had from the disk cache, and say which that is."""
+        mapped, backend = [], self.target.backend.name
+        recipes = {
+            result: Recipe((self._recipes[result][0], backend), form.variables, result in self._replacing)
+            for result, form in forms.items()
+        }
+        for result, (file, value) in shared_forms(recipes, lambda wanted: self._compute(wanted, variables)).items():
+            with suppress(OSError):
+                self._set(forms[result], file.view(value), versions, file)
+                mapped.append(result)
+        return mapped
+
+    def _make(
+        self, forms: Mapping[Value, _Form], variables: Mapping[Value, Variable], versions: Mapping[Variable, int]
+    ) -> None:
+        """In this process's own memory."""
+        spill = Spill(variables.values())
+        for result, value in self._compute(forms, variables):
+            self._set(form := forms[result], value, versions)
+            if result in self._replacing and isinstance(value, Encoded) and value.is_exact:
+                (variable,) = form.variables
+                if not isinstance(variable.held, Encoded):  # the first form takes the place of the plain weight
+                    variable.recast(form.value, versions[variable])
+            elif isinstance(value, Encoded) and not value.is_exact:
+                for variable in form.variables:
+                    spill.move(variable, versions[variable])
+        for param in forms.keys() & variables.keys():  # such as a table of embeddings that is also a product's weight
+            if isinstance(held := variables[param].held, Stored) and held.file is spill.file:
+                self._set(forms[param], held.file.view(held.value), versions)
+
+    def _set(self, form: _Form, value: Any, versions: Mapping[Variable, int], file: WeightFile | None = None) -> None:
+        form.value = jax.tree.map(lambda leaf: self.target.put(leaf, only_read=True), value)
+        form.versions, form.file = [versions[variable] for variable in form.variables], file
+
+    def _compute(self, results: Collection[Value], variables: Mapping[Value, Variable]) -> Iterator[tuple[Value, Any]]:
+        return _computed(eliminate_dead_code(replace(self.prelude, results=tuple(results))), variables, self.target)
 
 
 def _replacing(prelude: Region) -> set[Value]:

@@ -1,6 +1,5 @@
 """What users see of `precision="bfloat16"` and `"int8"` on the native kernels: the choices, the price, and no loss."""
 
-import mmap
 import tempfile
 
 import numpy as np
@@ -9,6 +8,7 @@ from programs import Builder
 
 import jaxexec
 from jaxexec._backends.cpu_native.library import library
+from jaxexec._runtime.weight_file import Stored
 
 pytestmark = pytest.mark.parametrize("precision", ["bfloat16", "int8"])
 WIDTH = 384  # a dense layer so wide is narrowed on any CPU
@@ -76,7 +76,7 @@ def test_exact_weights_leave_memory_if_a_file_can_take_them(precision, has_folde
     model = b.model(out, precision=precision)
     model(x)
     held = [model.scope.find_var(name).held for name in b.weights]
-    assert sum(isinstance(getattr(one, "base", None), mmap.mmap) for one in held) == 2 * has_folder
+    assert sum(isinstance(one, Stored) for one in held) == 2 * has_folder
     assert not list(tmp_path.iterdir())
     assert_exact_weights(model, b)
     exact = jaxexec.Executor().run(model.program, {"x": x}, [out.name], scope=model.scope)

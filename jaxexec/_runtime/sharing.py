@@ -1,0 +1,197 @@
+"""Weights that all the processes of a machine share, by mapping them from the disk cache.
+
+The first run of a model writes the forms that its code reads. Each large variable gets a place there too: that of its
+packed form if that has lost nothing, or else one of its own. A later load only summarizes the model's files, and its
+variables hold those places. Everything is found by its contents, and the model's own files are never mapped, since
+they may change.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import weakref
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxexec._compiler import disk
+from jaxexec._core.ir import Value
+from jaxexec._core.threads import in_parallel
+from jaxexec._core.values import Encoded, to_host
+from jaxexec._formats.files import Location, path_of
+from jaxexec._formats.layouts import Layout
+from jaxexec._formats.saved_model import SavedModel, read_model, read_stored, stored_variables
+from jaxexec._formats.source import Source
+from jaxexec._formats.summaries import MIN_SUMMARIZED_BYTES, Summary, summary_of
+from jaxexec._formats.weights import summarize_weights
+from jaxexec._runtime.scope import Scope, Variable
+from jaxexec._runtime.shrinking import trim_malloc
+from jaxexec._runtime.weight_cache import Found, WeightCache
+from jaxexec._runtime.weight_file import Stored, WeightFile
+from jaxexec.errors import FileError
+
+MIN_SHARED_BYTES = 32 << 20  # less is little beside what Python and JAX take in each process
+
+_LOG = logging.getLogger("jaxexec")
+_LOADED: weakref.WeakKeyDictionary[Variable, SharedWeights] = weakref.WeakKeyDictionary()
+
+
+class Recipe(NamedTuple):
+    """How a form is made."""
+
+    name: Hashable  # says all that it depends on, but for the variables' values
+    variables: list[Variable]
+    replaces: bool  # nothing else reads its one variable
+
+
+Compute = Callable[[Collection[Value]], Iterator[tuple[Value, Any]]]  # gives those forms, one at a time
+
+
+class SharedWeights:
+    """Those of one load of a model. Call `read`, put the weights in a scope, and call `follow`."""
+
+    def __init__(self, path: Location, weights: Location | None) -> None:
+        self._given = path, weights
+        self._paths: list[str] = []  # the same, wherever the process goes
+        self._cache: WeightCache | None = None
+        self._versions = weakref.WeakKeyDictionary[Variable, int]()  # as they were loaded
+        self._summaries: dict[str, Summary] = {}
+        self._read_again: dict[str, Any] = {}
+
+    def read(self) -> SavedModel:
+        return read_model(*self._given, read=self._read_weights)
+
+    def follow(self, scope: Scope, saved: SavedModel) -> None:
+        """Its variables are shared for as long as they are not set."""
+        for name, value in saved.weights.items() if self._cache else ():
+            if isinstance(value, np.ndarray | Stored) and (variable := scope.var(name)).held is value:
+                self._versions[variable], _LOADED[variable] = variable.version, self
+
+    def _read_weights(self, source: Source, layout: Layout, weights: Location | None) -> dict[str, Any]:
+        variables, given = stored_variables(source), [one for one in self._given if one is not None]
+        types = [found.type for found in variables]
+        size = sum(abs(math.prod(one.shape or ())) * np.dtype(one.dtype or "uint8").itemsize for one in types)
+        is_on_disk = all(isinstance(one, str | os.PathLike) for one in given)  # bytes may have been decrypted
+        is_wanted = size >= MIN_SHARED_BYTES and os.environ.get("JAXEXEC_SHARE_WEIGHTS") != "0"
+        if is_on_disk and is_wanted and (home := disk.folder()):
+            self._paths = [str(path_of(one).absolute()) for one in given]
+            self._cache = WeightCache(home, [(found.name, found.type.shape, found.type.dtype) for found in variables])
+            with suppress(FileError):  # which the plain reading raises in better words
+                if self._cache.files() and (found := self._recalled(source, layout, weights)):
+                    return found
+        return read_stored(source, layout, weights)
+
+    def _recalled(self, source: Source, layout: Layout, weights: Location | None) -> dict[str, Any] | None:
+        """The weights, if the cache has all the large ones."""
+        assert self._cache
+        values = read_stored(source, layout, weights, summarize_weights)
+        large = {name: value for name, value in values.items() if isinstance(value, Summary)}
+        found = self._cache.find(set(large.values()))
+        if not all(summary in found for summary in large.values()):
+            return None
+        return values | {name: self._stored(name, summary, found[summary]) for name, summary in large.items()}
+
+    def _stored(self, name: str, summary: Summary, found: Found) -> Stored:
+        return Stored(*found, summary, partial(self._recover, name, summary))
+
+    def _recover(self, name: str, summary: Summary, cause: OSError) -> np.ndarray:
+        """The model's files may still have the weight."""
+        with suppress(FileError):
+            self._read_again = self._read_again or read_model(*self._paths).weights
+        if isinstance(array := self._read_again.get(name), np.ndarray) and summary_of(array) == summary:
+            return array.copy()
+        self._read_again = {}
+        raise FileError(
+            f"the weight {name!r} is lost: its file in the disk cache was damaged while in use ({cause}), and "
+            f"{self._paths[-1]} no longer has the same values. Load the model again."
+        )
+
+    def forms(self, recipes: Mapping[Value, Recipe], compute: Compute) -> dict[Value, Found]:
+        """Those that the cache has or can take. The caller has the scope's lock."""
+        assert self._cache
+        unchanged = self._unchanged()
+        if not (recipes := {result: one for result, one in recipes.items() if unchanged.issuperset(one.variables)}):
+            return {}
+        self._summarize(unchanged)
+        summaries = {variable: self._summaries[variable.name] for variable in unchanged}
+        large = {variable: one for variable, one in summaries.items() if one.nbytes >= MIN_SUMMARIZED_BYTES}
+        keys = {
+            result: disk.digest((recipe.name, [summaries[variable] for variable in recipe.variables]))
+            for result, recipe in recipes.items()
+        }
+
+        def lacking(found: Mapping[Hashable, Found]) -> tuple[dict[Value, Recipe], set[Variable], int]:
+            """The forms and the variables that are worth a new file, and about how large that would be."""
+            absent = {result: recipe for result, recipe in recipes.items() if keys[result] not in found}
+            placeless = {variable for variable, summary in large.items() if summary not in found}
+            size = sum(summaries[one].nbytes for one in placeless.union(*(one.variables for one in absent.values())))
+            return absent, placeless, size if placeless or size >= MIN_SHARED_BYTES else 0
+
+        wanted = {*keys.values(), *large.values()}
+        found = self._cache.find(wanted)
+        if lacking(found)[2]:
+            try:
+                with self._cache.locked():
+                    found = self._cache.find(wanted)
+                    absent, placeless, size = lacking(found)
+                    if size:
+                        self._cache.remove_damaged()
+                        with self._cache.new_file(size) as file:
+                            made = ((keys[result], recipes[result], form) for result, form in compute(absent))
+                            table = self._written(file, made, placeless)
+                            if self._unchanged() != unchanged:  # by a signal handler
+                                raise OSError("a weight was set meanwhile")
+                            file.finish(table)
+                        found |= {key: Found(file, value) for key, value in table.items()}
+            except (OSError, NotImplementedError) as error:  # the latter for a file system without locks
+                _LOG.info("the weights are not shared through %s: %s", self._cache.home, error)
+        if all(summary in found for summary in large.values()):
+            for variable, summary in large.items():
+                variable.recast(self._stored(variable.name, summary, found[summary]), self._versions[variable])
+            self._read_again = {}
+            trim_malloc()
+        return {result: found[key] for result, key in keys.items() if key in found}
+
+    def _unchanged(self) -> set[Variable]:
+        return {variable for variable, version in self._versions.items() if variable.version == version}
+
+    def _summarize(self, variables: Collection[Variable]) -> None:
+        """A plain array is summarized each time, since DLPack lets a user write to it."""
+
+        def summary(variable: Variable) -> Summary:
+            held = variable.held
+            return held.summary if isinstance(held, Stored) else summary_of(to_host(variable.value))
+
+        unknown = [one for one in variables if one.name not in self._summaries or not isinstance(one.held, Encoded)]
+        self._summaries.update(zip([variable.name for variable in unknown], in_parallel(summary, unknown)))
+
+    def _written(
+        self, file: WeightFile, forms: Iterator[tuple[str, Recipe, Any]], placeless: set[Variable]
+    ) -> dict[Hashable, Any]:
+        """The file's table. Each variable leaves memory as soon as it can, so that the model is never held twice."""
+        table: dict[Hashable, Any] = {}
+
+        def place(variable: Variable, value: Any) -> None:
+            table[summary := self._summaries[variable.name]] = value
+            variable.recast(self._stored(variable.name, summary, Found(file, value)), self._versions[variable])
+            placeless.remove(variable)
+
+        for key, recipe, form in forms:
+            table[key] = file.add(form)
+            is_exact = recipe.replaces and isinstance(form, Encoded) and form.is_exact
+            for variable in placeless.intersection(recipe.variables):
+                place(variable, table[key] if is_exact else file.add(variable.value))
+        for variable in sorted(placeless, key=lambda one: one.name):
+            place(variable, file.add(variable.value))
+        return table
+
+
+def shared_forms(recipes: Mapping[Value, Recipe], compute: Compute) -> dict[Value, Found]:
+    """Those of the forms that lie in the disk cache, or now do."""
+    loads = dict.fromkeys(_LOADED.get(variable) for recipe in recipes.values() for variable in recipe.variables)
+    return {result: found for load in loads if load for result, found in load.forms(recipes, compute).items()}
