@@ -16,11 +16,13 @@ from jaxexec._compiler.target import uncounted
 _RECORD = re.compile(rb"(x86_64|aarch64|arm64)-[\w.-]+\x12.([\w.-]+)(?:\x1a([\x80-\xff]?[\0-\x7f]))?", re.DOTALL)
 # An object file in ELF, Mach-O or COFF; or a call of YNNPACK, which XLA chooses by the CPU's features.
 _MACHINE_CODE = re.compile(rb"\x7fELF|\xcf\xfa\xed\xfe|\.text|__ynn_fusion")
-# Hints, and instructions for systems and cryptography, which no arithmetic is compiled to. Hypervisors hide some.
+# Hints, and instructions that LLVM emits only by name, as for systems and cryptography. Hypervisors hide some.
 _UNUSED = re.compile(
     r"(prefer-|fast-|xsave|sha|rd|cl|movdir).*|v?aes|v?pclmul(qdq)?|crypto|(wide)?kl|sm[34]|shstk|invpcid|fsgsbase|pku|"
-    r"sgx|rtm|tsxldtrk|mwaitx|waitpkg|wbnoinvd|pconfig|ptwrite|serialize|uintr|enqcmd|hreset|lwp|usermsr"
+    r"sgx|rtm|tsxldtrk|mwaitx|waitpkg|wbnoinvd|pconfig|ptwrite|serialize|uintr|enqcmd|hreset|lwp|usermsr|adx|prfchw|"
+    r"avx512vp2intersect"
 )
+_SSE4A = re.compile(rb"[\x66\xf2\xf3][\x40-\x4f]?\x0f[\x2b\x78\x79]")  # its four instructions, which Intel's CPUs lack
 
 
 class _Record(NamedTuple):
@@ -32,7 +34,9 @@ def needs_of(code: bytes, device: Any) -> frozenset[str] | None:
     """The features that serialized code needs, or None if it does not say. Calls of native kernels alone need none."""
     if device.platform != "cpu" or not _MACHINE_CODE.search(code):
         return frozenset()
-    return record.needs if (record := _record(code)) else None
+    if not (record := _record(code)):
+        return None
+    return record.needs if _SSE4A.search(code) else record.needs - {"sse4a"}
 
 
 def lacking(needs: frozenset[str], device: Any) -> frozenset[str]:

@@ -100,6 +100,8 @@ def test_xlas_code_serves_only_with_all_its_features(monkeypatch):
     want, own = warmed(native=False), machines._features(jax.devices("cpu")[0])
     monkeypatch.setattr(machines, "_features", lambda _: own | {"another"})
     np.testing.assert_array_equal(model(native=False)(X)[0], want)
+    monkeypatch.setattr(machines, "_features", lambda _: own - {"sse4a"})  # another vendor's
+    model(native=False)(X)
     monkeypatch.setattr(machines, "_features", lambda _: own - {min(own)})
     assert f"for a CPU with {min(own)}, which this one lacks" in refusal(native=False)
 
