@@ -44,6 +44,7 @@ class WeightFile:
         self._stream, self._stamp = stream, _stamp_of(stream)
         self._sound: dict[bytes, Piece] = {}  # those that were written or checked here, by checksum
         self._end, self._size = ALIGNMENT, 0  # of what has been added, and of the file
+        self._whole: Callable[[], mmap.mmap | None] = lambda: None  # its mapping, for as long as a view has it
         self.is_damaged = False
         weakref.finalize(self, stream.close).atexit = False
 
@@ -85,11 +86,13 @@ class WeightFile:
 
     def view(self, value: Any) -> Any:
         """With read-only arrays that lie in the file. It must hold them, and be given no more."""
+        whole = self._whole() or self._map(0, 0)
+        self._whole = weakref.ref(whole)
 
         def array(piece: Piece) -> np.ndarray:
-            if piece.start + piece.summary.nbytes > len(self._whole):
+            if piece.start + piece.summary.nbytes > len(whole):
                 raise OSError("it is truncated")
-            return np.ndarray(piece.summary.shape, piece.summary.dtype, self._whole, piece.start)
+            return np.ndarray(piece.summary.shape, piece.summary.dtype, whole, piece.start)
 
         return _with_arrays(value, array)
 
@@ -112,10 +115,6 @@ class WeightFile:
             self._sound |= {piece.summary.checksum: piece for piece in pieces}
         else:
             self.is_damaged = True
-
-    @cached_property
-    def _whole(self) -> mmap.mmap:
-        return self._map(0, 0)
 
     def _window(self, piece: Piece) -> np.ndarray:
         """In a mapping of its own, which goes with the array."""

@@ -131,6 +131,10 @@ def test_the_code_reads_them_in_the_file(warm):
     forms = list(prepared._weights(model.scope).values())
     leaves = [leaf for leaf in jax.tree.leaves(forms) if leaf.nbytes > 1 << 16]
     assert len(leaves) > 2 and all(start <= leaf.unsafe_buffer_pointer() < end for leaf in leaves)
+    del prepared, forms, leaves
+    model.clear_cache()
+    gc.collect()
+    assert files()[0].name not in Path("/proc/self/maps").read_text()
 
 
 def test_other_layouts_and_interfaces_find_the_same_file(warm, tmp_path):
