@@ -50,6 +50,33 @@ class Recipe(NamedTuple):
 
 
 Compute = Callable[[Collection[Value]], Iterator[tuple[Value, Any]]]  # gives those forms, one at a time
+Findings = dict[Hashable, Found]
+
+
+class _Wanted:
+    """What a program asks of the cache: its forms, each by a key, and the large variables, each by its summary."""
+
+    def __init__(self, recipes: Mapping[Value, Recipe], summaries: Mapping[Variable, Summary]) -> None:
+        self.recipes, self.summaries = recipes, summaries
+        self.large = {variable: one for variable, one in summaries.items() if one.nbytes >= MIN_SUMMARIZED_BYTES}
+        self.keys = {
+            result: disk.digest((recipe.name, [summaries[variable] for variable in recipe.variables]))
+            for result, recipe in recipes.items()
+        }
+        self.all_keys = {*self.keys.values(), *self.large.values()}
+
+    def forms_beyond(self, found: Findings) -> list[Value]:
+        return [result for result, key in self.keys.items() if key not in found]
+
+    def variables_beyond(self, found: Findings) -> set[Variable]:
+        return {variable for variable, summary in self.large.items() if summary not in found}
+
+    def size_beyond(self, found: Findings) -> int:
+        """About how large a file for the rest would be, or 0 if that is not worth one."""
+        variables = self.variables_beyond(found)
+        sources = variables.union(*(self.recipes[result].variables for result in self.forms_beyond(found)))
+        size = sum(self.summaries[variable].nbytes for variable in sources)
+        return size if variables or size >= MIN_SHARED_BYTES else 0
 
 
 class SharedWeights:
@@ -118,44 +145,24 @@ class SharedWeights:
         if not (recipes := {result: one for result, one in recipes.items() if unchanged.issuperset(one.variables)}):
             return {}
         self._summarize(unchanged)
-        summaries = {variable: self._summaries[variable.name] for variable in unchanged}
-        large = {variable: one for variable, one in summaries.items() if one.nbytes >= MIN_SUMMARIZED_BYTES}
-        keys = {
-            result: disk.digest((recipe.name, [summaries[variable] for variable in recipe.variables]))
-            for result, recipe in recipes.items()
-        }
-
-        def lacking(found: Mapping[Hashable, Found]) -> tuple[dict[Value, Recipe], set[Variable], int]:
-            """The forms and the variables that are worth a new file, and about how large that would be."""
-            absent = {result: recipe for result, recipe in recipes.items() if keys[result] not in found}
-            placeless = {variable for variable, summary in large.items() if summary not in found}
-            size = sum(summaries[one].nbytes for one in placeless.union(*(one.variables for one in absent.values())))
-            return absent, placeless, size if placeless or size >= MIN_SHARED_BYTES else 0
-
-        wanted = {*keys.values(), *large.values()}
-        found = self._cache.find(wanted)
-        if lacking(found)[2]:
+        wanted = _Wanted(recipes, {variable: self._summaries[variable.name] for variable in unchanged})
+        found = self._cache.find(wanted.all_keys)
+        if wanted.size_beyond(found):
             try:
                 with self._cache.locked():
-                    found = self._cache.find(wanted)
-                    absent, placeless, size = lacking(found)
-                    if size:
+                    found = self._cache.find(wanted.all_keys)
+                    if size := wanted.size_beyond(found):
                         self._cache.remove_damaged()
                         with self._cache.new_file(size) as file:
-                            made = ((keys[result], recipes[result], form) for result, form in compute(absent))
-                            table = self._written(file, made, placeless)
-                            if self._unchanged() != unchanged:  # by a signal handler
-                                raise OSError("a weight was set meanwhile")
-                            file.finish(table)
-                        found |= {key: Found(file, value) for key, value in table.items()}
+                            found |= self._write(file, wanted, found, compute)
             except (OSError, NotImplementedError) as error:  # the latter for a file system without locks
                 _LOG.info("the weights are not shared through %s: %s", self._cache.home, error)
-        if all(summary in found for summary in large.values()):
-            for variable, summary in large.items():
-                variable.recast(self._stored(variable.name, summary, found[summary]), self._versions[variable])
+        if not wanted.variables_beyond(found):
+            for variable, summary in wanted.large.items():
+                self._place(variable, found[summary])
             self._read_again = {}
             trim_malloc()
-        return {result: found[key] for result, key in keys.items() if key in found}
+        return {result: found[key] for result, key in wanted.keys.items() if key in found}
 
     def _unchanged(self) -> set[Variable]:
         return {variable for variable, version in self._versions.items() if variable.version == version}
@@ -170,25 +177,29 @@ class SharedWeights:
         unknown = [one for one in variables if one.name not in self._summaries or not isinstance(one.held, Encoded)]
         self._summaries.update(zip([variable.name for variable in unknown], in_parallel(summary, unknown)))
 
-    def _written(
-        self, file: WeightFile, forms: Iterator[tuple[str, Recipe, Any]], placeless: set[Variable]
-    ) -> dict[Hashable, Any]:
-        """The file's table. Each variable leaves memory as soon as it can, so that the model is never held twice."""
-        table: dict[Hashable, Any] = {}
+    def _write(self, file: WeightFile, wanted: _Wanted, found: Findings, compute: Compute) -> Findings:
+        """What was not found. Each variable leaves memory as soon as it can, so that the model is never held twice."""
+        table, waiting = dict[Hashable, Any](), wanted.variables_beyond(found)
 
         def place(variable: Variable, value: Any) -> None:
-            table[summary := self._summaries[variable.name]] = value
-            variable.recast(self._stored(variable.name, summary, Found(file, value)), self._versions[variable])
-            placeless.remove(variable)
+            table[wanted.large[variable]] = value
+            self._place(variable, Found(file, value))
+            waiting.remove(variable)
 
-        for key, recipe, form in forms:
-            table[key] = file.add(form)
+        for result, form in compute(wanted.forms_beyond(found)):
+            recipe, table[wanted.keys[result]] = wanted.recipes[result], (added := file.add(form))
             is_exact = recipe.replaces and isinstance(form, Encoded) and form.is_exact
-            for variable in placeless.intersection(recipe.variables):
-                place(variable, table[key] if is_exact else file.add(variable.value))
-        for variable in sorted(placeless, key=lambda one: one.name):
+            for variable in waiting.intersection(recipe.variables):
+                place(variable, added if is_exact else file.add(variable.value))
+        for variable in list(waiting):
             place(variable, file.add(variable.value))
-        return table
+        if self._unchanged() != wanted.summaries.keys():  # a signal handler may do that
+            raise OSError("a weight was set meanwhile")
+        file.finish(table)
+        return {key: Found(file, value) for key, value in table.items()}
+
+    def _place(self, variable: Variable, found: Found) -> None:
+        variable.recast(self._stored(variable.name, self._summaries[variable.name], found), self._versions[variable])
 
 
 def shared_forms(recipes: Mapping[Value, Recipe], compute: Compute) -> dict[Value, Found]:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import shutil
 import time
-import uuid
 import weakref
 from collections.abc import Collection, Hashable, Iterator
 from pathlib import Path
@@ -66,7 +65,7 @@ class WeightCache:
         """For about `size` bytes. The block finishes it. It is named at once, as Windows renames no open file."""
         if shutil.disk_usage(self.home).free < size * (1 + MIN_SPARE_DISK):
             raise OSError("the disk is nearly full")
-        path = self.home / f"{self._subject}{uuid.uuid4().hex}{disk.WEIGHTS}"
+        path = self.home / f"{self._subject}{os.urandom(16).hex()}{disk.WEIGHTS}"
         stream = open(path, "xb+", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
         file = WeightFile(stream)
         try:
