@@ -16,12 +16,11 @@ import platform
 import re
 import stat
 import sys
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import jax
 import jaxlib
@@ -54,10 +53,28 @@ def folder() -> Path | None:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "jaxexec")
 
 
+@contextlib.contextmanager
+def _partial(path: Path) -> Iterator[IO[bytes]]:
+    """A new file beside `path`, for the block. On Windows, `tempfile` keeps trying if the folder is not writable."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.{os.urandom(4).hex()}.partial")
+    stream = open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+    try:
+        with stream:
+            yield stream
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def try_writing(home: Path) -> None:
+    """Make the folder. Raises OSError if it takes no files."""
+    with _partial(home / f"{0:064}{LOCK}"):
+        pass
+
+
 def require_writable(home: Path) -> None:
     try:
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=home).close()
+        try_writing(home)
     except OSError as error:
         raise FileError(f"cannot write to the disk cache {home}: {error.strerror}. Set JAXEXEC_CACHE_DIR.") from None
 
@@ -175,14 +192,10 @@ class Entry:
     def write_pickle(self, data: bytes, needs: Sequence[str] = ()) -> None:
         data = json.dumps(Header(self.conditions, needs)).encode() + b"\n" + data
         with contextlib.suppress(OSError):  # a read-only or full disk costs only time
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            handle, partial = tempfile.mkstemp(".partial", f"{self.path.name}.", self.path.parent)
-            try:
-                with open(handle, "wb") as stream:
-                    stream.write(hashlib.sha256(data).digest() + data)
-                os.replace(partial, self.path)
-            finally:
-                Path(partial).unlink(missing_ok=True)
+            with _partial(self.path) as stream:
+                stream.write(hashlib.sha256(data).digest() + data)
+                stream.close()  # Windows renames no open file
+                os.replace(stream.name, self.path)
             shrink()
 
 

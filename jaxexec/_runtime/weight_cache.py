@@ -50,7 +50,7 @@ class WeightCache:
         """One process writes, and the others then find its file. The system unlocks when a process dies."""
         import filelock  # slow to import
 
-        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        disk.try_writing(self.home)  # on Windows, a lock that may not be made looks like one that is held
         with filelock.FileLock(self.home / f"{self._subject:0<64}{disk.LOCK}", timeout=MAX_WAIT):
             yield
 

@@ -15,7 +15,7 @@ import optax
 import pytest
 from programs import Builder
 from saved_models import MODELS, assert_close, recorded
-from systems import not_on_windows
+from systems import link, not_on_windows
 
 import jaxexec
 from jaxexec import demo
@@ -162,7 +162,8 @@ def test_the_file_ops_copy_each_kind_that_paddle_wrote(name, kind, tmp_path):
 def test_a_program_stays_inside_the_allowed_folder(path, tmp_path):
     for name in ("allowed", "other"):
         (tmp_path / name).mkdir()
-    (tmp_path / "allowed/link").symlink_to(tmp_path / "other")
+    if "link" in path:
+        link(tmp_path / "allowed/link", tmp_path / "other")
     before, b = set(tmp_path.rglob("*")), Builder()
     b.op("load", {}, (2, 3), file_path=str(tmp_path / path))
     for exe in (jaxexec.Executor(), jaxexec.Executor(allow_files=[tmp_path / "allowed"])):
@@ -186,7 +187,8 @@ def write(folder, names, text):
     writing.write_files(folder, dict.fromkeys(names, lambda stream: stream.write(text)))
 
 
-@pytest.mark.parametrize("names", [["a"], pytest.param(["a", "b", "inner/c"], marks=not_on_windows("it has no links"))])
+@not_on_windows("it renames the files one by one")
+@pytest.mark.parametrize("names", [["a"], ["a", "b", "inner/c"]])
 def test_whenever_a_write_stops_the_files_are_all_old_or_all_new(names, tmp_path, monkeypatch):
     """Before each call to the system in turn, a copy of the folder stands for a kill, and then the disk is full."""
     seen = set()

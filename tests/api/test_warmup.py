@@ -100,7 +100,10 @@ def test_the_command_in_the_error_makes_the_call_work_on_one_core_from_a_read_on
     monkeypatch.setenv("JAXEXEC_COMPILE", "0")
     with pytest.raises(jaxexec.Error, match="compiling is turned off") as refusal:
         jaxexec.load(demo.folder())(np.zeros((2, 1, 20, 24), "float32"))
-    assert main(shlex.split(str(refusal.value).partition(": jaxexec ")[2].replace("=2,", "=1:3,"))) == 0
+    assert (
+        main(shlex.split(str(refusal.value).partition(": jaxexec ")[2].replace("=2,", "=1:3,"), posix=os.name != "nt"))
+        == 0
+    )
     cache.chmod(0o500)
     code = """
 import os

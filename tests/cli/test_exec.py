@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from systems import not_on_windows
 
 from jaxexec.cli import main
 
@@ -44,6 +45,13 @@ training.install = lambda: setattr(training, "calls", training.calls + 1)
 """
 
 
+def shell_script(arguments):
+    """The command `tool`, which starts Python."""
+    if sys.platform == "win32":
+        return {"bin/tool.cmd": f'@"{sys.executable}" {arguments} %*\n'}
+    return {"bin/tool": f'#!/bin/sh\n"{sys.executable}" {arguments} "$@"\n'}
+
+
 @pytest.fixture
 def execute(tmp_path):
     def run(files, *arguments):
@@ -63,8 +71,8 @@ def execute(tmp_path):
     ("files", "arguments"),
     [
         ({"tool/__init__.py": "import paddle", "tool/__main__.py": CLIENT}, ["-m", "tool"]),
-        ({"bin/tool": f"#!/usr/bin/env python3\n{CLIENT}"}, ["tool"]),
-        ({"bin/tool": f'#!/bin/sh\nexec "{sys.executable}" client.py "$@"\n', "client.py": CLIENT}, ["tool"]),
+        pytest.param({"bin/tool": f"#!/usr/bin/env python3\n{CLIENT}"}, ["tool"], marks=not_on_windows("no #! line")),
+        (shell_script("client.py") | {"client.py": CLIENT}, ["tool"]),
     ],
     ids=["module", "console script", "shell script"],
 )
@@ -93,7 +101,7 @@ def test_train_changes_nothing_in_a_release_that_it_cannot_hook(execute):
         "site/paddle/__init__.py": "from . import version\n__version__ = '3.0.0'",
         "site/paddle/version.py": "major, minor = '3', '0'",
         "site/paddle/jit/dy2static/pir_partial_program.py": "class PartialProgramLayer: ...",
-        "bin/tool": f'#!/bin/sh\n"{sys.executable}" -c "import paddle; print(paddle.__version__)"\nexit 3\n',
+        **shell_script('-c "import paddle; print(paddle.__version__); raise SystemExit(3)"'),
     }
     done = execute(files, "--train", "tool")
     assert (done.returncode, done.stdout) == (3, "3.0.0\n"), done.stderr

@@ -1,5 +1,7 @@
 """Compiled code is found again by another executor, and never wrongly."""
 
+import errno
+import itertools
 import os
 import sys
 from types import SimpleNamespace
@@ -105,6 +107,20 @@ def test_a_damaged_entry_is_compiled_again(damage):
 def test_a_folder_that_cannot_be_written_is_no_error(folder):
     folder.write_text("a file stands in its place")
     assert [compilations(), compilations()] == [1, 1]
+
+
+def test_a_folder_that_denies_new_files_is_not_asked_again_and_again(folder, monkeypatch):
+    def deny(path, *args, real=os.open):
+        if not os.fspath(path).startswith(str(folder)):
+            return real(path, *args)
+        assert next(attempts) < 20
+        raise PermissionError(errno.EACCES, "Access is denied")
+
+    attempts = itertools.count()
+    monkeypatch.setattr(os, "open", deny)
+    assert compilations() == compilations() == 1
+    with pytest.raises(jaxexec.FileError, match="Access is denied"):
+        disk.require_writable(folder)
 
 
 def test_the_least_recently_used_entry_goes_first(monkeypatch):

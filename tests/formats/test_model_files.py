@@ -9,9 +9,11 @@ import struct
 import tarfile
 import tracemalloc
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
+import systems
 from saved_models import MODELS, assert_close, files_of, recorded
 
 import jaxexec
@@ -75,7 +77,7 @@ class Copy:
         folder.mkdir(parents=True)
         for number, path in enumerate((self.program, self.weights)):
             path.rename(self.root / f"hub/blob{number}")
-            (folder / path.name).symlink_to(f"../../blob{number}")
+            systems.link(folder / path.name, Path(f"../../blob{number}"))
         return folder
 
     def packed_snapshot(self):

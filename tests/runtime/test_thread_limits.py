@@ -7,6 +7,7 @@ import time
 import numpy as np
 import pytest
 from programs import Builder
+from systems import not_on_windows
 
 import jaxexec
 from jaxexec import demo, inference
@@ -53,6 +54,7 @@ def version_1(own, quotas):
     return files
 
 
+@not_on_windows("a folder's name has a colon")
 @pytest.mark.parametrize(
     ("files", "expected"),
     [
