@@ -11,7 +11,7 @@ import os
 import pickle
 import struct
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import IO, Any
@@ -22,9 +22,10 @@ import numpy as np
 from jaxexec._core import registry
 from jaxexec._core.threads import in_parallel
 from jaxexec._core.values import ALIGNMENT, Encoded, decoded, to_host
-from jaxexec._formats.summaries import Summary, bytes_of, summary_of
+from jaxexec._formats.summaries import Summary, bytes_of, checksum_of, summary_of
 
 HUGE_PAGE = 1 << 21
+WINDOW = 8 * HUGE_PAGE  # bytes that are mapped at a time, to be checked or copied
 MIN_PIECE_BYTES = 1 << 14  # a smaller array stays in the table
 _HEADER = struct.Struct("<QQ16s")  # the table's start, size and checksum. Written last, it makes the file whole
 
@@ -61,6 +62,8 @@ class WeightFile:
     @cached_property
     def table(self) -> dict[Hashable, Any]:
         start, size, checksum = _HEADER.unpack(self._map(0, _HEADER.size))
+        if start + size > os.fstat(self._stream.fileno()).st_size:
+            raise OSError("it is truncated")
         data = self.copy(Piece(start, Summary(np.dtype("uint8"), (size,), checksum)))
         registry.translators()  # the backend that made the values imports from it
         with registry.importing():
@@ -100,7 +103,10 @@ class WeightFile:
         """With arrays of its own."""
 
         def array(piece: Piece) -> np.ndarray:
-            if summary_of(found := self._window(piece).copy()) != piece.summary:
+            found, start = np.empty(piece.summary.shape, piece.summary.dtype), 0
+            for part in self._parts(piece):
+                bytes_of(found)[start : (start := start + len(part))] = part
+            if summary_of(found) != piece.summary:
                 raise OSError("it has been changed")
             return found
 
@@ -108,7 +114,7 @@ class WeightFile:
 
     def _check(self, pieces: list[Piece]) -> None:
         try:
-            is_sound = all(in_parallel(lambda piece: summary_of(self._window(piece)) == piece.summary, pieces))
+            is_sound = all(in_parallel(lambda piece: checksum_of(self._parts(piece)) == piece.summary.checksum, pieces))
         except OSError:
             is_sound = False
         if is_sound:
@@ -116,11 +122,11 @@ class WeightFile:
         else:
             self.is_damaged = True
 
-    def _window(self, piece: Piece) -> np.ndarray:
-        """In a mapping of its own, which goes with the array."""
-        before = piece.start % HUGE_PAGE
-        mapping = self._map(piece.start - before, before + piece.summary.nbytes)
-        return np.ndarray(piece.summary.shape, piece.summary.dtype, mapping, before)
+    def _parts(self, piece: Piece) -> Iterator[memoryview]:
+        """Its bytes. Each part has a mapping of its own, which goes with it."""
+        end = piece.start + piece.summary.nbytes
+        for start in range(piece.start - piece.start % HUGE_PAGE, end, WINDOW):
+            yield memoryview(self._map(start, min(WINDOW, end - start)))[max(piece.start - start, 0) :]
 
     def _map(self, start: int, size: int) -> mmap.mmap:
         try:

@@ -22,7 +22,7 @@ from jaxexec import inference
 from jaxexec._compiler import disk
 from jaxexec._core import registry
 from jaxexec._formats.tensors import write_value
-from jaxexec._runtime import sharing, weight_cache, weights
+from jaxexec._runtime import sharing, weight_cache, weight_file, weights
 from jaxexec._runtime.weight_file import Stored, WeightFile
 from jaxexec.cli import main
 
@@ -150,6 +150,20 @@ def test_other_layouts_and_interfaces_find_the_same_file(warm, tmp_path):
     with jaxexec.scope_guard(scope := jaxexec.Scope()):
         jaxexec.load_inference_model(warm.folder)
     assert is_stored(SimpleNamespace(scope=scope), warm) and len(files()) == 1
+
+
+def test_an_array_of_several_windows_is_checked_to_its_end(tmp_path, monkeypatch):
+    monkeypatch.setattr(weight_file, "WINDOW", weight_file.HUGE_PAGE)
+    array, path = np.arange(1_200_000, dtype="int32"), tmp_path / "file"
+    written = WeightFile(path.open("xb+", buffering=0))
+    written.finish({"first": written.add(array[:5000]), "long": (piece := written.add(array))})
+    file = WeightFile(path.open("rb", buffering=0))
+    assert file.holds(file.table.values())
+    np.testing.assert_array_equal(file.copy(piece), array)
+    flip(path, piece.start + array.nbytes - 1)
+    assert not WeightFile(path.open("rb", buffering=0)).holds([piece])
+    with pytest.raises(OSError, match="changed"):
+        file.copy(piece)
 
 
 def test_weights_that_are_widened_as_they_are_read(net):
