@@ -84,3 +84,16 @@ def test_a_step_that_fitted_before_and_now_does_not_changes_no_variable():
         step(x=image(300))
     step(x=image(300))
     assert np.array(step.scope.find_var(count.name).get_tensor()) == pytest.approx(3)
+
+
+def test_a_wide_page_needs_less_than_one_of_its_layers():
+    """Each has 512 MiB, and one row of it would fill a quarter of the cache or more."""
+    b = Builder()
+    x = b.conv(b.input("x", (1, 1, -1, -1)), 64)
+    inner = b.conv(b.conv(x, 64, groups=64), 64, 1)
+    joined = b.op("concat", {"X": [b.op("elementwise_add", {"X": inner, "Y": x}), x]}, (1, 128, -1, -1), axis=1)
+    model = b.model(b.conv(joined, 1, 1), threads=2)
+    (small,) = model(np.ones((1, 1, 8, 8), "float32"))
+    with spare_memory(300 << 20):
+        (large,) = model(np.ones((1, 1, 1024, 2048), "float32"))
+    np.testing.assert_allclose(large[..., -4:, -4:], small[..., -4:, -4:], atol=1e-5)

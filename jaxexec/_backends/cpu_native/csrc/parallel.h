@@ -5,7 +5,7 @@
 
 namespace jaxexec {
 
-// The threads that a kernel may use: a whole pool, or only the calling one.
+// The threads that a kernel may use: the first few of a pool, or only the calling one.
 class Parallel {
  public:
   // Handing a task to another core costs about this many cycles.
@@ -13,7 +13,7 @@ class Parallel {
   // A call can stop only between tasks.
   static constexpr Index kMaxTaskCycles = 30'000'000;
   // With several tasks each, threads that run at different speeds still end together.
-  static constexpr Index kTasksPerThread = 16;
+  static constexpr Index kMinTasksPerThread = 3, kTasksPerThread = 16;
 
   explicit Parallel(Worker& worker) : worker_(worker) {}
   Parallel(ThreadPool& pool, int threads) : worker_(pool.caller()), pool_(&pool), threads_(threads) {}
@@ -28,7 +28,7 @@ class Parallel {
       const auto task = [](const void* context, Index number, Worker& worker) {
         (*static_cast<const Body*>(context))(number, worker);
       };
-      return pool_->run(count, task, &body);
+      return pool_->run(count, int(std::min<Index>(count, threads_)), task, &body);
     }
     for (Index number = 0; number < count; ++number) {
       worker_.stop_if_asked();
@@ -47,6 +47,13 @@ class Parallel {
   Index tasks_for(double cycles) const {
     const double most = std::max<double>(threads_ == 1 ? 1 : threads_ * kTasksPerThread, cycles / kMaxTaskCycles);
     return Index(std::clamp<double>(cycles / kMinTaskCycles, 1, most));
+  }
+
+  // Into how many pieces to cut each of `count` items, so that a few of them still keep every thread busy.
+  Index pieces_for(Index count, Index most) const {
+    return threads_ == 1
+               ? 1
+               : std::clamp<Index>(ceil_div(kMinTasksPerThread * threads_, count), 1, std::max<Index>(most, 1));
   }
 
   // Calls `body(begin, end, worker)` on ranges that cover `count` items.

@@ -7,12 +7,32 @@
 
 namespace jaxexec {
 
-// Consecutive instructions. Several make a chain: each thread takes strips of rows through all of them, so that what
-// passes between two never leaves the cache. It is kept in a line buffer, which holds a few rows at a time.
+// A line buffer holds a few rows at a time of a result that passes along a chain.
+struct Line {
+  int buffer;
+  Type type;
+  Index pitch, height;             // of the whole result
+  Index alignment = 1, grain = 1;  // that suit all its writers; see `Kernel`
+  Index rows = 0;                  // that it has room for
+
+  Index bytes(Index count) const { return bytes_of(type, count * pitch); }
+};
+
+// Consecutive instructions. Several make a chain: each thread takes strips of rows through all of them, so that only
+// the last result is stored whole, and the others never leave the cache.
 struct Stage {
   size_t begin, end;
-  Index strip = 0;           // the rows of the last instruction that make one task
-  std::vector<Index> lines;  // for each instruction but the last, the rows in the line buffer of its result
+  int threads;  // that its work is worth
+  Index strip;  // the rows of the last instruction that make one task
+  std::vector<Line> lines;
+
+  // -1 if the view is of no line buffer.
+  int line_of(const View& view) const {
+    for (size_t number = 0; number < lines.size(); ++number) {
+      if (lines[number].buffer == view.buffer) return int(number);
+    }
+    return -1;
+  }
 };
 
 struct Schedule {
@@ -25,9 +45,11 @@ struct Schedule {
 struct Plan {
   Program program;
   int threads;
-  Index samples = 1;              // if above 1, the schedules are for one sample and run once for each
-  Schedule together;              // for all the threads
-  std::optional<Schedule> alone;  // for a thread that has a sample to itself
+  Index samples = 1;  // that never meet, so that a schedule can be run for each
+  Index apart = 0;    // how many of them go to one thread each, by the schedule `alone`
+  Index group = 1;    // how many of the others all the threads take at once, by the schedule `together`
+  Schedule together;
+  std::optional<Schedule> alone;
 };
 
 // Of one instruction in one call, over all its threads.

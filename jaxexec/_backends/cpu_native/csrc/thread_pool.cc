@@ -35,7 +35,7 @@ void relax(unsigned turn) {
 
 int64_t nanoseconds() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
-uint64_t range_of(uint64_t begin, uint64_t end) { return begin | end << 32; }
+uint64_t pair_of(uint64_t lower, uint64_t upper) { return lower | upper << 32; }
 
 // The owner takes one task from the front, and a thief half of them from the back.
 bool claim(std::atomic<uint64_t>& range, bool steals, uint32_t& first, uint32_t& last) {
@@ -44,7 +44,7 @@ bool claim(std::atomic<uint64_t>& range, bool steals, uint32_t& first, uint32_t&
     if (begin >= end) return false;
     first = steals ? (begin + end) / 2 : begin;
     last = steals ? end : begin + 1;
-    const uint64_t rest = steals ? range_of(begin, first) : range_of(last, end);
+    const uint64_t rest = steals ? pair_of(begin, first) : pair_of(last, end);
     if (range.compare_exchange_weak(seen, rest, std::memory_order_acquire, std::memory_order_relaxed)) return true;
   }
 }
@@ -91,7 +91,8 @@ void ThreadPool::trim_idle_memory(Index most) {
   for (auto pool = idle().pools.rbegin(); pool != idle().pools.rend(); ++pool) {
     for (int slot = 0; slot < (*pool)->size_; ++slot) {
       Worker& worker = (*pool)->slots_[slot].worker;
-      for (Memory* memory : {&worker.scratch, &worker.kept, &worker.shared, &worker.lines, &worker.arena}) {
+      for (Memory* memory :
+           {&worker.scratch, &worker.kept, &worker.shared, &worker.operand, &worker.lines, &worker.arena}) {
         if (memory->bytes() > most) memory->release();
         most -= memory->bytes();
       }
@@ -99,9 +100,9 @@ void ThreadPool::trim_idle_memory(Index most) {
   }
 }
 
-void ThreadPool::wake_workers() {
+void ThreadPool::wake_workers(int width) {
   const int share = size_ / idle().calls.load(std::memory_order_relaxed);  // calls at the same time divide the cores
-  for (int number = 1; number < share; ++number) {
+  for (int number = 1; number < std::min(share, width); ++number) {
     Slot& slot = slots_[number];
     if (slot.taken.load(std::memory_order_acquire)) continue;
     slot.taken.store(true, std::memory_order_relaxed);
@@ -109,43 +110,54 @@ void ThreadPool::wake_workers() {
   }
 }
 
-void ThreadPool::run(Index count, Task task, const void* context) {
+void ThreadPool::run(Index count, int width, Task task, const void* context) {
   task_ = task;
   context_ = context;
   unfinished_.store(count, std::memory_order_relaxed);
-  for (int slot = size_ - 1; slot >= 0; --slot) {
-    const uint64_t range = range_of(ceil_div(count * slot, size_), ceil_div(count * (slot + 1), size_));
+  for (int slot = width - 1; slot >= 0; --slot) {
+    const uint64_t range = pair_of(ceil_div(count * slot, width), ceil_div(count * (slot + 1), width));
     slots_[slot].range.store(range, std::memory_order_release);
   }
-  jobs_.fetch_add(1, std::memory_order_release);
-  wake_workers();
-  work(slots_[0]);
+  job_.store(pair_of(width, (job_.load(std::memory_order_relaxed) >> 32) + 1), std::memory_order_release);
+  wake_workers(width);
+  work(slots_[0], width);
   for (unsigned turn = 1; unfinished_.load(std::memory_order_acquire); ++turn) relax(turn);
   if (has_error_.exchange(false)) std::rethrow_exception(error_);
 }
 
-// A job cannot end while a claimed task is unfinished, so whoever holds one may read `task_` and `context_`.
-void ThreadPool::work(Slot& own) {
-  Index done = 0;
-  for (uint32_t first, last;
-       claim(own.range, false, first, last) || claim(own.stolen, false, first, last) || steal(own, first); ++done) {
-    if (has_error_.load(std::memory_order_relaxed)) continue;
-    try {
-      own.worker.stop_if_asked();
-      task_(context_, first, own.worker);
-    } catch (...) {
-      if (!has_error_.exchange(true)) error_ = std::current_exception();
-    }
+// It reports its own tasks before it looks for others', so that the search never holds up the end of a job.
+void ThreadPool::work(Slot& own, int width) {
+  const auto take = [&](uint32_t& number) {
+    uint32_t end;
+    return claim(own.range, false, number, end) || claim(own.stolen, false, number, end);
+  };
+  for (uint32_t number; take(number) || steal(own, width, number);) {
+    Index done = 0;
+    do {
+      run_task(number, own.worker);
+      ++done;
+    } while (take(number));
+    unfinished_.fetch_sub(done, std::memory_order_release);
   }
-  if (done) unfinished_.fetch_sub(done, std::memory_order_release);
+}
+
+// A job cannot end while a claimed task is unfinished, so whoever holds one may read `task_` and `context_`.
+void ThreadPool::run_task(Index number, Worker& worker) {
+  if (has_error_.load(std::memory_order_relaxed)) return;
+  try {
+    worker.stop_if_asked();
+    task_(context_, number, worker);
+  } catch (...) {
+    if (!has_error_.exchange(true)) error_ = std::current_exception();
+  }
 }
 
 // Gives the first of the tasks that it takes. The rest become its stolen range, from which others may steal in turn.
-bool ThreadPool::steal(Slot& own, uint32_t& first) {
-  for (int distance = 1; distance < size_; ++distance) {
-    Slot& slot = slots_[(own.worker.slot + distance) % size_];
+bool ThreadPool::steal(Slot& own, int width, uint32_t& first) {
+  for (int distance = 1; distance < width; ++distance) {
+    Slot& slot = slots_[(own.worker.slot + distance) % width];
     if (uint32_t last; claim(slot.range, true, first, last) || claim(slot.stolen, true, first, last)) {
-      own.stolen.store(range_of(first + 1, last), std::memory_order_release);
+      own.stolen.store(pair_of(first + 1, last), std::memory_order_release);
       return true;
     }
   }
@@ -156,10 +168,10 @@ void ThreadPool::serve(void* argument) {
   Slot& slot = *static_cast<Slot*>(argument);
   ThreadPool& pool = *slot.pool;
   for (;;) {
-    const uint64_t seen = pool.jobs_.load(std::memory_order_acquire);
-    pool.work(slot);
+    const uint64_t seen = pool.job_.load(std::memory_order_acquire);
+    if (const int width = int(uint32_t(seen)); slot.worker.slot < width) pool.work(slot, width);
     const int64_t since = nanoseconds();
-    for (unsigned turn = 1; pool.jobs_.load(std::memory_order_acquire) == seen; ++turn) {
+    for (unsigned turn = 1; pool.job_.load(std::memory_order_acquire) == seen; ++turn) {
       relax(turn);
       if (turn % 64 == 0 && nanoseconds() - since > pool.spin_time_.load(std::memory_order_relaxed)) {
         return slot.taken.store(false, std::memory_order_release);

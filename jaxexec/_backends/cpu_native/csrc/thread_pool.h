@@ -22,6 +22,7 @@ struct Worker {
   Memory arena;                // a program's temporaries
   Memory lines;                // the rows that pass between the instructions of a chain
   Memory shared;               // what the tasks of one kernel share
+  Memory operand;              // an operand that they have transformed together
   Memory kept;                 // what a kernel keeps from task to task
   Memory scratch;              // one task's own
 
@@ -53,9 +54,10 @@ class ThreadPool {
 
   int size() const { return size_; }
   Worker& caller() { return slots_[0].worker; }
-  void wake_workers();
+  void wake_workers(int width);
+  // The first `width` threads share the tasks, though one that is late from the last job may take some too.
   // After a task has thrown, no other starts. The exception is rethrown once all have ended.
-  void run(Index count, Task task, const void* context);
+  void run(Index count, int width, Task task, const void* context);
 
  private:
   struct Slot {
@@ -69,14 +71,15 @@ class ThreadPool {
   explicit ThreadPool(int size);
   static void trim_idle_memory(Index most);
   static void serve(void* slot);
-  void work(Slot& own);
-  bool steal(Slot& own, uint32_t& first);
+  void work(Slot& own, int width);
+  bool steal(Slot& own, int width, uint32_t& first);
+  void run_task(Index number, Worker& worker);
 
   const int size_;
   const std::unique_ptr<Slot[]> slots_;
   Submit submit_;
-  alignas(64) std::atomic<uint64_t> jobs_{0};  // counts calls of `run`
-  std::atomic<int64_t> spin_time_{0};          // the nanoseconds for which a worker waits for the next job
+  alignas(64) std::atomic<uint64_t> job_{0};  // the last one's width, and in the upper half its number
+  std::atomic<int64_t> spin_time_{0};         // the nanoseconds for which a worker waits for the next job
   Task task_ = nullptr;
   const void* context_ = nullptr;
   alignas(64) std::atomic<Index> unfinished_{0};

@@ -101,6 +101,7 @@ class Convolution {
 
  private:
   Index pixels() const { return out_.count() / out_.dims[3]; }
+  Index tile() const { return tile_rows(op_.panel / kLanes); }
 
   // A task multiplies a block of pixels by a slice of the panels, a part of the depth at a time.
   void choose_blocks(const Parallel& parallel) {
@@ -126,8 +127,10 @@ class Convolution {
     if (shares_weights_ || panels_ < threads)
       rows = std::min(rows, ceil_div(pixels(), keeps_weights_ ? tasks : kFewBlocks * threads));
     blocks_per_run_ = ceil_div(run_, round_up(std::max<Index>(rows, 1), kRowMultiple));
-    block_rows_ = round_up(ceil_div(run_, blocks_per_run_), tile_rows(op_.panel / kLanes));
-    blocks_per_run_ = ceil_div(run_, block_rows_);
+    // With only a few blocks each, one more would keep all the other threads waiting.
+    if (shares_weights_ && run_ == pixels() && blocks_per_run_ > 1 && blocks_per_run_ < kFewTasks * threads)
+      blocks_per_run_ = std::min(round_up(blocks_per_run_, threads), ceil_div(run_, tile()));
+    block_rows_ = round_up(ceil_div(run_, blocks_per_run_), tile());
     blocks_ = pixels() / run_ * blocks_per_run_;
     slices_ = blocks_ >= threads && shares_weights_ && !rereads ? 1 : ceil_div(tasks, blocks_);
     // Sums that wait for the next part of the depth must be resident.
@@ -136,7 +139,8 @@ class Convolution {
   }
 
   void run_block(Index group, Index block, Index begin, Index end, Worker& worker) const {
-    const Index start = block % blocks_per_run_ * block_rows_, rows = std::min(block_rows_, run_ - start);
+    const Index start = even_cut(run_, tile(), block % blocks_per_run_, blocks_per_run_);
+    const Index rows = even_cut(run_, tile(), block % blocks_per_run_ + 1, blocks_per_run_) - start;
     const Pixel pixel(out_, block / blocks_per_run_ * run_ + start);
     const auto locate = [&](const View& view) { return pixels_from(view, pixel); };
     const Epilogue epilogue(op_, locate);

@@ -5,9 +5,10 @@
 
 namespace jaxexec::JAXEXEC_ISA {
 
-// One row of the result.
+// Some channels of one row of the result.
 struct DepthwiseRow {
   Block out;             // pixels by channels
+  Range channels;        // at least a vector of them, or all
   const float* in;       // the first row of the input that lies under the window
   const float* weights;  // for that row
   Index taps;            // the rows under the window
@@ -62,11 +63,12 @@ JAXEXEC_INLINE void depthwise_tile(const DepthwiseRow& row, const Epilogue& epil
 template <int kPixels, int kWidth, int kStride>
 JAXEXEC_NOINLINE void depthwise_row(const DepthwiseRow& given, const Epilogue& epilogue) {
   const DepthwiseRow row = given;
-  const Index width = row.out.rows, channels = row.out.columns, last_channel = std::max<Index>(channels - kLanes, 0);
+  const Index width = row.out.rows, last_channel = std::max<Index>(row.channels.end - kLanes, 0);
   for (Index next = 0; next < width; next += kPixels) {
     // A tile reads across the pixels, which the CPU cannot foresee. So the next tile's are fetched, in order.
     const float* ahead = row.in + (row.x.start(next + kPixels) + kWidth - 1) * row.in_pitch;
-    for (Index channel = 0; channel < channels; channel += kLanes, ahead += kPixels * kStride * kLanes) {
+    for (Index channel = row.channels.begin; channel < row.channels.end;
+         channel += kLanes, ahead += kPixels * kStride * kLanes) {
       for (Index tap = 0; row.is_cold && tap < row.taps; ++tap)
         prefetch_tile<1, kPixels * kStride>(ahead + tap * row.in_row, 0);
       depthwise_tile<kPixels, kWidth, kStride>(row, epilogue, std::min(next, width - kPixels),
@@ -103,11 +105,17 @@ inline void depthwise(const Instruction& op, const Parallel& parallel) {
                                      : round_up(width, 7) < round_up(width, 8) ? depthwise_function<7>(op)
                                                                                : depthwise_function<8>(op);
   const double cycles = double(out.count() / channels) * ceil_div(channels, kLanes) * (op.y.size * op.x.size + 4);
-  const bool is_cold =
-      in.is_cold || op.y.size * in.strides[1] > cache_floats() / 3;  // beside the next rows and results
-  parallel.for_rows(out, cycles, [&](Index n, Index y, Worker&) {
+  const Index rows = out.dims[0] * out.dims[1], lines = channels / kLineFloats,
+              pieces = parallel.pieces_for(rows, lines / 2);
+  const bool is_cold = pieces == 1 && (in.is_cold || op.y.size * in.strides[1] >
+                                                         cache_floats() / 3);  // beside the next rows and results
+  parallel.for_items(rows * pieces, cycles / (rows * pieces), [&](Index task, Worker&) {
+    const Index n = task / pieces / out.dims[1], y = task / pieces % out.dims[1], piece = task % pieces;
+    const Range own{lines * piece / pieces * kLineFloats,
+                    piece + 1 < pieces ? lines * (piece + 1) / pieces * kLineFloats : channels};
     const Range taps = op.y.taps_inside(y, in.dims[1]);
     const DepthwiseRow row{{out.at(n, y), out.strides[2], width, channels},
+                           own,
                            taps.size() ? in.at(n, op.y.start(y) + taps.begin * op.y.dilation) : in.at(),
                            op.in(1).at() + taps.begin * op.x.size * channels,
                            taps.size(),
@@ -118,7 +126,7 @@ inline void depthwise(const Instruction& op, const Parallel& parallel) {
                            is_cold};
     const Epilogue epilogue(op, n, y, 0);
     function(row, epilogue);
-    epilogue.finish(row.out);
+    epilogue.finish({row.out.data + own.begin, row.out.pitch, width, own.size()}, own.begin);
   });
 }
 

@@ -21,10 +21,11 @@ class PlainWindows {
     return number;
   }
 
-  // One panel of each window's sums, as rows of `op.panel` floats.
-  const float* compute(const TiledConvolution& conv, const Screen& screen, Index panel, Memory& memory) const {
+  // Each window's sums, as a row of `width` floats from that column on. They lie in one panel.
+  const float* compute(const TiledConvolution& conv, const Screen& screen, Index column, Index width,
+                       Memory& memory) const {
     const Instruction& op = conv.op;
-    const Index count = windows_.size(), inputs = conv.inputs(), width = op.panel;
+    const Index count = windows_.size(), inputs = conv.inputs();
     if (!count) return nullptr;
     const Index together = conv.tap_across == 1 ? op.x.size : 1, depth = together * inputs;  // taps of a product
     float* const terms = memory.get(kRowMultiple * (width + depth) + count * width);
@@ -45,7 +46,7 @@ class PlainWindows {
             pixel ? copy_floats(to, pixel, inputs) : fill_floats(to, 0, inputs);
           }
         }
-        multiply({{terms, width, rows, width}, {patches, depth, 1}, conv.weights(panel, i, j, 0), width, depth});
+        multiply({{terms, width, rows, width}, {patches, depth, 1}, conv.weights(column, i, j, 0), op.panel, depth});
         for (Index row = 0; row < rows; ++row)
           add_to({sums + chosen[row] * width, 0, 1, width}, {terms + row * width, 0, 1});
       }

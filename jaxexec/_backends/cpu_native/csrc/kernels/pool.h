@@ -79,9 +79,11 @@ inline void pool_part(const Instruction& op, Index n, Index y, Range part, Memor
 inline void pool(const Instruction& op, const Parallel& parallel) {
   const View& out = op.out();
   // A part stays in the level 1 cache, unless it would then share many columns with its neighbours.
-  const Index width = out.dims[2], together = std::max(2 * kEpilogueFloats / out.dims[3], 8 * op.x.size);
-  parallel.for_rows(out, 2 * work_of_windows(op) / kLanes, [&](Index n, Index y, Worker& worker) {
-    for (Index x = 0; x < width; x += together) pool_part(op, n, y, {x, std::min(x + together, width)}, worker.scratch);
+  const Index width = out.dims[2], rows = out.dims[0] * out.dims[1];
+  const Index together = std::max(2 * kEpilogueFloats / out.dims[3], 8 * op.x.size), parts = ceil_div(width, together);
+  parallel.for_items(rows * parts, 2 * work_of_windows(op) / kLanes / (rows * parts), [&](Index task, Worker& worker) {
+    const Index row = task / parts, x = task % parts * together;
+    pool_part(op, row / out.dims[1], row % out.dims[1], {x, std::min(x + together, width)}, worker.scratch);
   });
 }
 

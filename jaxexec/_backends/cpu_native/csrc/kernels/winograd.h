@@ -11,6 +11,7 @@
 namespace jaxexec::JAXEXEC_ISA {
 
 constexpr Index kSharedColumns = 64;  // of the result, for which a tile that is not held is transformed once
+constexpr double kFilterCost = 6;     // transforming the filters takes as long as their products with that many tiles
 
 // A tile has kDown rows of results: kTile, or 1 if only the columns are filtered.
 template <int kDown>
@@ -24,11 +25,12 @@ class Winograd {
         out_(op_.out()),
         screen_(conv, parallel),
         inputs_(conv.inputs()),
-        panels_(ceil_div(out_.dims[3], op_.panel)),
         down_(conv.y.tiles()),
         across_(conv.x.tiles()),
         tiles_(out_.dims[0] * down_ * across_),
-        is_even_(conv.x.spacing == 1 && even_run(op_) == out_.count() / out_.dims[3]) {
+        is_even_(conv.x.spacing == 1 && even_run(op_) == out_.count() / out_.dims[3]),
+        width_(op_.panel),
+        panels_(ceil_div(out_.dims[3], width_)) {
     // The filters of one row of points get an eighth of the cache, and the transformed tiles and their sums get half.
     depth_ = round_up(ceil_div(inputs_, ceil_div(inputs_, cache_floats() / 8 / kSide / op_.panel)), kLanes);
     const Index parts = conv.y.count_parts() * conv.x.count_parts(), whole = parts * round_up(inputs_, kLanes);
@@ -36,12 +38,17 @@ class Winograd {
     holds_tiles_ = panels_ > 1 && (parts == 1 || fitting(whole) >= kRowMultiple);
     if (!holds_tiles_) depth_ = std::min(depth_, round_up(ceil_div(inputs_, ceil_div(inputs_, kMaxPanel)), kLanes));
     if (!holds_tiles_) together_ = ceil_div(panels_, ceil_div(panels_, std::max<Index>(kSharedColumns / op_.panel, 1)));
-    slices_ = ceil_div(panels_, together_);
     pitch_ = holds_tiles_ ? whole : depth_;
     // Each block of tiles transforms the filters again, and so must not be small.
     const Index best = std::clamp(fitting(pitch_), kRowMultiple, 4 * kRowMultiple);
     Index blocks = std::max<Index>((tiles_ + best / 2) / best, 1);
-    if (blocks * slices_ % parallel.threads()) blocks = round_up(blocks, parallel.threads());
+    shares_tiles_ = 2 * blocks < parallel.threads();
+    if (shares_tiles_) {
+      holds_tiles_ = true, together_ = 1, pitch_ = whole;
+      blocks = cut_for_many(parallel.threads(), blocks);
+    }
+    slices_ = ceil_div(panels_, together_);
+    if (!shares_tiles_ && blocks * slices_ % parallel.threads()) blocks = round_up(blocks, parallel.threads());
     block_ = std::min(round_up(ceil_div(tiles_, blocks), 2), tiles_);
     blocks_ = ceil_div(tiles_, block_);
     Index column = 0;
@@ -56,9 +63,10 @@ class Winograd {
   }
 
   void run(const Parallel& parallel) const {
+    float* const shared = shares_tiles_ ? transform_together(parallel) : nullptr;
     parallel.for_each_with<Held>(blocks_ * slices_, [&](Index task, Worker& worker, Held& held) {
       const Index first = task % slices_ * together_;
-      run_block(task / slices_, {first, std::min(first + together_, panels_)}, held, worker);
+      run_block(task / slices_, {first, std::min(first + together_, panels_)}, shared, held, worker);
     });
   }
 
@@ -96,23 +104,59 @@ class Winograd {
     Matrices from(Index offset) const { return {data + offset, apart}; }
   };
 
-  void run_block(Index block, Range panels, Held& held, Worker& worker) const {
-    const Index width = op_.panel;
-    Matrices tiles{nullptr, spread(block_ * pitch_)}, filters{nullptr, spread(depth_ * width)},
-        sums{nullptr, spread(together_ * block_ * width)};
-    tiles.data = worker.kept.get(kPoints * (tiles.apart + sums.apart) + kSide * filters.apart);
-    filters.data = tiles.at(kPoints);
+  // With too few blocks for the threads, narrower panels make more tasks without transforming any filter twice, though
+  // each reads the tiles again. This sets the width with which the threads end soonest, and returns the blocks for it.
+  Index cut_for_many(Index threads, Index fewest) {
+    constexpr double kReadCost = 5;  // of a transformed tile from another core, in products with one column
+    double least = INFINITY;
+    Index chosen = fewest;
+    for (Index width = op_.panel; width > 0; width -= kLanes) {
+      const Index panels = ceil_div(out_.dims[3], width);
+      for (Index blocks = fewest; op_.panel % width == 0 && blocks <= std::min(threads, tiles_); ++blocks) {
+        const double tiles = ceil_div(tiles_, blocks);
+        const double time = ceil_div(blocks * panels, threads) * (tiles * (width + kReadCost) + kFilterCost * width);
+        if (time < least) least = time, chosen = blocks, width_ = width, panels_ = panels;
+      }
+    }
+    return chosen;
+  }
+
+  Matrices tiles_at(float* data, Index block = 0) const {
+    const Index apart = spread(block_ * pitch_);
+    return {data + block * kPoints * apart, apart};
+  }
+
+  // The tiles of every block, for all the stages.
+  float* transform_together(const Parallel& parallel) const {
+    float* const data = parallel.caller().operand.get(blocks_ * kPoints * spread(block_ * pitch_));
+    const Index stages = stages_.size(), each = block_ * stages, count = blocks_ * each;
+    const Index tasks =
+        std::min({count, parallel.tasks_for(10.0 * kPoints * tiles_ * pitch_ / kLanes), 2 * Index(parallel.threads())});
+    parallel.for_each_with<Held>(tasks, [&](Index task, Worker&, Held& held) {
+      for (Index item = count * task / tasks; item < count * (task + 1) / tasks; ++item) {
+        if (held.block != item / each) screen_block(item / each, held);
+        if (const size_t number = item % each / stages; number < held.tiles.size())
+          transform_tile(held.tiles[number], stages_[item % stages], tiles_at(data, held.block));
+      }
+    });
+    return data;
+  }
+
+  void run_block(Index block, Range panels, float* shared, Held& held, Worker& worker) const {
+    Matrices filters{nullptr, spread(depth_ * width_)}, sums{nullptr, spread(together_ * block_ * width_)};
+    filters.data =
+        worker.kept.get(kSide * filters.apart + kPoints * (sums.apart + (shared ? 0 : spread(block_ * pitch_))));
     sums.data = filters.at(kSide);
-    const auto sums_for = [&](Index panel) { return sums.from((panel - panels.begin) * block_ * width); };
+    const Matrices tiles = shared ? tiles_at(shared, block) : tiles_at(sums.at(kPoints));
+    const auto sums_for = [&](Index panel) { return sums.from((panel - panels.begin) * block_ * width_); };
 
     const bool is_new = held.block != block;
     if (is_new) screen_block(block, held);
     uint64_t begun = 0;  // a bit for each point that has sums
     for (const Stage& stage : stages_) {
       if (!held.transformed) break;
-      for (const Tile& tile : held.tiles) {
-        if (tile.row >= 0 && (is_new || !holds_tiles_))
-          transform_tile(tile.corner, stage, tiles.from(tile.row * pitch_ + stage.column));
+      if (!shared && (is_new || !holds_tiles_)) {
+        for (const Tile& tile : held.tiles) transform_tile(tile, stage, tiles);
       }
       const uint64_t before = begun;
       for (Index panel = panels.begin; panel < panels.end; ++panel)
@@ -121,35 +165,36 @@ class Winograd {
     const Epilogue epilogue(op_, [](const View& view) { return pixels_from(view, Pixel(view, 0)); });
     for (Index panel = panels.begin; panel < panels.end; ++panel) {
       for (Index point = 0; point < kPoints; ++point) {
-        if (!(begun >> point & 1)) fill_floats(sums_for(panel).at(point), 0, held.transformed * width);
+        if (!(begun >> point & 1)) fill_floats(sums_for(panel).at(point), 0, held.transformed * width_);
       }
-      const float* const plain = held.plain.compute(conv_, screen_, panel, worker.scratch);
+      const float* const plain = held.plain.compute(conv_, screen_, panel * width_, width_, worker.scratch);
       for (const Tile& tile : held.tiles)
-        finish_tile(tile, sums_for(panel).from(std::max<Index>(tile.row, 0) * width), plain, epilogue,
+        finish_tile(tile, sums_for(panel).from(std::max<Index>(tile.row, 0) * width_), plain, epilogue,
                     columns_of(panel));
     }
   }
 
-  Range columns_of(Index panel) const { return {panel * op_.panel, std::min((panel + 1) * op_.panel, out_.dims[3])}; }
+  Range columns_of(Index panel) const { return {panel * width_, std::min((panel + 1) * width_, out_.dims[3])}; }
 
   // Multiplies `count` transformed tiles by one of the task's `panels`. Returns a bit for each point that it added to.
   uint64_t multiply_stage(const Stage& stage, Index panel, Range panels, Index count, const Matrices& tiles,
                           const Matrices& filters, const Matrices& sums, uint64_t begun) const {
     const bool is_last = &stage == &stages_.back(), ends_stage = panel + 1 == panels.end;
     const Stage& next = !ends_stage ? stage : is_last ? stages_[0] : (&stage)[1];
-    const Index next_panel = ends_stage && !is_last ? panels.begin : (panel + 1) % panels_, width = op_.panel;
+    const Index next_panel = ends_stage && !is_last ? panels.begin : (panel + 1) % panels_;
     uint64_t points = 0;
     for (Index i = stage.y.points.begin, step = 0; i < stage.y.points.end; ++i) {
       transform_filters(i, stage, panel, filters);
       for (Index j = stage.x.points.begin; j < stage.x.points.end; ++j) {
         const Index point = i * kSide + j;
-        Product product{{sums.at(point), width, count, round_up(columns_of(panel).size(), kLanes)},
+        Product product{{sums.at(point), width_, count, round_up(columns_of(panel).size(), kLanes)},
                         {tiles.at(point) + stage.column, pitch_, 1},
                         filters.at(j),
-                        width,
+                        width_,
                         stage.depth,
                         bool(begun >> point & 1)};
-        if (panels_ > 1 || stages_.size() > 1) product.next = share_of(next, next_panel, step++);
+        if (width_ == op_.panel && (panels_ > 1 || stages_.size() > 1))
+          product.next = share_of(next, next_panel, step++);
         multiply(product);
         points |= uint64_t{1} << point;
       }
@@ -167,7 +212,7 @@ class Winograd {
   }
 
   const float* weights(const Stage& stage, Index panel, Index i, Index j) const {
-    return conv_.weights(panel, stage.y.tap + i * op_.y.stride, stage.x.tap + j * op_.x.stride, stage.k);
+    return conv_.weights(panel * width_, stage.y.tap + i * op_.y.stride, stage.x.tap + j * op_.x.stride, stage.k);
   }
 
   Corner result_of(const Tile& tile, int i, int j) const {
@@ -211,8 +256,11 @@ class Winograd {
     }
   }
 
-  JAXEXEC_NOINLINE void transform_tile(Corner corner, const Stage& stage, const Matrices to) const {
+  JAXEXEC_NOINLINE void transform_tile(const Tile& tile, const Stage& stage, const Matrices tiles) const {
+    if (tile.row < 0) return;
     const View& in = op_.in();
+    const Corner corner = tile.corner;
+    const Matrices to = tiles.from(tile.row * pitch_ + stage.column);
     const Index top = conv_.y.start(corner.y, stage.y), left = conv_.x.start(corner.x, stage.x);
     const Index down = conv_.y.step(), across = conv_.x.step(), row_pitch = down * in.strides[1],
                 pitch = across * in.strides[2];
@@ -274,13 +322,16 @@ class Winograd {
       }
     }
     const auto transform = [&](const auto& tap) JAXEXEC_LAMBDA {
-      for (Index at = 0, count = stage.depth * op_.panel; at < count; at += kLanes) {
-        Vec columns[3][kSide], points[kSide];
-        JAXEXEC_UNROLL for (int j = 0; j < 3; ++j)
-            transform_filter(tap(0, j, at), tap(1, j, at), tap(2, j, at), columns[j]);
-        transform_filter(columns[0][kRow], columns[1][kRow], columns[2][kRow], points);
-        JAXEXEC_UNROLL for (int j = 0; j < kSide; ++j) store(to.at(j) + at, points[j]);
-      }
+      const Index count = stage.depth * width_, run = width_ == op_.panel ? count : width_,
+                  skipped = op_.panel - width_;
+      for (Index done = 0, at = 0; done < count; at += skipped)
+        for (const Index end = done + run; done < end; done += kLanes, at += kLanes) {
+          Vec columns[3][kSide], points[kSide];
+          JAXEXEC_UNROLL for (int j = 0; j < 3; ++j)
+              transform_filter(tap(0, j, at), tap(1, j, at), tap(2, j, at), columns[j]);
+          transform_filter(columns[0][kRow], columns[1][kRow], columns[2][kRow], points);
+          JAXEXEC_UNROLL for (int j = 0; j < kSide; ++j) store(to.at(j) + done, points[j]);
+        }
     };
     if (stage.y.taps.size() * stage.x.taps.size() == 9)
       return transform([&](int i, int j, Index at) JAXEXEC_LAMBDA { return load(taps[i][j] + at); });
@@ -316,7 +367,7 @@ class Winograd {
         Vec pixels[kTile][1] = {{line[0]}, {line[1]}, {line[2]}, {line[3]}};
         if (tile.plain) {
           JAXEXEC_UNROLL for (int j = 0; j < kTile; ++j) {
-            if (tile.is_plain(i, j)) pixels[j][0] = load(plain + tile.windows[i][j] * op_.panel + at);
+            if (tile.is_plain(i, j)) pixels[j][0] = load(plain + tile.windows[i][j] * width_ + at);
           }
         }
         if (has_steps_in_registers) epilogue.begin(pixels, first + i * below, columns.begin + at, lanes);
@@ -343,11 +394,13 @@ class Winograd {
   const Instruction& op_;
   const View& out_;
   const Screen screen_;
-  const Index inputs_, panels_, down_, across_, tiles_;
+  const Index inputs_, down_, across_, tiles_;
   const bool is_even_;  // the results of a tile are neighbours, and all pixels are evenly spaced in the steps' operands
-  Index depth_;         // input channels whose filters are transformed at a time
-  bool holds_tiles_;    // a block's tiles are transformed for all the stages, and kept for the next panel
-  Index pitch_;         // of the transformed tiles
+  Index width_, panels_;         // a panel here may be a part of a packed one
+  bool shares_tiles_;            // the threads transform all the tiles together first
+  Index depth_;                  // input channels whose filters are transformed at a time
+  bool holds_tiles_;             // a block's tiles are transformed for all the stages, and kept for the next panel
+  Index pitch_;                  // of the transformed tiles
   Index together_ = 1, slices_;  // the panels that a task takes, and how many such tasks a block has
   Index block_, blocks_;
   std::vector<Stage> stages_;
@@ -359,10 +412,9 @@ inline void winograd(const Instruction& op, const Parallel& parallel) {
   tiled.y.is_filtered ? Winograd<kTile>(tiled, parallel).run(parallel) : Winograd<1>(tiled, parallel).run(parallel);
 }
 
-// An estimate of the time beside `conv`'s. Transforming a tile takes as long as its products with that many channels,
-// and transforming the filters as long as the products of that many tiles of a block.
+// An estimate of the time beside `conv`'s. Transforming a tile takes as long as its products with that many channels.
 inline double share_of_time(const Instruction& op) {
-  constexpr double kInputCost = 16, kResultCost = 16, kFilterCost = 6, kBlock = 48;
+  constexpr double kInputCost = 16, kResultCost = 16, kBlock = 48;
   const TiledAxis y{op.y, op.out().dims[1]}, x{op.x, op.out().dims[2]};
   const double inputs = op.in().dims[3], outputs = op.out().dims[3],
                tiles = double(op.out().dims[0]) * y.tiles() * x.tiles();

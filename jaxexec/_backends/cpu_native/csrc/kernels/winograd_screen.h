@@ -57,7 +57,7 @@ class Screen {
         body(task / pieces / rows, task / pieces % rows, Range{first, std::min(first + kPiece, pitch_)});
       });
     };
-    for_pieces(rows_, 2 + conv.inputs() / kLanes, [&](Index n, Index row, Range span) { measure(n, row, span); });
+    for_pieces(rows_, 4 + 2 * conv.inputs() / kLanes, [&](Index n, Index row, Range span) { measure(n, row, span); });
     for_pieces(height, 1, [&](Index n, Index row, Range span) { judge(n, row, span); });
   }
 

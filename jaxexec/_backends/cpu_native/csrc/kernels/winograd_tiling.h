@@ -95,10 +95,10 @@ struct TiledConvolution {
     return pixel(result.n, op.y.start(result.y) + i * op.y.dilation, op.x.start(result.x) + j * op.x.dilation);
   }
 
-  // A panel's weights for one tap, from input channel `k` on.
-  const float* weights(Index panel, Index i, Index j, Index k) const {
-    const Index tap = i * tap_down + j * tap_across;
-    return op.in(1).at() + ((panel * op.y.size * op.x.size + tap) * inputs() + k) * op.panel;
+  // The weights for one tap, from that column and input channel `k` on. Those of each channel lie `op.panel` apart.
+  const float* weights(Index column, Index i, Index j, Index k) const {
+    const Index tap = i * tap_down + j * tap_across, panel = column / op.panel;
+    return op.in(1).at() + ((panel * op.y.size * op.x.size + tap) * inputs() + k) * op.panel + column % op.panel;
   }
 };
 
