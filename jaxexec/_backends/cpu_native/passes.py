@@ -79,7 +79,7 @@ def pack_weights(region: Region, weights: Collection[Value], permission: Permiss
         precision, choice = permission.of(op.origin), Choice(getattr(plain, "runs_in", ""))
         if plain and op.rule.autocast:
             choice = choose_for_layer(op, plain, precision, producers)
-        elif op.name in ("matmul", "mul", "fc", "linear_v2"):
+        elif op.name in ("matmul", "scaled_matmul", "mul", "fc", "linear_v2"):
             choice = choose_for_matmul(op, precision, producers)
         if choice.runs_in:
             op = replace(op, origin=replace(op.origin, runs_in=choice.runs_in))

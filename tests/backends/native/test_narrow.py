@@ -348,3 +348,13 @@ def test_a_computed_matrix_is_rounded_unless_its_rows_are_a_batch_of_any_size(ro
     x, w = (b.random.uniform(-1, 1, shape).astype("float32") for shape in ((5, 9), (9, 7)))
     for dot in dots("bfloat16"):
         assert_close(b.model(out, precision="bfloat16")(x, w)[0], rounded(x) @ rounded(w) if rows > 0 else x @ w, dot)
+
+
+@pytest.mark.parametrize("heads", [1, 4])
+def test_the_matmul_of_paddle_1_rounds_its_operands_and_not_its_result(heads, dots):
+    b = Builder()
+    out = b.op("matmul", {"X": b.input("x", (3, 8)), "Y": b.input("y", (8, 16))}, alpha=0.5, head_number=heads)
+    given = [b.random.uniform(-1, 1, shape).astype("float32") for shape in ((3, 8), (8, 16))]
+    (want,) = b.model(out, mode="eager")(*(x.astype("bfloat16").astype("float32") for x in given))
+    for dot in dots("bfloat16"):
+        np.testing.assert_allclose(b.model(out, precision="bfloat16")(*given)[0], want, atol=1e-6, err_msg=dot)

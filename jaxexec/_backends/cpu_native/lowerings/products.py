@@ -4,11 +4,12 @@ import math
 
 from jaxexec._backends.cpu_native.library import library
 from jaxexec._core import context
+from jaxexec._core.ir import Op
 
 from .attention import attention_of
 from .convolution import convolved
 from .elementwise import combined, step
-from .table import Lazy, Packed, Packing, Shape, bound_of, broadcast, lowers, require, same
+from .table import Lazy, Packed, Packing, Shape, bound_of, broadcast, fixed, lowers, require, same
 
 MIN_COPIED_STRIDE = 256  # floats; elements that far apart fall into few of the cache's sets
 MIN_PACKED_COLUMNS = 3  # with fewer, dot products along the depth fill more of a vector than a panel does
@@ -54,6 +55,33 @@ def matmul(x: Lazy, y: Lazy | Packed, transpose_x: bool = False, transpose_y: bo
     kernel, dot = ("matmul_bfloat16", narrow.code) if narrow else ("matmul", 0)
     out = attention_of(left, right, dot) or Lazy.computed_by(kernel, shape, left, right, dot=dot)
     return out.reshape(*batch, *[rows] * (x.ndim > 1), *[columns] * (y.ndim > 1))
+
+
+def _packing_without_heads(op: Op, shape: tuple[int, ...]) -> Packing:
+    require(op["head_number"] <= 1, "its weight is cut into heads")
+    return matrix_packing(shape, op["transpose_y"])
+
+
+def _in_heads(x: Lazy, heads: int, axis: int) -> Lazy:
+    """Each matrix, cut into that many along its rows or its columns."""
+    *batch, rows, columns = x.shape
+    require(fixed(x.shape[axis]) % heads == 0, "its heads are not alike")
+    return x.reshape(*batch, heads, -1, columns) if axis == -2 else x.reshape(*batch, rows, heads, -1).swapaxes(-2, -3)
+
+
+@lowers("scaled_matmul", heavy=True, packs=("y", _packing_without_heads))
+def scaled_matmul(
+    x: Lazy, y: Lazy | Packed, transpose_x: bool, transpose_y: bool, alpha: float, head_number: int
+) -> Lazy:
+    require(x.ndim > 1 and y.ndim > 1, "it has a vector for an operand")
+    if isinstance(y, Packed) or head_number <= 1:
+        out = matmul(x, y, transpose_x, transpose_y)
+    else:
+        x, y = (z.swapaxes(-1, -2) if flag else z for z, flag in ((x, transpose_x), (y, transpose_y)))
+        axis = -2 if fixed(x.shape[-1]) == fixed(y.shape[-2]) else -1
+        heads = matmul(_in_heads(x, head_number, -1), _in_heads(y, head_number, axis)).swapaxes(-2, -3)
+        out = heads.reshape(*heads.shape[:-2], -1)
+    return out if alpha == 1 else out.then(step("multiply", alpha))
 
 
 @lowers("mul", heavy=True, packs=("y", lambda _, shape: matrix_packing(shape)), y_num_col_dims=[1])
