@@ -23,7 +23,7 @@ from jaxexec._formats.permissions import allowed_folders, real_path
 from jaxexec._passes.precision import PRECISIONS
 from jaxexec._runtime.checks import LateChecks
 from jaxexec._runtime.fetches import adopted, deliver
-from jaxexec._runtime.forking import require_own_backend
+from jaxexec._runtime.forking import require_own_backend, require_own_compiler
 from jaxexec._runtime.hooks import HookHandle, Hooks, refuse_nan_and_inf
 from jaxexec._runtime.preparation import Request
 from jaxexec._runtime.prepared_program import PreparedProgram
@@ -198,6 +198,7 @@ class Executor:
             if target is None:
                 prepared = self._prepared(program, feed, fetch_list).within(scope)
             else:
+                require_own_compiler()
                 request = Request(*self._request(feed, fetch_list))
                 prepared = PreparedProgram(program._source, request, self._target.for_absent(target))
             prepared.keep()
@@ -244,6 +245,7 @@ class Executor:
 
         A thread keeps up to `capacity` batches ready on the device. After the last, a run raises `EOFException`.
         """
+        require_own_backend()
         readers_of(self._target).attach(name, batches, capacity, self._target.sharding)
 
     def cache_info(self) -> CacheInfo:

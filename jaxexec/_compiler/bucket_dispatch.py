@@ -54,7 +54,7 @@ class BucketDispatcher:
             self.buckets.recent.append(extents)
             is_frequent = self.buckets.is_frequent(extents)
         for bucket in self._pinned:
-            if bucket not in self.compiled and bucket.covers(extents):
+            if not self.cache.peek(self.compiled.get(bucket), touch=False) and bucket.covers(extents):
                 self.compile(bucket, inputs)
         if found := self.serving(extents):
             if is_frequent and not found.lends:

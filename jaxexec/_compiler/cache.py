@@ -77,8 +77,15 @@ class ExecutableCache:
         building.add_done_callback(self._background.discard)
         return building
 
-    def settle(self) -> None:
-        wait(list(self._background))
+    def settle(self, timeout: float | None = None) -> None:
+        wait(list(self._background), timeout)
+
+    def replace_each(self, change: Callable[[Any], Any]) -> None:
+        """An entry that changes to None is dropped."""
+        with self._lock:
+            changed = ((key, change(entry)) for key, entry in self._entries.items())
+            self._entries = OrderedDict((key, entry) for key, entry in changed if entry is not None)
+            self.arrivals += 1
 
     def count_compilation(self) -> None:
         with self._lock:

@@ -172,7 +172,7 @@ class Entry:
                 compiled = serialize_executable.deserialize_and_load(code, inputs, outputs, device.client, [device])
         except jax.errors.JaxRuntimeError:
             return None
-        return replace(stored, compiled=compiled)
+        return replace(stored, compiled=compiled, serialized=stored.compiled)
 
     def store(self, executable: Executable, always: bool = False) -> None:
         """Beside what other CPUs have compiled."""

@@ -37,6 +37,7 @@ class Executable:
     left_to_xla: dict[Origin, str]  # the reason for each op that the backend's own kernels do not compute
     loans: Loans | None = None  # if it serves every size
     threads: int = 0  # that its native kernels may use, if the backend has any. Each process sets its own
+    serialized: Any = None  # what it was loaded from, since XLA cannot serialize it again
 
     @cached_property
     def allocated(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -27,6 +28,7 @@ from jaxexec._passes.precision import Permission
 from jaxexec.errors import PlaceError
 
 _ACTIVE: ContextVar[Target | None] = ContextVar("jaxexec_target", default=None)
+TARGETS: weakref.WeakSet[Target] = weakref.WeakSet()  # which a forked child moves to a new client
 
 
 @dataclass(eq=False)
@@ -46,6 +48,13 @@ class Target:
     eager_code: EagerCode = field(default_factory=EagerCode)
     narrowed: frozenset[Origin] | None = None  # the only products that the precision applies to, if not all
     local: Target | None = None  # set on a target that spans every process, to that of this one
+
+    def __post_init__(self) -> None:
+        TARGETS.add(self)
+
+    def forget_devices(self) -> None:
+        for name in "device", "mesh", "sharding":
+            vars(self).pop(name, None)
 
     @cached_property
     def place(self) -> Place:

@@ -23,6 +23,11 @@ def _start() -> str:
     return ""
 
 
+def forget_backends() -> None:
+    """After JAX has dropped them."""
+    _start.cache_clear()
+
+
 @dataclass(frozen=True, repr=False)
 class Place:
     """One device of this process."""

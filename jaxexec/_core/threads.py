@@ -10,6 +10,7 @@ import atexit
 import re
 import threading
 import time
+import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -40,10 +41,17 @@ def _is_out_of_memory(error: BaseException) -> bool:
 class _Gate:
     def __init__(self) -> None:
         self._depths = Counter[int]()  # how many nested calls each thread is in
+        self._absent = 0  # the calls that have `left` for a while
+        self.entries = 0
         self.closer: int | None = None  # the thread that is ending the process
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._absent and not any(list(self._depths.values()))
 
     def __enter__(self) -> None:
         thread = threading.get_ident()
+        self.entries += 1
         self._depths[thread] += 1
         if self.closer not in (None, thread):
             self._depths[thread] -= 1
@@ -67,11 +75,13 @@ class _Gate:
     def left(self) -> Iterator[None]:
         """Around the user's own code, which may wait for ever."""
         thread = threading.get_ident()
+        self._absent += 1
         depth = self._depths.pop(thread, 0)
         try:
             yield
         finally:
             self._depths[thread] = depth
+            self._absent -= 1
         self.check()
 
     def close(self) -> None:
@@ -125,6 +135,10 @@ class Workers:
 
     def __init__(self, name: str, most: int | None = None) -> None:
         self._name, self._most = name, most
+        self._start_empty()
+        _POOLS.add(self)
+
+    def _start_empty(self) -> None:
         self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
         self._unfinished: set[Future[Any]] = set()
         self._threads = 0
@@ -156,3 +170,12 @@ class Workers:
         else:
             future.set_result(result)
         self._unfinished.discard(future)
+
+
+_POOLS = weakref.WeakSet[Workers]()
+
+
+def forget_workers() -> None:
+    """In a forked child, which has none of their threads."""
+    for pool in _POOLS:
+        pool._start_empty()

@@ -15,6 +15,7 @@ from jaxexec._core.vartype import VarType
 
 ALIGNMENT = 64
 Array: TypeAlias = np.ndarray | jax.Array  # a NumPy array when it is known while tracing, else a JAX array
+INHERITED_CLIENTS: list[Any] = []  # those of XLA that a forked child has replaced, whose threads it lacks
 
 
 def is_jax(value: Any) -> bool:
@@ -51,6 +52,18 @@ def ready(array: Any) -> Any:
 def to_host(value: Any) -> Any:
     """The value with every array in it as NumPy. This waits for the device."""
     return jax.tree.map(lambda leaf: np.asarray(ready(leaf)) if is_jax(leaf) else leaf, value)
+
+
+def is_inherited(leaf: Any) -> bool:
+    """Whether it is a JAX array from before a fork. NumPy can read it, but JAX would wait for ever to copy it."""
+    if not INHERITED_CLIENTS or not is_jax(leaf) or is_traced(leaf):
+        return False
+    return next(iter(leaf.sharding.device_set)).client in INHERITED_CLIENTS
+
+
+def without_inherited(value: Any) -> Any:
+    """The value with every such array in it as NumPy, in the same memory."""
+    return to_host(value) if INHERITED_CLIENTS and any(map(is_inherited, jax.tree.leaves(value))) else value
 
 
 class Structured:

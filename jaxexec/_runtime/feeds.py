@@ -7,7 +7,7 @@ import jax.dlpack
 import numpy as np
 
 from jaxexec._core.ir import Type
-from jaxexec._core.values import Ragged, String, Strings, Structured, TensorArray, dense, kind_of
+from jaxexec._core.values import Ragged, String, Strings, Structured, TensorArray, dense, kind_of, without_inherited
 from jaxexec._core.vartype import SPELLINGS, VarType
 from jaxexec._runtime.tensor import Tensor
 from jaxexec.errors import FeedError
@@ -23,6 +23,7 @@ def convert_feed(name: str, given: Any, declared: Type) -> Any:
         given = _from_dlpack(name, given)
     elif hasattr(given, "lod"):  # Paddle's own tensor
         given = Ragged.of(np.array(given), given.lod()) if given.lod() else np.array(given)
+    given = without_inherited(given) if isinstance(given, jax.Array | Structured) else given
     if declared.kind in (VarType.STRINGS, VarType.STRING) and not isinstance(given, Structured):
         return _text(name, given, declared)
     if declared.kind == VarType.DENSE_TENSOR_ARRAY and isinstance(given, list):

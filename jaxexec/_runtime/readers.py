@@ -1,5 +1,6 @@
 """The queues that `read` ops take their batches from, and the threads that fill them."""
 
+import os
 import queue
 import threading
 import weakref
@@ -30,7 +31,7 @@ class _Reader:
         # Ctrl-C can leave a `Queue` locked, but not a `SimpleQueue`.
         self.queue: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.taken: queue.SimpleQueue[None] = queue.SimpleQueue()  # wakes the thread
-        self.stopped = threading.Event()
+        self.stopped, self.process = threading.Event(), os.getpid()
         self.thread = threading.Thread(target=self._fill, args=(iter(batches),), name=f"jaxexec {name}", daemon=True)
         self.thread.start()
 
@@ -62,6 +63,8 @@ class _Reader:
         return False
 
     def take(self) -> list[Any]:
+        if self.process != os.getpid():
+            raise FeedError(f"the reader {self.name!r} was attached before this process was forked. Attach it again.")
         item = _END
         while item is _END and not self.stopped.is_set():
             in_xla.check()

@@ -10,7 +10,7 @@ from jaxexec._compiler.target import Target
 from jaxexec._core import context
 from jaxexec._core.evaluate import Env
 from jaxexec._core.ir import Region, Value
-from jaxexec._core.values import is_jax
+from jaxexec._core.values import is_inherited, is_jax
 from jaxexec._runtime.checks import Checks
 from jaxexec._runtime.fast_path import FastPath, find_fast_path, may_serve_any_shape
 from jaxexec._runtime.schedule import Schedule
@@ -95,5 +95,9 @@ class Runner:
 
 def _shapes_of(feed: Mapping[Any, Any]) -> Hashable:
     """None unless it has only plain arrays."""
-    shapes = [(name, x.shape, x.dtype) for name, x in feed.items() if type(x) is np.ndarray or is_jax(x)]
+    shapes = [(name, x.shape, x.dtype) for name, x in feed.items() if type(x) is np.ndarray or _is_plain_jax(x)]
     return tuple(shapes) if len(shapes) == len(feed) else None
+
+
+def _is_plain_jax(value: Any) -> bool:
+    return is_jax(value) and not is_inherited(value)

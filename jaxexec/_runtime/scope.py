@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -128,6 +129,7 @@ class Scope:
         self.lock = threading.RLock()  # held to read or replace several variables as of one moment
         self.runs: set[Any] = set()  # the transactions that are under way
         self.unchecked = LateChecks()  # of the steps that an accelerator may still be running
+        SCOPES.add(self)
 
     def __getstate__(self) -> tuple[Any, ...]:
         with self.lock, in_xla:
@@ -138,6 +140,7 @@ class Scope:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         parent, values, *ties = state
         vars(self).update(vars(parent.new_scope() if parent else Scope()))
+        SCOPES.add(self)
         for name, value in values.items():
             self.var(name).value = value
         self._retie((), tuple(ties))
@@ -189,6 +192,7 @@ class Scope:
             retie(old, new, lambda name: (self.find_var(name) or self.var(name))._holder)
 
 
+SCOPES = weakref.WeakSet[Scope]()  # whose arrays a forked child takes from the old client
 _CURRENT: ContextVar[Scope] = ContextVar("jaxexec_scope", default=Scope())  # noqa: B039
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxexec._core.threads import in_xla
-from jaxexec._core.values import Ragged, decoded, dense, ready, to_host
+from jaxexec._core.values import Ragged, decoded, dense, ready, to_host, without_inherited
 from jaxexec._runtime.checks import Checks, LateChecks
 from jaxexec.errors import FeedError, ProgramError
 
@@ -44,7 +44,7 @@ class Tensor:
     @value.setter
     def value(self, value: Any) -> None:
         with self._lock:
-            self._value, self._version = value, self._version + 1
+            self._value, self._version = without_inherited(value), self._version + 1
             Revision.advance()
 
     def _raise_failure(self) -> None:

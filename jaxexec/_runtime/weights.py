@@ -32,6 +32,7 @@ class _Form:
     variables: list[Variable]
     versions: list[int] | None = None  # theirs, when it was made
     value: Any = None
+    sharding: Any = None  # of the value
     file: WeightFile | None = None  # of the disk cache, if the value is mapped from one
 
 
@@ -73,13 +74,17 @@ class Weights:
     def _current(self, variables: Mapping[Value, Variable]) -> dict[Value, _Form]:
         versions = {variable: variable.version for variable in variables.values()}  # before any value is read
         forms, stale, changed = {}, [], set[str]()
+        places = self.target.chosen or (self.target.place,), bool(self.target.local)
         for result, (digest, params) in self._recipes.items():
             used = [variables[param] for param in params]
-            key = digest, self._rules, self.target.sharding, *map(id, used)
+            key = digest, self._rules, places, *map(id, used)
             form = forms[result] = _FORMS.setdefault(key, _Form(used))
             if form.versions != [versions[variable] for variable in used] or (form.file and not form.file.is_intact()):
                 stale.append(result)
                 changed.update(one.name for one, seen in zip(used, form.versions or ()) if versions[one] != seen)
+            elif form.sharding != self.target.sharding:  # a forked child has started XLA anew
+                with self.target.active():
+                    self._set(form, to_host(form.value), versions, form.file)
         if not stale:
             return forms
         self._refreshes.update(changed)
@@ -124,6 +129,7 @@ class Weights:
 
     def _set(self, form: _Form, value: Any, versions: Mapping[Variable, int], file: WeightFile | None = None) -> None:
         form.value = jax.tree.map(lambda leaf: self.target.put(leaf, only_read=True), value)
+        form.sharding = self.target.sharding
         form.versions, form.file = [versions[variable] for variable in form.variables], file
 
     def _compute(self, results: Collection[Value], variables: Mapping[Value, Variable]) -> Iterator[tuple[Value, Any]]:

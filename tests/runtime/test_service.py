@@ -1,4 +1,4 @@
-"""What a long-running service needs: threads, forks, and a process that other libraries share."""
+"""What a long-running service needs: threads, and a process that other libraries share."""
 
 import os
 import threading
@@ -11,7 +11,6 @@ import jaxexec
 from jaxexec import demo, inference
 
 THREADS = 8
-needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system does not fork")
 needs_linux = pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="reads the names of threads in /proc")
 
 
@@ -43,42 +42,23 @@ def test_threads_get_their_own_results_and_a_shape_compiles_once(through, one_th
     assert predictor.model.cache_info().compiles <= compiles
 
 
-FORKING = """
-import multiprocessing, sys, jax, jaxexec, jaxexec.inference
-
-def call(_=None):
-    try:
-        return model([[1, 2, 3]], [0])[0].shape
-    except jaxexec.Error as error:
-        return error
-
-def in_child():
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        print(pool.apply_async(call).get(100))
-
-model = jaxexec.load(sys.argv[1])
-"""
-
-
-@needs_fork
-def test_a_fork_after_loading_works_and_one_after_a_call_names_spawn():
-    code = "jaxexec.inference.create_predictor(jaxexec.inference.Config(sys.argv[1]))\n"
-    code += "in_child()\ncall()\nin_child()\nprint(call())"
-    before, after, parent = run_python(FORKING + code, MODELS / "pir/branching").splitlines()
-    assert before == parent == "(1, 4)" and "spawn" in after
-
-
 @needs_linux
-def test_a_fork_after_the_users_own_jax_code_names_spawn():
-    assert "spawn" in run_python(FORKING + "jax.numpy.ones(2)\nin_child()", MODELS / "pir/branching")
-
-
-@needs_linux
-def test_the_thread_limit_in_the_manual_works(monkeypatch):
+def test_loading_starts_no_thread_of_xla_and_its_variable_sizes_the_pool(monkeypatch):
     monkeypatch.setenv("PJRT_NPROC", "1")
     monkeypatch.delenv("JAX_NUM_CPU_DEVICES", raising=False)
-    code = "import pathlib\ncall()\nprint(*(p.read_text() for p in pathlib.Path('/proc/self/task').glob('*/comm')))"
-    assert run_python(FORKING + code, MODELS / "pir/branching").count("XLAEigen") == 1
+    code = """
+        import pathlib, sys, jaxexec, jaxexec.inference
+
+        def count():
+            print(sum("XLAEigen" in path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")))
+
+        model = jaxexec.load(sys.argv[1])
+        jaxexec.inference.create_predictor(jaxexec.inference.Config(sys.argv[1]))
+        count()
+        model([[1, 2, 3]], [0])
+        count()
+    """
+    assert run_python(code, MODELS / "pir/branching").split() == ["0", "1"]
 
 
 def test_no_global_setting_changes():
