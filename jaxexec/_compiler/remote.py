@@ -60,9 +60,13 @@ class _Compiler:
             "JAX_NUM_CPU_DEVICES": str(jax.device_count("cpu")),
         }
         ours, theirs = Pipe()
-        with theirs:
-            line, shared = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())], [theirs.fileno()]
+        line, shared = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())], [theirs.fileno()]
+        try:
             return subprocess.Popen(line, env=os.environ | settings, pass_fds=shared, start_new_session=True), ours
+        except OSError as error:
+            raise _cannot_compile(f"no Python could be started to do so ({error})") from None
+        finally:
+            theirs.close()
 
 
 def _cannot_compile(reason: str) -> PlaceError:

@@ -51,6 +51,11 @@ def require_own_backend() -> None:
         _take_over()
 
 
+def has_parents_backend() -> bool:
+    """Whether this is a child that has not started XLA anew."""
+    return _owner not in (None, os.getpid())
+
+
 def require_own_compiler() -> None:
     """Call before compiling for another device than the CPU."""
     require_own_backend()

@@ -7,13 +7,12 @@ import sys
 from jaxexec._compiler.staging import release_staging
 from jaxexec._compiler.target import Target
 from jaxexec._core.threads import in_xla
-from jaxexec._runtime.forking import require_own_backend
+from jaxexec._runtime.forking import has_parents_backend
 
 
 def release_temporaries(target: Target) -> None:
     """Hand them to malloc. All the executors on a kind of device share them."""
-    if "backend" in vars(target):  # asking for it would start XLA
-        require_own_backend()
+    if "backend" in vars(target) and not has_parents_backend():  # asking for it would start XLA
         with in_xla:
             target.backend.release_memory()
     release_staging()

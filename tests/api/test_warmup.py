@@ -117,3 +117,12 @@ jaxexec.load(jaxexec.demo.folder())(numpy.zeros((3, 1, 20, 24), "float32"))
 def test_the_command_says_when_it_has_nowhere_to_write(capsys):
     assert main(["warmup", str(demo.folder()), "--shape", "image=1:2,1,28,28"]) == 1
     assert "JAXEXEC_CACHE_DIR" in capsys.readouterr().err
+
+
+def test_a_range_that_has_been_dropped_from_memory_is_loaded_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXEXEC_CACHE_DIR", str(tmp_path))
+    model, images = jaxexec.load(demo.folder(), compile=False), demo.samples().images[:3]
+    model.warmup([{"image": (range(1, 9), 1, 28, 28)}])
+    (expected,) = model(images)
+    model.executor._target.cache.clear()
+    np.testing.assert_array_equal(model(images)[0], expected)

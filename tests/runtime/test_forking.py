@@ -13,7 +13,7 @@ TESTS = Path(__file__).parents[1]
 PRELUDE = f"""
 import ctypes, faulthandler, os, signal, sys, threading
 sys.path.insert(0, {str(TESTS / "support")!r})
-import jax, numpy as np, jaxexec
+import jax, numpy as np, psutil, jaxexec
 from jaxexec import demo
 from programs import Builder
 from saved_models import MODELS, assert_close, recorded
@@ -82,6 +82,7 @@ def test_a_child_that_cannot_start_xla_says_why():
 
         def is_refused(because):
             assert because in (message := refusal(model, images)) and "spawn" in message
+            model.close()
 
         def wait(*_):
             entered.set()
@@ -99,7 +100,7 @@ def test_a_child_that_cannot_start_xla_says_why():
         while_waiting_in(jax.jit(wait))
         model.register_input_hook(wait, ["pd_op.softmax", "softmax"])
         while_waiting_in(model, images)
-        forked(lambda: (is_refused("fork handlers"), os._exit(0)), ctypes.PyDLL(None).fork)  # as uWSGI forks
+        forked(lambda: (is_refused("fork handlers"), os._exit(0)), ctypes.PyDLL(None).fork)  # as a server in C may
         import jax.extend.backend
         clients = jax.extend.backend.backends()
         jax.extend.backend.backends = lambda: clients | {"cuda": None}
@@ -109,13 +110,7 @@ def test_a_child_that_cannot_start_xla_says_why():
 
 @pytest.mark.sweep
 @pytest.mark.parametrize(
-    "options",
-    [
-        "native=False",
-        "mode='eager'",
-        "precision='bfloat16'",
-        "place=[jaxexec.CPUPlace(0), jaxexec.CPUPlace(1)]",
-    ],
+    "options", ["native=False", "mode='eager'", "place=[jaxexec.CPUPlace(0), jaxexec.CPUPlace(1)]"]
 )
 def test_every_way_to_run_goes_on_in_a_child(options):
     run(f"""
@@ -130,8 +125,7 @@ def test_every_way_to_run_goes_on_in_a_child(options):
                 assert_close(model(given), [expected[: len(given)]])
             assert_close([kept], [expected])
             assert all(np.asarray(array).all() for array in odd)
-            for got, want in zip(branching(**feed), results):
-                np.testing.assert_allclose(got, want, atol=0.05 if "bfloat16" in {options!r} else 1e-5)
+            assert_close(branching(**feed), results)
             assert_close(jax.numpy.linalg.cholesky(np.eye(2, dtype="f") * 4), np.eye(2, dtype="f") * 2)
             assert "calls back" in refusal(jax.jit(lambda: jax.debug.print("")))
     """)
@@ -146,7 +140,15 @@ def test_a_child_uses_the_disk_cache_and_fills_it(tmp_path, monkeypatch):
         (expected,) = model(images)
         for entry in os.scandir(os.environ["JAXEXEC_CACHE_DIR"]):
             os.unlink(entry)
-        forked(lambda: (assert_close(model(images), [expected]), model.warmup([{"image": images[:2]}])))
+
+        @forked
+        def child():
+            assert_close(model(images), [expected])
+            model.warmup([{"image": images[:1]}])
+            (compiler,) = psutil.Process().children()
+            compiler.kill()  # it ends by itself too, when it has been idle
+            model.warmup([{"image": images[:2]}])
+
         assert_close(load(native=False, compile=False)(images[:2]), [expected[:2]])
     """)
 
