@@ -1,7 +1,7 @@
 """Run an unchanged Python script, module or command on jaxexec.
 
-`import paddle` gives the stand-in for inference. With --train it gives real Paddle, whose programs run on jaxexec,
-and a last line says what ran where.
+Its predictors run on jaxexec, and the rest on real Paddle if that is installed. With --train, Paddle's static graphs
+and `to_static` run on jaxexec too, and a last line says what ran where.
 """
 
 import argparse
@@ -40,7 +40,7 @@ import paddle
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = _USAGE
-    parser.add_argument("--train", action="store_true", help="keep real Paddle, and run its programs on jaxexec")
+    parser.add_argument("--train", action="store_true", help="also run real Paddle's programs on jaxexec")
     _options.add_precision(parser, default="JAXEXEC_PRECISION, or what the script asks for")
     parser.add_argument("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
     parser.add_argument(

@@ -1,9 +1,7 @@
 """The interface of `paddle.inference`, served by jaxexec. After `install()`, `import paddle` gives it too."""
 
-import sys
-
-from jaxexec.inference import stand_in
-from jaxexec.inference.config import Config, XpuConfig
+from jaxexec.inference import deferred, unreadable
+from jaxexec.inference.config import Config, InternalUtils, XpuConfig
 from jaxexec.inference.enums import DataType, PlaceType, PrecisionType, get_num_bytes_of_data_type
 from jaxexec.inference.helpers import (
     convert_to_mixed_precision,
@@ -16,6 +14,7 @@ from jaxexec.inference.predictor import Predictor, PredictorPool, Tensor, create
 __all__ = [
     "Config",
     "DataType",
+    "InternalUtils",
     "PlaceType",
     "PrecisionType",
     "Predictor",
@@ -33,9 +32,11 @@ __all__ = [
 
 
 def install() -> None:
-    """From here on, `import paddle` gives a stand-in whose `paddle.inference` is this module.
+    """From here on, the predictors of `paddle.inference` are these.
 
-    If real Paddle has been imported already, only its `paddle.inference` is replaced.
+    The rest of `paddle` is real Paddle if that is installed, and it is imported only once a script uses it.
+    Otherwise it is a stand-in that runs saved models.
     """
-    paddle = sys.modules.get("paddle") or stand_in.create()
-    sys.modules["paddle.inference"] = vars(paddle)["inference"] = sys.modules[__name__]
+    paddle = deferred.install()
+    paddle.serves_fluid = True
+    paddle.after_import(unreadable.take_over)

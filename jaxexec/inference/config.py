@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,6 +21,7 @@ from jaxexec.inference.helpers import may_use_cuda
 _LOG = logging.getLogger("jaxexec")
 _HALVES = {PrecisionType.Half: "float16", PrecisionType.Bfloat16: "bfloat16"}
 _ONEDNN = "mkldnn_enabled onednn_enabled"
+CONVERSION_SUFFIX = ".precision"  # of the file that `tensorrt.convert` puts beside a model
 
 # These tune Paddle's own engines, and only the number of threads matters here. Clients do read some back, so each
 # is kept: its getter, its first value, the switches that set it (to their argument, or True), and those that clear it.
@@ -59,6 +61,12 @@ _NEVER_ON = """
 
 class XpuConfig(SimpleNamespace):
     """Settings for a device that jaxexec does not run on."""
+
+
+class InternalUtils:
+    """Switches for TensorRT. They change nothing."""
+
+    disable_tensorrt_half_ops = set_transformer_maskid = set_transformer_posid = staticmethod(lambda *args: None)
 
 
 class PassBuilder:
@@ -185,8 +193,15 @@ class Config:
             return chosen
         if self._onednn_bfloat16 and self._settings.get(_ONEDNN, True) and isinstance(self._place, CPUPlace):
             return "bfloat16"
-        asked = (self._tensorrt_precision, self._gpu_precision) if self.use_gpu() else ()
+        asked = (self._conversion(), self._tensorrt_precision, self._gpu_precision) if self.use_gpu() else ()
         return next((_HALVES[one] for one in asked if one in _HALVES), "float32")
+
+    def _conversion(self) -> PrecisionType | None:
+        """The precision that the model was converted for, if it comes from `paddle.tensorrt.convert`."""
+        if not self._program or not isinstance(self._program, str | os.PathLike):
+            return None
+        note = Path(os.path.splitext(self._program)[0] + CONVERSION_SUFFIX)
+        return PrecisionType.__members__.get(note.read_text()) if note.is_file() else None
 
     def disable_gpu(self) -> None:
         if self.use_gpu():
@@ -228,7 +243,10 @@ class Config:
             raise FileError(
                 "the Config names no model. Pass its path to Config, or call set_model or set_model_buffer."
             )
-        files = self._program or self._folder, self._params or None
+        program = self._program or self._folder
+        if self._conversion() is not None and not os.path.exists(program):  # clients expect a .json of any model
+            program = Path(program).with_suffix(".pdmodel")
+        files = program, self._params or None
         return load(*files, place=self._place, precision=self._precision(), threads=self._threads())
 
     def _threads(self) -> int | None:

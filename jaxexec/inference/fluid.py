@@ -9,7 +9,8 @@ import numpy as np
 from jaxexec.errors import FeedError
 from jaxexec.inference.config import Config
 from jaxexec.inference.enums import DataType, data_type_of, numpy_dtype
-from jaxexec.inference.predictor import Predictor, with_lod
+from jaxexec.inference.predictor import Predictor
+from jaxexec.inference.tensors import with_lod
 
 
 class PaddleBuf:

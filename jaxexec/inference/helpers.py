@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.metadata
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -35,6 +36,12 @@ class EagerTensor(np.ndarray):
 
     def unsqueeze(self, axis: int | Sequence[int]) -> EagerTensor:
         return unsqueeze(self, axis)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"this tensor is a NumPy array from jaxexec, and has no attribute {name!r}. "
+            "For Paddle's tensors, install Paddle (pip install paddlepaddle) and make the inputs with paddle.to_tensor."
+        )
 
 
 def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True) -> EagerTensor:
@@ -101,6 +108,14 @@ def set_device(device: str) -> Place:
         raise PlaceError(f"the device {device!r} is not available. {CUDAPlace.remedy}")
     _chosen[:] = [CPUPlace() if kind == "cpu" else CUDAPlace(int(index or 0))]
     return _chosen[0]
+
+
+def get_rank(group: Any = None) -> int:
+    return int(os.environ.get("PADDLE_TRAINER_ID", "0"))
+
+
+def get_world_size(group: Any = None) -> int:
+    return int(os.environ.get("PADDLE_TRAINERS_NUM", "1"))
 
 
 def no_grad(function: Any = None) -> Any:

@@ -16,9 +16,11 @@ from jaxexec._formats.files import Location, path_of
 from jaxexec._formats.layouts import PROGRAM_SUFFIXES, WEIGHTS_SUFFIX
 from jaxexec._formats.saved_model import stored_variables
 from jaxexec.errors import Error, FeedError
+from jaxexec.inference import real
 from jaxexec.inference.helpers import EagerTensor, chosen_place
 from jaxexec.inference.predictor import Engine
 from jaxexec.inference.static import Program
+from jaxexec.inference.tensors import handed, taken
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,11 @@ class _Method:
         names = list(self.engine.inputs)
         if len(inputs) != len(names):
             raise FeedError(f"the layer takes a tensor for each of {names}, but got {len(inputs)}")
-        outputs = [np.array(output).view(EagerTensor) for output in self.engine.run(dict(zip(names, inputs)))]
+        paddle, place = real.imported(), self.engine.model.executor.place
+        if paddle and paddle.is_grad_enabled() and not all(getattr(x, "stop_gradient", True) for x in inputs):
+            raise Error("this layer is jaxexec's, and passes no gradient. Call it under paddle.no_grad().")
+        results = self.engine.run({name: taken(x, place) for name, x in zip(names, inputs)})
+        outputs = [handed(result, info.name, place) for info, result in zip(self.engine.model.outputs, results)]
         return outputs[0] if len(outputs) == 1 else outputs
 
 
@@ -72,7 +78,7 @@ class TranslatedLayer:
     def train(self) -> NoReturn:
         raise Error(
             "a layer from jaxexec's stand-in for paddle.jit.load cannot be trained. "
-            "Install Paddle, and run the script with `jaxexec exec --train`."
+            "Install a Paddle that reads its files, and run the script with `jaxexec exec --train`."
         )
 
     def set_state_dict(self, *args: Any, **kwargs: Any) -> NoReturn:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -14,11 +15,15 @@ from jaxexec._api.model import Model
 from jaxexec._api.program import Program, VariableInfo
 from jaxexec._core.values import dense
 from jaxexec._runtime import tensor as runtime
+from jaxexec._runtime.seeding import seeded
 from jaxexec._runtime.shrinking import release_temporaries
 from jaxexec.errors import Error, FeedError, OpError, ProgramError
+from jaxexec.inference import real
 from jaxexec.inference.config import Config
 from jaxexec.inference.enums import DataType, data_type_of
-from jaxexec.inference.helpers import EagerTensor
+from jaxexec.inference.tensors import handed, taken, with_lod
+
+on_load: list[Callable[[Model], None]] = []  # called for the model of each new predictor
 
 
 class Engine:
@@ -37,7 +42,10 @@ class Engine:
         executor, fetches = self.model.executor, [*self.model._fetches, *inner]
 
         def run(program: Program) -> list[Any]:  # it waits, so that a failed check raises here and timings are true
-            return executor._run(executor._prepared(program, feed, fetches), feed, self.model.scope, waits=True)
+            prepared = executor._prepared(program, feed, fetches)
+            paddle = real.imported() if prepared.is_random else None  # `paddle.seed` then acts on its random ops
+            with seeded(paddle.base.core.default_cpu_generator().random()) if paddle else nullcontext():
+                return executor._run(prepared, feed, self.model.scope, waits=True)
 
         try:
             return run(self.model.program)
@@ -106,6 +114,8 @@ class Predictor:
             )
         if isinstance(config, Config):
             config = Engine(config._load(), config._settings.get("specify_input_name", False))
+            for observe in on_load:
+                observe(config.model)
         self._engine = config
         self._inner: tuple[str, ...] = ()  # the variables, other than outputs, that have a handle
         self._threads, self._latest = _Exchanges(), _Exchange()
@@ -174,7 +184,10 @@ class Predictor:
         exchange.outputs[name] = self._engine.run(exchange.ran_on, [name])[-1]
 
     def run(self, inputs: Sequence[Any] | None = None) -> Any:
-        """Run on the handles; or on `inputs`, in the order of their names, and return the outputs."""
+        """Run on the handles; or on `inputs`, in the order of their names, and return the outputs.
+
+        Those are Paddle's tensors if real Paddle has been imported, and otherwise NumPy arrays that have `numpy()`.
+        """
         if inputs is not None:
             names = self.get_input_names()
             if not isinstance(inputs, list | tuple) or len(inputs) != len(names):
@@ -182,7 +195,8 @@ class Predictor:
             self._writing().inputs.update(zip(names, inputs))
         exchange = self._running()
         exchange.outputs, exchange.ran_on = {}, None  # a run that fails must not leave the last one's results
-        feed = {name: with_lod(value, exchange.lods.get(name)) for name, value in exchange.inputs.items()}
+        place = self.model.executor.place
+        feed = {name: with_lod(taken(value, place), exchange.lods.get(name)) for name, value in exchange.inputs.items()}
         own, inner = self.get_output_names(), self._inner
         try:
             outputs = self._engine.run(feed, inner)
@@ -191,7 +205,7 @@ class Predictor:
                 raise FeedError(f"{error}. Threads do not share inputs, and this request lacks {unset}.") from None
             raise
         exchange.outputs, exchange.ran_on = dict(zip([*own, *inner], outputs)), feed
-        return None if inputs is None else [np.array(output).view(EagerTensor) for output in outputs[: len(own)]]
+        return None if inputs is None else [handed(output, name, place) for name, output in zip(own, outputs)]
 
     def clone(self, stream: Any = None) -> Any:
         """A predictor with handles of its own, that shares this one's weights and compiled code."""
@@ -225,15 +239,7 @@ class Predictor:
 
 def _for_each_value(hookfunc: Callable[[str, str, Any], Any], op: Any, values: Mapping[str, Any]) -> None:
     for name, value in values.items():
-        hookfunc(op.type, name, value.view(EagerTensor) if isinstance(value, np.ndarray) else value)
-
-
-def with_lod(data: Any, lod: Sequence[Sequence[int]] | None) -> Any:
-    if not lod:
-        return data
-    tensor = runtime.Tensor(np.asarray(data))
-    tensor.set_lod(lod)
-    return tensor
+        hookfunc(op.type, name, handed(value, name, None) if isinstance(value, np.ndarray) else value)
 
 
 class Tensor:
@@ -263,7 +269,7 @@ class Tensor:
         self.share_external_data(list(data) if isinstance(data, list | tuple) else np.array(data, order="C"))
 
     def share_external_data(self, data: Any) -> None:
-        """Set the input without a copy. The array may be a JAX one, already on the device."""
+        """Set the input without a copy. It may be a tensor of Paddle or JAX, already on the device."""
         exchange = self._writing()
         exchange.inputs[self._info.name] = data
         exchange.shapes.pop(self._info.name, None)
@@ -287,8 +293,8 @@ class Tensor:
         """Of what it holds, or else as the model declares it."""
         if self._is_input and (shape := self._predictor._reading().shapes.get(self._info.name)) is not None:
             return list(shape)
-        if isinstance(held := self._held(), runtime.Tensor):
-            return held.shape()
+        if hasattr(held := self._held(), "lod"):  # a LoD tensor, of either library
+            return list(held.shape())
         return list((self._info.shape or ()) if held is None else np.shape(held))
 
     def type(self) -> DataType:

@@ -1,9 +1,8 @@
-"""The `paddle` package that `install()` provides: a few working names, and placeholders for the rest."""
+"""The `paddle` package where Paddle is not installed: a few working names, and placeholders for the rest."""
 
-import importlib.util
-import os
+import importlib
 import sys
-from importlib.abc import Loader, MetaPathFinder
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
@@ -16,15 +15,14 @@ from jaxexec._runtime.scope import Scope, global_scope, scope_guard
 from jaxexec._runtime.seeding import seed
 from jaxexec._runtime.tensor import Tensor, create_lod_tensor
 from jaxexec.errors import Error
-from jaxexec.inference import fluid, helpers, jit, static
-from jaxexec.inference.config import Config
+from jaxexec.inference import helpers, jit, served, static
 from jaxexec.inference.enums import DataType
 
 # Any module below these can be imported.
 _PACKAGES = """
-    amp audio autograd base callbacks dataset device distributed distribution fft fluid framework hub incubate io jit
-    linalg metric nn onnx optimizer profiler quantization regularizer signal sparse static tensor text utils version
-    vision
+    amp audio autograd base callbacks dataset device distributed distribution fft fluid framework hub incubate inference
+    io jit linalg metric nn onnx optimizer profiler quantization regularizer signal sparse static tensor tensorrt text
+    utils version vision
 """
 
 
@@ -76,12 +74,7 @@ _FLUID = {
 }
 _CORE = {
     **_FLUID,
-    "AnalysisConfig": Config,
-    "AnalysisPredictor": fluid.AnalysisPredictor,
-    "PaddleBuf": fluid.PaddleBuf,
-    "PaddleDType": DataType,
-    "PaddleTensor": fluid.PaddleTensor,
-    "create_paddle_predictor": fluid.create_paddle_predictor,
+    **served.CORE,
     "get_cuda_device_count": helpers.cuda_device_count,
 }
 _BELOW_FLUID: dict[str, dict[str, Any]] = {
@@ -90,10 +83,12 @@ _BELOW_FLUID: dict[str, dict[str, Any]] = {
     ".core": _CORE,
     ".executor": _EXECUTOR,
     ".framework": _FRAMEWORK,
+    ".libpaddle": _CORE,
     ".io": {"load_inference_model": static.load_fluid_model, "load_persistables": load_persistables},
 }
-_WORKING: dict[str, dict[str, Any]] = {
+WORKING: dict[str, dict[str, Any]] = {
     **{f"paddle.{top}{below}": names for top in ("base", "fluid") for below, names in _BELOW_FLUID.items()},
+    **served.TENSORRT,
     "paddle": {
         **_DEVICES,
         **_PLACES,
@@ -110,11 +105,13 @@ _WORKING: dict[str, dict[str, Any]] = {
     "paddle.amp": {"is_bfloat16_supported": _no, "is_float16_supported": _no},
     "paddle.device": {**_DEVICES, "get_all_custom_device_type": list},
     "paddle.device.cuda": {"device_count": helpers.cuda_device_count, "empty_cache": _nothing, "synchronize": _nothing},
-    "paddle.distributed": {
-        "get_rank": lambda group=None: int(os.environ.get("PADDLE_TRAINER_ID", "0")),
-        "get_world_size": lambda group=None: int(os.environ.get("PADDLE_TRAINERS_NUM", "1")),
-    },
+    "paddle.distributed": {"get_rank": helpers.get_rank, "get_world_size": helpers.get_world_size},
     "paddle.framework": {"use_pir_api": lambda: True},
+    "paddle.inference": {
+        **served.NAMES["paddle.inference"],
+        "convert_to_mixed_precision": helpers.convert_to_mixed_precision,
+    },
+    "paddle.inference.wrapper": served.NAMES["paddle.inference.wrapper"],
     "paddle.jit": {**_JIT_LOAD, "not_to_static": _undecorated, "to_static": _undecorated},
     "paddle.jit.api": _JIT_LOAD,
     "paddle.jit.translated_layer": _JIT_LOAD,
@@ -138,9 +135,8 @@ class _Placeholder(type):
 
     def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
         raise Error(
-            f"{cls._stands_for} cannot be used: this `paddle` is jaxexec's stand-in, which only runs saved models. "
-            "For the rest, install Paddle, and import it before calling jaxexec.inference.install() "
-            "or use `jaxexec exec --train`."
+            f"{cls._stands_for} needs Paddle, which is not installed: this `paddle` is jaxexec's stand-in, which only "
+            "runs saved models. Install Paddle beside jaxexec: pip install paddlepaddle"
         )
 
     def __getattr__(cls, name: str) -> Any:
@@ -158,33 +154,28 @@ def _placeholder(owner_name: str, name: str, owner: Any) -> _Placeholder:
 class _Module(ModuleType):
     def __getattr__(self, name: str) -> Any:
         path = f"{self.__name__}.{name}"
-        if path in _WORKING or (self.__name__ == "paddle" and name in _PACKAGES.split()):
+        if path in WORKING or (self.__name__ == "paddle" and name in _PACKAGES.split()):
             return importlib.import_module(path)
+        if self.__name__.startswith("paddle.inference"):  # clients ask it with `hasattr`
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
         return _placeholder(self.__name__, name, self)
 
 
-class _Importer(MetaPathFinder, Loader):
-    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        top, *below = fullname.split(".")
-        return self.spec(fullname) if top == "paddle" and (not below or below[0] in _PACKAGES.split()) else None
-
-    def spec(self, fullname: str) -> ModuleSpec:
-        return ModuleSpec(fullname, self, origin="jaxexec's stand-in", is_package=True)
-
+class _Loader(Loader):
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return _Module(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module).update(_WORKING.get(module.__name__, {}))
+        names = WORKING.get(module.__name__, {})
+        vars(module).update(names, __all__=[name for name in names if not name.startswith("_")])
 
 
-_IMPORTER = _Importer()
+def find_spec(name: str) -> ModuleSpec | None:
+    """Of `paddle`, or of a module below it."""
+    if name == "paddle" or name.split(".")[1] in _PACKAGES.split():
+        return ModuleSpec(name, _Loader(), origin="jaxexec's stand-in", is_package=True)
+    return None
 
 
-def create() -> ModuleType:
-    """Import the stand-in as `paddle`, even if real Paddle is installed."""
-    if _IMPORTER not in sys.meta_path:
-        sys.meta_path.insert(0, _IMPORTER)
-    paddle = sys.modules["paddle"] = importlib.util.module_from_spec(_IMPORTER.spec("paddle"))
-    _IMPORTER.exec_module(paddle)
-    return paddle
+def is_in_use() -> bool:
+    return isinstance(sys.modules.get("paddle"), _Module)

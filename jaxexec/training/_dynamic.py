@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxexec._api.paddle_tensors import array_of, tensor_of
 from jaxexec._compiler.target import Target
 from jaxexec._core import registry
 from jaxexec._core.place import CPUPlace, CUDAPlace
@@ -18,7 +19,7 @@ from jaxexec.training import _summary
 from jaxexec.training._dynamic_passes import Backward, Passes
 from jaxexec.training._dynamic_programs import Subgraph, from_desc, from_pir
 from jaxexec.training._dynamic_tape import Tape, is_casting
-from jaxexec.training._dynamic_tensors import array_of, overwrite, require_unshared, share, tensor_of
+from jaxexec.training._dynamic_tensors import overwrite, require_unshared, share
 
 
 def can_hook(paddle: ModuleType) -> bool:

@@ -27,6 +27,7 @@ class Fact(StrEnum):
     UNTRANSLATED_FUNCTION = auto()  # Paddle did not make one program of all of it
     PROGRAM = auto()  # a static-graph program ran on jaxexec
     REFUSED_PROGRAM = auto()
+    PREDICTOR = auto()
     OTHER_RELEASE = auto()
 
 
@@ -55,9 +56,13 @@ def note_program(fact: Fact, identity: int) -> None:
     note(fact, f"{os.getpid()}.{identity}")
 
 
+def note_predictor(model: object) -> None:
+    note_program(Fact.PREDICTOR, id(model))
+
+
 def of_other_release(release: str) -> str:
     return (
-        f"nothing runs on jaxexec, because it cannot hook Paddle {release}. The script runs unchanged on Paddle. "
+        f"only predictors run on jaxexec, because it cannot hook Paddle {release}. The rest runs unchanged on Paddle. "
         "To move it, install Paddle 2.6, or 3.1 or later."
     )
 
@@ -70,7 +75,7 @@ def read(path: Path) -> str:
         subjects[Fact(fact)].append(subject)
     if releases := subjects[Fact.OTHER_RELEASE]:
         return of_other_release(releases[0])
-    ours = _listed(subjects[Fact.FUNCTION], subjects[Fact.PROGRAM])
+    ours = _listed(subjects[Fact.FUNCTION], subjects[Fact.PROGRAM], subjects[Fact.PREDICTOR])
     theirs = []
     if refused := _listed(subjects[Fact.REFUSED_FUNCTION], subjects[Fact.REFUSED_PROGRAM]):
         theirs.append(f"{refused}, which jaxexec cannot run (the warnings say why)")
@@ -85,8 +90,9 @@ def read(path: Path) -> str:
     return f"{ours or 'nothing'} ran on jaxexec. On Paddle: {'; '.join(theirs)}."
 
 
-def _listed(functions: Sequence[str], programs: Sequence[str] = ()) -> str:
+def _listed(functions: Sequence[str], programs: Sequence[str] = (), predictors: Sequence[str] = ()) -> str:
     parts = list(functions[:_MOST_NAMES])
     parts += [counted(functions[_MOST_NAMES:], "more function")] * (len(functions) > _MOST_NAMES)
     parts += [counted(programs, "static-graph program")] * bool(programs)
+    parts += [counted(predictors, "predictor")] * bool(predictors)
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))

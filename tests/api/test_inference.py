@@ -220,7 +220,7 @@ def test_install_provides_paddle():
             try:
                 use()
             except jaxexec.Error as error:
-                assert "jaxexec's stand-in" in str(error)
+                assert "pip install paddlepaddle" in str(error)
                 print(str(error).split()[0])
     """
     names = ["nn.Layer", "vision.transforms.Compose", "nn.functional.relu", "optimizer.lr.Cosine", "zeros"]

@@ -1,5 +1,6 @@
 """The stand-in's executors, loaded layers and inner handles, called as Paddle's users call them."""
 
+import importlib
 import math
 import shutil
 import sys
@@ -20,7 +21,7 @@ def paddle(monkeypatch):
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     jaxexec.inference.install()
     with jaxexec.scope_guard(jaxexec.Scope()):
-        yield sys.modules["paddle"]
+        yield importlib.import_module("paddle")
     for name in [name for name in sys.modules if name.partition(".")[0] == "paddle"]:
         del sys.modules[name]
 
@@ -135,3 +136,20 @@ def test_enable_use_gpu_without_the_plugin_stays_on_the_cpu(monkeypatch, caplog)
     assert (config.use_gpu(), config.gpu_device_id(), config.memory_pool_init_size_mb()) == (False, 0, 100)
     assert "enable_use_gpu has no effect" in caplog.text
     assert create_predictor(config).model.executor.place == jaxexec.CPUPlace()
+
+
+def test_a_model_is_converted_for_tensorrt_as_paddlex_does_it(paddle, form, tmp_path, monkeypatch):
+    export, (feed, expected) = importlib.import_module("paddle.tensorrt.export"), recorded(form)
+    settings = export.TensorRTConfig(inputs=[export.Input((feed["x"],) * 3)])
+    assert all(hasattr(settings, name) for name in ("disable_ops", "ops_run_float", "workspace_size"))
+    settings.precision_mode, settings.save_model_dir = export.PrecisionMode.FP16, str(tmp_path / "trt/inference")
+    export.convert(prefix_of(form), settings)
+    config = Config(f"{settings.save_model_dir}.json", f"{settings.save_model_dir}.pdiparams")
+    paddle.inference.InternalUtils.disable_tensorrt_half_ops(config, {"conv2d"})
+    assert_close(create_predictor(config).run([feed["x"], feed["ids"]]), expected)
+    monkeypatch.setattr(jaxexec.inference.config, "may_use_cuda", lambda: True)
+    config.enable_use_gpu(100, 0)
+    assert "precision: float16" in config.summary()
+    for source, cause in [(settings.save_model_dir, "overwrite"), (tmp_path / "absent", "cannot find a model")]:
+        with pytest.raises(jaxexec.FileError, match=cause):
+            export.convert(source, settings)

@@ -98,16 +98,16 @@ def test_train_leaves_paddle_to_the_script_and_its_workers(execute):
 def test_train_changes_nothing_in_a_release_that_it_cannot_hook(execute):
     """This Paddle has none of what the hooks would replace. Only a process that the command starts imports it."""
     files = {
-        "site/paddle/__init__.py": "from . import version\n__version__ = '3.0.0'",
+        "site/paddle/__init__.py": "from . import version\n__version__ = RELEASE = '3.0.0'",
         "site/paddle/version.py": "major, minor = '3', '0'",
         "site/paddle/jit/dy2static/pir_partial_program.py": "class PartialProgramLayer: ...",
-        **shell_script('-c "import paddle; print(paddle.__version__); raise SystemExit(3)"'),
+        **shell_script('-c "import paddle; print(paddle.RELEASE); raise SystemExit(3)"'),
     }
     done = execute(files, "--train", "tool")
     assert (done.returncode, done.stdout) == (3, "3.0.0\n"), done.stderr
-    assert "RuntimeWarning: nothing runs on jaxexec" in done.stderr
+    assert "RuntimeWarning: only predictors run on jaxexec" in done.stderr
     assert done.stderr.splitlines()[-1].startswith(
-        "jaxexec: nothing runs on jaxexec, because it cannot hook Paddle 3.0.0"
+        "jaxexec: only predictors run on jaxexec, because it cannot hook Paddle 3.0.0"
     )
 
 
