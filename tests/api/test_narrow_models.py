@@ -1,5 +1,6 @@
 """What users see of `precision="bfloat16"` and `"int8"` on the native kernels: the choices, the price, and no loss."""
 
+import sys
 import tempfile
 
 import numpy as np
@@ -77,7 +78,7 @@ def test_exact_weights_leave_memory_if_a_file_can_take_them(precision, has_folde
     model(x)
     held = [model.scope.find_var(name).held for name in b.weights]
     assert sum(isinstance(one, Stored) for one in held) == 2 * has_folder
-    assert not list(tmp_path.iterdir())
+    assert not list(tmp_path.iterdir()) or sys.platform == "win32"  # where it has a name until it is closed
     assert_exact_weights(model, b)
     exact = jaxexec.Executor().run(model.program, {"x": x}, [out.name], scope=model.scope)
     np.testing.assert_array_equal(exact[0], b.model(out)(x)[0])
