@@ -46,10 +46,10 @@ Conditions = dict[str, str]  # under the names that a message gives them
 
 
 def folder() -> Path | None:
-    """JAXEXEC_CACHE_DIR, or `jaxexec` in the user's cache folder. None if the variable is set and empty."""
+    """JAXEXEC_CACHE_DIR, or `jaxexec` in the user's cache folder. None if the variable is empty or the null device."""
     chosen = os.environ.get("JAXEXEC_CACHE_DIR")
-    if chosen is not None:
-        return Path(chosen).expanduser() if chosen else None
+    if chosen is not None:  # the shells of Windows cannot set a variable to nothing
+        return None if chosen.lower() in ("", os.devnull) else Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "jaxexec")
 
 

@@ -1,6 +1,7 @@
 """Show or clear the compiled code and the weights that are kept on disk."""
 
 import argparse
+import os
 
 from jaxexec._compiler import disk
 from jaxexec._core.text import escaped
@@ -13,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if disk.folder() is None:
-        print("The cache is off: JAXEXEC_CACHE_DIR is empty.")
+        print(f"The cache is off: JAXEXEC_CACHE_DIR is empty or {os.devnull}.")
         return
     if args.clear:
         _clear()

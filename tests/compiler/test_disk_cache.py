@@ -123,6 +123,12 @@ def test_a_folder_that_denies_new_files_is_not_asked_again_and_again(folder, mon
         disk.require_writable(folder)
 
 
+@pytest.mark.parametrize("value", ["", "NUL" if sys.platform == "win32" else "/dev/null"])
+def test_it_can_be_turned_off_from_any_shell(value, monkeypatch):
+    monkeypatch.setenv("JAXEXEC_CACHE_DIR", value)
+    assert disk.folder() is None
+
+
 def test_the_least_recently_used_entry_goes_first(monkeypatch):
     compilations(2.0), compilations(3.0)
     for path, status in disk.files():  # a file system's clock may not tick between a write and the next use
