@@ -65,6 +65,10 @@ class Backend(ABC):
         """Of the variables that a program leaves alone while it writes others, those to treat as weights."""
         return []
 
+    def is_for_kernels(self, op: Op) -> bool:
+        """Whether the op lays out weights for its own kernels."""
+        return False
+
     def suits(self, region: Region, frozen: Sequence[Value], is_one_of_many: bool) -> bool:
         """Whether its own kernels should run the program. `frozen` are the variables that it found worth preparing."""
         return True

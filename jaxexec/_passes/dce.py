@@ -16,6 +16,12 @@ def has_effect(op: Op) -> bool:
     return op.rule.effect or any(has_effect(inner) for region in op.regions for inner in region.ops)
 
 
+def is_repeatable(op: Op) -> bool:
+    """The only effect that a built-in op can have in compiled code is to fail a check."""
+    rule = op.rule
+    return not rule.collective and (not rule.effect or (rule.builtin and not rule.host_reason(op.args)))
+
+
 def eliminate_dead_code(region: Region) -> Region:
     if not any(op.regions for op in region.ops):
         return _in_one_sweep(region)

@@ -14,8 +14,9 @@ from jaxexec._compiler.segment import NotCompiled
 from jaxexec._compiler.target import Target
 from jaxexec._core import context
 from jaxexec._core.evaluate import Env
-from jaxexec._core.ir import Op, Origin, Region, Value
+from jaxexec._core.ir import Origin, Region, Value
 from jaxexec._core.registry import builtin
+from jaxexec._passes.dce import is_repeatable
 from jaxexec._runtime.abstract_interpreter import AbstractInterpreter
 from jaxexec._runtime.schedule import Schedule
 from jaxexec._runtime.scope import Scope
@@ -64,7 +65,7 @@ def _without_effects(region: Region, known: set[Value]) -> Region:
     ops = []
     for op in _quiet(region).ops:
         inner = Region((), (op,), ()).walk()
-        if known.issuperset(op.operands) and all(map(_is_repeatable, inner)):
+        if known.issuperset(op.operands) and all(map(is_repeatable, inner)):
             ops.append(op)
             known.update(op.outputs)
     return Region(region.params, tuple(ops), ())
@@ -76,12 +77,6 @@ def _quiet(region: Region) -> Region:
     for op in region.ops:
         if op.rule.effect and op.rule.identity:
             ops.append(replace(op, rule=builtin("assign"), args={"x": op[op.rule.identity]}))
-        elif op.outputs or _is_repeatable(op):
+        elif op.outputs or is_repeatable(op):
             ops.append(op.map_regions(_quiet))
     return replace(region, ops=tuple(ops))
-
-
-def _is_repeatable(op: Op) -> bool:
-    """The only effect that a built-in op can have in compiled code is to fail a check."""
-    rule = op.rule
-    return not rule.collective and (not rule.effect or (rule.builtin and not rule.host_reason(op.args)))

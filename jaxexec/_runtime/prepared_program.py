@@ -27,8 +27,8 @@ from jaxexec._runtime.runner import Runner
 from jaxexec._runtime.scope import Scope, Variable
 from jaxexec._runtime.tensor import Tensor
 from jaxexec._runtime.transaction import Transaction, copy_of
-from jaxexec._runtime.weight_file import Stored
-from jaxexec._runtime.weights import Weights
+from jaxexec._runtime.weight_file import Stamp, Stored, WeightFile
+from jaxexec._runtime.weights import Weights, mappable_forms
 from jaxexec.errors import Error, FeedError, OpError, ProgramError
 
 
@@ -53,7 +53,9 @@ class PreparedProgram(Runner):
         updates = {value: old[name] for name, value in new.items() if name in old and isinstance(value, Value)}
         super().__init__(region, found.target, updates)
         self._params, self._written = {param.name: param for param in self.fed}, frozenset(self.mutated_variables)
-        self.weights = Weights(found.prelude, self.target, trains=found.written.has_gradients)
+        only_infers = not self._written and not found.written.has_gradients
+        mappable = mappable_forms(found.prelude, region, self.target) if only_infers else ()
+        self.weights = Weights(found.prelude, self.target, mappable)
         self.ties, self._variants = found.ties, dict[Request, PreparedProgram]()
         self._touched = self._written.union(*(tie.names for tie in self.ties))
 
@@ -75,8 +77,11 @@ class PreparedProgram(Runner):
         """Put it in the disk cache, however soon it was prepared: another CPU would prepare it in another way."""
         self._on_disk.keep(self._preparation)
 
-    def _weights(self, scope: Scope) -> Env:
-        return self.weights.of(scope, self._variable)
+    def _weights(self, scope: Scope, stamps: dict[WeightFile, Stamp]) -> Env:
+        return self.weights.of(scope, self._variable, stamps)
+
+    def _stop_mapping(self) -> None:
+        self.weights.stop_mapping()
 
     def _fast_path(self, feed: Mapping[str, Any], scope: Scope) -> FastPath | None:
         """Only if each result is a new array, which the user can then be given as it is."""
@@ -93,7 +98,7 @@ class PreparedProgram(Runner):
             env = self._fed(feed, borrow=waits and not self.mutated_variables)
             with transaction.scope.lock:
                 transaction.note_versions()
-                env |= self._stored(transaction.scope)
+                env |= self._stored(transaction.scope, transaction.stamps)
             borrowed = list(env.values())
             results = self.schedule.run(env, transaction)
         except NotCompiled:
@@ -147,11 +152,11 @@ class PreparedProgram(Runner):
         """With `borrow`, the run may read the user's arrays in place; otherwise they might change under it."""
         env = self._fed(feed, borrow)
         with scope.lock:
-            return env | self._stored(scope)
+            return env | self._stored(scope, {})
 
-    def _stored(self, scope: Scope) -> Env:
+    def _stored(self, scope: Scope, stamps: dict[WeightFile, Stamp]) -> Env:
         """What it reads from the scope, whose lock the caller has."""
-        env = self._weights(scope)
+        env = self._weights(scope, stamps)
         for param in self.state:
             variable = self._variable(param, scope)
             version, env[param] = variable.version, (value := variable.value)

@@ -10,14 +10,17 @@ from jaxexec._compiler.target import Target
 from jaxexec._core import context
 from jaxexec._core.evaluate import Env
 from jaxexec._core.ir import Region, Value
-from jaxexec._core.values import is_inherited, is_jax
+from jaxexec._core.values import is_inherited, is_jax, ready
 from jaxexec._runtime.checks import Checks
 from jaxexec._runtime.fast_path import FastPath, find_fast_path, may_serve_any_shape
 from jaxexec._runtime.schedule import Schedule
 from jaxexec._runtime.scope import Scope
 from jaxexec._runtime.transaction import Transaction
+from jaxexec._runtime.weight_file import Stamp, WeightFile
+from jaxexec.errors import Error
 
 MAX_FAST_PATHS = 8
+MAX_MAPPED_ATTEMPTS = 3  # at one run, after which the weights are no longer mapped
 
 
 class Paths(NamedTuple):
@@ -45,19 +48,38 @@ class Runner:
         self._fast_paths: tuple[int, Paths] = -1, Paths({}, [])
 
     def run(self, feed: Mapping[Any, Any], scope: Scope, key: Any, waits: bool = True) -> Results:
-        """Call it `in_xla`. `key` is for the random ops, and `waits` promises to read the values at once."""
-        shapes = _shapes_of(feed) if waits and not self._written else None
-        transaction = Transaction(scope, self._written)
+        """Call it `in_xla`. `key` is for the random ops, and `waits` promises to read the values at once.
+
+        If a file of weights changes under it, it starts again.
+        """
+        attempts = 0
+        while True:
+            transaction = Transaction(scope, self._written)
+            try:
+                results = self._attempt(feed, transaction, key, waits)
+                if not transaction.stamps or transaction.has_read_soundly():
+                    return results
+            except (Error, MemoryError, jax.errors.JaxRuntimeError):  # which wrong weights can cause
+                if transaction.has_read_soundly():
+                    raise
+            if (attempts := attempts + 1) >= MAX_MAPPED_ATTEMPTS:
+                self._stop_mapping()
+
+    def _attempt(self, feed: Mapping[Any, Any], transaction: Transaction, key: Any, waits: bool) -> Results:
+        scope, shapes = transaction.scope, _shapes_of(feed) if waits and not self._written else None
         # Ctrl-C inside a JAX op can leave the thread without a current trace. Leaving `eval_context` puts it back.
         with jax.core.eval_context(), jax.enable_x64(True), transaction.running:
             try:
                 transaction.begin()  # for a fast path too, or another thread's step could take over its weights
                 for path in self._known_paths().to_try(shapes):
-                    if values := path(feed, self._weights(scope), key):
+                    if values := path(feed, self._weights(scope, transaction.stamps), key):
                         return Results(values, transaction.checks, by_fast_path=True)
                 self.target.eager_code.start_run()
                 with context.entering(self.target.rule_context(key=key)):
                     values = self._by_steps(feed, transaction, waits)
+                if transaction.stamps:  # the files are looked at once nothing reads them any more
+                    transaction.checks.failure()
+                    jax.tree.map(ready, values)
             finally:
                 scope.runs.discard(transaction)  # a signal could keep a Python function from starting, but not this
                 transaction.end()
@@ -83,8 +105,11 @@ class Runner:
             self._fast_paths = arrivals, (paths := Paths({}, []))
         return paths
 
-    def _weights(self, scope: Scope) -> Env:
+    def _weights(self, scope: Scope, stamps: dict[WeightFile, Stamp]) -> Env:
         return {}
+
+    def _stop_mapping(self) -> None:
+        pass
 
     def _by_steps(self, feed: Mapping[Any, Any], transaction: Transaction, waits: bool) -> list[Any]:
         return self.schedule.run(dict(feed), transaction)

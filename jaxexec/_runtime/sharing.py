@@ -29,6 +29,7 @@ from jaxexec._formats.saved_model import SavedModel, read_model, read_stored, st
 from jaxexec._formats.source import Source
 from jaxexec._formats.summaries import MIN_SUMMARIZED_BYTES, Summary, summary_of
 from jaxexec._formats.weights import summarize_weights
+from jaxexec._runtime.mapping import survives_truncation
 from jaxexec._runtime.scope import Scope, Variable
 from jaxexec._runtime.shrinking import trim_malloc
 from jaxexec._runtime.weight_cache import Found, WeightCache
@@ -105,7 +106,7 @@ class SharedWeights:
         size = sum(abs(math.prod(one.shape or ())) * np.dtype(one.dtype or "uint8").itemsize for one in types)
         is_on_disk = all(isinstance(one, str | os.PathLike) for one in given)  # bytes may have been decrypted
         is_wanted = size >= MIN_SHARED_BYTES and os.environ.get("JAXEXEC_SHARE_WEIGHTS") != "0"
-        if is_on_disk and is_wanted and (home := disk.folder()):
+        if is_on_disk and is_wanted and survives_truncation() and (home := disk.folder()):
             self._paths = [str(path_of(one).absolute()) for one in given]
             self._cache = WeightCache(home, [(found.name, found.type.shape, found.type.dtype) for found in variables])
             with suppress(FileError):  # which the plain reading raises in better words
@@ -128,9 +129,10 @@ class SharedWeights:
 
     def _recover(self, name: str, summary: Summary, cause: OSError) -> np.ndarray:
         """The model's files may still have the weight."""
+        weights = self._read_again  # which another thread may drop
         with suppress(FileError):
-            self._read_again = self._read_again or read_model(*self._paths).weights
-        if isinstance(array := self._read_again.get(name), np.ndarray) and summary_of(array) == summary:
+            self._read_again = weights = weights or read_model(*self._paths).weights
+        if isinstance(array := weights.get(name), np.ndarray) and summary_of(array) == summary:
             return array.copy()
         self._read_again = {}
         raise FileError(

@@ -20,6 +20,7 @@ from jaxexec._core.signals import HeldSignals
 from jaxexec._core.values import is_jax, ready
 from jaxexec._runtime.checks import Checks
 from jaxexec._runtime.scope import Scope, Variable
+from jaxexec._runtime.weight_file import Stamp, WeightFile
 from jaxexec.errors import OpError, PlaceError
 
 # The executables that have run to their end, each with the variables that it hands back unchanged if a check fails.
@@ -33,6 +34,7 @@ class Transaction:
         self.scope, self.written, self.checks = scope, written, Checks()
         self.thread, self.running = threading.get_ident(), threading.Lock()
         self.batches: dict[Origin, Any] = {}  # what each `read` op took, in case an error must be traced back
+        self.stamps: dict[WeightFile, Stamp] = {}  # of the files whose weights it reads in place
         self._signals: HeldSignals | None = None
         self._sealed = False
         self._guarded = frozenset[str]()
@@ -53,6 +55,9 @@ class Transaction:
     def note_versions(self) -> None:
         """Call at the moment at which the run reads the variables."""
         self._versions = {found: found.version for found in map(self.scope.find_var, self.written) if found}
+
+    def has_read_soundly(self) -> bool:
+        return all(file.has_kept(stamp) for file, stamp in self.stamps.items())
 
     def _seal(self) -> None:
         """From here to the end, no signal handler runs and no other thread sees the scope."""

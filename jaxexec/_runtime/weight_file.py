@@ -1,15 +1,17 @@
 """A file of arrays that are mapped, so that all the processes that read them hold one copy.
 
-It is written once. Each array has a checksum, and is compared with it before it is used.
+It is written once. Each array has a checksum, and is compared with it before it is used. Someone may still
+write to it, so what is computed from a view counts only if the file has kept its *stamp* meanwhile.
 """
 
 from __future__ import annotations
 
 import contextlib
-import mmap
+import ctypes
 import os
 import pickle
 import struct
+import time
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -23,11 +25,15 @@ from jaxexec._core import registry
 from jaxexec._core.threads import in_parallel
 from jaxexec._core.values import ALIGNMENT, Encoded, decoded, to_host
 from jaxexec._formats.summaries import Summary, bytes_of, checksum_of, summary_of
+from jaxexec._runtime.mapping import Mapping, catch_truncation, mapped
 
 HUGE_PAGE = 1 << 21
 WINDOW = 8 * HUGE_PAGE  # bytes that are mapped at a time, to be checked or copied
 MIN_PIECE_BYTES = 1 << 14  # a smaller array stays in the table
+CLOCK_TICK = 0.02  # seconds, for which a file's times may stand still
 _HEADER = struct.Struct("<QQ16s")  # the table's start, size and checksum. Written last, it makes the file whole
+
+Stamp = tuple[int, int, int]  # a file's size and times. Every write changes it as it starts
 
 
 @dataclass(frozen=True)
@@ -42,11 +48,12 @@ class WeightFile:
     """It keeps `stream` open, and so its contents, even if the file is deleted. Its methods may raise OSError."""
 
     def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self._stamp = stream, _stamp_of(stream)
-        self._sound: dict[bytes, Piece] = {}  # those that were written or checked here, by checksum
+        self._stream = stream
+        self._used: dict[bytes, Piece] = {}  # those that were written or asked for here, by checksum. It only grows
+        self._checked: tuple[Stamp | None, int] = None, 0  # under that stamp, so many of them were sound
         self._end, self._size = ALIGNMENT, 0  # of what has been added, and of the file
-        self._whole: Callable[[], mmap.mmap | None] = lambda: None  # its mapping, for as long as a view has it
-        self.is_damaged = False
+        self._whole: Callable[[], Mapping | None] = lambda: None  # its mapping, for as long as a view has it
+        self._is_damaged = ctypes.c_bool()  # for good. A read past its end sets it too
         weakref.finalize(self, stream.close).atexit = False
 
     def add(self, value: Any) -> Any:
@@ -57,7 +64,7 @@ class WeightFile:
         """`table` has values that `add` gave, for other processes to find."""
         piece = self._append(np.frombuffer(pickle.dumps(table), np.uint8))
         self._write(0, _HEADER.pack(piece.start, piece.summary.nbytes, piece.summary.checksum))
-        self.table, self._stamp = table, _stamp_of(self._stream)
+        self.table = table
 
     @cached_property
     def table(self) -> dict[Hashable, Any]:
@@ -72,20 +79,26 @@ class WeightFile:
 
     def holds(self, values: Iterable[Any]) -> bool:
         """Whether their arrays are as they were written. It reads each once, and leaves none in this process."""
-        if self.is_intact():
-            pieces = (leaf for leaf in jax.tree.leaves(list(values)) if isinstance(leaf, Piece))
-            self._check([piece for piece in pieces if piece.summary.checksum not in self._sound])
-        return not self.is_damaged
+        pieces = (leaf for leaf in jax.tree.leaves(list(values)) if isinstance(leaf, Piece))
+        self._used |= {piece.summary.checksum: piece for piece in pieces}
+        return self.stamp() is not None
 
-    def is_intact(self) -> bool:
-        """Whether what has been checked may still be read. Unless the file was touched, this takes one system call."""
-        try:
-            if not self.is_damaged and (stamp := _stamp_of(self._stream)) != self._stamp:
-                self._check(list(self._sound.values()))
-                self._stamp = stamp
-        except OSError:  # a network file system has lost it
-            self.is_damaged = True
-        return not self.is_damaged
+    def stamp(self) -> Stamp | None:
+        """One under which the arrays in use are sound, or None. They are read again only if the file was touched."""
+        stamp, (seen, count) = self._stamp_now(), self._checked
+        if stamp and (stamp, len(self._used)) != (seen, count):
+            pieces = list(self._used.values())
+            self._wait_for_writes(stamp)
+            if not self._are_sound(pieces[count if stamp == seen else 0 :]):
+                self._is_damaged.value = True
+                return None
+            self._checked = stamp, len(pieces)
+        catch_truncation()
+        return stamp
+
+    def has_kept(self, stamp: Stamp) -> bool:
+        """Whether its views have read the right values ever since it gave that stamp."""
+        return self._stamp_now() == stamp
 
     def view(self, value: Any) -> Any:
         """With read-only arrays that lie in the file. It must hold them, and be given no more."""
@@ -112,15 +125,25 @@ class WeightFile:
 
         return _with_arrays(value, array)
 
-    def _check(self, pieces: list[Piece]) -> None:
+    def _stamp_now(self) -> Stamp | None:
         try:
-            is_sound = all(in_parallel(lambda piece: checksum_of(self._parts(piece)) == piece.summary.checksum, pieces))
+            status = os.fstat(self._stream.fileno())
+        except OSError:  # a network file system has lost it
+            self._is_damaged.value = True
+        return None if self._is_damaged else (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+    def _wait_for_writes(self, stamp: Stamp) -> None:
+        """For those that leave the stamp as it is: any that starts in the same tick, and any that is under way."""
+        time.sleep(min(max(stamp[-1] / 1e9 + CLOCK_TICK - time.time(), 0), CLOCK_TICK))
+        with contextlib.suppress(AttributeError, OSError):  # one of these needs the lock that a write holds
+            os.pread(self._stream.fileno(), 1, 0)  # on XFS
+            os.lseek(self._stream.fileno(), 0, os.SEEK_DATA)  # on ext4 and tmpfs
+
+    def _are_sound(self, pieces: list[Piece]) -> bool:
+        try:
+            return all(in_parallel(lambda piece: checksum_of(self._parts(piece)) == piece.summary.checksum, pieces))
         except OSError:
-            is_sound = False
-        if is_sound:
-            self._sound |= {piece.summary.checksum: piece for piece in pieces}
-        else:
-            self.is_damaged = True
+            return False
 
     def _parts(self, piece: Piece) -> Iterator[memoryview]:
         """Its bytes. Each part has a mapping of its own, which goes with it."""
@@ -128,18 +151,12 @@ class WeightFile:
         for start in range(piece.start - piece.start % HUGE_PAGE, end, WINDOW):
             yield memoryview(self._map(start, min(WINDOW, end - start)))[max(piece.start - start, 0) :]
 
-    def _map(self, start: int, size: int) -> mmap.mmap:
-        try:
-            mapping = mmap.mmap(self._stream.fileno(), size, access=mmap.ACCESS_READ, offset=start)
-        except (ValueError, OverflowError):
-            raise OSError("it is truncated") from None
-        with contextlib.suppress(AttributeError, OSError):  # Linux then reads from the disk into huge pages
-            mapping.madvise(mmap.MADV_HUGEPAGE)
-        return mapping
+    def _map(self, start: int, size: int) -> Mapping:
+        return mapped(self._stream, start, size, self._is_damaged)
 
     def _append(self, array: np.ndarray) -> Piece:
         summary = summary_of(array)
-        if same := self._sound.get(summary.checksum):
+        if same := self._used.get(summary.checksum):
             return Piece(same.start, summary)
         piece, end = Piece(self._end, summary), self._end + summary.nbytes
         # Linux gives a part of a file a huge page only if the first write to it covers it whole.
@@ -147,7 +164,7 @@ class WeightFile:
             self._write(last, bytes(HUGE_PAGE))
             self._size = last + HUGE_PAGE
         self._write(piece.start, bytes_of(array))
-        self._sound[summary.checksum], self._end = piece, end + -end % ALIGNMENT
+        self._used[summary.checksum], self._end = piece, end + -end % ALIGNMENT
         return piece
 
     def _write(self, start: int, data: bytes | memoryview) -> None:
@@ -187,9 +204,3 @@ def _is_large(leaf: Any) -> bool:
 
 def _with_arrays(value: Any, array: Callable[[Piece], np.ndarray]) -> Any:
     return jax.tree.map(lambda leaf: array(leaf) if isinstance(leaf, Piece) else leaf, value)
-
-
-def _stamp_of(stream: IO[bytes]) -> tuple[int, int, int]:
-    """Every write changes it."""
-    status = os.fstat(stream.fileno())
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

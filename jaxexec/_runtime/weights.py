@@ -14,15 +14,15 @@ from jaxexec._compiler.fingerprint import recipes
 from jaxexec._compiler.target import Target
 from jaxexec._core import context, registry
 from jaxexec._core.evaluate import Env, apply
-from jaxexec._core.ir import Op, Region, Value
+from jaxexec._core.ir import Op, Region, Value, values_in
 from jaxexec._core.threads import in_parallel
 from jaxexec._core.values import Encoded, to_host
-from jaxexec._passes.dce import eliminate_dead_code
+from jaxexec._passes.dce import eliminate_dead_code, is_repeatable
 from jaxexec._runtime.scope import Scope, Variable
 from jaxexec._runtime.sharing import Recipe, shared_forms
 from jaxexec._runtime.spilling import Spill
 from jaxexec._runtime.tensor import Revision
-from jaxexec._runtime.weight_file import Stored, WeightFile
+from jaxexec._runtime.weight_file import Stamp, Stored, WeightFile
 
 
 @dataclass(eq=False)
@@ -44,32 +44,43 @@ _FORMS: weakref.WeakValueDictionary[Hashable, _Form] = weakref.WeakValueDictiona
 
 
 class Weights:
-    """The results of a program's prelude, which is a region of the weights. A program that `trains` shares none."""
+    """The results of a program's prelude, which is a region of the weights. Only the `mappable` ones are shared."""
 
-    def __init__(self, prelude: Region, target: Target, trains: bool) -> None:
-        self.prelude, self.target = prelude, target
-        is_on_host = target.place.platform == "cpu" and not target.mesh
-        self._shares = is_on_host and not trains and all(op.rule.builtin for op in prelude.walk())
+    def __init__(self, prelude: Region, target: Target, mappable: Collection[Value]) -> None:
+        self.prelude, self.target, self._mappable = prelude, target, mappable
         self._recipes, self._replacing, self._rules = recipes(prelude), _replacing(prelude), registry.revision
         self._refreshes = Counter[str]()
         self.changing = frozenset[str]()  # the variables whose forms keep having to be made again
         self._seen = weakref.WeakKeyDictionary[Scope, tuple[int, dict[Value, _Form], set[WeightFile]]]()
 
-    def of(self, scope: Scope, find: Callable[[Value, Scope], Variable]) -> Env:
-        """A new dict. `find` gives the variable of a param."""
+    def of(self, scope: Scope, find: Callable[[Value, Scope], Variable], stamps: dict[WeightFile, Stamp]) -> Env:
+        """A new dict. `find` gives the variable of a param. `stamps` gains the files that they lie in."""
         if not self.prelude.params:
             return {}
         revision, forms, files = self._seen.get(scope, (-1, {}, set()))
         env = {result: form.value for result, form in forms.items()}
         # They are compared last, since a form changes only after the revision has, or its file.
-        if revision == Revision.number and all(file.is_intact() for file in files):
+        if revision == Revision.number and self._note(files, stamps):
             return env
         del env
         with scope.lock:
-            revision = Revision.number
-            forms = self._current({param: find(param, scope) for param in self.prelude.params})
-            self._seen[scope] = revision, forms, {form.file for form in forms.values() if form.file}
-            return {result: form.value for result, form in forms.items()}
+            while True:
+                revision = Revision.number
+                forms = self._current({param: find(param, scope) for param in self.prelude.params})
+                if self._note(files := {form.file for form in forms.values() if form.file}, stamps):
+                    self._seen[scope] = revision, forms, files
+                    return {result: form.value for result, form in forms.items()}
+                self.stop_mapping()  # not even a file that has just been found or written lasts
+
+    def stop_mapping(self) -> None:
+        self._mappable = ()
+
+    def _note(self, files: set[WeightFile], stamps: dict[WeightFile, Stamp]) -> bool:
+        """Unless one of them may not be read. A run's first stamp of a file stands."""
+        found = {file: stamp for file in files if self._mappable and (stamp := file.stamp())}
+        if len(found) == len(files):
+            stamps |= found | stamps
+        return len(found) == len(files)
 
     def _current(self, variables: Mapping[Value, Variable]) -> dict[Value, _Form]:
         versions = {variable: variable.version for variable in variables.values()}  # before any value is read
@@ -79,7 +90,8 @@ class Weights:
             used = [variables[param] for param in params]
             key = digest, self._rules, places, *map(id, used)
             form = forms[result] = _FORMS.setdefault(key, _Form(used))
-            if form.versions != [versions[variable] for variable in used] or (form.file and not form.file.is_intact()):
+            is_readable = not form.file or (result in self._mappable and form.file.stamp())
+            if form.versions != [versions[variable] for variable in used] or not is_readable:
                 stale.append(result)
                 changed.update(one.name for one, seen in zip(used, form.versions or ()) if versions[one] != seen)
             elif form.sharding != self.target.sharding:  # a forked child has started XLA anew
@@ -90,7 +102,7 @@ class Weights:
         self._refreshes.update(changed)
         self.changing |= {name for name in changed if self._refreshes[name] >= MAX_REFRESHES}
         with self.target.active(), context.entering(self.target.rule_context()):
-            mapped = self._map({result: forms[result] for result in stale}, variables, versions) if self._shares else ()
+            mapped = self._map({one: forms[one] for one in stale if one in self._mappable}, variables, versions)
             self._make({result: forms[result] for result in stale if result not in mapped}, variables, versions)
         return forms
 
@@ -134,6 +146,28 @@ class Weights:
 
     def _compute(self, results: Collection[Value], variables: Mapping[Value, Variable]) -> Iterator[tuple[Value, Any]]:
         return _computed(eliminate_dead_code(replace(self.prelude, results=tuple(results))), variables, self.target)
+
+
+def mappable_forms(prelude: Region, region: Region, target: Target) -> set[Value]:
+    """Those that `region` may read in a file. If that changes under a run, the run is made again.
+
+    XLA's products get none: oneDNN moves the stack into the heap, which the signal for a truncated file then corrupts.
+    """
+    is_on_host = target.place.platform == "cpu" and not target.mesh
+    is_builtin = all(op.rule.builtin for op in prelude.walk())
+    if not (is_on_host and is_builtin and all(map(is_repeatable, region.walk()))):
+        return set()
+    packed = {value for op in prelude.ops if target.backend.is_for_kernels(op) for value in op.outputs}
+    return set(prelude.results) - (_read_whole(region) - packed)
+
+
+def _read_whole(region: Region) -> set[Value]:
+    """The values that are used otherwise than to look up rows, at any depth."""
+    found = set(values_in(region.results))
+    for op in region.ops:
+        for arg in () if op.name == "embedding" else op.args.values():
+            found.update(_read_whole(arg) if isinstance(arg, Region) else values_in(arg))
+    return found
 
 
 def _replacing(prelude: Region) -> set[Value]:

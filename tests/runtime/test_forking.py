@@ -57,7 +57,7 @@ def test_a_child_goes_on_where_its_parent_was():
 
         def addresses():
             (prepared,) = served.executor._programs.values()
-            return [leaf.unsafe_buffer_pointer() for leaf in jax.tree.leaves(prepared._weights(served.scope))]
+            return [leaf.unsafe_buffer_pointer() for leaf in jax.tree.leaves(prepared._weights(served.scope, {}))]
 
         shared = addresses()
 

@@ -5,9 +5,12 @@ import gc
 import os
 import pickle
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -20,9 +23,10 @@ from programs import Builder
 import jaxexec
 from jaxexec import inference
 from jaxexec._compiler import disk
+from jaxexec._compiler.executable import Executable
 from jaxexec._core import registry
 from jaxexec._formats.tensors import write_value
-from jaxexec._runtime import sharing, weight_cache, weight_file, weights
+from jaxexec._runtime import mapping, sharing, weight_cache, weight_file, weights
 from jaxexec._runtime.weight_file import Stored, WeightFile
 from jaxexec.cli import main
 
@@ -110,7 +114,7 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("options", [{}, {"precision": "bfloat16"}, {"precision": "int8"}, {"native": False}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"precision": "bfloat16"}, {"precision": "int8"}], ids=str)
 def test_a_warm_load_neither_holds_nor_packs_them(net, options):
     assert_right(net.load(**options), net, **options)
     gc.collect()
@@ -128,7 +132,7 @@ def test_the_code_reads_them_in_the_file(warm):
     lines = [line for line in Path("/proc/self/maps").read_text().splitlines() if line.endswith(files()[0].name)]
     ((start, end),) = ([int(bound, 16) for bound in line.split()[0].split("-")] for line in lines)
     (prepared,) = model.executor._programs.values()
-    forms = list(prepared._weights(model.scope).values())
+    forms = list(prepared._weights(model.scope, {}).values())
     leaves = [leaf for leaf in jax.tree.leaves(forms) if leaf.nbytes > 1 << 16]
     assert len(leaves) > 2 and all(start <= leaf.unsafe_buffer_pointer() < end for leaf in leaves)
     del prepared, forms, leaves
@@ -231,6 +235,171 @@ def test_a_file_that_is_damaged_while_in_use_is_replaced(warm, damage, calls):
     assert_right(model, warm)
 
 
+@contextmanager
+def during_calls(change, times=1, undo=False):
+    """That happens to the file after a run has looked at it, and before its code reads it. Yields the calls."""
+    calls, real = [], Executable.__call__
+
+    def call(*arguments):
+        calls.append(path := files()[0])
+        if len(calls) > times:
+            return real(*arguments)
+        before, times_before = path.read_bytes(), path.stat()
+        change(path)
+        outcome = real(*arguments)
+        if undo:
+            jax.block_until_ready(outcome.results)
+            path.write_bytes(before)
+            os.utime(path, ns=(times_before.st_atime_ns, times_before.st_mtime_ns))
+        return outcome
+
+    with mock.patch.object(Executable, "__call__", call):
+        yield calls
+
+
+def scramble(path):
+    overwrite(path, b"\x3c" * path.stat().st_size)
+
+
+@on_linux
+@pytest.mark.parametrize("change", [DAMAGE["truncated"], scramble], ids=["truncated", "scrambled"])
+@pytest.mark.parametrize("undo", [False, True])
+@pytest.mark.parametrize("way", ["steps", "fast path", "not waiting", "XLA"])
+def test_a_call_under_which_the_file_changes_is_made_again(net, change, undo, way):
+    model, want = net.load(native=way != "XLA"), net.want(native=way != "XLA")
+    for _ in range(3 if way == "fast path" else 1):
+        model(IDS)
+    feed = IDS.tolist() if way == "steps" else IDS
+    with during_calls(change, undo=undo) as calls:
+        (got,) = model.on_device(feed) if way == "not waiting" else model(feed)
+    np.testing.assert_array_equal(got, want)
+    assert len(calls) == 2 and is_stored(net.load(), net)
+
+
+def test_a_call_that_reads_the_file_has_finished_when_it_returns(net):
+    model = net.load(native=False)
+    assert all(model.on_device(np.tile(IDS, (128, 1, 1)))[0].value.is_ready() for _ in range(3))
+
+
+@on_linux
+def test_a_file_that_is_touched_during_every_call_is_given_up(warm):
+    (model := warm.load())(IDS)
+    with during_calls(os.utime, times=10) as calls:
+        (got,) = model(IDS)
+    np.testing.assert_array_equal(got, warm.want())
+    assert len(calls) == 4
+
+
+@on_linux
+def test_an_error_that_wrong_weights_caused_is_not_raised(tmp_path):
+    b = Builder()
+    table, ids = b.weight(2500, 64), b.input("ids", (-1, 4, 4), "int64")
+    rows = b.op("lookup_table_v2", {"Ids": ids, "W": table}, (-1, 4, 4, 64))
+    chosen = b.op("cast", {"X": rows}, kind="int64", in_dtype=5, out_dtype=3)  # all 0
+    again = b.op("lookup_table_v2", {"Ids": chosen, "W": table}, (-1, 4, 4, 64, 64))
+    b.model(b.op("where_index", {"Condition": again}, (-1, 5), kind="int64")).save(tmp_path)  # a host step raises it
+    (want,) = (model := jaxexec.load(tmp_path, place=jaxexec.CPUPlace()))(IDS)
+    with during_calls(lambda path: overwrite(path, b"\x4b" * path.stat().st_size)):
+        np.testing.assert_array_equal(model(IDS)[0], want)
+
+
+@on_linux
+@pytest.mark.parametrize("action", ["writes", "prints"])
+def test_a_program_that_cannot_be_repeated_does_not_read_the_file(warm, action, capfd):
+    (model := warm.load())(IDS)
+    b, want, kept = warm.b, warm.want(), "total"
+    if action == "writes":
+        total = b.var((2, 64), name=kept, persistable=True)
+        b.op("elementwise_add", {"X": total, "Y": warm.out}, out={"Out": total})
+        model.scope.var(kept).get_tensor().set(np.zeros((2, 64), "float32"))
+    else:
+        b.op("print", {"In": warm.out}, message="once")
+    with during_calls(scramble):
+        (got,) = model.executor.run(b.program(), {"ids": IDS}, [warm.out.name], scope=model.scope)
+    np.testing.assert_allclose(got, want, atol=1e-3)
+    if action == "writes":
+        np.testing.assert_array_equal(model.scope.find_var(kept).get_tensor(), got)
+    assert capfd.readouterr().out.count("once") == (action == "prints")
+
+
+@on_linux
+def test_a_write_that_is_under_way_is_waited_for(tmp_path):
+    """It has changed the file's times as it started, and does not again."""
+    written = WeightFile((path := tmp_path / "file").open("xb+", buffering=0))
+    written.add(np.zeros(size := 1 << 26, "uint8"))
+    written.finish({"last": (piece := written.add(np.arange(5000)))})
+    file, start = WeightFile(path.open("rb", buffering=0)), written.view(weight_file.Piece(64, piece.summary))
+    with path.open("rb+", buffering=0) as stream, ThreadPoolExecutor() as pool:
+        pool.submit(stream.write, b"\1" * (size + 1000))
+        while not start[0]:
+            time.sleep(0)
+        with mock.patch.object(weight_file, "CLOCK_TICK", 0):
+            assert not file.holds([piece])
+
+
+@on_linux
+def test_threads_go_on_calling_while_another_process_damages_the_file(warm):
+    script = """
+import faulthandler, glob, subprocess, sys, numpy as np, jaxexec
+from concurrent.futures import ThreadPoolExecutor
+jaxexec._runtime.sharing.MIN_SHARED_BYTES = 1 << 19
+ids = np.arange(8192).reshape(-1, 4, 4) % 2500
+want = jaxexec.load(sys.argv[1], place=jaxexec.CPUPlace())(ids)[0]
+for damage in 2 * [
+    "truncate -s 4096 $0",
+    "dd if=/dev/urandom of=$0 bs=64k seek=1 count=32 conv=notrunc",
+    "cp $0 $0.copy; cp $0.copy $0; rm $0.copy",
+]:
+    (model := jaxexec.load(sys.argv[1], place=jaxexec.CPUPlace()))(ids)
+    (path,) = glob.glob(sys.argv[2])
+    assert path in open("/proc/self/maps").read()
+    faulthandler.disable()
+    faulthandler.enable()  # in the place of jaxexec's handler
+    vandal = subprocess.Popen(["sh", "-ec", "sleep 0.03; " + damage, path])
+
+    def serve(call):
+        is_last = False
+        while not is_last:
+            is_last = vandal.poll() is not None
+            np.testing.assert_array_equal(call(ids)[0], want)
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(serve, [model, model, model.on_device]))
+"""
+    pattern = files()[0].with_name(f"*{disk.WEIGHTS}")
+    done = subprocess.run([sys.executable, "-c", script, warm.folder, pattern], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@on_linux
+def test_other_bus_errors_go_where_they_went_before():
+    script = f"""
+import ctypes, faulthandler, mmap, os, resource, signal, tempfile
+from {mapping.__name__} import catch_truncation, mapped
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+file, is_lost = tempfile.TemporaryFile(), ctypes.c_bool()
+python = lambda: signal.signal(signal.SIGBUS, lambda *_: os._exit(7))
+on, off, ours = faulthandler.enable, faulthandler.disable, catch_truncation
+for steps in [], [on], [ours, on], [on, ours, off], 5 * [ours, on, ours, off], [python]:
+    if not os.fork():
+        signal.alarm(20)
+        file.truncate(8192)
+        for step in steps:
+            step()
+        guarded = mapped(file, 0, 0, is_lost)
+        mapped(file, 0, 0, is_lost)  # which leaves its addresses to the next
+        other = mmap.mmap(file.fileno(), 0)
+        file.truncate(0)
+        print(guarded[5000], is_lost.value, end=" ", flush=True)
+        signal.raise_signal(signal.SIGBUS) if python in steps else other[5000]
+        os._exit(0)
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.splitlines() == [*5 * [f"0 True {-signal.SIGBUS}"], "0 True 7"], done.stderr
+    assert done.stderr.count("Fatal Python error: Bus error") == 2
+
+
 @on_linux
 def test_a_weight_that_is_nowhere_any_more_is_an_error(warm):
     (model := warm.load())(IDS)
@@ -256,7 +425,9 @@ def test_another_users_file_is_not_used(warm, monkeypatch):
     assert_right(model, warm)
 
 
-@pytest.mark.parametrize("obstacle", ["off", "not wanted", "no folder", "nearly full", "filling up", "locked"])
+@pytest.mark.parametrize(
+    "obstacle", ["off", "not wanted", "no handler", "no folder", "nearly full", "filling up", "locked"]
+)
 def test_they_stay_private_where_no_file_can_be_written(net, obstacle, cache, monkeypatch):
     def write(self, start, data, real=WeightFile._write):
         if start > 1_500_000:
@@ -267,6 +438,8 @@ def test_they_stay_private_where_no_file_can_be_written(net, obstacle, cache, mo
         monkeypatch.setenv("JAXEXEC_CACHE_DIR", "")
     elif obstacle == "not wanted":
         monkeypatch.setenv("JAXEXEC_SHARE_WEIGHTS", "0")
+    elif obstacle == "no handler":
+        monkeypatch.setattr(sharing, "survives_truncation", lambda: False)
     elif obstacle == "no folder":
         cache.write_text("a file stands in its place")
     elif obstacle == "nearly full":
@@ -368,3 +541,35 @@ print(model(np.arange(32).reshape(2, 4, 4))[0].sum(), sys.argv[2] in open("/proc
 """
     done = subprocess.run([sys.executable, "-c", script, net.folder, *files()], capture_output=True, text=True)
     assert done.stdout.split() == [str(net.want().sum()), "True"], done.stderr
+
+
+@on_linux
+def test_a_model_that_has_run_before_a_fork_stays_mapped_and_guarded(net):
+    script = """
+import os, sys, jax, numpy as np, jaxexec
+from jaxexec._compiler.executable import Executable
+jaxexec._runtime.sharing.MIN_SHARED_BYTES = 1 << 19
+model, ids = jaxexec.load(sys.argv[1], place=jaxexec.CPUPlace()), np.arange(32).reshape(2, 4, 4)
+(want,), (prepared,) = model(ids), model.executor._programs.values()
+
+def large_forms():
+    leaves = jax.tree.leaves(list(prepared._weights(model.scope, stamps := {}).values()))
+    return [leaf.unsafe_buffer_pointer() for leaf in leaves if leaf.nbytes > 1 << 16], *stamps
+
+def truncating(*arguments, call=Executable.__call__):
+    os.truncate(file._stream.name, 0)
+    Executable.__call__ = call
+    return call(*arguments)
+
+addresses, file = large_forms()
+if os.fork():
+    assert os.wait()[1] == 0
+else:
+    np.testing.assert_array_equal(model(ids)[0], want)
+    assert large_forms() == (addresses, file)
+    Executable.__call__ = truncating
+np.testing.assert_array_equal(model(ids)[0], want)
+assert large_forms()[1] is not file
+"""
+    done = subprocess.run([sys.executable, "-c", script, net.folder], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

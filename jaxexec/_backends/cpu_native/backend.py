@@ -18,7 +18,7 @@ from jaxexec._backends.cpu_xla import training
 from jaxexec._backends.cpu_xla.backend import CpuXla
 from jaxexec._backends.interface import SegmentPolicy
 from jaxexec._backends.pyramids import PYRAMIDS
-from jaxexec._core.ir import Region, Value
+from jaxexec._core.ir import Op, Region, Value
 from jaxexec._core.traits import ChannelsLast
 from jaxexec._passes.exactness import EXACTNESS
 from jaxexec._passes.fold_batch_norm import NORM
@@ -68,6 +68,9 @@ class CpuNative(CpuXla):
         readers = (op for op in region.walk() if NORM(op) or ((lowering := lowering_of(op)) and lowering.packs))
         read = {value for op in readers for value in op.operands}
         return [variable for variable in variables if variable in read]
+
+    def is_for_kernels(self, op: Op) -> bool:
+        return op.name in ("native.pack", "native.bundle")
 
     def suits(self, region: Region, frozen: Sequence[Value], is_one_of_many: bool) -> bool:
         """On weights that are not packed, XLA's products are as fast. So a training step needs another reason."""
