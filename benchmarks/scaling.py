@@ -6,14 +6,13 @@
 
 The simulation builds the kernels with `simulated_pool.cc`, which takes a minute. The real planner and kernels cut the
 work for that many threads, and each task is run and timed on one core. All that the caller does alone counts in full,
-Python included. The model knows nothing of the memory's bandwidth, of cores that slow down together, or of waking a
-thread that sleeps, so a real machine will gain less.
+Python included, and the figure in brackets is for the kernels alone. The simulation knows nothing of the memory's
+bandwidth, of cores that slow down together, or of waking a thread that sleeps, so a real machine may gain less.
 """
 
 import argparse
 import ctypes
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -49,13 +48,13 @@ def simulated_timer(path, threads):
     library.PATH, os.environ["PJRT_NPROC"] = path, str(threads)
     cores._allowed_cpus, cores._quota = lambda: frozenset(range(threads)), lambda: None
     simulation = ctypes.CDLL(str(path))
-    simulation.seconds_saved.restype = ctypes.c_double
+    simulation.seconds_saved.restype = simulation.seconds_in_kernels.restype = ctypes.c_double
 
     def seconds(model, x):
         simulation.start_call()
         start = time.process_time()
         model(x)
-        return time.process_time() - start - simulation.seconds_saved()
+        return np.array([time.process_time() - start, simulation.seconds_in_kernels()]) - simulation.seconds_saved()
 
     return seconds
 
@@ -63,21 +62,23 @@ def simulated_timer(path, threads):
 def real_seconds(model, x):
     start = time.perf_counter()
     model(x)
-    return time.perf_counter() - start
+    return np.array([time.perf_counter() - start])
 
 
 def report(name, folder, shape, counts, seconds, rounds):
     """The numbers of threads take turns, and each ratio is the median over the rounds."""
+
+    def fastest(model):
+        seconds(model, x)  # from whose times the simulated threads take their tasks
+        return np.min([seconds(model, x) for _ in range(4)], axis=0)
+
     x = np.random.default_rng(0).random([int(size) for size in shape.split(",")], "float32")
     models = [jaxexec.load(folder, place=jaxexec.CPUPlace(), threads=count) for count in (1, *counts)]
-    times = [[min([seconds(model, x) for _ in range(4)][1:]) for model in models] for _ in range(rounds)]
-    ratios = [statistics.median(row[0] / row[column] for row in times) for column in range(1, len(models))]
-    alone = statistics.median(row[0] for row in times)
-    print(
-        f"| {name}, {shape.replace(',', 'x')} | {alone * 1e3:.1f} |",
-        *(f"{ratio:.1f} |" for ratio in ratios),
-        flush=True,
-    )
+    times = np.array([[fastest(model) for model in models] for _ in range(rounds)])
+    ratios = np.median(times[:, :1] / times[:, 1:], axis=0)
+    cells = [f"{whole:.1f}" + "".join(f" ({one:.1f})" for one in kernels) for whole, *kernels in ratios]
+    row = [f"{name}, {shape.replace(',', 'x')}", f"{np.median(times[:, 0, 0]) * 1e3:.1f}", *cells]
+    print("|", " | ".join(row), "|", flush=True)
 
 
 def main():

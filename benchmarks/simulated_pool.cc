@@ -59,7 +59,8 @@ std::vector<Thread> share_out(const std::vector<double>& durations, int width) {
 
 std::vector<std::vector<double>> durations;  // of each job's tasks, in the last call
 size_t next_job = 0;
-double saved = 0;  // since the call began: the time that its jobs took, less what they would have taken
+double saved = 0;       // since the call began: the time that its jobs took, less what they would have taken
+double in_kernels = 0;  // the time that they really took, with all that lies between them
 
 }  // namespace
 
@@ -70,9 +71,10 @@ ThreadPool::Lease::Lease(int size, Submit, Stopper& stopper, bool keep_alive) : 
   if (!kept || kept->size_ != size) kept.reset(new ThreadPool(size));
   pool_ = kept.get();
   pool_->caller().stopper = &stopper;
+  in_kernels -= cpu_nanoseconds();
 }
 
-ThreadPool::Lease::~Lease() = default;
+ThreadPool::Lease::~Lease() { in_kernels += cpu_nanoseconds(); }
 void ThreadPool::release_memory() {}
 void ThreadPool::wake_workers(int) {}
 
@@ -98,7 +100,8 @@ void ThreadPool::run(Index count, int width, Task task, const void* context) {
   saved += cpu_nanoseconds() - begun + kClockCost - (last + kEnd + kEndForEachThread * width);
 }
 
-JAXEXEC_EXPORT void start_call() { next_job = 0, saved = 0; }
+JAXEXEC_EXPORT void start_call() { next_job = 0, saved = in_kernels = 0; }
 JAXEXEC_EXPORT double seconds_saved() { return saved / 1e9; }
+JAXEXEC_EXPORT double seconds_in_kernels() { return in_kernels / 1e9; }
 
 }  // namespace jaxexec

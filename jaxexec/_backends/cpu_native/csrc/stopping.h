@@ -32,7 +32,7 @@ class Stopper {
 
   // Throws Stopped if the call should end. Every thread does this before each task.
   void check(bool is_caller) {
-    if (is_caller && is_on_main_thread_) run_handlers_if_due();
+    if (is_caller && is_on_main_thread_ && tasks_++ % 4 == 0) run_handlers_if_due();
     if (has_raised_.load(std::memory_order_relaxed) || (control_ && __atomic_load_n(control_, __ATOMIC_RELAXED) < 0))
       throw Stopped();
   }
@@ -42,6 +42,7 @@ class Stopper {
 
   const int32_t* const control_;
   const bool is_on_main_thread_;
+  unsigned tasks_ = 0;  // of the caller; many are too short to read the clock for each
   std::atomic<bool> has_raised_{false};
 };
 
