@@ -22,7 +22,7 @@ SURFACE = {
     "EOFException": None,
     "Error": None,
     "Executor": {
-        "": "place mode precision check_nan_inf compiler_options allow_files native compile",
+        "": "place mode precision check_nan_inf compiler_options allow_files native compile threads",
         "attach_reader": "name batches capacity",
         "place": None,
         "prepare": "program feed fetch_list scope target",
