@@ -6,8 +6,11 @@
 
 The simulation builds the kernels with `simulated_pool.cc`, which takes a minute. The real planner and kernels cut the
 work for that many threads, and each task is run and timed on one core. All that the caller does alone counts in full,
-Python included, and the figure in brackets is for the kernels alone. The simulation knows nothing of the memory's
-bandwidth, of cores that slow down together, or of waking a thread that sleeps, so a real machine may gain less.
+Python included, and the figure in brackets is for the kernels alone.
+
+It knows nothing of the memory's bandwidth, of cores that slow down together, or of waking a thread that sleeps, so a
+real machine may gain less. It undercounts a batch that has a sample for every thread, since it runs the last of those
+after the others.
 """
 
 import argparse
@@ -84,7 +87,7 @@ def report(name, folder, shape, counts, seconds, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", metavar="FOLDER:SHAPE")
-    parser.add_argument("--threads", type=int, nargs="+", default=[2, 4, 8, 16, 32, 64])
+    parser.add_argument("--threads", type=int, nargs="+", default=[8, 16, 32, 64])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--real", action="store_true")
     args = parser.parse_args()

@@ -11,6 +11,7 @@ from jaxexec._backends.interface import Workspace
 from jaxexec._compiler.cost import Cost
 from jaxexec._compiler.padding.bucket import Crops
 from jaxexec._compiler.padding.lending import Loans
+from jaxexec._compiler.target import Target
 from jaxexec._core import interrupts
 from jaxexec._core.ir import Origin
 from jaxexec._core.padding.context import MAX_SIZE_TERMS
@@ -69,9 +70,33 @@ class Executable:
             results = self.crops.apply(results, sizes, on_device)
         return Outcome(results, failure, self.messages)
 
-    def _run(self, dynamic: list[Any], donated: list[Any], key: Any, vector: Any) -> tuple[list[Any], Any]:
+    def run_to_end(self, dynamic: list[Any], key: Any, sizes: Sequence[int] | None, target: Target) -> Outcome:
+        """The results are finished, so a later call can use the same control word."""
+        if sizes or self.known or not self.threads:
+            results, failure, _ = self(dynamic, [], key, sizes)
+            return Outcome(list(map(ready, results)), failure, self.messages)
+        try:
+            word, placed = self._idle_words.pop()
+        except IndexError:
+            (word := aligned_zeros((1,), _WORD)).fill(self.threads)
+            placed = target.put(word, only_read=True)
+        results, failure = self._run(dynamic, [], key, word, placed)
+        results = list(map(ready, results))
+        interrupts.let_calls_finish()
+        self._idle_words.append((word, placed))
+        return Outcome(results, failure, self.messages)
+
+    @cached_property
+    def _idle_words(self) -> list[tuple[np.ndarray, Any]]:
+        return []
+
+    def _run(
+        self, dynamic: list[Any], donated: list[Any], key: Any, vector: Any, placed: Any = None
+    ) -> tuple[list[Any], Any]:
+        """`placed` is JAX's array on the vector's memory, which it would take a while to make."""
         if self.threads:
             interrupts.start_call(vector, self.threads)
+        vector = vector if placed is None else placed
         try:
             if not self.workspace:
                 results, failure = self.compiled(dynamic, donated, key, vector)

@@ -18,7 +18,6 @@ from jaxexec._compiler.staging import Staging
 from jaxexec._core.evaluate import Env, read
 from jaxexec._core.interrupts import is_from_signal
 from jaxexec._core.ir import Value, values_in
-from jaxexec._core.values import ready
 from jaxexec._runtime.schedule import Schedule, SegmentStep
 
 
@@ -50,8 +49,10 @@ class FastPath:
                 for param in self.in_place:
                     if type(env[param]) is np.ndarray:
                         env[param] = staging.aligned(env[param])
-                made, failure, _ = executable([env[value] for value in dynamic], [], key, sizes)
-                env.update(zip(self.segment.region.results, map(ready, made)))
+                made, failure, _ = executable.run_to_end(
+                    [env[value] for value in dynamic], key, sizes, self.segment.target
+                )
+                env.update(zip(self.segment.region.results, made))
         except (MemoryError, RuntimeError, TypeError, ValueError) as error:  # such as for a weight of another shape
             if is_from_signal(error):
                 raise

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from programs import Builder
 
+from jaxexec._compiler import executable
+
 pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="this system has no timer that signals")
 
 SIDE = 512  # at which a call takes seconds
@@ -84,6 +86,17 @@ def test_so_does_it_in_code_for_one_shape_on_any_thread(is_mixed, monkeypatch):
     with signalled_in_calls(raising(KeyboardInterrupt), monkeypatch) as outcomes, pytest.raises(KeyboardInterrupt):
         model(image(SIDE))
     assert_stopped(*outcomes)
+
+
+def test_a_stopped_call_does_not_stop_the_next_ones_of_its_shape(monkeypatch):
+    """From the third on, they take the fast path. The last ones must not be given a word that says to stop."""
+    model, x = network((16, 16), is_mixed=True), image(16)
+    (want,), *_ = (model(x) for _ in range(4))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(executable, "ready", lambda _: raising(KeyboardInterrupt)())
+        model(x)
+    for _ in range(2):
+        np.testing.assert_array_equal(model(x)[0], want)
 
 
 def test_a_handler_that_returns_runs_during_the_call_and_may_call_a_model(monkeypatch):

@@ -18,6 +18,7 @@ Range cut_rows(Instruction& op, Range rows) {
 
 // The rows of a line buffer that hold those rows of a view of it.
 Range rows_in(const Line& line, const View& view, Range rows) {
+  if (view.strides[1] == line.pitch) return rows;
   return {rows.begin * view.strides[1] / line.pitch, ceil_div(rows.end * view.strides[1], line.pitch)};
 }
 
@@ -26,6 +27,7 @@ Range rows_in(const Line& line, const View& view, Range rows) {
 class ChainRunner {
  public:
   ChainRunner(const Frame& frame, const Stage& stage, Worker& worker) : frame_(frame), stage_(stage), worker_(worker) {
+    buffers_.reserve(stage.lines.size()), ops_.reserve(stage.end - stage.begin);
     for (const Line& line : stage.lines) buffers_.push_back({line.rows});
     for (size_t number = stage.begin; number < stage.end; ++number) ops_.push_back(frame.bind(number));
     lay_out();
@@ -37,7 +39,7 @@ class ChainRunner {
     while (!find_rows(strip)) lay_out();
     for (size_t line = 0; line < buffers_.size(); ++line) make_room(stage_.lines[line], buffers_[line]);
     for (size_t position = 0; position < ops_.size(); ++position) {
-      const int own = stage_.line_of(ops_[position].out());
+      const int own = ops_[position].out().line;
       if (const Range rows = own < 0 ? strip : buffers_[own].fresh; rows.size()) launch(position, rows);
     }
   }
@@ -69,7 +71,7 @@ class ChainRunner {
     for (LineBuffer& buffer : buffers_) buffer.wanted = {kMaxElements, 0};
     bool fits = true;
     for (size_t position = ops_.size(); position-- > 0;) {
-      const int own = stage_.line_of(ops_[position].out());
+      const int own = ops_[position].out().line;
       if (own < 0) {
         want_inputs(ops_[position], strip, true);
         continue;
@@ -92,7 +94,7 @@ class ChainRunner {
     const Range read = cut_rows(op, rows);
     op.y = whole;
     for (const View& view : op.views) {
-      const int line = stage_.line_of(view);
+      const int line = view.line;
       const Range own = &view == &op.in() ? read : rows;
       if (line < 0 || &view == &op.out() || !own.size()) continue;
       const Range more = rows_in(stage_.lines[line], view, own);
@@ -130,7 +132,7 @@ class ChainRunner {
     for (View& view : op.views) {
       if (view.rank == 1) continue;
       const Range own = &view == &op.in() ? read : rows;
-      const int line = stage_.line_of(view);
+      const int line = view.line;
       view.dims[1] = own.size();
       if (line >= 0) view.address = buffers_[line].data;
       if (!own.size()) continue;

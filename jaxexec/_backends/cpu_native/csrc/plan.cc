@@ -7,6 +7,7 @@ namespace {
 constexpr double kMinThreadedWork = 2e6;   // about as long as it takes to wake a thread
 constexpr double kMinWorkPerByte = 8;      // of weights: with less, a core waits for them unless they stay in its cache
 constexpr double kMinWorkPerSample = 1e5;  // for each instruction, which hides the cost of starting it
+constexpr double kMinWorkPerThread = 4e6;  // in an average instruction. Samples with less run together
 
 // Of one core's cache. A view up to this size is still there after the kernel's other operands.
 constexpr double kWarmShare = 1.0 / 4;
@@ -57,13 +58,6 @@ Index separate_samples(Program& program) {
   return hides_weights && cost >= kMinWorkPerSample * program.instructions.size() ? samples : 1;
 }
 
-// Whether that many samples at once would, on average, leave each result in the caches of the threads.
-bool stay_warm(const Plan& plan, Index samples) {
-  double bytes = 0;
-  for (const Instruction& op : plan.program.instructions) bytes += op.out().bytes(op.out().count());
-  return bytes * samples / plan.samples <= plan.program.instructions.size() * plan.threads * cache_bytes() * kWarmShare;
-}
-
 class Scheduler : Dataflow {
  public:
   // For that many separate samples, or with 0 for the program as it is.
@@ -90,10 +84,12 @@ class Scheduler : Dataflow {
     Schedule schedule;
     schedule.stages = stages_of(*this, threads_);
     place_temporaries(schedule);
-    for (Instruction& op : ops) {
-      for (View& view : op.views) {
-        const bool is_in_chain = program.is_temporary(view.buffer) && schedule.places[view.buffer] < 0;
-        view.is_cold = !is_in_chain && view.bytes(view.extent()) > threads_ * cache_bytes() * kWarmShare;
+    for (const Stage& stage : schedule.stages) {
+      for (size_t number = stage.begin; number < stage.end; ++number) {
+        for (View& view : ops[number].views) {
+          view.line = stage.line_of(view);
+          view.is_cold = view.line < 0 && view.bytes(view.extent()) > threads_ * cache_bytes() * kWarmShare;
+        }
       }
     }
     schedule.instructions = std::move(ops);
@@ -163,8 +159,9 @@ Plan make_plan(Program program, const Isa& isa, int threads) {
     plan.apart = plan.samples - (spare > 1 ? spare : 0);  // one alone is the straggler, which all finish together
     plan.alone = Scheduler(plan.program, isa, 1, 1).finish();
   }
-  // One small sample has too few tasks for many threads.
-  if (const Index rest = plan.samples - plan.apart; rest > 1 && threads > 1 && stay_warm(plan, rest)) plan.group = rest;
+  const Index rest = plan.samples - plan.apart;
+  const double each = cost / plan.samples / plan.program.instructions.size();
+  if (rest > 1 && threads > 1 && each < threads * kMinWorkPerThread) plan.group = rest;
   plan.together = Scheduler(plan.program, isa, plan.samples > 1 ? plan.group : 0, threads).finish();
   return plan;
 }

@@ -42,8 +42,8 @@ class Stopper {
 
   const int32_t* const control_;
   const bool is_on_main_thread_;
-  unsigned tasks_ = 0;  // of the caller; many are too short to read the clock for each
   std::atomic<bool> has_raised_{false};
+  alignas(64) unsigned tasks_ = 0;  // of the caller; many are too short to read the clock for each
 };
 
 }  // namespace jaxexec

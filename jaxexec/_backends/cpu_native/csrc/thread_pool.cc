@@ -122,7 +122,9 @@ void ThreadPool::run(Index count, int width, Task task, const void* context) {
   wake_workers(width);
   work(slots_[0], width);
   for (unsigned turn = 1; unfinished_.load(std::memory_order_acquire); ++turn) relax(turn);
-  if (has_error_.exchange(false)) std::rethrow_exception(error_);
+  if (!has_error_.load(std::memory_order_relaxed)) return;
+  has_error_.store(false, std::memory_order_relaxed);
+  std::rethrow_exception(error_);
 }
 
 // It reports its own tasks before it looks for others', so that the search never holds up the end of a job.

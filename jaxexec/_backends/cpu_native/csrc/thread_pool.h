@@ -82,9 +82,9 @@ class ThreadPool {
   std::atomic<int64_t> spin_time_{0};         // the nanoseconds for which a worker waits for the next job
   Task task_ = nullptr;
   const void* context_ = nullptr;
-  alignas(64) std::atomic<Index> unfinished_{0};
   std::atomic<bool> has_error_{false};
   std::exception_ptr error_;
+  alignas(64) std::atomic<Index> unfinished_{0};
 };
 
 }  // namespace jaxexec

@@ -41,6 +41,7 @@ struct View {
   int buffer = 0, rank = 0;
   Type type = Type::none;
   bool is_cold = false;  // the planner does not expect it to be in the cache
+  int line = -1;         // in a chain, the number of the line buffer that it lies in, if any
   Index offset = 0;
   Index dims[kMaxRank] = {};
   Index strides[kMaxRank] = {};  // 0 on an axis that is broadcast or has one element

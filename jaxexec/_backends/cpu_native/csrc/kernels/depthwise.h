@@ -110,9 +110,14 @@ inline void depthwise(const Instruction& op, const Parallel& parallel) {
   const bool is_cold = pieces == 1 && (in.is_cold || op.y.size * in.strides[1] >
                                                          cache_floats() / 3);  // beside the next rows and results
   parallel.for_items(rows * pieces, cycles / (rows * pieces), [&](Index task, Worker&) {
-    const Index n = task / pieces / out.dims[1], y = task / pieces % out.dims[1], piece = task % pieces;
-    const Range own{lines * piece / pieces * kLineFloats,
-                    piece + 1 < pieces ? lines * (piece + 1) / pieces * kLineFloats : channels};
+    Index number = task;
+    Range own{0, channels};
+    if (pieces > 1) {  // on a short row, the divisions would take a twentieth of its time
+      const Index piece = task % pieces;
+      number = task / pieces, own.begin = lines * piece / pieces * kLineFloats;
+      if (piece + 1 < pieces) own.end = lines * (piece + 1) / pieces * kLineFloats;
+    }
+    const Index n = number / out.dims[1], y = number % out.dims[1];
     const Range taps = op.y.taps_inside(y, in.dims[1]);
     const DepthwiseRow row{{out.at(n, y), out.strides[2], width, channels},
                            own,
