@@ -7,7 +7,7 @@ namespace {
 constexpr double kMinThreadedWork = 2e6;   // about as long as it takes to wake a thread
 constexpr double kMinWorkPerByte = 8;      // of weights: with less, a core waits for them unless they stay in its cache
 constexpr double kMinWorkPerSample = 1e5;  // for each instruction, which hides the cost of starting it
-constexpr double kMinWorkPerThread = 4e6;  // in an average instruction. Samples with less run together
+constexpr double kMinWorkPerThread = 4e6;  // of one sample in an average instruction, to keep it busy
 
 // Of one core's cache. A view up to this size is still there after the kernel's other operands.
 constexpr double kWarmShare = 1.0 / 4;
@@ -56,6 +56,15 @@ Index separate_samples(Program& program) {
   const bool hides_weights =
       cost >= kMinWorkPerByte * weights || (weights < cache_bytes() / 2 && cost >= kCostOfWeightByte * weights);
   return hides_weights && cost >= kMinWorkPerSample * program.instructions.size() ? samples : 1;
+}
+
+// Whether samples should run together: if one alone has too few tasks for the threads, or mostly reads weights.
+bool are_better_together(const Plan& plan) {
+  double cost = 0, weights = 0, results = 0;
+  for (const Instruction& op : plan.program.instructions)
+    cost += cost_of(op), weights += weights_of(op), results += op.out().bytes(op.out().count());
+  const double enough = kMinWorkPerThread * plan.threads * plan.program.instructions.size();
+  return cost / plan.samples < enough || results / plan.samples < weights;
 }
 
 class Scheduler : Dataflow {
@@ -159,9 +168,8 @@ Plan make_plan(Program program, const Isa& isa, int threads) {
     plan.apart = plan.samples - (spare > 1 ? spare : 0);  // one alone is the straggler, which all finish together
     plan.alone = Scheduler(plan.program, isa, 1, 1).finish();
   }
-  const Index rest = plan.samples - plan.apart;
-  const double each = cost / plan.samples / plan.program.instructions.size();
-  if (rest > 1 && threads > 1 && each < threads * kMinWorkPerThread) plan.group = rest;
+  if (const Index rest = plan.samples - plan.apart; rest > 1 && threads > 1 && are_better_together(plan))
+    plan.group = rest;
   plan.together = Scheduler(plan.program, isa, plan.samples > 1 ? plan.group : 0, threads).finish();
   return plan;
 }
