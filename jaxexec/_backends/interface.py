@@ -28,7 +28,7 @@ class SegmentPolicy:
     """How one segment is compiled and called."""
 
     xla_options: Mapping[str, Any] = field(default_factory=dict)  # those that this release of XLA lacks are dropped
-    serial_options: Mapping[str, Any] = field(default_factory=dict)  # further ones, to keep XLA's code to one thread
+    serial_options: Mapping[str, Any] = field(default_factory=dict)  # further ones, to keep XLA's loops to one thread
     compiles_slowly: bool = False  # so even the first shape gets a padded executable, which later ones can share
     trace: Callable[[Region, Env, Padding | None, ApplyOp], list[Any]] = trace_by_rules
     may_lend: Callable[[], bool] = lambda: False  # asked late, since code from the disk cache needs no answer

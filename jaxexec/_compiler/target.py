@@ -72,7 +72,7 @@ class Target:
 
     @property
     def is_serial(self) -> bool:
-        """Whether XLA's own code must be compiled for one thread. It takes no other limit."""
+        """Whether XLA's own loops must be compiled for one thread. It takes no other limit."""
         return self.thread_limit == 1
 
     @cached_property

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import time
 
 import numpy as np
@@ -147,6 +148,15 @@ def test_one_thread_leaves_the_others_idle_and_gives_the_same_bits(size):
         (result,) = one(x)
     assert time.process_time() - total < 1.2 * (time.thread_time() - own)
     np.testing.assert_array_equal(result, every(x)[0])
+
+
+@pytest.mark.skipif(cores.thread_count() < 2, reason="XLA cuts its loops only for several cores")
+def test_xlas_own_loops_are_compiled_for_one_thread_too():
+    b = Builder()
+    out, feed = b.op("atan", {"X": b.input("x", (2048, 2048))}), {"x": np.ones((2048, 2048), "float32")}
+    one, two = (b.model(out, threads=count, place=jaxexec.CPUPlace()).plan(feed).segments[0].hlo for count in (1, 2))
+    is_cut = [bool(re.search(r'outer_dimension_partitions":\["', text)) for text in (one, two)]
+    assert is_cut == [False, True]
 
 
 @pytest.mark.parametrize(("warmed", "served"), [(None, 1), (1, None), (1, 1), (2, 1)])

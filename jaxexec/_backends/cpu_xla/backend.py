@@ -22,18 +22,17 @@ _ALWAYS = {
     "xla_disable_hlo_passes": "cse_barrier_expander",  # in some releases it drops optimization barriers before fusion
     "xla_cpu_prefer_vector_width": 512,  # XLA stops at 256 bits where the processor has more
 }
-# XLA would share its loops, Eigen's products and YNNPACK's among the threads of its one pool.
-_SERIAL = {
-    "xla_disable_hlo_passes": f"{_ALWAYS['xla_disable_hlo_passes']},cpu-parallel-task-assigner",
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_cpu_experimental_ynn_fusion_type": "",
-}
+_SERIAL_LOOPS = {"xla_disable_hlo_passes": f"{_ALWAYS['xla_disable_hlo_passes']},cpu-parallel-task-assigner"}
 # A training step keeps its activations, and glibc maps a buffer of over 32 MB afresh for each call. Releases name the
 # option differently.
 _LEAST_MEMORY = {
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
+
+
+def _in_ynnpack(kinds: Sequence[str]) -> dict[str, Any]:
+    return {"xla_cpu_experimental_ynn_fusion_type": ",".join(f"LIBRARY_FUSION_TYPE_{kind}" for kind in kinds)}
 
 
 class CpuXla(Backend):
@@ -59,9 +58,10 @@ class CpuXla(Backend):
         # Eigen is the faster for the narrow products between depthwise layers, and YNNPACK for wide ones.
         is_narrow = trains or any(op.args.get("groups", 1) != 1 for op in convolutions)
         kinds = (["REDUCE"] if is_narrow else ["REDUCE", "INDIVIDUAL_DOT"]) if convolutions else ["INDIVIDUAL_DOT"]
-        in_ynnpack = ",".join(f"LIBRARY_FUSION_TYPE_{kind}" for kind in kinds)
-        options = _ALWAYS | {"xla_cpu_experimental_ynn_fusion_type": in_ynnpack} | (_LEAST_MEMORY if trains else {})
-        return SegmentPolicy(options, _SERIAL, bool(convolutions) and len(region.ops) > tuning.MIN_SLOW_OPS)
+        options = _ALWAYS | _in_ynnpack(kinds) | (_LEAST_MEMORY if trains else {})
+        # No option keeps its products and convolutions from using the whole pool.
+        serial = _SERIAL_LOOPS | _in_ynnpack([kind for kind in kinds if kind != "REDUCE"])
+        return SegmentPolicy(options, serial, bool(convolutions) and len(region.ops) > tuning.MIN_SLOW_OPS)
 
     def prepare(self, traced: Any, sharding: Any) -> tuple[Any, Workspace | None]:
         return with_workspace(in_pieces(traced, sharding), sharding)
