@@ -75,6 +75,7 @@ ThreadPool::Lease::Lease(int size, Submit, Stopper& stopper, bool keep_alive) : 
 }
 
 ThreadPool::Lease::~Lease() { in_kernels += cpu_nanoseconds(); }
+Index ThreadPool::idle_bytes() { return 0; }
 void ThreadPool::release_memory() {}
 void ThreadPool::wake_workers(int) {}
 

@@ -96,6 +96,10 @@ class Backend(ABC):
         """Gives the seconds that its own kernels spend on each type of op, which XLA's profiler cannot tell apart."""
         return nullcontext({})
 
+    def idle_bytes(self) -> int:
+        """What `release_memory` would free."""
+        return 0
+
     def release_memory(self) -> None:
         """Free what it keeps from call to call."""
         return None

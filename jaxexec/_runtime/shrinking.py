@@ -10,9 +10,17 @@ from jaxexec._core.threads import in_xla
 from jaxexec._runtime.forking import has_parents_backend
 
 
+def _has_backend(target: Target) -> bool:
+    return "backend" in vars(target) and not has_parents_backend()  # asking for it would start XLA
+
+
+def idle_bytes(target: Target) -> int:
+    return target.backend.idle_bytes() if _has_backend(target) else 0
+
+
 def release_temporaries(target: Target) -> None:
     """Hand them to malloc. All the executors on a kind of device share them."""
-    if "backend" in vars(target) and not has_parents_backend():  # asking for it would start XLA
+    if _has_backend(target):
         with in_xla:
             target.backend.release_memory()
     release_staging()

@@ -16,12 +16,15 @@ from jaxexec._api.program import Program, VariableInfo
 from jaxexec._core.values import dense
 from jaxexec._runtime import tensor as runtime
 from jaxexec._runtime.seeding import seeded
-from jaxexec._runtime.shrinking import release_temporaries
+from jaxexec._runtime.shrinking import idle_bytes, release_temporaries
 from jaxexec.errors import Error, FeedError, OpError, ProgramError
 from jaxexec.inference import real
 from jaxexec.inference.config import Config
 from jaxexec.inference.enums import DataType, data_type_of
 from jaxexec.inference.tensors import handed, taken, with_lod
+
+# OCR clients shrink after every run. The page faults of the next one would slow them by a sixth, and lower no peak.
+MIN_SHRUNK_BYTES = 64 << 20
 
 on_load: list[Callable[[Model], None]] = []  # called for the model of each new predictor
 
@@ -225,9 +228,9 @@ class Predictor:
         release_temporaries(self.model.executor._target)
 
     def try_shrink_memory(self) -> int:
-        """Likewise, and give the memory back to the system. Return its bytes."""
+        """Likewise, and give the memory back to the system, unless the temporaries are small. Return its bytes."""
         self._drop_inner_variables()
-        return self.model.shrink_memory()
+        return self.model.shrink_memory() if idle_bytes(self.model.executor._target) >= MIN_SHRUNK_BYTES else 0
 
     def _drop_inner_variables(self) -> None:
         """Not those of a request that another thread has run, and may be about to read."""

@@ -16,6 +16,7 @@ from saved_models import MODELS, assert_close, recorded
 import jaxexec
 from jaxexec import demo, inference
 from jaxexec._compiler.staging import Staging
+from jaxexec._runtime.shrinking import idle_bytes
 
 
 def resident_mebibytes():
@@ -54,6 +55,16 @@ def test_the_temporaries_go_and_the_code_stays(native):
     ctypes.CDLL(None).malloc_trim(0)
     assert falls_to(before - 100)
     assert model.cache_info() == compiled
+
+
+def test_a_client_that_shrinks_after_every_small_run_keeps_its_temporaries():
+    predictor = inference.create_predictor(inference.Config(demo.folder()))
+    for _ in range(2):  # the first may free what other tests have left
+        predictor.run([demo.samples().images])
+        predictor.try_shrink_memory()
+    assert idle_bytes(predictor.model.executor._target) > 0
+    predictor.clear_intermediate_tensor()
+    assert idle_bytes(predictor.model.executor._target) == 0
 
 
 def test_the_room_for_inputs_goes_in_every_thread():

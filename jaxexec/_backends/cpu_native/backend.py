@@ -89,6 +89,9 @@ class CpuNative(CpuXla):
         for timing in timings:
             seconds[timing.op] += timing.nanoseconds / 1e9
 
+    def idle_bytes(self) -> int:
+        return super().idle_bytes() + library().idle_bytes()
+
     def release_memory(self) -> None:
         super().release_memory()
         library().release_memory()

@@ -70,6 +70,7 @@ class Library:
         self._functions.jaxexec_start.restype = self._functions.jaxexec_profile.restype = ctypes.c_char_p
         self._functions.jaxexec_refusal.argtypes = ctypes.c_char_p, ctypes.c_size_t
         self._functions.jaxexec_refusal.restype = ctypes.c_char_p
+        self._functions.jaxexec_idle_bytes.restype = ctypes.c_int64
         self._functions.jaxexec_watch_signals(ctypes.byref(INTERPRETER))
         jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(self._functions.jaxexec_handler), platform="cpu")
         self.use(
@@ -155,6 +156,9 @@ class Library:
             for line in self._profile(False).decode().splitlines():
                 op, kernel, given, result, window, work, nanoseconds = line.split("\t")
                 timings.append(Timing(op, kernel, given, result, window, int(work), int(nanoseconds)))
+
+    def idle_bytes(self) -> int:
+        return int(self._functions.jaxexec_idle_bytes())
 
     def release_memory(self) -> None:
         self._functions.jaxexec_release_memory()

@@ -7,7 +7,7 @@ from typing import Any
 from jaxexec._backends.cpu_xla import forms, training, tuning
 from jaxexec._backends.cpu_xla.barriers import insert_barriers
 from jaxexec._backends.cpu_xla.pieces import in_pieces
-from jaxexec._backends.cpu_xla.workspace import release_workspaces, with_workspace
+from jaxexec._backends.cpu_xla.workspace import idle_workspace_bytes, release_workspaces, with_workspace
 from jaxexec._backends.interface import Backend, SegmentPolicy, Workspace
 from jaxexec._backends.pyramids import PYRAMIDS
 from jaxexec._core.ir import Region
@@ -65,6 +65,9 @@ class CpuXla(Backend):
 
     def prepare(self, traced: Any, sharding: Any) -> tuple[Any, Workspace | None]:
         return with_workspace(in_pieces(traced, sharding), sharding)
+
+    def idle_bytes(self) -> int:
+        return idle_workspace_bytes()
 
     def release_memory(self) -> None:
         release_workspaces()

@@ -62,6 +62,11 @@ class Workspace:
         return None
 
 
+def idle_workspace_bytes() -> int:
+    with _LOCK:
+        return sum(len(one._idle) * sum(one.sizes) for reference in _RECENT if (one := reference()))
+
+
 def release_workspaces() -> None:
     """Free the blocks that no call has borrowed."""
     with _LOCK:

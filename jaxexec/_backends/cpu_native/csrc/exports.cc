@@ -66,6 +66,7 @@ JAXEXEC_EXPORT void jaxexec_balance(float* weights, const int64_t* sizes) {
 
 JAXEXEC_EXPORT void jaxexec_watch_signals(Interpreter* interpreter) { watch_signals(interpreter); }
 
+JAXEXEC_EXPORT int64_t jaxexec_idle_bytes() { return ThreadPool::idle_bytes(); }
 JAXEXEC_EXPORT void jaxexec_release_memory() { ThreadPool::release_memory(); }
 
 }  // namespace jaxexec

@@ -81,23 +81,30 @@ ThreadPool::Lease::~Lease() {
   trim_idle_memory(kMaxIdleBytes);
 }
 
+Index ThreadPool::idle_bytes() {
+  const std::lock_guard<std::mutex> lock(idle().mutex);
+  return trim_idle_memory(INT64_MAX);
+}
+
 void ThreadPool::release_memory() {
   const std::lock_guard<std::mutex> lock(idle().mutex);
   trim_idle_memory(0);
 }
 
-// The pools that ran last keep their memory first. The caller holds the mutex.
-void ThreadPool::trim_idle_memory(Index most) {
+// The pools that ran last keep their memory first. Returns what is kept. The caller holds the mutex.
+Index ThreadPool::trim_idle_memory(Index most) {
+  Index kept = 0;
   for (auto pool = idle().pools.rbegin(); pool != idle().pools.rend(); ++pool) {
     for (int slot = 0; slot < (*pool)->size_; ++slot) {
       Worker& worker = (*pool)->slots_[slot].worker;
       for (Memory* memory :
            {&worker.scratch, &worker.kept, &worker.shared, &worker.operand, &worker.lines, &worker.arena}) {
-        if (memory->bytes() > most) memory->release();
-        most -= memory->bytes();
+        if (memory->bytes() > most - kept) memory->release();
+        kept += memory->bytes();
       }
     }
   }
+  return kept;
 }
 
 void ThreadPool::wake_workers(int width) {

@@ -49,7 +49,8 @@ class ThreadPool {
     bool keep_alive_;
   };
 
-  // Frees the memory of the pools that are not in a call.
+  // The memory of the pools that are not in a call.
+  static Index idle_bytes();
   static void release_memory();
 
   int size() const { return size_; }
@@ -69,7 +70,7 @@ class ThreadPool {
   };
 
   explicit ThreadPool(int size);
-  static void trim_idle_memory(Index most);
+  static Index trim_idle_memory(Index most);
   static void serve(void* slot);
   void work(Slot& own, int width);
   bool steal(Slot& own, int width, uint32_t& first);
