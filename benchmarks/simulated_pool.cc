@@ -66,7 +66,7 @@ double in_kernels = 0;  // the time that they really took, with all that lies be
 
 ThreadPool::ThreadPool(int size) : size_(size), slots_(new Slot[1]) {}
 
-ThreadPool::Lease::Lease(int size, Submit, Stopper& stopper, bool keep_alive) : keep_alive_(keep_alive) {
+ThreadPool::Lease::Lease(int size, int, Submit, Stopper& stopper, bool keep_alive) : keep_alive_(keep_alive) {
   static std::unique_ptr<ThreadPool> kept;
   if (!kept || kept->size_ != size) kept.reset(new ThreadPool(size));
   pool_ = kept.get();

@@ -37,7 +37,7 @@ class Executable:
     seconds: dict[str, float]  # spent on "trace", "lower" and "compile", when it was first built
     left_to_xla: dict[Origin, str]  # the reason for each op that the backend's own kernels do not compute
     loans: Loans | None = None  # if it serves every size
-    threads: int = 0  # that its native kernels may use, if the backend has any. Each process sets its own
+    control: int = 0  # the control word of its calls, if the backend has kernels. Each process sets its own
     serialized: Any = None  # what it was loaded from, since XLA cannot serialize it again
 
     @cached_property
@@ -72,13 +72,13 @@ class Executable:
 
     def run_to_end(self, dynamic: list[Any], key: Any, sizes: Sequence[int] | None, target: Target) -> Outcome:
         """The results are finished, so a later call can use the same control word."""
-        if sizes or self.known or not self.threads:
+        if sizes or self.known or not self.control:
             results, failure, _ = self(dynamic, [], key, sizes)
             return Outcome(list(map(ready, results)), failure, self.messages)
         try:
             word, placed = self._idle_words.pop()
         except IndexError:
-            (word := aligned_zeros((1,), _WORD)).fill(self.threads)
+            (word := aligned_zeros((1,), _WORD)).fill(self.control)
             placed = target.put(word, only_read=True)
         results, failure = self._run(dynamic, [], key, word, placed)
         results = list(map(ready, results))
@@ -94,8 +94,8 @@ class Executable:
         self, dynamic: list[Any], donated: list[Any], key: Any, vector: Any, placed: Any = None
     ) -> tuple[list[Any], Any]:
         """`placed` is JAX's array on the vector's memory, which it would take a while to make."""
-        if self.threads:
-            interrupts.start_call(vector, self.threads)
+        if self.control:
+            interrupts.start_call(vector, self.control)
         vector = vector if placed is None else placed
         try:
             if not self.workspace:
@@ -110,7 +110,7 @@ class Executable:
     def _vector(self, sizes: Sequence[int] | None) -> np.ndarray | None:
         """The sizes, and room for the control word."""
         if sizes is None:
-            return aligned_zeros((1,), _WORD) if self.threads else None
+            return aligned_zeros((1,), _WORD) if self.control else None
         vector, sizes = aligned_zeros((MAX_SIZE_TERMS + 1,), _WORD), sizes[:MAX_SIZE_TERMS]
         vector[: len(sizes)] = np.array(sizes).astype(_WORD)
         return vector

@@ -25,6 +25,7 @@ from jaxexec._compiler.target import Target
 from jaxexec._core import context, registry
 from jaxexec._core.collector import collector_paused
 from jaxexec._core.evaluate import Env, RunRegion, apply
+from jaxexec._core.interrupts import control_word
 from jaxexec._core.ir import Op, Region, Value
 from jaxexec._core.padding.context import MAX_SIZE_TERMS, Lent, Padding
 from jaxexec._core.text import escaped
@@ -158,7 +159,7 @@ class Segment:
                 if entry:
                     entry.store(found, always=ahead)
             self.last_cost = found.cost
-            return replace(found, threads=self.target.threads) if self.target.backend.has_kernels else found
+            return replace(found, control=control_word(self.target.threads) if self.target.backend.has_kernels else 0)
 
         executable: Executable = self.target.cache.get(key, build)
         return executable

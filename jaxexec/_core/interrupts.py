@@ -16,7 +16,9 @@ from collections import deque
 import jax
 import numpy as np
 
-STOP = -1  # any other control word is the most threads that the call may use
+from jaxexec._core.cores import thread_count
+
+STOP = -1
 _FUNCTIONS = "PyThread_get_thread_ident", "PyGILState_Ensure", "PyGILState_Release", "PyErr_CheckSignals", "PyErr_Fetch"
 _Exception = ctypes.c_void_p * 3  # its class, its value and its traceback
 
@@ -44,8 +46,13 @@ def _is_main() -> bool:
     return bool(threading.get_ident() == INTERPRETER.main_thread)
 
 
-def start_call(vector: np.ndarray, threads: int) -> None:
-    vector[-1] = threads
+def control_word(threads: int) -> int:
+    """For a call on at most that many threads. Its upper half is the cores that calls at the same time divide."""
+    return threads | thread_count() << 16
+
+
+def start_call(vector: np.ndarray, word: int) -> None:
+    vector[-1] = word
     if _is_main():
         _started.append(vector)
 

@@ -12,6 +12,7 @@ from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.views import Buffer
 from jaxexec._core import context
 from jaxexec._core.cores import thread_count
+from jaxexec._core.interrupts import control_word
 from jaxexec._core.padding.context import Lent
 from jaxexec._core.padding.shapes import bound_of
 from jaxexec._core.text import escaped
@@ -40,7 +41,7 @@ def compute(
     arrays = library().call(
         encode(program),
         [
-            np.array([thread_count()], np.int32) if vector is None else vector,
+            np.array([control_word(thread_count())], np.int32) if vector is None else vector,
             *(buffer.array for buffer in arguments if not isinstance(buffer.array, Lent)),
         ],
         [buffer.initial.reshape(shape) for buffer, shape in updated.items()],

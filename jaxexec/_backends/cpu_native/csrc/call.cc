@@ -75,7 +75,7 @@ void run(Call call) {
     prepare_to_write(call.buffers[number].address, bytes_of(call.buffers[number].type, call.buffers[number].size));
   const std::unique_ptr<Timing[]> timings(is_profiling() ? new Timing[program.instructions.size()] : nullptr);
   Stopper stopper(call.control);
-  const ThreadPool::Lease lease(call.threads, std::move(call.submit), stopper, program.keep_alive);
+  const ThreadPool::Lease lease(call.threads, call.cores, std::move(call.submit), stopper, program.keep_alive);
   execute(*plan, lease.pool(), call.buffers, timings.get());
   if (timings) add_to_profile(key, *plan, call.labels, timings.get());
 }

@@ -15,6 +15,7 @@ struct Call {
   std::vector<Buffer> buffers;  // the arguments, of which the last may be updated in place; then the results
   int arguments, threads;
   ThreadPool::Submit submit;
+  int cores = 0;                     // that all the calls of the process share
   const int32_t* control = nullptr;  // see `Stopper`
 };
 

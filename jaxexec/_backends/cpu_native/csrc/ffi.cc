@@ -101,7 +101,9 @@ Call call_of(const XLA_FFI_CallFrame& frame) {
                                            &threads};
   call.threads = succeeded(frame.api, frame.api->XLA_FFI_ThreadPool_NumThreads(&asked)) ? int(threads) : 1;
   call.control = call.sizes.data + call.sizes.size - 1;
-  call.threads = std::clamp(__atomic_load_n(call.control, __ATOMIC_RELAXED), 1, std::max(call.threads, 1));
+  const int32_t word = std::max(__atomic_load_n(call.control, __ATOMIC_RELAXED), 0);
+  call.cores = word >> 16;
+  call.threads = std::clamp(word & 0xffff, 1, std::max(call.threads, 1));
   call.submit = [&frame](void (*function)(void*), void* argument) {
     XLA_FFI_ThreadPool_Schedule_Args args{XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE, nullptr, frame.ctx, function,
                                           argument};

@@ -15,7 +15,7 @@ constexpr Index kMaxIdleBytes = 512 << 20;  // of all the pools that are not in 
 struct Idle {
   std::mutex mutex;
   std::vector<ThreadPool*> pools;
-  std::atomic<int> calls{0};  // that are running
+  std::atomic<int> wanted{0};  // the threads of the calls that are running
 };
 
 Idle& idle() {
@@ -58,7 +58,8 @@ ThreadPool::ThreadPool(int size) : size_(size), slots_(new Slot[size]) {
   }
 }
 
-ThreadPool::Lease::Lease(int size, Submit submit, Stopper& stopper, bool keep_alive) : keep_alive_(keep_alive) {
+ThreadPool::Lease::Lease(int size, int cores, Submit submit, Stopper& stopper, bool keep_alive)
+    : keep_alive_(keep_alive) {
   {
     const std::lock_guard<std::mutex> lock(idle().mutex);
     auto& pools = idle().pools;
@@ -67,7 +68,8 @@ ThreadPool::Lease::Lease(int size, Submit submit, Stopper& stopper, bool keep_al
     pool_ = found == pools.rend() ? new ThreadPool(size) : *found;
     if (found != pools.rend()) pools.erase(std::next(found).base());
   }
-  ++idle().calls;
+  idle().wanted += size;
+  pool_->cores_ = std::max(cores, size);
   pool_->submit_ = std::move(submit);
   for (int slot = 0; slot < size; ++slot) pool_->slots_[slot].worker.stopper = &stopper;
   pool_->spin_time_.store(kSpinInCall, std::memory_order_relaxed);
@@ -75,7 +77,7 @@ ThreadPool::Lease::Lease(int size, Submit submit, Stopper& stopper, bool keep_al
 
 ThreadPool::Lease::~Lease() {
   pool_->spin_time_.store(keep_alive_ ? kSpinAfterCall : 0, std::memory_order_relaxed);
-  --idle().calls;
+  idle().wanted -= pool_->size_;
   const std::lock_guard<std::mutex> lock(idle().mutex);
   idle().pools.push_back(pool_);
   trim_idle_memory(kMaxIdleBytes);
@@ -108,7 +110,7 @@ Index ThreadPool::trim_idle_memory(Index most) {
 }
 
 void ThreadPool::wake_workers(int width) {
-  const int share = size_ / idle().calls.load(std::memory_order_relaxed);  // calls at the same time divide the cores
+  const int share = size_ * cores_ / idle().wanted.load(std::memory_order_relaxed);
   for (int number = 1; number < std::min(share, width); ++number) {
     Slot& slot = slots_[number];
     if (slot.taken.load(std::memory_order_acquire)) continue;

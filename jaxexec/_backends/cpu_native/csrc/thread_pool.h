@@ -38,8 +38,9 @@ class ThreadPool {
   // Pools are kept for later calls, and never destroyed: a worker may arrive after its call has returned.
   class Lease {
    public:
+    // Calls at the same time divide the `cores` in proportion to their sizes.
     // With `keep_alive`, the workers stay a moment after the call, for the next trip of a loop or the next call.
-    Lease(int size, Submit submit, Stopper& stopper, bool keep_alive);
+    Lease(int size, int cores, Submit submit, Stopper& stopper, bool keep_alive);
     Lease(const Lease&) = delete;
     ~Lease();
     ThreadPool& pool() const { return *pool_; }
@@ -78,6 +79,7 @@ class ThreadPool {
 
   const int size_;
   const std::unique_ptr<Slot[]> slots_;
+  int cores_ = 0;
   Submit submit_;
   alignas(64) std::atomic<uint64_t> job_{0};  // the last one's width, and in the upper half its number
   std::atomic<int64_t> spin_time_{0};         // the nanoseconds for which a worker waits for the next job
