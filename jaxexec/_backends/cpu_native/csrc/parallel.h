@@ -10,8 +10,8 @@ class Parallel {
  public:
   // Handing a task to another core costs about this many cycles.
   static constexpr Index kMinTaskCycles = 4096;
-  // A call can stop only between tasks.
-  static constexpr Index kMaxTaskCycles = 20'000'000;
+  // A call can stop only between tasks, and one that touches fresh pages takes many times its estimate.
+  static constexpr Index kMaxTaskCycles = 2'000'000;
   // With several tasks each, threads that run at different speeds still end together.
   static constexpr Index kMinTasksPerThread = 3, kTasksPerThread = 16;
 
