@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import jax
@@ -86,11 +87,12 @@ class Weights:
         versions = {variable: variable.version for variable in variables.values()}  # before any value is read
         forms, stale, changed = {}, [], set[str]()
         places = self.target.chosen or (self.target.place,), bool(self.target.local)
+        stamp_of = cache(WeightFile.stamp)  # hundreds of forms lie in one file
         for result, (digest, params) in self._recipes.items():
             used = [variables[param] for param in params]
             key = digest, self._rules, places, *map(id, used)
             form = forms[result] = _FORMS.setdefault(key, _Form(used))
-            is_readable = not form.file or (result in self._mappable and form.file.stamp())
+            is_readable = not form.file or (result in self._mappable and stamp_of(form.file))
             if form.versions != [versions[variable] for variable in used] or not is_readable:
                 stale.append(result)
                 changed.update(one.name for one, seen in zip(used, form.versions or ()) if versions[one] != seen)
