@@ -10,7 +10,6 @@ with the multiply-adds of a direct convolution, so it can exceed the peak.
 
 import argparse
 import ctypes
-import os
 import subprocess
 import sys
 import tempfile
@@ -23,8 +22,9 @@ import numpy as np
 
 import jaxexec
 from jaxexec._backends.cpu_native.library import library
+from jaxexec._core.cores import thread_count
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+CORES = thread_count()
 PRODUCTS = ("conv", "winograd", "depthwise", "matmul", "recurrent")
 
 
