@@ -69,10 +69,6 @@ class Backend(ABC):
         """Whether the op lays out weights for its own kernels."""
         return False
 
-    def suits(self, region: Region, frozen: Sequence[Value], is_one_of_many: bool) -> bool:
-        """Whether its own kernels should run the program. `frozen` are the variables that it found worth preparing."""
-        return True
-
     def matmul_precision(self, precision: str) -> str | None:
         """JAX's `default_matmul_precision` for an executor's `precision`."""
         return None

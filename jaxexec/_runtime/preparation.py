@@ -25,7 +25,6 @@ class Request(NamedTuple):
     block: int = 0
     keep_all: bool = False  # leave the temporaries in the scope
     hooks: tuple[Hook, ...] = ()
-    is_one_of_many: bool = False  # more programs will follow, as for each new shape, so a short compilation counts
     changing: frozenset[str] = frozenset()  # variables that are set too often to be prepared as weights
     ties: Ties = ()  # the views in the scope that the program writes
 
@@ -54,13 +53,13 @@ def prepare(source: Source, request: Request, target: Target) -> Preparation:
         region = insert_hooks(region, request.hooks, source.declarations().__contains__)
     fed = [param for param in region.params if param.name in request.feeds]
     stored = [param for param in region.params if param.name not in request.feeds]
-    weights, frozen = stored if target.jit else [], []
+    weights = stored if target.jit else []
     if weights and graph.mutated_variables:
         # Another program is likely to train what this one could train and does not, as a GAN's other half.
         learned = [name for name, found in source.declarations().items() if found.trainable] * region.has_gradients
         changing = {*graph.mutated_variables, *request.changing, *learned}
-        weights = frozen = target.backend.worth_preparing(region, [one for one in stored if one.name not in changing])
-    if communicates(region) or not target.backend.suits(region, frozen, request.is_one_of_many):
+        weights = target.backend.worth_preparing(region, [one for one in stored if one.name not in changing])
+    if communicates(region):
         target = target.without_native
     prepared = frozenset(weights)
     with recording() as rewrites:

@@ -49,7 +49,7 @@ class Passes:
         fetches = [*subgraph.outputs, *(subgraph.tensors[position] for position in self.mutated)]
         self.count = len(fetches)
         fetches += [str(subgraph.gradients[position]) for position in wanted]
-        found = prepare(source, Request((*positions, *given), tuple(fetches), is_one_of_many=True), target)
+        found = prepare(source, Request((*positions, *given), tuple(fetches)), target)
         if stray := [*found.mutated_variables, *(param.name for param in (*found.prelude.params, *found.state))]:
             raise ProgramError(f"it uses the variable {stray[0]!r}, which is none of its inputs and parameters")
         region, self.target = found.region, found.target

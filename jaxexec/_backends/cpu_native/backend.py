@@ -19,7 +19,6 @@ from jaxexec._backends.cpu_xla.backend import CpuXla
 from jaxexec._backends.interface import SegmentPolicy
 from jaxexec._backends.pyramids import PYRAMIDS
 from jaxexec._core.ir import Op, Region, Value
-from jaxexec._core.traits import ChannelsLast
 from jaxexec._passes.exactness import EXACTNESS
 from jaxexec._passes.fold_batch_norm import NORM
 from jaxexec._passes.integer_products import INTEGER_PRODUCTS
@@ -28,7 +27,6 @@ from jaxexec._passes.manager import Pass
 from jaxexec._passes.precision import Permission
 from jaxexec._passes.quantization import QUANTIZATION
 from jaxexec._passes.rewrite import apply_rewrites
-from jaxexec._passes.updates import takes_any_length
 
 
 class CpuNative(CpuXla):
@@ -71,11 +69,6 @@ class CpuNative(CpuXla):
 
     def is_for_kernels(self, op: Op) -> bool:
         return op.name in ("native.pack", "native.bundle")
-
-    def suits(self, region: Region, frozen: Sequence[Value], is_one_of_many: bool) -> bool:
-        """On weights that are not packed, XLA's products are as fast. So a training step needs another reason."""
-        has_images = any(op.name.endswith("_grad") and isinstance(op.rule.layout, ChannelsLast) for op in region.walk())
-        return not region.has_gradients or has_images or bool(frozen) or is_one_of_many or takes_any_length(region)
 
     def half(self, precision: str) -> Any:
         """The kernels choose for each product, and XLA's own half precision is slower than float32."""
