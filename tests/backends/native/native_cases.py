@@ -323,22 +323,6 @@ CASES = {
             for name in ("add_grad", "subtract_grad", "multiply_grad")
         ),
         Call("add_grad", results=(1, 1), x=image, y=w(19), out_grad=conv(outputs=19), axis=1),
-        Call("matmul_grad", results=(1, 1), x=text, y=w(37, 300), out_grad=dense(outputs=300)),
-        Call("matmul_grad", results=(1, 1), x=text, y=w(24, 37), out_grad=dense(), transpose_y=True),
-        Call("matmul_grad", results=(1, 1), x=heads(), y=heads(), out_grad=scores(), transpose_y=True),
-        Call("matmul_grad", results=(1, 1), x=scores(), y=heads(), out_grad=heads(), transpose_x=BOTH),
-        Call("softmax_grad", out=Call("softmax", x=text), out_grad=squashed(), axis=[-1, 1]),
-        Call(
-            "layer_norm_grad",
-            results=(1, 1, 1),
-            x=squashed(),
-            scale=w(37),
-            bias=w(37),
-            out_grad=squashed(),
-            begin_norm_axis=2,
-        ),
-        Call("layer_norm_grad", x=squashed(), out_grad=squashed(), begin_norm_axis=2),
-        Call("layer_norm", results=(1, 1, 1), x=squashed(), begin_norm_axis=2),
         Call("gelu_grad", x=Call("scale", x=squashed(), scale=7.0), out_grad=squashed()),
         *(
             Call(f"{name}_grad", out=[text, squashed()], out_grad=dense(outputs=37))

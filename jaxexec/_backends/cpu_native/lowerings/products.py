@@ -73,7 +73,8 @@ def _in_heads(x: Lazy, heads: int, axis: int) -> Lazy:
 def scaled_matmul(
     x: Lazy, y: Lazy | Packed, transpose_x: bool, transpose_y: bool, alpha: float, head_number: int
 ) -> Lazy:
-    require(x.ndim > 1 and y.ndim > 1, "it has a vector for an operand")
+    are_matrices = x.ndim > 1 and y.ndim > 1
+    require(are_matrices or not (transpose_x or transpose_y or head_number > 1), "it transposes or cuts a vector")
     if isinstance(y, Packed) or head_number <= 1:
         out = matmul(x, y, transpose_x, transpose_y)
     else:
@@ -100,3 +101,9 @@ def fc(input: Lazy, w: Lazy | Packed, bias: Lazy | None, in_num_col_dims: int, a
 @lowers("linear_v2", heavy=True, packs=("weight", lambda op, shape: matrix_packing(shape, op["transpose_weight"])))
 def linear(x: Lazy, weight: Lazy | Packed, bias: Lazy, transpose_weight: bool) -> Lazy:
     return combined("add", matmul(x, weight, transpose_y=transpose_weight), bias)
+
+
+@lowers("addmm", heavy=True)
+def addmm(input: Lazy, x: Lazy, y: Lazy, beta: float, alpha: float) -> Lazy:
+    out = scaled_matmul(x, y, False, False, alpha, 1)
+    return combined("add", out, input if beta == 1 else input.then(step("multiply", beta))) if beta else out
