@@ -15,14 +15,17 @@ struct Kernel;
 constexpr int kMaxSteps = 16;
 
 // Each step's name, and the operands that it reads. A step of one operand may take a constant instead.
+// The step for a gradient applies to the gradient, and its operand is the function's input or its result.
 // clang-format off
 #define JAXEXEC_STEPS(X) \
   X(add, 1) X(subtract, 1) X(subtract_from, 1) X(multiply, 1) X(divide, 1) X(divide_into, 1) X(maximum, 1) \
-  X(minimum, 1) X(leaky, 1) X(relu_grad, 1) X(gelu_grad, 1) X(affine, 2) X(quantize, 2) X(clamp, 0) X(hardswish, 0) \
-  X(exp, 0) X(sigmoid, 0) X(tanh, 0) X(swish, 0) X(mish, 0) X(gelu, 0) X(gelu_tanh, 0) X(sqrt, 0) X(abs, 0) \
-  X(square, 0) X(round_even, 0) X(round_away, 0) X(floor, 0) X(ceil, 0) X(cube, 0) X(power, 1) X(power_of, 1) \
-  X(log, 0) X(sin, 0) X(cos, 0) X(erf, 0) X(softplus, 0) X(elu, 0) X(less, 1) X(less_equal, 1) X(greater, 1) \
-  X(greater_equal, 1) X(equal, 1) X(nonzero, 0) X(keep, 2) X(replace, 2) X(choose, 2)
+  X(minimum, 1) X(leaky, 1) X(affine, 2) X(quantize, 2) X(clamp, 0) X(hardswish, 0) X(exp, 0) X(sigmoid, 0) X(tanh, 0) \
+  X(swish, 0) X(mish, 0) X(gelu, 0) X(gelu_tanh, 0) X(sqrt, 0) X(abs, 0) X(square, 0) X(round_even, 0) \
+  X(round_away, 0) X(floor, 0) X(ceil, 0) X(cube, 0) X(power, 1) X(power_of, 1) X(log, 0) X(sin, 0) X(cos, 0) \
+  X(tan, 0) X(atan, 0) X(log1p, 0) X(expm1, 0) X(sign, 0) X(erf, 0) X(softplus, 0) X(elu, 0) X(less, 1) \
+  X(less_equal, 1) X(greater, 1) X(greater_equal, 1) X(equal, 1) X(nonzero, 0) X(keep, 2) X(replace, 2) X(choose, 2) \
+  X(relu_grad, 1) X(clamp_grad, 1) X(leaky_grad, 1) X(hardswish_grad, 1) X(sigmoid_grad, 1) X(tanh_grad, 1) \
+  X(swish_grad, 1) X(mish_grad, 1) X(gelu_grad, 1) X(gelu_tanh_grad, 1)
 // clang-format on
 enum class StepKind { JAXEXEC_STEPS(JAXEXEC_ENUMERATOR) count };
 

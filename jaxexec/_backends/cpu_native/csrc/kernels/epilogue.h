@@ -190,8 +190,6 @@ class Epilogue {
       JAXEXEC_BINARY(maximum, maximum(x, y));
       JAXEXEC_BINARY(minimum, minimum(x, y));
       JAXEXEC_BINARY(leaky, x > 0 ? x : x * y);
-      JAXEXEC_BINARY(relu_grad, y > 0 ? x : Vec{});
-      JAXEXEC_BINARY(gelu_grad, x * gelu_slope(y));
       JAXEXEC_UNARY(clamp, clamp(x, a, b));
       JAXEXEC_UNARY(hardswish, hardswish(x, splat(a), splat(b), splat(c)));
       JAXEXEC_UNARY(exp, exp(x));
@@ -214,6 +212,11 @@ class Epilogue {
       JAXEXEC_UNARY(log, log(x));
       JAXEXEC_UNARY(sin, by_lanes(sinf, x));
       JAXEXEC_UNARY(cos, by_lanes(cosf, x));
+      JAXEXEC_UNARY(tan, by_lanes(tanf, x));
+      JAXEXEC_UNARY(atan, by_lanes(atanf, x));
+      JAXEXEC_UNARY(log1p, log1p(x));
+      JAXEXEC_UNARY(expm1, x < 20 ? expm1(clamp(x, -20, 20)) : exp(x));
+      JAXEXEC_UNARY(sign, abs(x) > 0 ? with_sign_of(x, splat(1)) : x);
       JAXEXEC_UNARY(erf, erf(x));
       JAXEXEC_UNARY(softplus, x * a > b ? x : softplus(x * a) / a);
       JAXEXEC_UNARY(elu, x > 0 ? x : a * expm1(clamp(x / b, -20, 0)));
@@ -228,6 +231,16 @@ class Epilogue {
       JAXEXEC_TERNARY(choose, x != 0 ? y : z);
       JAXEXEC_TERNARY(affine, fma(x, y, z));
       JAXEXEC_TERNARY(quantize, Quantizer(y, z, numbers)(x));
+      JAXEXEC_BINARY(relu_grad, y > 0 ? x : Vec{});
+      JAXEXEC_BINARY(clamp_grad, y > a ? (y < b ? x : Vec{}) : Vec{});
+      JAXEXEC_BINARY(leaky_grad, y >= 0 ? x : x * a);
+      JAXEXEC_BINARY(hardswish_grad, x * hardswish_slope(y, splat(a), splat(b), splat(c)));
+      JAXEXEC_BINARY(sigmoid_grad, x * (y * (1.0f - y)));
+      JAXEXEC_BINARY(tanh_grad, x * (1.0f - y * y));
+      JAXEXEC_BINARY(swish_grad, x * swish_slope(y, a));
+      JAXEXEC_BINARY(mish_grad, x * mish_slope(y));
+      JAXEXEC_BINARY(gelu_grad, x * gelu_slope(y));
+      JAXEXEC_BINARY(gelu_tanh_grad, x * gelu_tanh_slope(y));
       case StepKind::count:
         return;
     }

@@ -71,6 +71,11 @@ JAXEXEC_INLINE Vec exp(Vec x) {
 JAXEXEC_INLINE Vec sigmoid(Vec x) { return 1.0f / (1.0f + exp(-x)); }
 JAXEXEC_INLINE Vec swish(Vec x, float beta) { return x / (1.0f + exp(x * -beta)); }
 
+JAXEXEC_INLINE Vec swish_slope(Vec x, float beta) {
+  const Vec scaled = x * beta, gate = sigmoid(scaled);
+  return fma(scaled, gate * (1.0f - gate), gate);
+}
+
 // e^x - 1, which does not cancel near 0. The power must fit in a float.
 JAXEXEC_INLINE Vec expm1(Vec x) {
   const Exponential e(x);
@@ -100,6 +105,9 @@ JAXEXEC_INLINE Vec log(Vec x) {
   return x > 0 ? found : x == 0 ? splat(-INFINITY) : splat(NAN);
 }
 
+// log(1 + x), which does not cancel near 0.
+JAXEXEC_INLINE Vec log1p(Vec x) { return abs(x) < 0.5f ? log_of_ratio(x / (x + 2.0f)) : log(x + 1.0f); }
+
 // log(1 + e^x)
 JAXEXEC_INLINE Vec softplus(Vec x) {
   const Vec e = exp(-abs(x));
@@ -110,6 +118,11 @@ JAXEXEC_INLINE Vec softplus(Vec x) {
 JAXEXEC_INLINE Vec mish(Vec x) {
   const Vec e = exp(at_most(x, splat(20))), n = e * (e + 2.0f);
   return x * (n / (n + 2.0f));
+}
+
+JAXEXEC_INLINE Vec mish_slope(Vec x) {
+  const Vec e = exp(at_most(x, splat(20))), n = e * (e + 2.0f), inverse = 1.0f / (n + 2.0f);
+  return fma(x, x > 20 ? Vec{} : 4.0f * (e * inverse) * ((e + 1.0f) * inverse), n * inverse);
 }
 
 // erf(x / sqrt(2)). The polynomial is log(erfc(t / sqrt(2))) / t.
@@ -132,6 +145,11 @@ JAXEXEC_INLINE Vec gelu_slope(Vec x) { return 0.5f * (1.0f + scaled_erf(x)) + 0.
 
 JAXEXEC_INLINE Vec gelu_tanh(Vec x) { return 0.5f * x * (1.0f + tanh(0.797884561f * fma(0.044715f * x * x, x, x))); }
 
+JAXEXEC_INLINE Vec gelu_tanh_slope(Vec x) {
+  const Vec gate = tanh(0.797884561f * fma(0.044715f * x * x, x, x)), bend = 0.398942280f * x * (1.0f - gate * gate);
+  return 0.5f * (1.0f + gate) + fma(0.134145f * bend * x, x, bend);
+}
+
 // The level of a value, from numbers[0] to numbers[1]. If numbers[2] is set, the value is first held within `bound`,
 // and ties go away from zero.
 struct Quantizer {
@@ -153,6 +171,11 @@ struct Quantizer {
 
 JAXEXEC_INLINE Vec hardswish(Vec x, Vec offset, Vec threshold, Vec inverse_scale) {
   return at_most(at_least(x + offset, Vec{}), threshold) * x * inverse_scale;
+}
+
+JAXEXEC_INLINE Vec hardswish_slope(Vec x, Vec offset, Vec threshold, Vec inverse_scale) {
+  const Vec shifted = x + offset;
+  return (shifted < threshold ? (shifted > 0 ? x + x + offset : Vec{}) : threshold) * inverse_scale;
 }
 
 }  // namespace jaxexec::JAXEXEC_ISA
