@@ -62,7 +62,7 @@ class Lazy(View):
         """The result of a kernel that takes views of any one shape. The operands are broadcast to each other."""
         shape = broadcast(*(operand.shape for operand in operands))
         views = _without_repeats([operand.broadcast_to(shape) for operand in operands])
-        order = max(views, key=lambda view: sum(map(bool, view.strides))).order
+        order = _fullest(views).order
         out = cls.dense(views[0].shape, order, dtype=np.dtype(dtype))
         result, *inputs = (_arranged(view, order) for view in (out, *views))
         record(Instruction(kernel, (result,), tuple(inputs), **fields))
@@ -112,7 +112,7 @@ class Lazy(View):
                 buffer = Buffer(self.buffer.size)
                 if _try_to_record(replace(writer, outs=(writer.outs[0].on(buffer),), steps=fused)):
                     return self.on(buffer)
-        out = Lazy.dense(self.shape, self.order)
+        out = Lazy.dense(self.shape, _fullest([self, *operands]).order)
         self._map_to(out, steps)
         return out
 
@@ -254,6 +254,11 @@ def _without_repeats(views: Sequence[View]) -> list[Lazy]:
     shape = tuple(size if any(view.strides[axis] for view in views) else 1 for axis, size in enumerate(views[0].shape))
     tensors = list(map(Lazy.at, views))
     return tensors if shape == views[0].shape else [replace(tensor, shape=shape) for tensor in tensors]
+
+
+def _fullest(views: Sequence[View]) -> View:
+    """The first of those that are broadcast along the fewest axes."""
+    return max(views, key=lambda view: sum(map(bool, view.strides)))
 
 
 def _arranged(view: View, order: Axes) -> View:

@@ -1,8 +1,6 @@
 """Elementwise ops. Each becomes steps in the epilogue of the kernel before it, or else of a `map`."""
 
 import math
-from functools import reduce
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -191,13 +189,6 @@ def elementwise_power(x: Lazy, y: Lazy, axis: int) -> Lazy:
 @lowers("dropout", "seed_tensor seed fix_seed axis", is_test=[True])
 def dropout(x: Lazy, p: Operand, mode: str) -> Lazy:
     return x if mode == "upscale_in_train" else x.then(step("multiply", float(1 - np.float32(number_of(p)))))
-
-
-@lowers("add_n")
-def add_n(inputs: list[Any]) -> Lazy:
-    require(inputs and all(isinstance(term, Lazy) for term in inputs), "one of its terms is not a tensor")
-    total: Lazy = reduce(lambda x, y: combined("add", x, y), inputs)
-    return total
 
 
 @lowers("swiglu")

@@ -1,13 +1,13 @@
 """The gradients of elementwise and rearranging ops. They are made of the forward kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 from jaxexec._core.values import aligned_shape
 
 from .elementwise import combined, step, with_operand
 from .layout import axis_of
-from .reductions import reduced
-from .table import Lazy, broadcast, lowers, require
+from .reductions import counted, reduced
+from .table import Dim, Lazy, broadcast, lowers
 
 Pair = tuple[Lazy, Lazy]
 
@@ -40,34 +40,28 @@ def multiply_grad(x: Lazy, y: Lazy, out_grad: Lazy, axis: int) -> Pair:
     return summed_to(x_part, x, axis), summed_to(y_part, y, axis)
 
 
-@lowers("gelu_grad", approximate=[False])
-def gelu_grad(x: Lazy, out_grad: Lazy) -> Lazy:
-    return out_grad.shaped_as(x.shape).then(with_operand("gelu_grad", x, x))
+@lowers("divide_grad")
+def divide_grad(x: Lazy, y: Lazy, out: Lazy | None, out_grad: Lazy, axis: int) -> Iterator[Lazy]:
+    divisor = _aligned(y, out_grad.shared(), axis).shared()
+    yield summed_to(combined("divide", out_grad, divisor), x, axis)
+    quotient = out or combined("divide", _aligned(x, out_grad, axis), divisor)
+    part = combined("multiply", combined("divide", quotient, divisor), out_grad)
+    yield summed_to(part, y, axis).then(step("multiply", -1))
 
 
-@lowers("relu_grad")
-def relu_grad(out: Lazy, out_grad: Lazy) -> Lazy:
-    return out_grad.shaped_as(out.shape).then(with_operand("relu_grad", out, out))
+def with_axes(reduced: Lazy, x: Lazy, axis: list[Dim], reduce_all: bool) -> tuple[Lazy, list[int]]:
+    """The result of a reduction, or its gradient, with the rank of `x`; and the axes that were reduced."""
+    axes = list(range(x.ndim)) if reduce_all or not axis else sorted({axis_of(one, x.ndim) for one in axis})
+    return reduced.reshape([1 if number in axes else size for number, size in enumerate(x.shape)]), axes
 
 
-@lowers("tanh_grad")
-def tanh_grad(out: Lazy, out_grad: Lazy) -> Lazy:
-    return combined("multiply", out.then(step("square"), step("subtract_from", 1)), out_grad)
+@lowers("sum_grad", "keepdim", any_type="x")
+def sum_grad(x: Lazy, out_grad: Lazy, axis: list[Dim], reduce_all: bool) -> Lazy:
+    return with_axes(out_grad, x, axis, reduce_all)[0].astype(x.dtype).broadcast_to(x.shape)
 
 
-@lowers("sigmoid_grad")
-def sigmoid_grad(out: Lazy, out_grad: Lazy) -> Lazy:
-    slope = combined("multiply", out.shared().then(step("subtract_from", 1)), out)
-    return combined("multiply", slope, out_grad)
-
-
-@lowers("reshape_grad flatten_grad squeeze_grad unsqueeze_grad", "axis")
-def reshape_grad(x: Lazy, out_grad: Lazy) -> Lazy:
-    return out_grad.reshape(x.shape)
-
-
-@lowers("transpose_grad")
-def transpose_grad(out_grad: Lazy, perm: Sequence[int]) -> Lazy:
-    order = [axis_of(axis, out_grad.ndim) for axis in perm]
-    require(sorted(order) == list(range(out_grad.ndim)), "its axes are not a permutation")
-    return out_grad.unpermuted(order)
+@lowers("mean_grad", "keepdim")
+def mean_grad(x: Lazy, out_grad: Lazy, axis: list[Dim], reduce_all: bool) -> Lazy:
+    grad, axes = with_axes(out_grad, x, axis, reduce_all)
+    count = counted([x.shape[one] for one in axes]).reshape()
+    return grad.then(with_operand("divide", grad, count)).broadcast_to(x.shape)

@@ -19,7 +19,7 @@ def axis_of(axis: Dim, rank: int) -> int:
     return fixed(axis) % rank
 
 
-def _by_rule(name: str, *args: Any, **attributes: Any) -> Any:
+def by_rule(name: str, *args: Any, **attributes: Any) -> Any:
     try:
         return builtin(name).function(*args, **attributes)
     except (IndexError, TypeError, ValueError, ZeroDivisionError) as error:
@@ -28,13 +28,13 @@ def _by_rule(name: str, *args: Any, **attributes: Any) -> Any:
 
 for _name in _MOVES.split():
     # It takes what the rule does.
-    lowers(_name, any_type="x")(update_wrapper(partial(_by_rule, _name), builtin(_name).function))
+    lowers(_name, any_type="x")(update_wrapper(partial(by_rule, _name), builtin(_name).function))
 
 
 @lowers("slice", any_type="x")
 def slice_(x: Lazy, starts: Shape, ends: Shape, axes: Axes, decrease_axis: Axes) -> Any:
     """Steps are taken only on the part that is kept, such as the last row of a decoder's mask."""
-    part = partial(_by_rule, "slice", starts=starts, ends=ends, axes=axes, decrease_axis=decrease_axis)
+    part = partial(by_rule, "slice", starts=starts, ends=ends, axes=axes, decrease_axis=decrease_axis)
     writer = x.writer
     if not writer or writer.kernel != "map" or (writer.outs[0].shape, writer.outs[0].strides) != (x.shape, x.strides):
         return part(x)
@@ -45,7 +45,7 @@ def slice_(x: Lazy, starts: Shape, ends: Shape, axes: Axes, decrease_axis: Axes)
 @lowers("set_value_with_tensor", "lowest_end", any_type="x values")
 def set_value(x: Lazy, values: Lazy, starts: Shape, ends: Shape, steps: Shape, axes: Axes, decrease_axes: Axes) -> Lazy:
     out = x.to_update()
-    place = _by_rule("strided_slice", out, starts, ends, steps, axes=axes, decrease_axis=decrease_axes)
+    place = by_rule("strided_slice", out, starts, ends, steps, axes=axes, decrease_axis=decrease_axes)
     values.astype(x.dtype).broadcast_to(place.shape).write_to(place)
     return out
 
@@ -54,7 +54,7 @@ def set_value(x: Lazy, values: Lazy, starts: Shape, ends: Shape, steps: Shape, a
 def squeeze(x: Lazy, axis: Sequence[int]) -> Any:
     for one in axis or range(x.ndim):
         fixed(x.shape[axis_of(one, x.ndim)])
-    return _by_rule("squeeze", x, axis)
+    return by_rule("squeeze", x, axis)
 
 
 @lowers("split", any_type="x")
