@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from calls import draws
 from image_cases import IMAGE_KERNELS
+from mobile_cases import MOBILE_KERNELS
 from native_cases import KERNELS, NARROW_ROWS
 from native_fixtures import instruction_sets, kernels  # noqa: F401
 from test_lowerings import feed, natively
@@ -27,7 +28,7 @@ from jaxexec.errors import OpError
 TRIES = 400 if "NATIVE_RUNNER" in os.environ else 20  # XLA would compile each
 SIZES = {"n": 2, "h": 13, "w": 17, "r": 8, "l": 8}
 
-KERNELS = KERNELS | IMAGE_KERNELS
+KERNELS = KERNELS | IMAGE_KERNELS | MOBILE_KERNELS
 ALL = [*KERNELS, *NARROW_ROWS]
 
 
@@ -92,7 +93,7 @@ def test_every_kernel_has_a_row(kernels):
 
 
 @pytest.mark.parametrize(
-    "kernel", [pytest.param(name, marks=[pytest.mark.sweep] * (name in IMAGE_KERNELS)) for name in ALL]
+    "kernel", [pytest.param(name, marks=[pytest.mark.sweep] * (name in IMAGE_KERNELS | MOBILE_KERNELS)) for name in ALL]
 )
 def test_every_step_may_follow_every_kernel(kernel, kernels, instruction_sets):
     """Fused or not, the step gives the bits that it gives in an instruction of its own."""

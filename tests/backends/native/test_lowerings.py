@@ -11,6 +11,7 @@ from dense_cases import DENSE_CASES
 from gradient_cases import GRADIENT_CASES
 from image_cases import IMAGE_CASES
 from indexing_cases import INDEXING_CASES
+from mobile_cases import MOBILE_CASES
 from native_cases import CASES, FEEDS, SHAPES, conv
 from native_fixtures import instruction_sets, kernels  # noqa: F401
 
@@ -20,7 +21,7 @@ from jaxexec._core.padding.shapes import Unpaddable
 from jaxexec._core.values import Ragged
 from jaxexec.errors import OpError
 
-CASES = CASES | DENSE_CASES | INDEXING_CASES | IMAGE_CASES | GRADIENT_CASES
+CASES = CASES | DENSE_CASES | INDEXING_CASES | IMAGE_CASES | GRADIENT_CASES | MOBILE_CASES
 BOUNDS = {"n": 4, "h": 24, "w": 26, "r": 16, "l": 8}
 # The only reasons for which a drawn call may be declined.
 LEFT_TO_XLA = {

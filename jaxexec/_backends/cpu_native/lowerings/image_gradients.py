@@ -4,6 +4,7 @@ import itertools
 import math
 
 from .convolution import conv2d, folded
+from .depthwise_gradients import depthwise_grads
 from .elementwise import combined
 from .images import channels_last, image_windows, in_format, slid
 from .reductions import counted, parts_for, reduced
@@ -12,7 +13,7 @@ from .table import Dim, Lazy, fixed, lowers, require
 PARTIAL_FLOATS = 1 << 18  # the parts of a filter's gradient together, so that they stay in the cache
 
 
-@lowers("conv2d_grad", heavy=True, groups=[1])
+@lowers("conv2d_grad", heavy=True)
 def conv2d_grad(
     x: Lazy,
     filter: Lazy,
@@ -21,14 +22,21 @@ def conv2d_grad(
     paddings: list[int],
     padding_algorithm: str,
     dilations: list[int],
+    groups: int,
     data_format: str,
 ) -> tuple[Lazy, Lazy]:
     image = channels_last(x.shared(), data_format)
-    require(filter.ndim == 4 and image.shape[3] == filter.shape[1], "its filter does not fit its input's channels")
+    require(
+        filter.ndim == 4 and image.shape[3] == filter.shape[1] * groups, "its filter does not fit its input's channels"
+    )
     outputs, inputs, *window = map(fixed, filter.shared().shape)
     rows, columns = image_windows(image, window, strides, dilations, paddings, padding_algorithm)
     around = [one.reach - 1 - fixed(margin) for one in (rows, columns) for margin in (one.before, one.after)]
     grad = channels_last(out_grad.shared(), data_format).shaped_as(slid(image, rows, columns, outputs))
+    if groups == outputs > inputs == 1:
+        x_grad, filter_grad = depthwise_grads(image, filter, grad, rows, columns)
+        return in_format(x_grad, data_format), filter_grad
+    require(groups == 1, "it is grouped")
     grad = grad.laid_out().shared()
 
     depth = math.prod(window) * inputs

@@ -12,6 +12,7 @@ struct DepthwiseRow {
   const float* in;       // the first row of the input that lies under the window
   const float* weights;  // for that row
   Index taps;            // the rows under the window
+  Index weight_row, weight_pitch;
   Index in_row, in_pitch, in_width;
   Window x;
   bool is_cold;  // whether the input is too large to be in the cache
@@ -26,11 +27,11 @@ JAXEXEC_INLINE void depthwise_tile(const DepthwiseRow& row, const Epilogue& epil
   const int lanes = kWidth == 0 || kLanes == 16 ? lanes_in(channels) : kLanes;
   Vec sums[kPixels][1] = {};
   const float* weights = row.weights + channel;
-  for (Index tap = 0; tap < row.taps; ++tap, weights += row.x.size * channels) {
+  for (Index tap = 0; tap < row.taps; ++tap, weights += row.weight_row) {
     const Index line = tap * row.in_row + channel + left * pitch;
     if constexpr (kWidth == 0) {
       for (Index column = 0; column < row.x.size; ++column) {
-        const Vec weight = load(weights + column * channels, lanes);
+        const Vec weight = load(weights + column * row.weight_pitch, lanes);
         JAXEXEC_UNROLL for (int i = 0; i < kPixels; ++i) {
           const Index at = i * row.x.stride + column * row.x.dilation;
           if (size_t(left + at) < size_t(row.in_width))
@@ -39,7 +40,7 @@ JAXEXEC_INLINE void depthwise_tile(const DepthwiseRow& row, const Epilogue& epil
       }
     } else {
       Vec own[kWidth];
-      JAXEXEC_UNROLL for (int i = 0; i < kWidth; ++i) own[i] = in_register(load(weights + i * channels, lanes));
+      JAXEXEC_UNROLL for (int i = 0; i < kWidth; ++i) own[i] = in_register(load(weights + i * row.weight_pitch, lanes));
       JAXEXEC_UNROLL for (int column = 0; column < kColumns; ++column) {
         if (column < kWidth / 2 && left + column < 0) continue;
         if (column >= kColumns - kWidth / 2 && left + column >= row.in_width) continue;
@@ -79,12 +80,16 @@ JAXEXEC_NOINLINE void depthwise_row(const DepthwiseRow& given, const Epilogue& e
 
 using DepthwiseFunction = void (*)(const DepthwiseRow&, const Epilogue&);
 
+// Whether that many windows reach at most half their size beyond a row of that length.
+inline bool overhangs_little(const Window& x, Index count, Index length) {
+  return std::max(x.padding, x.under({0, count}).end - length) <= x.size / 2;
+}
+
 template <int kPixels>
-inline DepthwiseFunction depthwise_function(const Instruction& op) {
-  const Window& x = op.x;
-  const Index overhang = std::max(x.padding, x.under({0, op.out().dims[2]}).end - op.in().dims[2]);
-  if (overhang > x.size / 2 || (kLanes < 16 && op.out().dims[3] < kLanes)) return depthwise_row<kPixels, 0, 0>;
+inline DepthwiseFunction depthwise_function(const Window& x) {
   if (x.dilation == 1 && x.stride == 1) {
+    if (x.size == 1) return depthwise_row<kPixels, 1, 1>;
+    if (x.size == 2) return depthwise_row<kPixels, 2, 1>;
     if (x.size == 3) return depthwise_row<kPixels, 3, 1>;
     if (x.size == 5) return depthwise_row<kPixels, 5, 1>;
     if (x.size == 7) return depthwise_row<kPixels, 7, 1>;
@@ -97,18 +102,29 @@ inline DepthwiseFunction depthwise_function(const Instruction& op) {
   return depthwise_row<kPixels, 0, 0>;
 }
 
+// For `width` windows `x` on a row of `in`.
+inline DepthwiseFunction depthwise_function(const Window& x, Index width, const View& in) {
+  if (width < 7) return depthwise_row<1, 0, 0>;
+  // Eight sums hide the latency of two FMA units. Seven nearly do, and are taken where fewer pixels are then repeated.
+  const bool takes_seven = round_up(width, 7) < round_up(width, 8);
+  if (!overhangs_little(x, width, in.dims[2]) || (kLanes < 16 && in.dims[3] < kLanes))
+    return takes_seven ? depthwise_row<7, 0, 0> : depthwise_row<8, 0, 0>;
+  return takes_seven ? depthwise_function<7>(x) : depthwise_function<8>(x);
+}
+
+// Whether the rows under a window must be fetched ahead. The cache also holds the next rows, and the results.
+inline bool has_cold_rows(const Instruction& op) {
+  return op.in().is_cold || op.y.size * op.in().strides[1] > cache_floats() / 3;
+}
+
 inline void depthwise(const Instruction& op, const Parallel& parallel) {
   const View &out = op.out(), &in = op.in();
   const Index width = out.dims[2], channels = out.dims[3];
-  // Eight sums hide the latency of two FMA units. Seven nearly do, and are taken where fewer pixels are then repeated.
-  const DepthwiseFunction function = width < 7                                 ? depthwise_row<1, 0, 0>
-                                     : round_up(width, 7) < round_up(width, 8) ? depthwise_function<7>(op)
-                                                                               : depthwise_function<8>(op);
+  const DepthwiseFunction function = depthwise_function(op.x, width, in);
   const double cycles = double(out.count() / channels) * ceil_div(channels, kLanes) * (op.y.size * op.x.size + 4);
   const Index rows = out.dims[0] * out.dims[1], lines = channels / kLineFloats,
               pieces = parallel.pieces_for(rows, lines / 2);
-  const bool is_cold = pieces == 1 && (in.is_cold || op.y.size * in.strides[1] >
-                                                         cache_floats() / 3);  // beside the next rows and results
+  const bool is_cold = pieces == 1 && has_cold_rows(op);
   parallel.for_items(rows * pieces, cycles / (rows * pieces), [&](Index task, Worker&) {
     Index number = task;
     Range own{0, channels};
@@ -124,6 +140,8 @@ inline void depthwise(const Instruction& op, const Parallel& parallel) {
                            taps.size() ? in.at(n, op.y.start(y) + taps.begin * op.y.dilation) : in.at(),
                            op.in(1).at() + taps.begin * op.x.size * channels,
                            taps.size(),
+                           op.x.size * channels,
+                           channels,
                            in.strides[1] * op.y.dilation,
                            in.strides[2],
                            in.dims[2],

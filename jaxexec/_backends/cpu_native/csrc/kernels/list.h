@@ -9,6 +9,7 @@
 #include "convert.h"
 #include "cumsum.h"
 #include "depthwise.h"
+#include "depthwise_grad.h"
 #include "displaced_taps.h"
 #include "filter_grad.h"
 #include "float64.h"
