@@ -14,7 +14,6 @@ from jaxexec._backends.cpu_native.library import library, name_for
 from jaxexec._backends.cpu_native.lowerings import lowering_of
 from jaxexec._backends.cpu_native.passes import fold_affine, pack_weights, weight_only_in_float32
 from jaxexec._backends.cpu_native.suppression import suppress_in_kernel
-from jaxexec._backends.cpu_xla import training
 from jaxexec._backends.cpu_xla.backend import CpuXla
 from jaxexec._backends.interface import SegmentPolicy
 from jaxexec._backends.pyramids import PYRAMIDS
@@ -49,7 +48,6 @@ class CpuNative(CpuXla):
             ("fold_affine", partial(apply_rewrites, [fold_affine])),
             ("suppression", partial(apply_rewrites, [suppress_in_kernel])),
             LAYOUT,
-            ("training", partial(apply_rewrites, training.WITHOUT_KERNELS)),
             *PYRAMIDS,
             ("pack_weights", partial(pack_weights, permission=self.permission)),
             ("bundle_weights", bundle_weights),

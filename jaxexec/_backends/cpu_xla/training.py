@@ -46,5 +46,4 @@ def trained_max_pool_by_taps(b: RewriteBuilder, pool: Op) -> Op:
     return _as("cpu.max_pool2d", pool)
 
 
-WITHOUT_KERNELS = (max_pool_grad_by_taps,)  # the gradients that no native kernel covers
-REWRITES = (conv_grad_by_taps, depthwise_grad_by_taps, *WITHOUT_KERNELS, trained_max_pool_by_taps)
+REWRITES = (conv_grad_by_taps, depthwise_grad_by_taps, max_pool_grad_by_taps, trained_max_pool_by_taps)

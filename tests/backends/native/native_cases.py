@@ -30,7 +30,7 @@ POOLING = WINDOW | {"kernel_size": [(3, 3), (2, 2), (3, 2), (1, 4)], "ceil_mode"
 RESIZING = {"align_corners": BOTH, "align_mode": [0, 1], "scale_sets_ratio": BOTH, "single_at_start": BOTH}
 UNARY = "exp sigmoid tanh sqrt abs square mish rounding.round relu silu relu6 swish gelu hardswish"
 RESHAPES = ("reshape", "flatten", "squeeze", "unsqueeze")
-STATISTICS, GLOBAL = ("mean", "variance"), ("adaptive", "global_pooling")
+STATISTICS = ("mean", "variance")
 BINARY = "add subtract multiply divide maximum minimum"
 
 
@@ -354,10 +354,6 @@ CASES = {
             results=(1, 1, 1),
             **{name: Call("tanh", x=conv()) for name in ("x", "out_grad")},
             **{"mean": w(21), "variance": w(21, low=0.1), "scale": w(21), "bias": w(21)},
-        ),
-        *(
-            Call("pool2d_grad", x=image, out_grad=Call("pool2d", x=image, **pool), **pool)
-            for pool in ({"pooling_type": "avg", "kernel_size": (1, 1), name: True} for name in GLOBAL)
         ),
     ],
     "updates": [

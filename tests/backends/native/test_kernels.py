@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from calls import draws
 from image_cases import IMAGE_KERNELS
+from image_gradient_cases import IMAGE_GRADIENT_KERNELS
 from mobile_cases import MOBILE_KERNELS
 from native_cases import KERNELS, NARROW_ROWS
 from native_fixtures import instruction_sets, kernels  # noqa: F401
@@ -29,6 +30,7 @@ TRIES = 400 if "NATIVE_RUNNER" in os.environ else 20  # XLA would compile each
 SIZES = {"n": 2, "h": 13, "w": 17, "r": 8, "l": 8}
 
 KERNELS = KERNELS | IMAGE_KERNELS | MOBILE_KERNELS
+KERNELS |= IMAGE_GRADIENT_KERNELS
 ALL = [*KERNELS, *NARROW_ROWS]
 
 

@@ -10,6 +10,7 @@ from calls import OUTLIERS, Together, draws, with_outlier
 from dense_cases import DENSE_CASES
 from gradient_cases import GRADIENT_CASES
 from image_cases import IMAGE_CASES
+from image_gradient_cases import IMAGE_GRADIENT_CASES
 from indexing_cases import INDEXING_CASES
 from mobile_cases import MOBILE_CASES
 from native_cases import CASES, FEEDS, SHAPES, conv
@@ -22,14 +23,17 @@ from jaxexec._core.values import Ragged
 from jaxexec.errors import OpError
 
 CASES = CASES | DENSE_CASES | INDEXING_CASES | IMAGE_CASES | GRADIENT_CASES | MOBILE_CASES
+CASES |= IMAGE_GRADIENT_CASES
 BOUNDS = {"n": 4, "h": 24, "w": 26, "r": 16, "l": 8}
+UNEVEN_POOLS = {
+    "pool2d: its last windows may have a smaller divisor",
+    "pool2d: one of its windows may lie outside the image",
+}
 # The only reasons for which a drawn call may be declined.
 LEFT_TO_XLA = {
     "activations": {"clip: one of its numbers is computed on the device"},
-    "pooling": {
-        "pool2d: its last windows may have a smaller divisor",
-        "pool2d: one of its windows may lie outside the image",
-    },
+    "pooling": UNEVEN_POOLS,
+    "pooling gradients": UNEVEN_POOLS,
     "recurrent": {"gru: its weight is computed by the program"},
 }
 

@@ -1,14 +1,13 @@
-"""The gradients of convolutions and global pools."""
+"""The gradients of convolutions."""
 
 import itertools
 import math
 
 from .convolution import conv2d, folded
 from .depthwise_gradients import depthwise_grads
-from .elementwise import combined
 from .images import channels_last, image_windows, in_format, slid
-from .reductions import counted, parts_for, reduced
-from .table import Dim, Lazy, fixed, lowers, require
+from .reductions import parts_for, reduced
+from .table import Lazy, fixed, lowers, require
 
 PARTIAL_FLOATS = 1 << 18  # the parts of a filter's gradient together, so that they stay in the cache
 
@@ -60,14 +59,3 @@ def _turned(filter: Lazy) -> Lazy:
     for y, x in itertools.product(range(height), range(width)):
         swapped[:, :, height - 1 - y, width - 1 - x].write_to(out[:, :, y, x])
     return out
-
-
-@lowers("pool2d_grad", "out strides paddings ceil_mode exclusive padding_algorithm", pooling_type=["avg"])
-def pool2d_grad(
-    x: Lazy, out_grad: Lazy, kernel_size: list[Dim], global_pooling: bool, adaptive: bool, data_format: str
-) -> Lazy:
-    require(kernel_size == [1, 1] if adaptive else global_pooling, "it is not a global pool")
-    shape = channels_last(x, data_format).shape
-    grad = channels_last(out_grad, data_format).shaped_as((shape[0], 1, 1, shape[3]))
-    each = combined("divide", grad, counted(shape[1:3])).laid_out().shared()
-    return in_format(each.broadcast_to(shape).laid_out(), data_format)

@@ -27,6 +27,7 @@
 #include "paired_conv.h"
 #include "planar_conv.h"
 #include "pool.h"
+#include "pool_grad.h"
 #include "recurrent.h"
 #include "reduce.h"
 #include "resize.h"
