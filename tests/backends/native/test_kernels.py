@@ -16,6 +16,7 @@ from image_gradient_cases import IMAGE_GRADIENT_KERNELS
 from mobile_cases import MOBILE_KERNELS
 from native_cases import KERNELS, NARROW_ROWS
 from native_fixtures import instruction_sets, kernels  # noqa: F401
+from sequence_cases import SEQUENCE_KERNELS
 from test_lowerings import feed, natively
 
 from jaxexec._backends.cpu_native import program, tracer
@@ -29,7 +30,7 @@ from jaxexec.errors import OpError
 TRIES = 400 if "NATIVE_RUNNER" in os.environ else 20  # XLA would compile each
 SIZES = {"n": 2, "h": 13, "w": 17, "r": 8, "l": 8}
 
-KERNELS = KERNELS | IMAGE_KERNELS | MOBILE_KERNELS
+KERNELS = KERNELS | IMAGE_KERNELS | MOBILE_KERNELS | SEQUENCE_KERNELS
 KERNELS |= IMAGE_GRADIENT_KERNELS
 ALL = [*KERNELS, *NARROW_ROWS]
 

@@ -9,29 +9,36 @@ import numpy as np
 
 from jaxexec._core.padding.shapes import SymbolicDim, combine
 
-from .creation import positions, size_of
+from .creation import MAX_EXACT_FLOAT, positions, size_of
 from .elementwise import scale
 from .integers import exactly, number, whole
 from .layout import axis_of
 from .masks import compared, where
 from .reductions import around
-from .table import Dim, Lazy, bound_of, fixed, lowers, require, same
+from .table import Dim, Lazy, at_most, bound_of, fixed, lowers, require, same
 
 NO_PADDING = -1
+
+
+def as_indices(index: Lazy) -> Lazy:
+    return whole(index).astype(np.int32 if index.dtype.itemsize <= 4 else np.int64)
+
+
+def out_of_range(size: Dim) -> str:
+    return f"an index is out of range for an axis of size {bound_of(size)}"
 
 
 def _gathered(table: Lazy, index: Lazy, wraps: bool) -> Lazy:
     """Both have four axes, and broadcast to each other but for the third."""
     samples, rows, height, columns = table.shape
     shape = (index.shape[0] if samples == 1 else samples, rows, index.shape[2], columns)
-    index = whole(index).astype(np.int32 if index.dtype.itemsize <= 4 else np.int64)
     return Lazy.computed_by(
         "gather",
         shape,
         table.broadcast_to((*shape[:2], height, columns)),
-        index.broadcast_to(shape),
+        as_indices(index).broadcast_to(shape),
         mode="from_end" if wraps else "refused",
-        failure=f"an index is out of range for an axis of size {bound_of(height)}",
+        failure=out_of_range(height),
     )
 
 
@@ -62,17 +69,23 @@ def gather(x: Lazy, index: Lazy, axis: Dim, wraps: bool) -> Lazy:
     return taken(x, index, axis_of(axis, x.ndim), wraps)
 
 
-@lowers("gather_nd", any_type="x index")
-def gather_nd(x: Lazy, index: Lazy, wraps: bool) -> Lazy:
+def flat_places(x: Lazy, index: Lazy, wraps: bool) -> Lazy:
+    """Coordinates, along the last axis of the index, as places on one axis that joins the first axes of `x`."""
     require(index.ndim and fixed(index.shape[-1]) <= x.ndim, "its index does not fit its input")
     depth, picks = fixed(index.shape[-1]), index.shape[:-1]
     if depth == 1:
-        return taken(x, index.reshape(picks), 0, wraps)
+        return index.reshape(picks)
     offsets = []
     for axis in range(depth):
         starts = positions(x.shape[axis], every=math.prod(x.shape[axis + 1 : depth]))
         offsets.append(taken(starts, index.narrowed(index.ndim - 1, axis, 1).reshape(picks), 0, wraps))
-    return taken(x.reshape(-1, *x.shape[depth:]), reduce(partial(exactly, "add"), offsets), 0)
+    return reduce(partial(exactly, "add"), offsets)
+
+
+@lowers("gather_nd", any_type="x index")
+def gather_nd(x: Lazy, index: Lazy, wraps: bool) -> Lazy:
+    places = flat_places(x, index, wraps)
+    return taken(x.reshape(-1, *x.shape[fixed(index.shape[-1]) :]), places, 0, wraps)
 
 
 @lowers("take_along_axis", any_type="x indices")
@@ -94,6 +107,8 @@ def one_hot(x: Lazy, num_classes: Dim, dtype: Any, allow_out_of_range: bool, col
     require(not column or x.shape[-1:] == (1,), "its input is not a column")
     classes = positions(num_classes).shared()
     x = whole(x) if allow_out_of_range else taken(classes, x, 0)
+    if at_most(num_classes, MAX_EXACT_FLOAT):  # floats are compared in steps, which fuse with what follows
+        x, classes = x.astype(np.float32), classes.astype(np.float32)
     return compared("equal", x if column else x.reshape(*x.shape, 1), classes).astype(dtype or np.float32)
 
 

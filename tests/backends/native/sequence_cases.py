@@ -1,0 +1,73 @@
+"""Calls that reach the lowerings of cross entropy and of the gradients of indexing."""
+
+import numpy as np
+from calls import Call, w
+from indexing_cases import around, column
+from native_cases import BOTH, below, conv, image, row, small, squashed, text, vector
+
+REDUCTIONS = ["mean", "sum", "none"]
+
+
+def first(x, axis):
+    return Call("slice", x=x, axes=(axis,), starts=(0,), ends=(1,))
+
+
+def pulled_back(name, results=(1,), **args):
+    """The grad op, given a gradient that differs from element to element."""
+    return Call(f"{name}_grad", results=results, out_grad=Call("tanh", x=Call(name, **args)), **args)
+
+
+def cross_entropies(scores, label, axis, **args):
+    loss_grad = Call("tanh", x=first(scores, axis))
+    args |= {"label": label, "axis": axis}
+    return [
+        Call("cross_entropy_with_softmax", results=(1, 1), logits=scores, **args),
+        Call("cross_entropy_with_softmax_grad", softmax=scores, loss_grad=loss_grad, **args),
+    ]
+
+
+def nll_losses(x, classes):
+    label = Call("squeeze", x=below(classes, first(x, 1)), axis=(1,))
+    for reduction in REDUCTIONS:
+        args = {"x": x, "label": label, "weight": [w(classes, low=0.1), None], "ignore_index": 2}
+        yield Call("nll_loss", results=(1, 1), reduction=reduction, **args)
+        yield pulled_back("nll_loss", reduction=reduction, **args)
+
+
+def chances(x=text):
+    return Call("sigmoid", x=x)
+
+
+SEQUENCE_KERNELS = {
+    "cross_entropy": Call("cross_entropy", x=chances(), label=below(37, first(text, 2))),
+    "cross_entropy_grad": cross_entropies(text, below(37, first(text, 2)), 2)[1],
+    "scatter_add": pulled_back("index_select", x=small, index=below(6, vector), axis=2),
+}
+SEQUENCE_CASES = {
+    "cross entropy": [
+        *cross_entropies(Call("scale", x=text, scale=30.0), below(37, first(text, 2)), -1, ignore_index=5),
+        *cross_entropies([conv(outputs=19), image], below(20, first(image, 1), "int32"), 1, ignore_index=19),
+        *cross_entropies(chances(row), below(37, first(row, 1)), 1, use_softmax=False, ignore_index=5),
+        *cross_entropies(chances(), chances(squashed()), -1, soft_label=True, use_softmax=BOTH),
+        Call("cross_entropy", x=chances(), label=Call("squeeze", x=below(37, first(text, 2)), axis=(2,))),
+        Call("cross_entropy_grad", x=chances(row), label=below(37, first(row, 1)), y_grad=first(row, 1)),
+        *nll_losses(row, 37),
+        *nll_losses(small, 8),
+        Call("label_smooth", x=text, prior_dist=[None, w(1, 37)], epsilon=0.1),
+        Call("label_smooth_grad", out_grad=text, epsilon=0.1),
+    ],
+    "gradients of indexing": [
+        pulled_back("embedding", x=[below(11), below(11, row, "int32")], weight=w(11, 19), padding_idx=[-1, 3]),
+        pulled_back("embedding", x=below(12, row), weight=[w(11, 1), w(11, 300)], padding_idx=11),
+        pulled_back("gather", x=small, index=[around(6, vector), column(below(6, vector))], axis=[1, 2, -1]),
+        pulled_back("gather", x=text, index=[np.int64([-1, 0, 0]), np.array(0)], axis=[0, 2]),
+        pulled_back("index_select", x=[image, conv()], index=below(19, vector), axis=1, wraps=False),
+        pulled_back(
+            "gather_nd", x=w(5, 5, 3), index=[column(around(5)), Call("stack", xs=(around(5), below(5)), axis=-1)]
+        ),
+        pulled_back("gather_nd", x=image, index=np.int64([[0, 3, -1], [-1, 18, 0], [0, 3, -1]])),
+        pulled_back("take_along_axis", x=text, indices=around(37), axis=-1),
+        pulled_back("take_along_axis", x=w(4, 37), indices=below(4, row), axis=0),
+        pulled_back("index_sample", x=row, index=below(37, row, "int32")),
+    ],
+}
