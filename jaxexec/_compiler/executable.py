@@ -97,6 +97,7 @@ class Executable:
         if self.control:
             interrupts.start_call(vector, self.control)
         vector = vector if placed is None else placed
+        key = key if key is None else key.view(np.int32)  # a type that native kernels read
         try:
             if not self.workspace:
                 results, failure = self.compiled(dynamic, donated, key, vector)

@@ -242,7 +242,7 @@ class Segment:
             return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=own or self.target.sharding)
 
         extras = (
-            np.zeros(2, np.uint32) if self.is_random else None,
+            np.zeros(2, np.int32) if self.is_random else None,
             np.zeros(length if bucket else 1, np.int32) if bucket or self.target.backend.has_kernels else None,
         )
         segment.__name__ = f"segment_{self._identity[0][:8]}"  # the name of XLA's module, in a profile

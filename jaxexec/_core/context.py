@@ -25,7 +25,7 @@ class RuleContext:
     """The state of one evaluation of a region, traced or on the host."""
 
     platform: str = "cpu"
-    key: Array | None = None  # two uint32s, new for each run and each trip of a loop
+    key: Array | None = None  # two uint32s or int32s, new for each run and each trip of a loop
     tracing: bool = False
     conditional: bool = False  # tracing a region that may not run
     probing: bool = False  # tracing only to learn the shapes of the results
@@ -99,14 +99,24 @@ def report(failure: Array, messages: list[str]) -> None:
 def random_key(seed: int = 0) -> jax.Array:
     """A JAX key of the running op's own. As in Paddle, a `seed` other than 0 gives the same draws on every run."""
     if seed:
-        return jax.random.wrap_key_data(jnp.array([(seed >> 32) % 2**32, seed % 2**32], np.uint32), impl="threefry2x32")
+        return jax.random.wrap_key_data(jnp.array(words_of_seed(seed), np.uint32), impl="threefry2x32")
     context = current()
     if context.key is None:
         raise OpError(
             "it draws random numbers and has no key: register it with random=True, or pass key= to to_jax's function"
         )
-    key = jax.random.wrap_key_data(jnp.asarray(context.key), impl="threefry2x32")
-    return jax.random.fold_in(key, np.uint32((context.origin.block * 1_000_003 + context.origin.index) % 2**32))
+    key = jax.random.wrap_key_data(jnp.asarray(context.key).astype(np.uint32), impl="threefry2x32")
+    return jax.random.fold_in(key, np.uint32(number_of_op()))
+
+
+def words_of_seed(seed: int) -> tuple[int, int]:
+    return (seed >> 32) % 2**32, seed % 2**32
+
+
+def number_of_op() -> int:
+    """What sets the running op's key apart from those of the others."""
+    origin = current().origin
+    return (origin.block * 1_000_003 + origin.index) % 2**32
 
 
 def key_for_trip(key: Array | None, trip: ArrayLike) -> Array | None:
@@ -115,7 +125,7 @@ def key_for_trip(key: Array | None, trip: ArrayLike) -> Array | None:
         return None
     xp = namespace(key, trip)
     step = (xp.asarray(trip).astype(np.uint32) + np.uint32(1)) * np.array([1, 0], np.uint32)
-    return key * np.array([0x9E3779B1, 1], np.uint32) + step
+    return key.astype(np.uint32) * np.array([0x9E3779B1, 1], np.uint32) + step
 
 
 def platform() -> str:

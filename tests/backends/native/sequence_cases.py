@@ -2,9 +2,10 @@
 
 import numpy as np
 from calls import Call, w
-from indexing_cases import around, column
-from native_cases import BOTH, below, conv, image, row, small, squashed, text, vector
+from indexing_cases import FLOAT32, around, column
+from native_cases import BOTH, below, conv, dense, image, row, size, small, squashed, text, vector, whole
 
+MODES = ["upscale_in_train", "downgrade_in_infer"]
 REDUCTIONS = ["mean", "sum", "none"]
 
 
@@ -39,11 +40,30 @@ def chances(x=text):
 
 
 SEQUENCE_KERNELS = {
+    **dict.fromkeys(["fold_in", "dropout_mask", "masked"], Call("dropout", x=dense(), p=0.3)),
+    "uniform": Call("add", x=dense(), y=Call("uniform", dtype=FLOAT32, shape=(24,), seed=5)),
     "cross_entropy": Call("cross_entropy", x=chances(), label=below(37, first(text, 2))),
     "cross_entropy_grad": cross_entropies(text, below(37, first(text, 2)), 2)[1],
     "scatter_add": pulled_back("index_select", x=small, index=below(6, vector), axis=2),
 }
 SEQUENCE_CASES = {
+    "random": [
+        Call(
+            "dropout", results=(1, 1), x=[dense(), conv(), image], p=[0.3, 1.0, 0.0], mode=MODES, axis=[(), (), (0, -1)]
+        ),
+        Call(
+            "dropout", results=(1, 1), x=dense(), p=0.3, seed=[7, -(2**40)], fix_seed=BOTH, is_test=[False, False, True]
+        ),
+        Call("dropout", x=dense(), seed_tensor=[np.int32([0]), np.int32([-5])], axis=(1,)),
+        Call("dropout_grad", mask=whole(image, "uint8", 1.0), out_grad=conv(outputs=19), p=0.3, mode=MODES),
+        Call("dropout_grad", out_grad=dense(), p=0.3, mode=MODES, is_test=True),
+        Call(
+            "add",
+            x=dense(),
+            y=Call("uniform", dtype=FLOAT32, shape=(size(text, 0), 1, 24), min=[0.0, -3.0], max=1.0, seed=[0, 9]),
+        ),
+        Call("add", x=dense(), y=Call("bernoulli", x=Call("full_like", x=dense(), value=0.7))),
+    ],
     "cross entropy": [
         *cross_entropies(Call("scale", x=text, scale=30.0), below(37, first(text, 2)), -1, ignore_index=5),
         *cross_entropies([conv(outputs=19), image], below(20, first(image, 1), "int32"), 1, ignore_index=19),

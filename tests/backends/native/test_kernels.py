@@ -56,7 +56,8 @@ def instruction_of(kernel):
     call, precision, _ = NARROW_ROWS.get(kernel) or (KERNELS[kernel], "float32", None)
     together = natively(draws(call, random)[:1], rewritten=kernel in NARROW_ROWS, precision=precision)
     region, inputs = together.segment.region, together.inputs(list(feed(SIZES, random))).dynamic
-    with mock.patch.object(program, "encode", wraps=program.encode) as encode, context.entering(context.RuleContext()):
+    setting = context.RuleContext(key=np.int32([1, 2]))
+    with mock.patch.object(program, "encode", wraps=program.encode) as encode, context.entering(setting):
         tracer.trace(region, dict(zip(region.params, jax.device_put(inputs))), None, apply)
     made = [instruction for call in encode.call_args_list for instruction in call.args[0].instructions]
     if kernel in ("winograd", "winograd_whole"):  # which the planner chooses

@@ -186,11 +186,6 @@ def elementwise_power(x: Lazy, y: Lazy, axis: int) -> Lazy:
     return combined("power", x, y) if y.constant is None else power(x.broadcast_to(broadcast(x.shape, y.shape)), y)
 
 
-@lowers("dropout", "seed_tensor seed fix_seed axis", is_test=[True])
-def dropout(x: Lazy, p: Operand, mode: str) -> Lazy:
-    return x if mode == "upscale_in_train" else x.then(step("multiply", float(1 - np.float32(number_of(p)))))
-
-
 @lowers("swiglu")
 def swiglu(x: Lazy, y: Lazy | None) -> Lazy:
     if y is None:

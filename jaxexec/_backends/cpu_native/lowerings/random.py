@@ -1,0 +1,108 @@
+"""Dropout and uniform draws. The kernels derive each op's key and draw from it just as the rules do."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxexec._core import context
+
+from .elementwise import Operand, combined, number_of, step
+from .integers import number
+from .layout import axis_of
+from .masks import where
+from .table import Dim, Lazy, lowers, positive, require
+
+_UPSCALE = "upscale_in_train"
+
+
+def _words(*numbers: int) -> Lazy:
+    return Lazy.of(np.array(numbers, np.uint32).view(np.int32))
+
+
+def folded(key: Lazy, number: int) -> Lazy:
+    """What `jax.random.fold_in` gives."""
+    return Lazy.computed_by("fold_in", [2], key, _words(number)).shared()
+
+
+def key_of_op(seed: int = 0) -> Lazy:
+    """The words of `context.random_key`."""
+    if seed:
+        return _words(*context.words_of_seed(seed))
+    key: Any = context.current().key
+    require(key is not None, "it has no key")
+    return folded(Lazy.of(key if key.dtype == np.int32 else key.astype(np.int32)), context.number_of_op())
+
+
+def _drawn(kernel: str, key: Lazy, shape: Sequence[Dim], *numbers: float) -> Lazy:
+    return Lazy.computed_by(kernel, [math.prod(map(positive, shape))], key, numbers=numbers).reshape(shape)
+
+
+def _keep_rate(p: Operand) -> float:
+    return float(1 - np.float32(number_of(p)))
+
+
+def dropout_mask(key: Lazy, shape: Sequence[Dim], p: Operand) -> Lazy:
+    return _drawn("dropout_mask", key, shape, _keep_rate(p)).shared()
+
+
+def masked(x: Lazy, mask: Lazy, p: Operand, mode: str = _UPSCALE) -> Lazy:
+    """The result has the layout of a mask that is as large, since the kernel transposes only floats quickly."""
+    divisor = _keep_rate(p) if mode == _UPSCALE else 1
+    if x.ndim and mask.strides[-1:] == (1,) and x.strides[-1] != 1:
+        x = x.laid_out()
+    return Lazy.elementwise("masked", np.float32, x, mask.astype(np.uint8), numbers=(divisor or 1,))
+
+
+def _at_inference(x: Lazy, p: Operand, mode: str) -> Lazy:
+    return x if mode == _UPSCALE else x.then(step("multiply", _keep_rate(p)))
+
+
+@lowers("dropout", any_type="seed_tensor")
+def dropout(
+    x: Lazy, seed_tensor: Lazy | None, p: Operand, is_test: bool, mode: str, seed: int, fix_seed: bool, axis: list[int]
+) -> Iterator[Lazy]:
+    if is_test:
+        yield _at_inference(x, p, mode)
+        yield number(1, np.uint8).broadcast_to(x.shape)
+        return
+    key = key_of_op(seed if fix_seed else 0)
+    if seed_tensor:
+        given = seed_tensor.reshape(1).astype(np.int32).shared()
+        key = where(given, given.broadcast_to([2]), key).laid_out()
+    varied = {axis_of(one, x.ndim) for one in axis} or range(x.ndim)
+    mask = dropout_mask(key, [size if one in varied else 1 for one, size in enumerate(x.shape)], p)
+    yield masked(x, mask, p, mode)
+    yield mask
+
+
+@lowers("dropout_grad", any_type="mask")
+def dropout_grad(mask: Lazy | None, out_grad: Lazy, p: Operand, is_test: bool, mode: str) -> Lazy:
+    if is_test:
+        return _at_inference(out_grad, p, mode)
+    require(mask, "it has no mask")
+    assert mask
+    return masked(out_grad, mask, p, mode)
+
+
+def _uniform(shape: Sequence[Dim], seed: int = 0) -> Lazy:
+    require(jax.config.jax_threefry_partitionable, "JAX is set to draw in its older way")
+    return _drawn("uniform", key_of_op(seed), shape)
+
+
+@lowers("uniform", "diag_step diag_val")
+def uniform(shape: list[Dim], min: Operand, max: Operand, dtype: Any, seed: int) -> Lazy:
+    require(dtype == np.float32, f"no kernel draws {dtype}")
+    low, high = np.float32(number_of(min)), np.float32(number_of(max))
+    scaling = step("multiply", float(high - low)), step("add", float(low)), step("maximum", float(low))
+    return _uniform(shape, seed).then(*scaling * bool(low or high != 1))
+
+
+@lowers("bernoulli")
+def bernoulli(x: Lazy) -> Lazy:
+    chances = x.buffer.array
+    require(isinstance(chances, np.ndarray), "its probabilities are computed on the device")
+    require(np.all((chances >= 0) & (chances <= 1)), "a probability is out of range")
+    return combined("less", _uniform(x.shape), x)
