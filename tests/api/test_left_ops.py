@@ -19,7 +19,7 @@ def sampler(**options):
     b = Builder()
     x, grid = (b.input(name, array.shape) for name, array in FEED.items())
     x = b.op("grid_sampler", {"X": b.op("softmax", {"X": x}), "Grid": grid}, (2, 8, 12, 12, 12), "Output")
-    x = b.op("atan", {"X": b.op("abs", {"X": b.op("transpose2", {"X": x}, axis=[0, 2, 3, 4, 1])})})
+    x = b.op("asinh", {"X": b.op("abs", {"X": b.op("transpose2", {"X": x}, axis=[0, 2, 3, 4, 1])})})
     return b.model(b.op("where_index", {"Condition": x}, (-1, 5), kind="int64"), **options)
 
 
@@ -31,7 +31,7 @@ def test_a_plan_lists_them_also_from_the_disk_cache(tmp_path, monkeypatch, caplo
         *_, declined, _, cheap, unknown, host = sampler().plan(FEED).explain().splitlines()
         assert declined == "XLA computes 1 op, first grid_sampler (block 0, op 1): its input is not a batch of images"
         assert cheap.endswith("abs (block 0, op 3): it is cheap, and follows an op that XLA computes")
-        assert unknown.endswith("atan (block 0, op 4): no kernel computes it")
+        assert unknown.endswith("asinh (block 0, op 4): no kernel computes it")
         assert host.startswith("the host computes 1 op, first where_index (block 0, op 5): ")
     assert "loaded a segment" in caplog.text
     assert "XLA computes" not in sampler(native=False).plan(FEED).explain()

@@ -22,7 +22,7 @@ def network(size, is_mixed=False, **options):
     for _ in range(150):
         x = b.conv(x, 64)
     x = b.conv(x, 1, 1)
-    return b.model(b.op("atan", {"X": x}) if is_mixed else x, **options)
+    return b.model(b.op("asinh", {"X": x}) if is_mixed else x, **options)
 
 
 def image(side):

@@ -153,7 +153,7 @@ def test_one_thread_leaves_the_others_idle_and_gives_the_same_bits(size):
 @pytest.mark.skipif(cores.thread_count() < 2, reason="XLA cuts its loops only for several cores")
 def test_xlas_own_loops_are_compiled_for_one_thread_too():
     b = Builder()
-    out, feed = b.op("atan", {"X": b.input("x", (2048, 2048))}), {"x": np.ones((2048, 2048), "float32")}
+    out, feed = b.op("asinh", {"X": b.input("x", (2048, 2048))}), {"x": np.ones((2048, 2048), "float32")}
     one, two = (b.model(out, threads=count, place=jaxexec.CPUPlace()).plan(feed).segments[0].hlo for count in (1, 2))
     is_cut = [bool(re.search(r'outer_dimension_partitions":\["', text)) for text in (one, two)]
     assert is_cut == [False, True]

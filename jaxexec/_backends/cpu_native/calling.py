@@ -28,7 +28,7 @@ def data_of(value: Any) -> Any:
 def call_lowering(lowering: Lowering, op: Op, env: Env, padding: Padding | None) -> Env:
     """The op's results, unless the lowering declines."""
     args, lod = {}, None
-    for name in lowering.names:
+    for name in lowering.names or op.rule.params:
         param, given = op.rule.params[name], read(op[name], env)
         if param.static:
             args[name] = _static(given, param)

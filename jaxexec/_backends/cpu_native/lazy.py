@@ -141,8 +141,8 @@ class Lazy(View):
             return Lazy(given.buffer, self.shape, self.strides, self.offset + given.offset), step
         if not self.writer:
             return self, None
-        record(replace(writer, outs=(out.on(buffer := Buffer(self.buffer.size)),), steps=writer.steps[:-1]))
-        return self.on(buffer), step
+        shorter = replace(writer, outs=(out.on(buffer := Buffer(self.buffer.size)),), steps=writer.steps[:-1])
+        return (self.on(buffer), step) if _try_to_record(shorter) else (self, None)  # it may apply inside the kernel
 
     def write_to(self, out: View) -> None:
         """Have this tensor's elements put into part of a new buffer: by their own kernel if it can, or by a copy."""

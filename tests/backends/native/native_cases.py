@@ -359,7 +359,7 @@ CASES = {
     "updates": [
         Call(
             "set_value_with_tensor",
-            x=[text, squashed(), Call("atan", x=text)],
+            x=[text, squashed(), Call("asinh", x=text)],
             values=[Call("tanh", x=dense(outputs=9)), w(9), w(1)],
             starts=(3,),
             ends=(21,),

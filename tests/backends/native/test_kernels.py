@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from calls import draws
+from gradient_cases import GRADIENT_KERNELS
 from image_cases import IMAGE_KERNELS
 from image_gradient_cases import IMAGE_GRADIENT_KERNELS
 from mobile_cases import MOBILE_KERNELS
@@ -30,7 +31,7 @@ from jaxexec.errors import OpError
 TRIES = 400 if "NATIVE_RUNNER" in os.environ else 20  # XLA would compile each
 SIZES = {"n": 2, "h": 13, "w": 17, "r": 8, "l": 8}
 
-KERNELS = KERNELS | IMAGE_KERNELS | MOBILE_KERNELS | SEQUENCE_KERNELS
+KERNELS = KERNELS | GRADIENT_KERNELS | IMAGE_KERNELS | MOBILE_KERNELS | SEQUENCE_KERNELS
 KERNELS |= IMAGE_GRADIENT_KERNELS
 ALL = [*KERNELS, *NARROW_ROWS]
 

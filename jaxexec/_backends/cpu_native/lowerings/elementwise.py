@@ -130,11 +130,14 @@ def hardsigmoid(x: Lazy, slope: float, offset: float) -> Lazy:
     return x.then(step("multiply", slope), step("add", offset), step("clamp", 0, 1))
 
 
+def prelu_slopes(x: Lazy, alpha: Lazy, data_format: str, mode: str) -> Lazy:
+    require(x.ndim >= 2, "its input has no channels")
+    return alpha.reshape() if mode == "all" else per_channel(alpha, x, x.ndim - 1 if data_format[-1] == "C" else 1)
+
+
 @lowers("prelu", mode=["all", "channel"])
 def prelu(x: Lazy, alpha: Lazy, data_format: str, mode: str) -> Lazy:
-    require(x.ndim >= 2, "its input has no channels")
-    slopes = alpha.reshape() if mode == "all" else per_channel(alpha, x, x.ndim - 1 if data_format[-1] == "C" else 1)
-    return x.then(with_operand("leaky", x, slopes))
+    return x.then(with_operand("leaky", x, prelu_slopes(x, alpha, data_format, mode)))
 
 
 @lowers("clip", any_type="x")

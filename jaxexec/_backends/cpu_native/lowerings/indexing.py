@@ -125,11 +125,15 @@ def _reordered(x: Lazy, axis: int, index: Lazy) -> Lazy:
     return taken(x.permuted(order), index, order.index(axis), wraps=True).unpermuted(order)
 
 
-@lowers("roll", any_type="x shifts")
-def roll(x: Lazy, shifts: list[Any], axis: list[int]) -> Lazy:
+def known_shifts(shifts: list[Any]) -> list[int]:
     known: list[Any] = [shift.known if isinstance(shift, Lazy) else shift for shift in shifts]
     require(all(shift is not None for shift in known), "its shifts are computed on the device")
-    amounts = [int(amount) for shift in known for amount in np.ravel(shift)]
+    return [int(amount) for shift in known for amount in np.ravel(shift)]
+
+
+@lowers("roll", any_type="x shifts")
+def roll(x: Lazy, shifts: list[Any], axis: list[int]) -> Lazy:
+    amounts = known_shifts(shifts)
     require(len(amounts) == len(axis or [0]), "its shifts do not fit its axes")
     rolled, cuts = x if axis else x.reshape(-1), Counter[int]()
     for amount, one in zip(amounts, axis or [0]):

@@ -11,7 +11,10 @@ from jaxexec._passes.rewrite import Declined
 
 from .table import Axes, Dim, Lazy, Shape, bound_of, fixed, lowers, positive, require, same
 
-_MOVES = "reshape unsqueeze transpose flatten flatten_to_matrix pixel_shuffle channel_shuffle strided_slice unstack"
+_MOVES = """
+    reshape unsqueeze transpose flatten flatten_to_matrix strided_slice unstack
+    pixel_shuffle pixel_shuffle_grad pixel_unshuffle pixel_unshuffle_grad channel_shuffle channel_shuffle_grad
+"""
 
 
 def axis_of(axis: Dim, rank: int) -> int:

@@ -11,8 +11,10 @@ from jaxexec._core.padding.guards import ENDLESS, sliced
 
 from .elementwise import combined
 from .gradients import summed_to
+from .indexing import flip, known_shifts, roll
 from .integers import number
 from .layout import axis_of, by_rule, split, stack
+from .reductions import cumsum
 from .table import Axes, Dim, Lazy, Shape, fixed, lowers, positive, require
 
 
@@ -65,6 +67,16 @@ def repeat_interleave_grad(x: Lazy, out_grad: Lazy, repeats: int, axis: int) -> 
     after = axis_of(axis, x.ndim) + 1
     spread, like = ([*x.shape[:after], size, *x.shape[after:]] for size in (repeats, 1))
     return summed_to(out_grad.reshape(spread), x.reshape(like)).reshape(x.shape)
+
+
+@lowers("cumsum_grad", "x")
+def cumsum_grad(out_grad: Lazy, axis: Dim, exclusive: bool) -> Lazy:
+    return flip(cumsum(flip(out_grad, [axis]), axis, exclusive=exclusive), [axis])
+
+
+@lowers("roll_grad", "x", any_type="shifts")
+def roll_grad(out_grad: Lazy, shifts: list[Any], axis: list[int]) -> Lazy:
+    return roll(out_grad, [-amount for amount in known_shifts(shifts)], axis)
 
 
 @dataclass(eq=False, slots=True)

@@ -10,7 +10,7 @@ from .elementwise import aligned, combined, step, suitability
 from .integers import exactly, number
 from .table import Lazy, Step, at_most, broadcast, lowers, require
 
-_NOT = step("equal", 0)
+NOT = step("equal", 0)
 
 
 def compared(kind: str, x: Lazy, y: Lazy, *tolerance: float) -> Lazy:
@@ -42,10 +42,10 @@ def not_equal(x: Lazy, y: Lazy, axis: int, tolerance: float) -> Lazy:
     x, y = aligned(x, y, axis)
     if x.dtype != np.float32:
         return exactly("xor", x, y, bool)
-    return combined("equal", x, y, tolerance).then(_NOT).astype(bool)
+    return combined("equal", x, y, tolerance).then(NOT).astype(bool)
 
 
-lowers("isnan")(lambda x: x.then(step("less_equal", math.inf), _NOT).astype(bool))
+lowers("isnan")(lambda x: x.then(step("less_equal", math.inf), NOT).astype(bool))
 lowers("isinf")(lambda x: x.then(step("abs"), step("equal", math.inf)).astype(bool))
 lowers("isfinite")(lambda x: x.then(step("abs"), step("less", math.inf)).astype(bool))
 
@@ -90,6 +90,8 @@ def select_input(xs: list[Any], mask: Any) -> Any:
 
 
 def _triangle(name: str, is_lower: bool) -> None:
+    lowers(f"{name}_grad")(lambda out_grad, diagonal: lowering(out_grad, diagonal))
+
     @lowers(name, any_type="x")
     def lowering(x: Lazy, diagonal: int) -> Lazy:
         require(x.ndim >= 2, "its input is not a matrix")

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from .elementwise import combined, per_channel, scaled_and_shifted, step
+from .elementwise import combined, scaled_and_shifted, step
 from .layout import axis_of
 from .reductions import reduced
-from .table import Lazy, fixed, lowers, require
+from .table import Lazy, lowers, require
 
 _SOFTMAX_FLOOR = -64.0  # Paddle lets no logit lie further below the largest
 
@@ -64,27 +64,3 @@ def layer_norm(x: Lazy, scale: Lazy | None, bias: Lazy | None, epsilon: float, b
 @lowers("rms_norm", heavy=True)
 def rms_norm(x: Lazy, norm_weight: Lazy | None, norm_bias: Lazy | None, epsilon: float, begin_norm_axis: int) -> Lazy:
     return _normalized(x, begin_norm_axis, norm_weight, norm_bias, "plain", epsilon)
-
-
-@lowers("group_norm", heavy=True)
-def group_norm(x: Lazy, scale: Lazy | None, bias: Lazy | None, epsilon: float, groups: int, data_format: str) -> Lazy:
-    """The statistics of each channel come first, so that an image can stay channels-last."""
-    require(x.ndim >= 2 and groups > 0, "its input has no channels")
-    axis = x.ndim - 1 if data_format.endswith("C") else 1
-    space = [other for other in range(1, x.ndim) if other != axis]
-
-    def group_means(values: Lazy) -> Lazy:
-        means = reduced(values, space, "mean")
-        grouped = means.reshape(x.shape[0], groups, -1)
-        return reduced(grouped, [2], "mean").broadcast_to(grouped.shape).reshape(means.shape)
-
-    centered = combined("subtract", x.shared(), group_means(x)).shared()
-    factor = inverse_root(group_means(centered.then(step("square"))), epsilon)
-    out = combined("multiply", centered, factor)
-    return scaled_and_shifted(out, *(y and per_channel(y, x, axis) for y in (scale, bias)))
-
-
-@lowers("instance_norm", heavy=True)
-def instance_norm(x: Lazy, scale: Lazy | None, bias: Lazy | None, epsilon: float) -> Lazy:
-    require(x.ndim >= 2, "its input has no channels")
-    return group_norm(x, scale, bias, epsilon, fixed(x.shape[1]), "NCHW")

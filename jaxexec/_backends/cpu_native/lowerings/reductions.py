@@ -3,34 +3,67 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
+from jaxexec._backends.cpu_native.views import View
+
 from .elementwise import combined, step
 from .layout import axis_of
-from .table import Dim, Lazy, at_most, bound_of, lowers, require
+from .table import Dim, Lazy, Step, at_most, bound_of, lowers, require
 
 Reduce = Callable[[Lazy, Collection[int]], Lazy]  # over those axes, keeping the rank
 
 MAX_PARTS = 32  # a long sum is taken in this many parts, which threads share out
 MAX_TERMS = 1 << 15  # of one part, whose rounding error grows with its length
+MIN_FUSED_TERMS = 128  # fewer are made faster by a `map`, whose blocks span several sums
+MIN_SHARED_TERMS = 1 << 15  # of one sum, for several threads to work on it
 
 
 def reduced(x: Lazy, axes: Collection[int], mode: str) -> Lazy:
-    """The sum, mean or maximum, which keeps the rank. The kernel takes axes that are neighbours in memory."""
+    """The sum, mean or maximum, which keeps the rank. A kernel takes axes that are neighbours in memory."""
     order = x.order
-    places = [place for place, axis in enumerate(order) if axis in axes and x.shape[axis] != 1]
-    if not places:
+    groups = groupby((axis for axis in order if x.shape[axis] != 1), key=lambda axis: axis in axes)
+    runs = [list(run) for is_reduced, run in groups if is_reduced]
+    if not runs:
         return x
-    if any(axis not in axes and x.shape[axis] != 1 for axis in order[places[0] : places[-1]]):
-        order.sort(key=lambda axis: axis in axes)
-        places = [len(order) - len(axes), len(order) - 1]
-    y, first, last = x.laid_out(order).permuted(order), places[0], places[-1] + 1
+    run = max(runs, key=lambda run: math.prod(bound_of(x.shape[axis]) for axis in run))
+    y, first, last = x.permuted(order), order.index(run[0]), order.index(run[-1]) + 1
     parts = (y.shape[: min(first, 1)], y.shape[1:first], y.shape[first:last], y.shape[last:])
-    samples, rows, length, columns = map(math.prod, parts)
-    out = Lazy.computed_by("reduce", (samples, rows, 1, columns), y.reshape(samples, rows, length, columns), mode=mode)
-    return out.reshape([1 if axis in axes else x.shape[axis] for axis in order]).unpermuted(order)
+    shape = list(map(math.prod, parts))
+    sizes = [1 if axis in run else x.shape[axis] for axis in order]
+    if mode != "max" and (out := _sum_of_steps(y, shape)):
+        out = combined("divide", out, counted(parts[2])) if mode == "mean" else out
+    else:
+        terms = _as_terms(y, shape) or x.laid_out(order).permuted(order).reshape(shape)
+        out = Lazy.computed_by("reduce", (*shape[:2], 1, shape[3]), terms, mode=mode)
+    return reduced(out.reshape(sizes).unpermuted(order), axes, mode)
+
+
+def _as_terms(x: View, shape: Sequence[Dim], may_repeat: bool = False) -> Lazy | None:
+    """With the kernels' four axes, if that needs no copy."""
+    seen = Lazy.at(x).viewed(shape)
+    return seen if seen and seen.strides[2 if shape[3] == 1 else 3] in (1, 1 - may_repeat) else None
+
+
+def _sum_of_steps(x: Lazy, shape: Sequence[Dim]) -> Lazy | None:
+    """A sum that makes its terms as it goes, if a `map` would have stored them. Threads share even a single one."""
+    length, columns = map(bound_of, shape[2:])
+    writer = x.writer
+    views: list[View] = []
+    steps: tuple[Step, ...] = ()
+    if writer and writer.kernel == "map" and length * columns >= MIN_FUSED_TERMS:
+        views, steps = [view.permuted(writer.outs[0].order) for view in writer.reads], writer.steps
+    elif length >= MIN_SHARED_TERMS and columns == 1:
+        views = [x]
+    seen: list[Any] = [_as_terms(view, shape, may_repeat=number > 0) for number, view in enumerate(views)]
+    if not seen or not all(seen):
+        return None
+    rest = iter(seen[1:])
+    steps = tuple(one._replace(operands=tuple(next(rest) for _ in one.operands)) for one in steps)
+    return Lazy.computed_by("map_sum", (*shape[:2], 1, shape[3]), seen[0], steps=steps, numbers=(len(steps),))
 
 
 def parts_for(terms: Dim, most: int = MAX_PARTS) -> int:

@@ -24,11 +24,16 @@ Packs = tuple[str, Callable[[Op, tuple[int, ...]], Any]]
 @dataclass(frozen=True)
 class Lowering:
     function: Callable[..., Any]
-    names: tuple[str, ...]  # of the arguments that it takes
+    names: tuple[str, ...]  # of the arguments that it takes, or none if it takes all
     accepts: Accepts
     is_heavy: bool
     packs: Packs | None
     any_type: list[str]
+
+
+class _AcceptsAll(Accepts):
+    def refused(self, params: Any, args: Any) -> list[str]:
+        return []
 
 
 LOWERINGS: dict[str, Lowering] = {}
@@ -47,14 +52,17 @@ def lowers(
 
     It may instead yield its results, and is then asked only for those that are read. It may decline with `require`.
 
-    Every other argument must be at its default, among `values`, or one that it is `ignoring`.
+    Every other argument must be at its default, among `values`, or one that it is `ignoring`. `**args` takes them all.
     heavy: the kernel is worth a call of its own. Other ops are lowered only where they follow or lead to such a one.
     any_type: the operands that need not be float32. The kernels that get them refuse the types that they do not take.
     """
 
     def decorate(function: F) -> F:
-        names = tuple(inspect.signature(function).parameters)
+        params = inspect.signature(function).parameters
+        names = tuple(params)
         accepts = Accepts(" ".join([ignoring, *(name for name in names if name not in values)]), **values)
+        if any(param.kind is param.VAR_KEYWORD for param in params.values()):
+            names, accepts = (), _AcceptsAll()
         LOWERINGS.update(dict.fromkeys(ops.split(), Lowering(function, names, accepts, heavy, packs, any_type.split())))
         return function
 
