@@ -201,6 +201,27 @@ CASES = {
         Call("affine_channel", x=text, scale=w(4), bias=w(4), data_layout=["AnyLayout", "NHWC"]),
         Call("affine_channel", x=image, scale=w(14), bias=w(14), data_layout="NHWC"),
         Call("native.affine", x=image, affine=w(2, 4), data_format="NCHW"),
+        Call("native.scalar_affine", results=(1, 1), x=text, scale=w(1), shift=w(1), data_format="NCHW"),
+        *(
+            Call(
+                name,
+                x=image,
+                out_grad=Call("tanh", x=image),
+                activation="leaky_relu",
+                negative_slope=0.1,
+                data_format="NCHW",
+                **args,
+            )
+            for name, args in {
+                "native.batch_norm_grad": {
+                    "results": (1,) * 3,
+                    "terms": w(3, 4),
+                    "saved_variance": w(4),
+                    "scale": w(4),
+                },
+                "native.scalar_affine_grad": {"results": (1,) * 5, "terms": w(2), "scale": w(1), "outer_scale": w(1)},
+            }.items()
+        ),
         Call("embedding", x=ids, weight=w(4, 3), padding_idx=[-1, 0], column=BOTH),
         Call("one_hot", x=ids, num_classes=4, dtype=[F32, I64], allow_out_of_range=BOTH, column=BOTH),
         Call("matmul", x=text, y=text, transpose_x=BOTH, transpose_y=True),
@@ -262,14 +283,17 @@ CASES = {
         Call("linear_v2", x=text, weight=w(4, 4), bias=w(4), transpose_weight=BOTH),
         Call("einsum", x=(text, text), equation=["bid,bjd->bij", "...id,...ie", "bid,bid->d"]),
         Call("dropout", results=(1, 1), x=text, p=0.4, seed=3, fix_seed=True, axis=[(), (1, 2)]),
-        Call(
-            "batch_norm",
-            results=(1,) * 5,
-            x=[image, row],
-            **dict.fromkeys(("mean", "variance", "scale", "bias"), w(4, low=0.1)),
-            momentum=0.8,
-            epsilon=0.1,
-            data_format="NCHW",
+        *(
+            Call(
+                name,
+                results=results,
+                x=[image, row],
+                **dict.fromkeys(("mean", "variance", "scale", "bias"), w(4, low=0.1)),
+                momentum=0.8,
+                epsilon=0.1,
+                data_format="NCHW",
+            )
+            for name, results in (("batch_norm", (1,) * 5), ("native.batch_norm", (1, 1, 1, 1, 1, 0, 1)))
         ),
         Call("layer_norm", results=(1, 1, 1), x=text, begin_norm_axis=2),
         Call("group_norm", results=(1, 1, 1), x=image, groups=2),

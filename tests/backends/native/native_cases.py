@@ -30,7 +30,6 @@ POOLING = WINDOW | {"kernel_size": [(3, 3), (2, 2), (3, 2), (1, 4)], "ceil_mode"
 RESIZING = {"align_corners": BOTH, "align_mode": [0, 1], "scale_sets_ratio": BOTH, "single_at_start": BOTH}
 UNARY = "exp sigmoid tanh sqrt abs square mish rounding.round relu silu relu6 swish gelu hardswish"
 RESHAPES = ("reshape", "flatten", "squeeze", "unsqueeze")
-STATISTICS = ("mean", "variance")
 BINARY = "add subtract multiply divide maximum minimum"
 
 
@@ -102,7 +101,6 @@ def recurrent(name, gates, **args):
 KERNELS = {
     "add_taps": Call("pyramid.add_taps", x=Call("transpose", x=conv(outputs=45), perm=(0, 2, 3, 1)), block=(2, 2)),
     "attention": Call("matmul", x=Call("softmax", x=scores()), y=heads()),
-    "comoment": Call("batch_norm", x=Call("tanh", x=image), mean=w(19), variance=w(19)),
     "conv": Call("conv2d", x=image, filter=w(21, 19, 2, 3), paddings=(1, 1)),
     "convert": Call("cast", x=whole(), dtype=np.dtype("float32")),
     "cumsum": Call("cumsum", x=whole()),
@@ -338,23 +336,6 @@ CASES = {
         *(conv_grad(image, 19, n, k, **DILATED) for n, k in ((5, (3, 3)), (70, (1, 1)), (16, (2, 3)))),
         conv_grad(planes, 3, 33, (5, 2), **DILATED),
         conv_grad(last, 6, 8, (3, 3), paddings=(1, 1), data_format="NHWC"),
-        *(
-            Call("batch_norm", results=(1,) * 5, x=x, **dict.fromkeys(STATISTICS, w(n)), **affine(n), momentum=0.8)
-            for x, n in ((Call("tanh", x=conv()), 21), (Call("tanh", x=row), 37))
-        ),
-        Call("batch_norm", x=squashed(), **dict.fromkeys(STATISTICS, w(37)), epsilon=0.1, data_format="NHWC"),
-        Call(
-            "batch_norm_grad",
-            results=(1, 1, 1),
-            **{name: Call("tanh", x=conv()) for name in ("x", "out_grad")},
-            **{"saved_mean": w(21), "saved_variance": w(21), "scale": [w(21), None]},
-        ),
-        Call(
-            "batch_norm_inference_grad",
-            results=(1, 1, 1),
-            **{name: Call("tanh", x=conv()) for name in ("x", "out_grad")},
-            **{"mean": w(21), "variance": w(21, low=0.1), "scale": w(21), "bias": w(21)},
-        ),
     ],
     "updates": [
         Call(
