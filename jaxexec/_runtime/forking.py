@@ -63,6 +63,13 @@ def require_own_compiler() -> None:
         raise _refusal("the code is for a GPU")
 
 
+def comes_to_rest() -> bool:
+    """Whether a child that is forked now would inherit no call of jaxexec's or JAX's that is half done."""
+    if not has_parents_backend():
+        _finish_compiling()
+    return _is_at_rest()
+
+
 def _take_over() -> None:
     global _owner, _obstacle, _has_restarted
     if _obstacle:
@@ -100,10 +107,9 @@ def _before_fork() -> None:
     elif clients.keys() != {"cpu"} or jax.distributed.is_initialized():
         _fork = _fork._replace(obstacle="it holds an accelerator, or is connected to other processes")
     else:
-        for target in list(TARGETS):
-            target.cache.settle(TIMEOUT)
+        _finish_compiling()
         entries = in_xla.entries
-        if in_xla.is_empty and not _is_in_jax() and _threads_settle():
+        if _is_at_rest() and _threads_settle():
             _fork = _fork._replace(obstacle=None, entries=entries)
 
 
@@ -117,10 +123,15 @@ def _in_child() -> None:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(pool))
 
 
-def _is_in_jax() -> bool:
-    """Whether any thread is, as in the user's own JAX code."""
+def _finish_compiling() -> None:
+    for target in list(TARGETS):
+        target.cache.settle(TIMEOUT)
+
+
+def _is_at_rest() -> bool:
+    """Whether no thread is in jaxexec, or in the user's own JAX code."""
     frames = (frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top))
-    return any(frame.f_globals.get("__name__", "").startswith("jax.") for frame in frames)
+    return in_xla.is_empty and not any(frame.f_globals.get("__name__", "").startswith("jax.") for frame in frames)
 
 
 def _threads_settle() -> bool:

@@ -1,10 +1,11 @@
 """Run the programs of an unchanged Paddle training script on jaxexec, beside real Paddle."""
 
+import os
 from types import ModuleType
 
 from jaxexec._api.paddle_objects import warn_in_script
 from jaxexec.inference import deferred, predictor
-from jaxexec.training import _dynamic, _static, _summary, _translator
+from jaxexec.training import _dynamic, _loaders, _static, _summary, _translator
 
 __all__ = ["install"]
 
@@ -15,6 +16,8 @@ def install() -> None:
     The first two need Paddle 2.6, or 3.1 or later. With another release they stay on Paddle, with a RuntimeWarning.
     It does not import Paddle, so a script can still set Paddle's flags before it does. A second call changes nothing.
     """
+    # Paddle's OpenMP threads would spin for 200 ms after each op. That takes the kernels' cores, and delays a fork.
+    os.environ.setdefault("KMP_BLOCKTIME", "1")
     deferred.install().after_import(_hook)
     if _summary.note_predictor not in predictor.on_load:
         predictor.on_load.append(_summary.note_predictor)
@@ -27,5 +30,6 @@ def _hook(paddle: ModuleType) -> None:
         return
     _static.install(paddle)
     _dynamic.install(paddle)
+    _loaders.install()
     if _summary.is_kept():
         _translator.watch()
