@@ -1,5 +1,6 @@
 """Parsing a ProgramDesc: `.pdmodel` and `__model__`."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +18,7 @@ _ATTR_FIELDS = (
     *("var_name", "vars_name", "float64", "scalar", "scalars"),
 )
 _LAST_OF_PADDLE_2 = (2, 6)
+_STRETCH = re.compile(r"/auto_parallel/rc_(\d+)")  # the name scope of the ops under one call of `recompute`
 
 
 def parse(data: bytes) -> Source:
@@ -89,8 +91,9 @@ def _op(op: Any, block: int, index: int, blocks: list[SourceBlock]) -> SourceOp:
         # A second block is the gradient's, which the grad op runs.
         attrs["blocks"] = _block(attrs["blocks"][0], blocks)
     kind = "fetch" if op.type == "fetch_v2" else _text(op.type)  # the name that Paddle's executor gives those it adds
+    stretch = _STRETCH.fullmatch(str(attrs.get("op_namescope", "")))
     return SourceOp(
-        Origin(kind, block, index, str(attrs.pop("op_device", ""))),
+        Origin(kind, block, index, str(attrs.pop("op_device", "")), stretch=int(stretch[1]) if stretch else None),
         slots(op.inputs),
         slots(op.outputs),
         attrs,

@@ -74,6 +74,7 @@ class _Parser:
         self.source = source
         self.names: dict[int, tuple[str | None, ...]] = {0: ()}  # a vector has several; id 0 is an absent operand
         self.fetches: list[tuple[int, str]] = []
+        self.stretches: dict[int, int] = {}
 
     def block(self, region: Any, depth: int) -> SourceBlock:
         if depth > MAX_NESTING:
@@ -119,7 +120,9 @@ class _Parser:
             return
         dialect, _, kind = op["#"].partition(".")
         attrs = {attr["N"]: _attribute(attr["AT"]) for attr in op["A"]}
-        origin = Origin(kind, block.index, index, str(attrs.pop("op_device", "")))
+        call = attrs.pop("fwd_recompute_id", None)  # Paddle counts them through all the programs of a process
+        stretch = None if call is None else self.stretches.setdefault(call, len(self.stretches))
+        origin = Origin(kind, block.index, index, str(attrs.pop("op_device", "")), stretch=stretch)
         for operand in op["I"]:
             if operand["%"] not in self.names:
                 raise ProgramError(

@@ -12,6 +12,7 @@ from jaxexec._passes.hoist_weights import hoist_weights
 from jaxexec._passes.hooking import Hook, insert_hooks
 from jaxexec._passes.manager import COMMON, run_passes
 from jaxexec._passes.precision import lower_precision
+from jaxexec._passes.recomputation import RECOMPUTATION
 from jaxexec._passes.rewrite import Attempt, recording
 from jaxexec._passes.rounding import ROUNDING
 from jaxexec._passes.sharding import as_one_program, as_ranks, communicates
@@ -65,7 +66,7 @@ def prepare(source: Source, request: Request, target: Target) -> Preparation:
     with recording() as rewrites:
         if target.jit:
             with target.active():
-                region = run_passes(region, prepared, [*COMMON, *target.backend.passes(), ROUNDING])
+                region = run_passes(region, prepared, [*COMMON, *target.backend.passes(), RECOMPUTATION, ROUNDING])
     region = lower_precision(region, target.backend.half(target.precision), target.narrowed)
     prelude, region = hoist_weights(region, weights)
     if communicates(region) and (mesh := target.everywhere.mesh):

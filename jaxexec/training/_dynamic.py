@@ -8,14 +8,13 @@ from functools import cache, partial, wraps
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
 from jaxexec._api.paddle_tensors import array_of, tensor_of
 from jaxexec._compiler.target import Target
 from jaxexec._core import registry
 from jaxexec._core.place import CPUPlace, CUDAPlace
 from jaxexec.errors import Error, PlaceError
 from jaxexec.training import _summary
+from jaxexec.training._dynamic_draws import draw_key
 from jaxexec.training._dynamic_passes import Backward, Passes
 from jaxexec.training._dynamic_programs import Subgraph, from_desc, from_pir
 from jaxexec.training._dynamic_tape import Tape, is_casting
@@ -115,8 +114,7 @@ class _Runner:
         subgraph = passes.subgraph
         if passes.mutated:
             require_unshared(tensors, subgraph.tensors, passes.mutated)
-        # Paddle's generator gives the key, so `paddle.seed` and `set_rng_state` repeat the draws.
-        key = paddle.randint(0, 2**31 - 1, [2]).numpy().astype(np.uint32) if passes.is_random else None
+        key = draw_key(paddle) if passes.is_random else None
         forward = passes.run(lambda position: array_of(tensors[position]), key)
         place = paddle.base.framework._current_expected_place()
         outputs = [tensor_of(array, place, paddle) for array in forward.outputs]

@@ -57,6 +57,7 @@ class Passes:
         self.cotangents = {param: given[param.name] for param in found.fed if param.name in given}
         self.is_random = any(op.rule.is_random(op.args) for op in region.walk())
         self.backward: Runner | None = None
+        always_cut |= any(op.origin.stretch is not None for op in region.ops)  # or XLA would merge what is recomputed
         if self.cotangents and (always_cut or not self._scales()):
             region, backward = split_backward(region, self.count, self.cotangents)
             self.backward = Runner(backward, self.target)

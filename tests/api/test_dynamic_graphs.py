@@ -14,6 +14,7 @@ SCRIPT = Path(__file__).parents[1] / "support" / "dynamic_graphs.py"
 NAMES = ["statistics_and_modes", "loss_of_any_length", "several_results", "control_flow", "buffers", "dropout"]
 NAMES += ["stays_on_paddle", "live_layer", "beyond_one_backward_pass", "small_graphs", "hooks", "some_gradients"]
 NAMES += ["second_order", "unused_input", "views", "shared_memory", "step_between_the_passes", "freeing", "devices"]
+NAMES += ["recomputing", "recomputing_dropout", "recomputing_keeps_less", "workers"]
 
 
 @pytest.fixture(scope="module")

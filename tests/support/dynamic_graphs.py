@@ -3,6 +3,7 @@
 Each runs on Paddle alone, and then again once `jaxexec.training.install()` has been called. Its outcome goes to a file.
 """
 
+import gc
 import sys
 import traceback
 import warnings
@@ -17,15 +18,18 @@ import numpy as np
 import paddle
 import pytest
 from paddle import nn
+from paddle.distributed.fleet.utils import recompute
 from paddle.jit.sot.opcode_translator.executor.executor_cache import OpcodeExecutorCache
 
 import jaxexec.training
+from jaxexec import demo
 from jaxexec.rules import Array
 from jaxexec.training import _dynamic
 from jaxexec.training._dynamic_passes import Passes
 
-ONLY_ON_JAXEXEC = ("live_layer", "beyond_one_backward_pass", "freeing", "devices")
-REFUSALS = {"stays_on_paddle": "softsign", "shared_memory": "share their memory"}
+IS_PIR = paddle.__version__ >= "3"
+ONLY_ON_JAXEXEC = ("live_layer", "beyond_one_backward_pass", "freeing", "devices", "recomputing_keeps_less", "workers")
+REFUSALS = {"stays_on_paddle": "softsign", "shared_memory": "share their memory", "recomputing_dropout": "random"}
 
 
 @jaxexec.rule("softsign")
@@ -308,6 +312,92 @@ def beyond_one_backward_pass():
     x.clear_grad()
     function(x).backward()
     np.testing.assert_allclose(x.grad.numpy(), 2 * x.numpy(), 1e-6)
+
+
+class Blocks(nn.Layer):
+    def __init__(self, recomputes=True, rate=0.0):
+        super().__init__()
+        self.recomputes, self.blocks = recomputes, nn.LayerList()
+        for _ in range(3):
+            wide = nn.Conv2D(4, 16, 3, padding=1), nn.BatchNorm2D(16), nn.Tanh(), nn.Dropout(rate)
+            self.blocks.append(nn.Sequential(*wide, nn.Conv2D(16, 4, 1), *(nn.Tanh() for _ in range(6))))
+
+    def forward(self, x):
+        for block in self.blocks:
+            x = x + (recompute(block, x) if self.recomputes else block(x))
+        return x
+
+
+def recomputing():
+    """In one program, Paddle updates the statistics once. Its default translator leaves the blocks to run twice."""
+    found = []
+    for is_whole in [False, True] if IS_PIR else [False]:  # Paddle 2.6 cannot make one program of it
+        net, x = paddle.jit.to_static(filled(Blocks()), full_graph=is_whole), tensor(1, 2, 4, 5, 5, varies=True)
+        (loss := net(x).square().mean()).backward()
+        found += [loss, *gradients(x, *net.parameters()), *net.state_dict().values()]
+    return found
+
+
+def recomputing_dropout():
+    """The default translator leaves the second run to Paddle, so Paddle must draw for the first too."""
+    net, x = paddle.jit.to_static(filled(Blocks(rate=0.5)), full_graph=False), tensor(1, 2, 4, 5, 5, varies=True)
+    paddle.seed(5)
+    (loss := net(x).square().mean()).backward()
+    return [loss, *gradients(x)]
+
+
+def recomputing_keeps_less():
+    """Dropout draws the same mask again, so the gradients are those of a network that keeps everything."""
+
+    def step(recomputes):
+        net, x = filled(Blocks(recomputes, rate=0.5)), tensor(1, 2, 4, 24, 24, varies=True)
+        paddle.seed(5)
+        with mock.patch.object(Passes, "_pull_back", autospec=True, side_effect=Passes._pull_back) as pull_back:
+            paddle.jit.to_static(net, full_graph=True)(x).square().mean().backward()
+        kept = [array for call in pull_back.call_args_list for array in call.args[1]]
+        return gradients(x, *net.parameters()), sum(array.nbytes for array in kept) / x.numpy().nbytes
+
+    if IS_PIR:
+        (found, kept), (expected, all_kept) = step(True), step(False)
+        for ours, theirs in zip(found, expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, 1e-4, 1e-6)
+        assert kept < all_kept, (kept, all_kept)
+
+
+class Rows(paddle.io.Dataset):
+    def __init__(self, read):
+        self.read = read
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return np.float32(self.read()) * np.ones(3, "float32"), np.zeros(2, "float32")
+
+
+def workers():
+    """They start without JAX's warning, unless a thread is in JAX. They can call a model. Their own JAX warns."""
+
+    def own_jax():
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            jax.jit(lambda x: x + 1).trace(0)
+        return any("runs JAX code" in str(warning.message) for warning in caught)
+
+    def epoch(read, **options):
+        return [float(x.mean()) for x, _ in paddle.io.DataLoader(Rows(read), batch_size=2, num_workers=2, **options)]
+
+    net, model = paddle.jit.to_static(nn.Linear(3, 2), full_graph=True), jaxexec.load(demo.folder())
+    images, fitted = demo.samples().images[:1], paddle.Model(net, paddle.static.InputSpec([None, 3], name="x"))
+    fitted.prepare(paddle.optimizer.SGD(0.1, parameters=net.parameters()), nn.MSELoss())
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        fitted.fit(Rows(lambda: 1), batch_size=2, epochs=2, num_workers=2, verbose=0)
+        assert epoch(lambda: gc.get_freeze_count() > 0, persistent_workers=True) == epoch(own_jax) == [1, 1]
+        assert epoch(lambda: model(images)[0].argmax()) == [model(images)[0].argmax()] * 2
+    assert not [warning for warning in caught if "JAX" in str(warning.message)]
+    with pytest.warns(RuntimeWarning, match="JAX is multithreaded"):
+        jax.make_jaxpr(lambda: epoch(lambda: 1) and None)()
 
 
 def compare(name, expected):

@@ -70,6 +70,8 @@ class _Tracer:
     def run(self) -> list[Any]:
         self._apply(self.region)
         given, self.keep_alive = list(values_in(self.region.results)), True
+        if self.region.has_gradients:  # layer by layer, so that each frees what it has read before the next one starts
+            given.sort(key={value: place for place, value in enumerate(self.env)}.__getitem__)
         lent = [value for value in given if self._has_any_size(value)]
         given = [value for value in given if value not in lent]
         made: list[Any] = read(self.region.results, dict(zip([*given, *lent], self._for_xla(given, lent))))
