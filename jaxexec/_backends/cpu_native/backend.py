@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from jaxexec._backends.cpu_native import coverage, tracer
+from jaxexec._backends.cpu_native.attention import fuse_attention_gradients
 from jaxexec._backends.cpu_native.bundling import bundle_weights
 from jaxexec._backends.cpu_native.library import library, name_for
 from jaxexec._backends.cpu_native.lowerings import lowering_of
@@ -49,6 +50,7 @@ class CpuNative(CpuXla):
             ("fold_affine", partial(apply_rewrites, [fold_affine])),
             ("suppression", partial(apply_rewrites, [suppress_in_kernel])),
             RECOMPUTING,
+            ("attention", fuse_attention_gradients),
             LAYOUT,
             *PYRAMIDS,
             ("pack_weights", partial(pack_weights, permission=self.permission)),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxexec._backends.cpu_native.lowerings import lowering_of
-from jaxexec._backends.cpu_native.precision import Choice, choose_for_layer, choose_for_matmul
+from jaxexec._backends.cpu_native.precision import COMPUTED_PRODUCTS, Choice, choose_for_layer, choose_for_matmul
 from jaxexec._core.ir import Op, Region, Type, Value, type_of, values_in
 from jaxexec._core.registry import builtin
 from jaxexec._core.traits import WINDOW
@@ -56,7 +56,7 @@ def pack_weights(region: Region, weights: Collection[Value], permission: Permiss
     """Each product also gets the type that it runs in. Weights that a loop or a branch reads are packed outside it."""
     fixed, packed = fixed_values(region, weights), dict[tuple[Any, ...], Value]()
     producers = {value: op for op in region.walk() for value in op.outputs}
-    ops: list[Op] = []
+    ops, is_training = list[Op](), region.has_gradients
 
     def packed_once(op: Op, packing: Any, *operands: Value) -> Value:
         if (key := (packing, *operands)) not in packed:
@@ -79,8 +79,8 @@ def pack_weights(region: Region, weights: Collection[Value], permission: Permiss
         precision, choice = permission.of(op.origin), Choice(getattr(plain, "runs_in", ""))
         if plain and op.rule.autocast:
             choice = choose_for_layer(op, plain, precision, producers)
-        elif op.name in ("matmul", "scaled_matmul", "mul", "fc", "linear_v2"):
-            choice = choose_for_matmul(op, precision, producers)
+        elif op.name in COMPUTED_PRODUCTS or (is_training and op.name in ("flash_attn", "flash_attn_grad")):
+            choice = choose_for_matmul(op, precision, producers, is_training)
         if choice.runs_in:
             op = replace(op, origin=replace(op.origin, runs_in=choice.runs_in))
         if not plain:

@@ -32,6 +32,9 @@ PAIRED_INPUT_COST, PAIRED_RESULT_COST = 10, 8
 MAX_PAIRED_COST = 0.075  # for each of its own; it saves a quarter, but less while another thread shares the core
 MAX_INT8_DEPTH = 1 << 16  # so that no sum leaves 32 bits
 
+_MATMULS = ("matmul", "scaled_matmul", "mul", "fc", "linear_v2", "addmm")
+COMPUTED_PRODUCTS = {*_MATMULS, *(f"{name}_grad" for name in _MATMULS), "native.attention_grad"}
+
 _KEEP_MEANS = ("native.affine", "transpose", "concat", "prelu", "dropout", "pool2d", "mean")  # as elementwise ops do
 
 Producers = Mapping[Value, Op]
@@ -57,9 +60,10 @@ def choose_for_layer(op: Op, plain: Packing, precision: str, producers: Producer
     return _first(op, layer.paired)
 
 
-def choose_for_matmul(op: Op, precision: str, producers: Producers) -> Choice:
-    """For a product of two computed tensors."""
-    operands = [op[name] for name in op.rule.autocast[:2]]
+def choose_for_matmul(op: Op, precision: str, producers: Producers, is_training: bool) -> Choice:
+    """For a product of two computed tensors, or its gradients."""
+    names = ("x", "y") if op.name == "addmm" else () if op.name.endswith("_grad") else op.rule.autocast[:2]
+    operands = [op[name] for name in names]
     ranges = [range_of_levels(operand, producers) for operand in operands]
 
     def small_integers() -> Choice:
@@ -68,13 +72,14 @@ def choose_for_matmul(op: Op, precision: str, producers: Producers) -> Choice:
         return Choice("bfloat16, which holds its levels exactly")
 
     def bfloat16_matmul() -> Choice:
-        """The kernel leaves a matrix of one row in float32, which must not happen to a batch of one."""
-        x, y = (type_of(operand).shape or (-1,) for operand in operands)
-        require(min(len(x), len(y)) > 2 or min(x) > 0, "its rows may be a batch of any size")
+        """The kernel leaves a matrix of one row in float32. In inference, that must not happen to a batch of one."""
+        if not is_training:
+            x, y = (type_of(operand).shape or (-1,) for operand in operands)
+            require(min(len(x), len(y)) > 2 or min(x) > 0, "its rows may be a batch of any size")
         _fast_dot("bfloat16")
         return Choice("bfloat16, or float32 for a single row")
 
-    if all(ranges):
+    if ranges and all(ranges):
         return _first(op, small_integers)
     return _first(op, bfloat16_matmul) if precision in ("bfloat16", "int8") else Choice()
 

@@ -1,10 +1,21 @@
 """Calls that reach the lowerings of dense layers, normalizations and attention in training."""
 
+import numpy as np
 from calls import Call, w
-from native_cases import BOTH, dense, heads, row, scores, squashed, text, vector
+from native_cases import BOTH, dense, heads, positions, row, scores, squashed, text, vector
 
 PAIR, THREE = (1, 1), (1, 1, 1)
 
+
+DENSE_KERNELS = {
+    "attention_grad": Call(
+        "native.attention_grad", results=THREE, q=heads(), k=heads(), v=heads(), out_grad=heads(), transpose_k=True
+    ),
+    "normalize_grad": Call(
+        "layer_norm_grad", results=THREE, x=squashed(), scale=w(37), bias=w(37), out_grad=squashed(), begin_norm_axis=2
+    ),
+    "softmax_grad": Call("softmax_grad", out=Call("softmax", x=text), out_grad=squashed()),
+}
 DENSE_CASES = {
     "product gradients": [
         Call("matmul_grad", results=PAIR, x=text, y=w(37, 300), out_grad=dense(outputs=300)),
@@ -21,18 +32,40 @@ DENSE_CASES = {
         Call("addmm_grad", results=THREE, input=w(24), x=row, y=w(37, 24), out_grad=dense(row), beta=0.5, alpha=2.0),
     ],
     "normalization gradients": [
-        Call("log_softmax_grad", out=Call("log_softmax", x=text), out_grad=squashed(), axis=[-1, 1]),
-        Call("softmax_grad", out=Call("softmax", x=text), out_grad=squashed(), axis=[-1, 1]),
-        Call(
-            "layer_norm_grad",
-            results=(1, 1, 1),
-            x=squashed(),
-            scale=w(37),
-            bias=w(37),
-            out_grad=squashed(),
-            begin_norm_axis=2,
+        *(
+            Call(f"{name}_grad", out=Call(name, x=text), out_grad=squashed(), axis=[-1, 1])
+            for name in ("softmax", "log_softmax")
         ),
-        Call("layer_norm_grad", x=squashed(), out_grad=squashed(), begin_norm_axis=2),
-        Call("layer_norm", results=(1, 1, 1), x=squashed(), begin_norm_axis=2),
+        Call("layer_norm", results=THREE, x=squashed(), begin_norm_axis=2),
+        Call("layer_norm_grad", x=squashed(), out_grad=squashed(), begin_norm_axis=[2, 1]),
+        Call("rms_norm", results=THREE, x=squashed()),
+        Call("rms_norm_grad", results=THREE, x=squashed(), norm_weight=w(37), norm_bias=w(37), out_grad=squashed()),
     ],
+    "attention gradients": [
+        Call(
+            "native.attention_grad",
+            results=THREE,
+            q=heads(),
+            k=heads(),
+            v=[heads(), Call("mean", x=heads(), axis=(1,), keepdim=True)],
+            out_grad=heads(),
+            bias=[None, w(3, 1, 1), scores()],
+            kept=[None, Call("cast", x=Call("greater_than", x=scores(), y=w()), dtype=np.dtype("uint8"))],
+            transpose_k=True,
+            factor=[1.0, 0.3],
+            kept_factor=1.25,
+        ),
+        Call("flash_attn", results=PAIR, q=positions(2), k=positions(2), v=positions(2)),
+        Call(
+            "flash_attn_grad",
+            results=THREE,
+            q=positions(6),
+            k=positions(2),
+            v=positions(2),
+            out_grad=positions(6),
+            attn_mask=[None, w(6, 1, 1)],
+            causal=BOTH,
+        ),
+    ],
+    "dense kernels": list(DENSE_KERNELS.values()),
 }

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from calls import draws
+from dense_cases import DENSE_KERNELS
 from gradient_cases import GRADIENT_KERNELS
 from image_cases import IMAGE_KERNELS
 from image_gradient_cases import IMAGE_GRADIENT_KERNELS
@@ -33,6 +34,7 @@ SIZES = {"n": 2, "h": 13, "w": 17, "r": 8, "l": 8}
 
 KERNELS = KERNELS | GRADIENT_KERNELS | IMAGE_KERNELS | MOBILE_KERNELS | SEQUENCE_KERNELS
 KERNELS |= IMAGE_GRADIENT_KERNELS
+KERNELS |= DENSE_KERNELS
 ALL = [*KERNELS, *NARROW_ROWS]
 
 

@@ -1,14 +1,24 @@
 """Attention as one instruction: from the ops that stand for it, or from two products with a softmax between them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from jaxexec._backends.cpu_native.instructions import Instruction
+from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.views import View
+from jaxexec._core import context
 
 from .elementwise import step
 from .table import Lazy, Step, fixed, lowers, require, same
 
-_NO_FLOOR = -104.0  # the exponential of a logit that far below the largest is 0
+NO_FLOOR = -104.0  # the exponential of a logit that far below the largest is 0
+
+
+def permitted_dot() -> int:
+    """The code of the dot product of bfloat16, if the current op is to run in that type; or else 0."""
+    dot = context.current().origin.runs_in.startswith("bfloat16") and library().dot_of("bfloat16")
+    return dot.code if dot else 0
 
 
 def attention(
@@ -37,6 +47,24 @@ def _made_by(kernel: str, x: View) -> Instruction | None:
     return writer if is_same else None
 
 
+def heads_first(q: Lazy, k: Lazy, v: Lazy, have_one_length: bool) -> tuple[Lazy, Lazy, Lazy]:
+    """The operands of `flash_attn`, which are [batch, position, head, width]."""
+    require(q.ndim == k.ndim == v.ndim == 4, "its operands do not have four axes")
+    if have_one_length:
+        same(q.shape[1], k.shape[1])
+    for x, y, axis in (q, k, 0), (q, v, 0), (q, k, 3), (k, v, 1):
+        same(x.shape[axis], y.shape[axis])
+    return q.swapaxes(1, 2), k.swapaxes(1, 2), v.swapaxes(1, 2)
+
+
+def factor_of_scores(q: Lazy, scale: float) -> float:
+    return fixed(q.shape[3]) ** -0.5 if scale < 0 else scale
+
+
+def readable_bias(bias: Lazy) -> Lazy:
+    return bias if bias.ndim == 0 or bias.strides[-1] in (0, 1) else bias.laid_out()
+
+
 @lowers("flash_attn", "fixed_seed_offset seed_offset rounds_logits", heavy=True)
 def flash_attn(
     q: Lazy,
@@ -48,17 +76,12 @@ def flash_attn(
     is_test: bool,
     scale: float,
     from_start: bool,
-) -> Lazy:
-    """The operands are [batch, position, head, width]."""
+) -> Iterator[Lazy]:
     require(is_test or not dropout, "it has dropout")
-    require(q.ndim == k.ndim == v.ndim == 4, "its operands do not have four axes")
-    if causal and not from_start:
-        same(q.shape[1], k.shape[1])
-    samples, width = same(same(q.shape[0], k.shape[0]), v.shape[0]), same(q.shape[3], k.shape[3])
-    same(k.shape[1], v.shape[1])
-    steps = [step("multiply", fixed(width) ** -0.5 if scale < 0 else scale)]
+    q, k, v = heads_first(q, k, v, causal and not from_start)
+    steps = [step("multiply", factor_of_scores(q, scale))]
     if attn_mask:
-        mask = attn_mask if attn_mask.ndim == 0 or attn_mask.strides[-1] in (0, 1) else attn_mask.laid_out()
-        steps.append(Step("add", (mask.broadcast_to((samples, q.shape[2], q.shape[1], k.shape[1])),)))
-    operands = q.swapaxes(1, 2), k.transpose(0, 2, 3, 1), v.swapaxes(1, 2)
-    return attention(*operands, steps, _NO_FLOOR, "causal" if causal else "all").swapaxes(1, 2)
+        steps.append(Step("add", (readable_bias(attn_mask).broadcast_to((*q.shape[:3], k.shape[2])),)))
+    mode = "causal" if causal else "all"
+    yield attention(q, k.swapaxes(2, 3), v, steps, NO_FLOOR, mode, permitted_dot()).swapaxes(1, 2)
+    yield Lazy.of(np.zeros(2, np.int64))  # the seed of no dropout

@@ -9,7 +9,7 @@ from .layout import axis_of
 from .reductions import reduced
 from .table import Lazy, lowers, require
 
-_SOFTMAX_FLOOR = -64.0  # Paddle lets no logit lie further below the largest
+SOFTMAX_FLOOR = -64.0  # Paddle lets no logit lie further below the largest
 
 
 def as_rows(x: Lazy) -> Lazy:
@@ -27,13 +27,13 @@ def along_rows(kernel: str, x: Lazy, **fields: Any) -> Lazy:
 def softmax(x: Lazy, axis: int) -> Lazy:
     order = sorted(x.order, key=lambda other: other == axis_of(axis, x.ndim))
     require(order, "its input is 0-d")
-    return along_rows("softmax", x.permuted(order), numbers=(_SOFTMAX_FLOOR,)).unpermuted(order)
+    return along_rows("softmax", x.permuted(order), numbers=(SOFTMAX_FLOOR,)).unpermuted(order)
 
 
 @lowers("log_softmax")
 def log_softmax(x: Lazy, axis: int) -> Lazy:
     axes = [axis_of(axis, x.ndim)]
-    shifted = combined("subtract", x.shared(), reduced(x, axes, "max")).then(step("maximum", _SOFTMAX_FLOOR)).shared()
+    shifted = combined("subtract", x.shared(), reduced(x, axes, "max")).then(step("maximum", SOFTMAX_FLOOR)).shared()
     return combined("subtract", shifted, reduced(shifted.then(step("exp")), axes, "sum").then(step("log")))
 
 
@@ -62,5 +62,10 @@ def layer_norm(x: Lazy, scale: Lazy | None, bias: Lazy | None, epsilon: float, b
 
 
 @lowers("rms_norm", heavy=True)
-def rms_norm(x: Lazy, norm_weight: Lazy | None, norm_bias: Lazy | None, epsilon: float, begin_norm_axis: int) -> Lazy:
-    return _normalized(x, begin_norm_axis, norm_weight, norm_bias, "plain", epsilon)
+def rms_norm(
+    x: Lazy, norm_weight: Lazy | None, norm_bias: Lazy | None, epsilon: float, begin_norm_axis: int
+) -> Iterator[Lazy]:
+    yield _normalized(x, begin_norm_axis, norm_weight, norm_bias, "plain", epsilon)
+    yield x.shared()
+    outer = x.shape[:begin_norm_axis]
+    yield inverse_root(reduced(x.then(step("square")), range(len(outer), x.ndim), "mean"), epsilon).reshape(outer)

@@ -2,11 +2,9 @@
 
 import math
 
-from jaxexec._backends.cpu_native.library import library
-from jaxexec._core import context
 from jaxexec._core.ir import Op
 
-from .attention import attention_of
+from .attention import attention_of, permitted_dot
 from .convolution import convolved
 from .elementwise import combined, step
 from .table import Lazy, Packed, Packing, Shape, bound_of, broadcast, fixed, lowers, require, same
@@ -21,7 +19,7 @@ def matrix_packing(shape: tuple[int, ...], transposed: bool = False) -> Packing:
     return Packing.of(shape, (1, 0) if transposed else (0, 1), 1)
 
 
-def _as_two(sizes: Shape) -> Shape:
+def as_two(sizes: Shape) -> Shape:
     return math.prod(sizes[:1]), math.prod(sizes[1:])
 
 
@@ -46,14 +44,15 @@ def matmul(x: Lazy, y: Lazy | Packed, transpose_x: bool = False, transpose_y: bo
     right = y.reshape(-1, 1) if y.ndim == 1 else y.swapaxes(-1, -2) if transpose_y else y
     batch, rows, columns = broadcast(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1]
     depth = same(left.shape[-1], right.shape[-2])
-    if not left.has_contiguous_rows and bound_of(left.strides[-1]) >= MIN_COPIED_STRIDE:
+    is_packed = not batch and bound_of(columns) >= MIN_PACKED_COLUMNS  # by the kernel, which transposes as it does so
+    if not (is_packed or left.has_contiguous_rows) and bound_of(left.strides[-1]) >= MIN_COPIED_STRIDE:
         left = left.laid_out()
-    left = left.broadcast_to((*batch, rows, depth)).reshape(*_as_two(batch), rows, depth)
-    right = right.broadcast_to((*batch, depth, columns)).reshape(*_as_two(batch), depth, columns)
-    shape = (*_as_two(batch), rows, columns)
-    narrow = context.current().origin.runs_in.startswith("bfloat16") and library().dot_of("bfloat16")
-    kernel, dot = ("matmul_bfloat16", narrow.code) if narrow else ("matmul", 0)
-    out = attention_of(left, right, dot) or Lazy.computed_by(kernel, shape, left, right, dot=dot)
+    left = left.broadcast_to((*batch, rows, depth)).reshape(*as_two(batch), rows, depth)
+    right = right.broadcast_to((*batch, depth, columns)).reshape(*as_two(batch), depth, columns)
+    shape = (*as_two(batch), rows, columns)
+    dot = permitted_dot()
+    kernel, mode = "matmul_bfloat16" if dot else "matmul", "batched" if batch else "single"
+    out = attention_of(left, right, dot) or Lazy.computed_by(kernel, shape, left, right, mode=mode, dot=dot)
     return out.reshape(*batch, *[rows] * (x.ndim > 1), *[columns] * (y.ndim > 1))
 
 

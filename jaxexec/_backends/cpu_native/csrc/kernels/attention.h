@@ -16,6 +16,14 @@ inline size_t steps_on_scores(const Instruction& op) {
   return op.numbers[1] > 0 ? size_t(std::min<float>(op.numbers[1], kMaxSteps)) : 0;
 }
 
+// For scores whose first row is that query's.
+inline void hide_later_keys(const Block& scores, Index query) {
+  for (Index row = 0; row < scores.rows; ++row) {
+    const Index seen = std::min(query + row + 1, scores.columns);
+    fill_floats(scores.data + row * scores.pitch + seen, -INFINITY, scores.columns - seen);
+  }
+}
+
 class Attention {
  public:
   Attention(const Instruction& op, const Parallel& parallel)
@@ -58,10 +66,7 @@ class Attention {
              worker);
     for (Index row = 0; row < scores.rows; row += kLanes) {
       const Block some{scores.data + row * pitch_, pitch_, lanes_in(scores.rows - row), length};
-      for (Index i = 0; is_causal_ && i < some.rows; ++i) {
-        const Index seen = std::min(rows.begin + row + i + 1, length);
-        fill_floats(some.data + i * pitch_ + seen, -INFINITY, length - seen);
-      }
+      if (is_causal_) hide_later_keys(some, rows.begin + row);
       softmax_rows(some, {some.data, pitch_, 1}, op_.numbers[0]);
     }
     multiply({out_.at(sample, head, rows.begin), out_.strides[2], rows.size(), out_.dims[3]}, {scores.data, pitch_, 1},
@@ -71,7 +76,7 @@ class Attention {
   void multiply(const Block& c, const Source& a, const Source& b, Index depth, const Epilogue& epilogue,
                 Worker& worker) const {
     op_.dot&& suits_bfloat16(rows_, a, b)
-        ? matmul_block_bfloat16(dot_of(op_), c, 0, a, b, depth, epilogue, worker)
+        ? pack_and_multiply(Bfloat16Factors{dot_of(op_)}, c, 0, a, b, depth, &epilogue, false, worker)
         : matmul_block(c, 0, a, b, depth, goes_by_dots(rows_, c.columns, a, b), epilogue, worker.scratch);
   }
 

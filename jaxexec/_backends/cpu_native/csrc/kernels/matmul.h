@@ -1,7 +1,8 @@
 // Batched products [a, b, m, k] by [a, b, k, n] whose right operand is not packed ahead, as in attention.
+// In the second mode the batch is a single product, which is then free to choose another order for its sums.
 #pragma once
 
-#include "gemm.h"
+#include "packed_matmul.h"
 #include "sums.h"
 
 namespace jaxexec::JAXEXEC_ISA {
@@ -30,8 +31,8 @@ inline void dot_products(float* out, Index out_step, const float* one, const flo
 // Some rows and columns of one matrix of the batch. The block starts at that column of the result. How the threads
 // have cut the matrix must not change the order of a sum, so nothing here that decides it looks at the block's size.
 inline void matmul_block(const Block c, Index column, const Source a, const Source b, Index depth, bool by_dots,
-                         const Epilogue& epilogue, Memory& memory) {
-  if (by_dots) {
+                         const Epilogue& epilogue, Memory& memory, bool accumulates = false) {
+  if (by_dots && !accumulates) {
     if (c.rows <= c.columns) {
       for (Index i = 0; i < c.rows; ++i)
         dot_products(c.data + i * c.pitch, 1, a.data + i * a.pitch, b.data, b.step, c.columns, depth);
@@ -50,7 +51,7 @@ inline void matmul_block(const Block c, Index column, const Source a, const Sour
                       b.data + k * b.pitch + first * b.step,
                       b.pitch,
                       std::min(block_depth, depth - k),
-                      k > 0,
+                      accumulates || k > 0,
                       k + block_depth >= depth ? &epilogue : nullptr,
                       column + first};
       // A copy of the panel pays if several tiles read it, and is needed unless it has whole vectors.
@@ -101,6 +102,7 @@ inline bool goes_by_dots(Index rows, Index columns, const Source& a, const Sourc
 }
 
 inline void matmul(const Instruction& op, const Parallel& parallel) {
+  if (is_worth_packing(op)) return PackedMatmul(op, Float32Factors()).run(parallel);
   const bool by_dots = goes_by_dots(op.out().dims[2], op.out().dims[3], matrix_at(op.in()), matrix_at(op.in(1)));
   for_matmul_blocks(
       op, parallel,
@@ -116,9 +118,10 @@ inline void check_matmul(const Instruction& op) {
   require(out.rank == 4 && out.is_contiguous(3), "its result does not have four axes, the last contiguous");
   require(a.agrees_with(out, 3) && b.agrees_with(out, 2) && b.dims[2] == a.dims[3] && b.dims[3] == out.dims[3],
           "its shapes do not agree");
+  require(MatmulMode(op.mode) == MatmulMode::batched || (out.dims[0] == 1 && out.dims[1] == 1), "it is a batch");
 }
 
-JAXEXEC_KERNEL(matmul, .inputs = {Type::float32, Type::float32}, .takes_steps = true, .locality = Locality::rows,
-               .check = check_matmul, .run = matmul, .work = work_of_matmul, .cost = 1);
+JAXEXEC_KERNEL(matmul, .modes = "batched single", .inputs = {Type::float32, Type::float32}, .takes_steps = true,
+               .locality = Locality::rows, .check = check_matmul, .run = matmul, .work = work_of_matmul, .cost = 1);
 
 }  // namespace jaxexec::JAXEXEC_ISA
