@@ -16,15 +16,14 @@ _DTYPES = {dtype.name.upper(): dtype for dtype in DTYPE_IDS} | {
 }
 
 
-class _Memory:
-    """Keeps a tensor's memory alive for the NumPy array that reads it, even if the tensor is given other memory."""
+class SharedMemory:
+    """Keeps a dense tensor's memory alive for the NumPy array that reads it, even if the tensor gets other memory."""
 
-    def __init__(self, tensor: Any, dtype: np.dtype[Any]) -> None:
-        dense = tensor.get_tensor()
+    def __init__(self, dense: Any, dtype: np.dtype[Any]) -> None:
         self.holder = type(dense)()
         self.holder._share_data_with(dense)
-        data = (tensor.data_ptr(), True)
-        self.__array_interface__ = {"version": 3, "shape": tuple(tensor.shape), "typestr": dtype.str, "data": data}
+        data = (dense._ptr(), True)
+        self.__array_interface__ = {"version": 3, "shape": tuple(dense.shape()), "typestr": dtype.str, "data": data}
 
 
 def array_of(tensor: Any) -> np.ndarray:
@@ -37,7 +36,7 @@ def array_of(tensor: Any) -> np.ndarray:
     if not tensor._is_initialized():
         raise KindError(f"{tensor.name} holds nothing")
     if tensor.place.is_cpu_place() and tensor.is_contiguous():
-        return np.asarray(_Memory(tensor, SPELLINGS.get(dtype, dtype))).view(dtype)
+        return np.asarray(SharedMemory(tensor.get_tensor(), SPELLINGS.get(dtype, dtype))).view(dtype)
     return np.asarray(tensor.numpy(False), order="C").view(dtype)
 
 

@@ -158,7 +158,11 @@ class Plan:
         self._products = products_in(prepared.schedule.region)
         self.products = list(self._products.values())
         self._rewrites = prepared.rewrites
-        self._sizes = size_of(env.values()), size_of(interpreter.env.get(value) for value in results)
+        in_place = prepared.in_place
+        self._updated = [param.name for param in in_place.written.values()] if in_place else []
+        unread = (param.type for param in prepared.state if param not in env)  # such as an optimizer's moments
+        arguments = [*env.values(), *(jax.ShapeDtypeStruct(one.shape, one.dtype) for one in unread)]
+        self._sizes = size_of(arguments), size_of(interpreter.env.get(value) for value in results)
 
     @property
     def segments(self) -> list[Segment]:
@@ -215,6 +219,7 @@ class Plan:
             lines.append(
                 f"{indent}segment {numbers[step]}: {step}" if isinstance(step, Segment) else f"{indent}host: {step}"
             )
+        lines += [f"  update in place: {_some(self._updated)}"] * bool(self._updated)
         lines += [f"  copy to host: {_some(self.to_host)}"] * bool(self.to_host)
         types = Counter(product.runs_in for product in self.products)
         if types.keys() - {"float32"}:

@@ -1,7 +1,7 @@
 """What the compiler asks of a backend."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -47,6 +47,24 @@ class Workspace(Protocol):
     def lent(self, sharding: Any) -> AbstractContextManager[list[Any]]: ...
 
 
+class InPlace(Protocol):
+    """The ops of a training step that a backend's own kernels run last, on the memory of their float32 variables."""
+
+    @property
+    def ops(self) -> Collection[Op]: ...
+
+    @property
+    def written(self) -> Mapping[Value, Value]:
+        """The param with each result's old value. No other op reads those results."""
+
+    @property
+    def operands(self) -> Sequence[Any]:
+        """What else the ops read."""
+
+    def bind(self, operands: Sequence[Any], control: int) -> Callable[[Sequence[int]], None]:
+        """Check the finished operands. The call takes the addresses of `written`, and updates all or raises first."""
+
+
 class Backend(ABC):
     name: str  # what computes, in words for a plan
     settings: tuple[str, ...] = ()  # the features of the device by which its passes choose
@@ -83,6 +101,10 @@ class Backend(ABC):
     def may_fail(self, region: Region) -> bool:
         """Whether a call of that segment may fail although earlier ones did not, and so must be donated nothing."""
         return False
+
+    def in_place(self, region: Region, replaced: Mapping[Value, Value]) -> InPlace | None:
+        """`replaced` maps each result that is the new value of one variable to the param with its old value."""
+        return None
 
     def prepare(self, traced: Any, sharding: Any) -> tuple[Any, Workspace | None]:
         """A last change to a segment's `jax.stages.Traced` for one device, before it is lowered."""

@@ -2,39 +2,50 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxexec._backends.interface import InPlace
 from jaxexec._compiler import disk
 from jaxexec._compiler.segment import NotCompiled
 from jaxexec._compiler.target import Target
 from jaxexec._core import context
 from jaxexec._core.collector import collector_paused
 from jaxexec._core.evaluate import Env
-from jaxexec._core.ir import Origin, Type, Value
+from jaxexec._core.interrupts import control_word
+from jaxexec._core.ir import Origin, Region, Type, Value, values_in
 from jaxexec._core.text import command_line
-from jaxexec._core.values import dense, is_jax, to_host
+from jaxexec._core.values import Ragged, dense, is_jax, to_host
 from jaxexec._core.vartype import VarType
 from jaxexec._formats.source import Source
 from jaxexec._runtime.fast_path import FastPath, find_fast_path
 from jaxexec._runtime.feeds import convert_feed
 from jaxexec._runtime.preparation import Request
 from jaxexec._runtime.preparation_cache import PreparationCache
-from jaxexec._runtime.runner import Runner
+from jaxexec._runtime.runner import Results, Runner, shapes_of
 from jaxexec._runtime.scope import Scope, Variable
+from jaxexec._runtime.storage import Storage
 from jaxexec._runtime.tensor import Tensor
-from jaxexec._runtime.transaction import Transaction, copy_of
+from jaxexec._runtime.transaction import Claim, Transaction, copies_of_shared, copy_of, wait_for
 from jaxexec._runtime.weight_file import Stamp, Stored, WeightFile
 from jaxexec._runtime.weights import Weights, mappable_forms
 from jaxexec.errors import Error, FeedError, OpError, ProgramError
 
 
+class _Unfit(Exception):
+    """A variable is not of the type or the shape that the program declares, so it cannot be updated in place."""
+
+
 class PreparedProgram(Runner):
+    """`in_place` has the updates that the backend runs last. The schedule then gives their operands instead."""
+
     @collector_paused()
-    def __init__(self, source: Source, request: Request, target: Target) -> None:
+    def __init__(self, source: Source, request: Request, target: Target, in_place: bool = True) -> None:
         self.source, self.request, self._given_target = source, request, target
         declared = source.declarations()
         if unknown := [name for name in request.feeds if name not in declared]:
@@ -51,6 +62,12 @@ class PreparedProgram(Runner):
         old = {param.name: param for param in self.state}
         new = dict(zip(self.mutated_variables, region.results[len(request.fetches) :]))
         updates = {value: old[name] for name, value in new.items() if name in old and isinstance(value, Value)}
+        writes = Counter(values_in(tuple(new.values())))
+        once = {value: param for value, param in updates.items() if writes[value] == 1}
+        self.in_place = found.target.backend.in_place(region, once) if once and in_place else None
+        self._assigned, self._read, self._only_for_updates = self.mutated_variables, self.state, set[Value]()
+        if self.in_place:
+            region, updates = self._without(self.in_place, region), {}
         super().__init__(region, found.target, updates)
         self._params, self._written = {param.name: param for param in self.fed}, frozenset(self.mutated_variables)
         only_infers = not self._written and not found.written.has_gradients
@@ -58,6 +75,33 @@ class PreparedProgram(Runner):
         self.weights = Weights(found.prelude, self.target, mappable)
         self.ties, self._variants = found.ties, dict[Request, PreparedProgram]()
         self._touched = self._written.union(*(tie.names for tie in self.ties))
+
+    def _without(self, in_place: InPlace, region: Region) -> Region:
+        """It gives the fetches, with None for those that are updated; the other new values; and then the operands."""
+        count, places = len(self.request.fetches), {new: place for place, new in enumerate(in_place.written)}
+        updated = [places.get(result) if isinstance(result, Value) else None for result in region.results]
+        self._updated_fetches = {number: place for number, place in enumerate(updated[:count]) if place is not None}
+        fetches = [result if place is None else None for result, place in zip(region.results, updated[:count])]
+        new = zip(self.mutated_variables, region.results[count:], updated[count:])
+        assigned = {name: result for name, result, place in new if place is None}
+        ops, results = (
+            tuple(op for op in region.ops if op not in in_place.ops),
+            (*fetches, *assigned.values(), *in_place.operands),
+        )
+        read = set(Region((), ops, (*fetches, *assigned.values())).captures)
+        self._assigned, self._read = tuple(assigned), [param for param in self.state if param in read]
+        self._only_for_updates = set(values_in(results)).intersection(self.state) - read
+        return Region(region.params, ops, results)
+
+    def run(self, feed: Mapping[Any, Any], scope: Scope, key: Any, waits: bool = True) -> Results:
+        try:
+            return super().run(feed, scope, key, waits)
+        except _Unfit:
+            return self._on_xla.run(feed, scope, key, waits)
+
+    @cached_property
+    def _on_xla(self) -> PreparedProgram:
+        return PreparedProgram(self.source, self.request, self._given_target, in_place=False)
 
     def within(self, scope: Scope) -> PreparedProgram:
         """The variant to run now. It writes the views that earlier runs made too, and prepares no changing weight."""
@@ -86,6 +130,8 @@ class PreparedProgram(Runner):
     def _fast_path(self, feed: Mapping[str, Any], scope: Scope) -> FastPath | None:
         """Only if each result is a new array, which the user can then be given as it is."""
         path = find_fast_path(self.schedule, self._params, feed, self.inputs(feed, scope, borrow=True))
+        if self.in_place:
+            return path
         fetches, executable = self.schedule.region.results, path and path.executable()
         is_new = path and sorted(map(id, fetches)) == sorted(map(id, path.segment.region.results))
         return path if is_new and executable and not executable.known else None
@@ -94,33 +140,76 @@ class PreparedProgram(Runner):
         for given in feed.values():
             if isinstance(given, Tensor) and given._checks:
                 transaction.checks.inherit(given._checks)
+        scope = transaction.scope
         try:
-            env = self._fed(feed, borrow=waits and not self.mutated_variables)
-            with transaction.scope.lock:
+            with scope.lock:
                 transaction.note_versions()
-                env |= self._stored(transaction.scope, transaction.stamps)
-            borrowed = list(env.values())
-            results = self.schedule.run(env, transaction)
+                claim = self.in_place and self._claim(self.in_place, scope)
+                stored = self._stored(scope, transaction.stamps)
+            results, borrowed = self._results(feed, stored, transaction, waits)
         except NotCompiled:
             raise self._not_compiled(feed) from None
         except OpError as error:
-            self.restate(error, feed, transaction.scope, transaction.batches, context.current().key)
+            self.restate(error, feed, scope, transaction.batches, context.current().key)
             raise
-        fetched = results[: len(self.request.fetches)]
-        if self.mutated_variables:
-            new = dict(zip(self.mutated_variables, results[len(fetched) :]))
+        if scope._storages.lent:
+            results = list(map(scope._storages.detach, results))
+        count = len(self.request.fetches)
+        fetched, new = results[:count], dict(zip(self._assigned, results[count:]))
+        if self.in_place and claim:
+            wait_for(results)
+            transaction.checks.raise_failure()
+            update = self.in_place.bind(results[count + len(new) :], control_word(self.target.threads))
+            if new:
+                new |= copies_of_shared(new, fetched, borrowed)
+            written = transaction.commit_in_place(claim, update, new, fetched)
+            for number, place in self._updated_fetches.items():
+                fetched[number] = written[place].memory.copy()
+        elif new:
             transaction.commit(new, fetched, borrowed, ahead=self.target.backend.runs_ahead and not waits)
-            if self.ties != self.request.ties:
-                transaction.scope._retie(self.request.ties, self.ties)
+        if self.mutated_variables and self.ties != self.request.ties:
+            scope._retie(self.request.ties, self.ties)
         for name, value in zip(self.request.fetches, fetched):
             if value is None:
                 raise ProgramError(f"{name!r} cannot be fetched: nothing wrote it in this run")
         # A later run could donate a scope's own buffer, and the user could change a constant.
-        stored = set(map(id, borrowed))
+        held = set(map(id, borrowed))
         return [
-            copy_of(value) if id(value) in stored or not (waits or isinstance(result, Value)) else value
+            copy_of(value) if id(value) in held or not (waits or isinstance(result, Value | None)) else value
             for result, value in zip(self.schedule.region.results, fetched)
         ]
+
+    def _results(
+        self, feed: Mapping[str, Any], stored: Env, transaction: Transaction, waits: bool
+    ) -> tuple[list[Any], list[Any]]:
+        """The schedule's results, and the inputs that they may be. `stored` is used up."""
+        shapes = shapes_of(feed) if self.in_place else None  # the rest of such a step writes nothing
+        borrowed = list(stored.values())
+        for path in self._known_paths().to_try(shapes):
+            if results := path(feed, dict(stored), context.current().key):
+                return results, [*borrowed, *feed.values()]
+        fed = self._fed(feed, borrow=waits and not self.mutated_variables)
+        stored |= fed
+        results = self.schedule.run(stored, transaction)
+        if shapes is not None:
+            self._learn_path(shapes, feed, transaction.scope)
+        return results, [*borrowed, *fed.values()]
+
+    def _claim(self, in_place: InPlace, scope: Scope) -> Claim:
+        """Each variable that is updated in place gets memory of its own, if it has none. The caller has the lock."""
+        claim = Claim([], [])
+        for param in in_place.written.values():
+            variable = scope.find_var(param.name)
+            if not (variable and (storage := variable._storage) and storage.memory.shape == param.type.shape):
+                variable = self._variable(param, scope)
+                version, value = variable.version, to_host(variable.value)
+                if isinstance(value, Ragged) or (value.shape, value.dtype) != (param.type.shape, param.type.dtype):
+                    raise _Unfit
+                storage = Storage.copy_of(value, scope._storages)
+                variable.recast(storage.memory, version, storage)
+            claim.variables.append(variable)
+            claim.storages.append(storage)
+        return claim
 
     def restate(
         self,
@@ -157,8 +246,13 @@ class PreparedProgram(Runner):
     def _stored(self, scope: Scope, stamps: dict[WeightFile, Stamp]) -> Env:
         """What it reads from the scope, whose lock the caller has."""
         env = self._weights(scope, stamps)
-        for param in self.state:
+        for param in self._only_for_updates:
+            env[param] = self._variable(param, scope).value
+        for param in self._read:
             variable = self._variable(param, scope)
+            if variable._storage and (self.in_place or param.name not in self._written):
+                env[param] = self.target.put(variable._for_run(self.target)) if self.target.jit else variable.value
+                continue
             version, env[param] = variable.version, (value := variable.value)
             if self.target.jit or self.target.place.platform != "cpu":
                 env[param] = self.target.put(value) if is_jax(value) else jax.tree.map(self.target.put, value)

@@ -66,7 +66,7 @@ class Runner:
                 self._stop_mapping()
 
     def _attempt(self, feed: Mapping[Any, Any], transaction: Transaction, key: Any, waits: bool) -> Results:
-        scope, shapes = transaction.scope, _shapes_of(feed) if waits and not self._written else None
+        scope, shapes = transaction.scope, shapes_of(feed) if waits and not self._written else None
         # Ctrl-C inside a JAX op can leave the thread without a current trace. Leaving `eval_context` puts it back.
         with jax.core.eval_context(), jax.enable_x64(True), transaction.running:
             try:
@@ -77,7 +77,8 @@ class Runner:
                 self.target.eager_code.start_run()
                 with context.entering(self.target.rule_context(key=key)):
                     values = self._by_steps(feed, transaction, waits)
-                if transaction.stamps:  # the files are looked at once nothing reads them any more
+                # The files are looked at, and the variables updated in place, once nothing reads them any more.
+                if transaction.stamps or (scope._storages.lent and not self._written):
                     transaction.checks.failure()
                     jax.tree.map(ready, values)
             finally:
@@ -118,7 +119,7 @@ class Runner:
         return find_fast_path(self.schedule, self._params, feed, dict(feed))
 
 
-def _shapes_of(feed: Mapping[Any, Any]) -> Hashable:
+def shapes_of(feed: Mapping[Any, Any]) -> Hashable:
     """None unless it has only plain arrays."""
     shapes = [(name, x.shape, x.dtype) for name, x in feed.items() if type(x) is np.ndarray or _is_plain_jax(x)]
     return tuple(shapes) if len(shapes) == len(feed) else None

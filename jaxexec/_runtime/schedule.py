@@ -60,6 +60,8 @@ class HostStep:
 
         transaction.checks.raise_failure()  # the op must not act on the results of a failed one
         in_xla.check()
+        if (storages := transaction.scope._storages).lent:  # a hook may keep an operand, and NumPy makes views
+            env.update({value: storages.give_away(env[value]) for value in self.reads})
         op = self.op
         if op.name == "read":
             batch = transaction.batches[op.origin] = readers_of(self.target).take(op.args["reader"], op.results[0])
@@ -128,6 +130,7 @@ class SegmentStep:
             return run(self.replacement)
         if self.segment.static or self.segment.donated or self.has_dynamic_slice:
             transaction.checks.raise_failure()
+            env.update({value: transaction.scope._storages.detach(env[value]) for value in self.segment.static})
         if self.parts and not self.dispatch.has_exact(env):
             return run(self.parts)
         try:

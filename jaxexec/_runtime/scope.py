@@ -5,12 +5,13 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from jaxexec._compiler.target import Target
 from jaxexec._core.threads import in_xla
 from jaxexec._core.values import (
     RankTable,
@@ -25,6 +26,7 @@ from jaxexec._core.values import (
 from jaxexec._core.vartype import VarType
 from jaxexec._formats.views import Ties
 from jaxexec._runtime.checks import LateChecks
+from jaxexec._runtime.storage import Storage, Storages
 from jaxexec._runtime.tensor import Revision, Tensor
 from jaxexec._runtime.ties import retie, ties_of
 from jaxexec._runtime.variable_views import SelectedRowsView, TensorArrayView
@@ -57,13 +59,29 @@ class Variable:
         """How often it has been set. What is derived from its value is good while this stays the same."""
         return self._holder._version
 
-    def recast(self, form: Any, version: int) -> None:
+    def recast(self, form: Any, version: int, storage: Storage | None = None) -> None:
         """Hold the value of `version` in another layout or on another device, unless it has been set since.
 
         The caller has the scope's lock, but a signal handler or a rule on its own thread may still have set it.
         """
         if self._holder._version == version:
-            self._holder._value = form
+            self._holder._hold(form, version, storage)
+
+    @property
+    def _storage(self) -> Storage | None:
+        """Its memory, if a step may update that in place."""
+        storage = self._holder._storage
+        return storage if storage and storage.is_exclusive else None
+
+    def _move_to(self, storage: Storage) -> None:
+        """Take what the storage now holds as its new value. The caller has the lock, and advances the `Revision`."""
+        self._holder._hold(storage.memory, self._holder._version + 1, storage)
+
+    def _for_run(self, target: Target) -> Any:
+        """The value for a run that is in `scope.runs`, and that donates nothing. It lends any storage."""
+        storage = self._storage
+        is_lent = storage and target.jit and target.place.platform == "cpu" and not target.mesh
+        return storage.lend(target) if storage and is_lent else self.value
 
     def kind(self) -> VarType | None:
         """What it holds, or None while it is empty."""
@@ -129,6 +147,7 @@ class Scope:
         self.lock = threading.RLock()  # held to read or replace several variables as of one moment
         self.runs: set[Any] = set()  # the transactions that are under way
         self.unchecked = LateChecks()  # of the steps that an accelerator may still be running
+        self._storages = Storages()
         SCOPES.add(self)
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -161,6 +180,7 @@ class Scope:
         """A scope inside this one."""
         inner = Scope()
         inner._parent, inner.lock, inner.runs, inner.unchecked = self, self.lock, self.runs, self.unchecked
+        inner._storages = self._storages
         return inner
 
     def local_var_names(self) -> list[str]:
@@ -183,6 +203,10 @@ class Scope:
                 new |= buffer.with_views(new)
             for tensor, value in new.items():
                 tensor.value = value
+
+    def _committing(self, new: Mapping[str, Any], fetched: Sequence[Any]) -> AbstractContextManager[None]:
+        """Around the moment at which a run's writes take effect, for a scope that stands for another."""
+        return nullcontext()
 
     def _ties_of(self, names: Iterable[str]) -> Ties:
         return ties_of([found._holder for found in map(self.find_var, names) if found and found._holder._buffer])

@@ -10,6 +10,7 @@ import numpy as np
 from jaxexec._core.threads import in_xla
 from jaxexec._core.values import Ragged, decoded, dense, ready, to_host, without_inherited
 from jaxexec._runtime.checks import Checks, LateChecks
+from jaxexec._runtime.storage import Storage
 from jaxexec.errors import FeedError, ProgramError
 
 
@@ -30,6 +31,7 @@ class Tensor:
     _lock: Any = nullcontext()  # the lock of its scope, since a step may be taking over its buffer
     _version = 0  # how often it has been set
     _buffer: Any = None  # its `SharedBuffer`, if other variables are views of its data
+    _storage: Storage | None = None  # if steps update it in place. `_value` is then that memory
     _unchecked: LateChecks | None = None  # the steps in its scope, any of which may have failed to update it
 
     def __init__(self, value: Any = None, checks: Checks | None = None) -> None:
@@ -39,13 +41,19 @@ class Tensor:
     @property
     def value(self) -> Any:
         """The array or `Ragged`, which may still be on its way."""
-        return decoded(self._value)
+        value, storage = self._value, self._storage  # in the opposite order to `_hold`, as this takes no lock
+        return storage.give_away() if storage else decoded(value)
 
     @value.setter
     def value(self, value: Any) -> None:
         with self._lock:
-            self._value, self._version = without_inherited(value), self._version + 1
+            self._hold(without_inherited(value), self._version + 1)
             Revision.advance()
+
+    def _hold(self, value: Any, version: int, storage: Storage | None = None) -> None:
+        if self._storage and self._storage is not storage:
+            self._storage.is_exclusive = False
+        self._storage, self._value, self._version = storage, value, version
 
     def _raise_failure(self) -> None:
         """Before the user reads it."""
@@ -102,6 +110,9 @@ class Tensor:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         with in_xla, self._lock:
+            if self._storage:  # a copy leaves the memory to the variable
+                self._raise_failure()
+                return np.array(self._value, dtype)
             return np.array(ready(self._data()), dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -116,7 +127,7 @@ class Tensor:
         return self._data().__dlpack_device__()
 
     def __repr__(self) -> str:
-        held = "empty" if self._value is None else f"{dense(self.value).dtype} {self.shape()}"
+        held = "empty" if self._value is None else f"{dense(decoded(self._value)).dtype} {self.shape()}"
         return f"Tensor({held}{f', lod={self.lod()}' if self.lod() else ''})"
 
 

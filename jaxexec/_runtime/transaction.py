@@ -1,14 +1,15 @@
 """One run's dealings with a scope, which keep the variables whole whatever happens to the run.
 
 A run reads the variables at one moment and replaces them at one moment. In between it holds no lock, so hooks and
-other threads can read. Only a donating call destroys the old values, and nothing may come between it and the commit.
+other threads can read. Only a donating call or an update in place destroys the old values, and nothing may come between
+that and the commit.
 A variable that is set in between keeps that value, as if it had been set just after the run.
 """
 
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -20,11 +21,20 @@ from jaxexec._core.signals import HeldSignals
 from jaxexec._core.values import is_jax, ready
 from jaxexec._runtime.checks import Checks
 from jaxexec._runtime.scope import Scope, Variable
+from jaxexec._runtime.storage import Storage
+from jaxexec._runtime.tensor import Revision
 from jaxexec._runtime.weight_file import Stamp, WeightFile
 from jaxexec.errors import OpError, PlaceError
 
 # The executables that have run to their end, each with the variables that it hands back unchanged if a check fails.
 _FITTING: weakref.WeakKeyDictionary[Executable, frozenset[str]] = weakref.WeakKeyDictionary()
+
+
+class Claim(NamedTuple):
+    """The variables that a run will update in place, and the memory in which it found their values."""
+
+    variables: list[Variable]
+    storages: list[Storage]
 
 
 class Transaction:
@@ -74,11 +84,11 @@ class Transaction:
 
     def donate(self, segment: Segment, executable: Executable, inputs: Inputs, key: Any) -> Outcome:
         """Make the call that takes over the variables' buffers. A call that fails loses them, so it must not fail."""
-        _wait_for(inputs.dynamic)
+        wait_for(inputs.dynamic)
         self._seal()
         # What was set meanwhile may still hold the old buffer, as after `set_lod`.
         is_read = len(self.scope.runs) > 1 or any(found.version != seen for found, seen in self._versions.items())
-        donated = _wait_for(copy_of(inputs.donated)) if is_read else inputs.donated
+        donated = wait_for(copy_of(inputs.donated)) if is_read else inputs.donated
         if segment.target.place.platform == "cpu":
             _require_memory(executable.allocated * len(segment.target.chosen or [None]))
         if executable not in _FITTING:
@@ -91,7 +101,7 @@ class Transaction:
         kept = jax.tree.map(np.array, inputs.donated)
         try:
             outcome = executable(inputs.dynamic, inputs.donated, key)
-            _wait_for(outcome.results)
+            wait_for(outcome.results)
         except Exception:
             self._store({param.name: value for param, value in zip(segment.donated, kept)})
             raise
@@ -100,13 +110,32 @@ class Transaction:
         _FITTING[executable] = frozenset(same)
         return outcome
 
+    def commit_in_place(
+        self, claim: Claim, update: Callable[[list[int]], None], new: Mapping[str, Any], fetched: Sequence[Any]
+    ) -> list[Storage]:
+        """Have `update` write the claimed variables, and give their memory. The run has passed its checks."""
+        self._seal()
+        storages, is_read = self.scope._storages, len(self.scope.runs) > 1
+        with self.scope._committing(new, fetched), storages.writing:
+            written = [
+                one if one.is_exclusive and not is_read else Storage.copy_of(one.memory, storages)
+                for one in claim.storages
+            ]
+            update([one.address for one in written])
+            for variable, storage in zip(claim.variables, written):
+                if variable.version == self._versions.get(variable):
+                    variable._move_to(storage)
+            Revision.advance()
+            self._store(new)
+        return written
+
     def commit(self, new: Mapping[str, Any], fetched: Sequence[Any], borrowed: Sequence[Any], ahead: bool) -> None:
-        """Write the new state. Each variable gets a buffer that nothing else holds, so that it can be donated.
+        """Write the new state.
 
         ahead: if a failed check would leave every variable as it was, do not wait to learn whether one has failed.
         """
-        if not self._sealed:
-            _wait_for([*new.values(), *fetched])
+        if not self._sealed or self.scope._storages.lent:  # which nothing may read once the run has ended
+            wait_for([*new.values(), *fetched])
         try:
             if ahead and self.checks.pending and new.keys() <= self._guarded:
                 self.scope.unchecked.add(self.checks)
@@ -117,15 +146,9 @@ class Transaction:
             self._store({name: value for name, value in new.items() if _is_gone(self.scope, name)})
             raise
         self._seal()
-        held, shared = {id(leaf) for leaf in jax.tree.leaves([fetched, borrowed])}, {}
-        for name, value in new.items():
-            leaves = {id(leaf) for leaf in jax.tree.leaves(value)}
-            if not held.isdisjoint(leaves):
-                shared[name] = value
-            held |= leaves
-        self._store(new)  # before the copies, which may fail
-        if shared:
-            self._store(copy_of(shared))
+        with self.scope._committing(new, fetched):
+            self._store(new)  # before the copies, which may fail
+            self._store(copies_of_shared(new, fetched, borrowed))
 
     def _store(self, values: Mapping[str, Any]) -> None:
         for name, value in values.items():
@@ -134,6 +157,17 @@ class Transaction:
                 if variable.version == self._versions.get(variable, 0):
                     variable.value = value
                     self._versions[variable] = variable.version
+
+
+def copies_of_shared(new: Mapping[str, Any], fetched: Sequence[Any], borrowed: Sequence[Any]) -> dict[str, Any]:
+    """Each variable must have a buffer that nothing else holds, so that it can be donated."""
+    held, shared = {id(leaf) for leaf in jax.tree.leaves([fetched, borrowed])}, {}
+    for name, value in new.items():
+        leaves = {id(leaf) for leaf in jax.tree.leaves(value)}
+        if not held.isdisjoint(leaves):
+            shared[name] = copy_of(value)
+        held |= leaves
+    return shared
 
 
 def copy_of(value: Any) -> Any:
@@ -145,7 +179,7 @@ def copy_of(value: Any) -> Any:
     return jax.tree.map(copy, value)
 
 
-def _wait_for(values: Any) -> Any:
+def wait_for(values: Any) -> Any:
     """XLA returns before it has finished, and its failure shows only in the arrays. This raises it."""
     for leaf in jax.tree.leaves(values):
         ready(leaf)

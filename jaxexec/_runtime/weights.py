@@ -183,7 +183,7 @@ def _computed(region: Region, variables: Mapping[Value, Variable], target: Targe
     """Each result as soon as it exists. The host keeps a value only until its last reader has run."""
     results, batches = set(region.results), _in_batches(region)
     last_reader = {value: op for batch in batches for op in batch for value in op.operands}
-    yield from ((param, variable.value) for param, variable in variables.items() if param in results)
+    yield from ((param, variable._for_run(target)) for param, variable in variables.items() if param in results)
     env: Env = {}
 
     def compute(op: Op) -> Env:

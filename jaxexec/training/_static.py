@@ -17,7 +17,7 @@ from jaxexec._core.place import CPUPlace
 from jaxexec._runtime.seeding import seeded
 from jaxexec.errors import Error
 from jaxexec.training import _summary
-from jaxexec.training._static_scope import Mirror, as_fetched
+from jaxexec.training._static_scope import Committed, Mirror, as_fetched
 
 _WARNED: set[tuple[int, str]] = set()  # the id of a script's program, and why it stays on Paddle
 
@@ -65,6 +65,8 @@ class _Engine:
         if not job.stays and (feed_names or job.computes_without_feed):
             try:
                 fetched = job.run(self._own, {name: self._feed[name] for name in feed_names})
+            except Committed as late:
+                raise late.__cause__ or late from None
             except Exception as error:  # Paddle's scope is as it was
                 why = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
             else:
@@ -114,7 +116,7 @@ class _Job:
         return [columns[column] for column in range(len(columns))]
 
     def run(self, engine: Any, feed: Mapping[str, Any]) -> list[Any]:
-        """The fetched values. If it raises, no variable of Paddle's has changed."""
+        """The fetched values. If it raises anything but `Committed`, no variable of Paddle's has changed."""
         if not engine._place.is_cpu_place():
             raise Error(f"its variables are on {engine._place}, and jaxexec shares only the CPU's with Paddle")
         if engine._plan.micro_batch_num() > 1 or len(engine._plan.job_list()) > 1:
@@ -123,16 +125,16 @@ class _Job:
         prepared = executor._prepared(program, feed, fetches)
         if prepared.ties:
             raise Error("it makes persistable variables share their data, which only Paddle can do in its own scope")
-        read = [param.name for param in (*prepared.state, *prepared.weights.prelude.params)]
         kept = {name: value for name, value in feed.items() if program.var(name).persistable}
         # Drawing from Paddle's generator makes `paddle.seed` and `paddle.set_rng_state` act on jaxexec's random ops.
         generator = self.paddle.base.core.default_cpu_generator()
         mirror = Mirror.of(self.paddle, engine._scope)
-        with mirror.lock, seeded(generator.random()) if prepared.is_random else nullcontext():
-            mirror.pull(engine._scope, read, prepared.mutated_variables)
-            fetched = executor.run(program, feed, fetches, scope=mirror.scope, return_numpy=False)
-            mirror.push(engine._scope, prepared.mutated_variables, kept, fetched)
-        return fetched
+
+        def run() -> list[Any]:
+            with seeded(generator.random()) if prepared.is_random else nullcontext():
+                return executor.run(program, feed, fetches, scope=mirror, return_numpy=False)
+
+        return mirror.run(engine._scope, prepared, kept, run)
 
 
 def _type_of(op: Any) -> str:

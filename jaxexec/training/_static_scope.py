@@ -1,7 +1,8 @@
 """Keeping a scope of jaxexec's equal to one of Paddle's.
 
-Paddle's scope has the true values. Paddle writes to them in place, from Python and from C++, and leaves no mark. So a
-run first compares the bytes of what it reads, and at last copies what it wrote into Paddle's own buffers.
+Paddle's scope has the true values. A run borrows Paddle's own memory where it can, and the optimizer's kernel updates
+that in place. Other variables, such as the weights that are packed, are copies. Paddle writes in place, from Python and
+from C++, and leaves no mark. So a run first compares the bytes of those, and at last copies back what it wrote.
 """
 
 from __future__ import annotations
@@ -10,18 +11,23 @@ import ctypes
 import math
 import threading
 import weakref
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxexec._api.paddle_tensors import SharedMemory
 from jaxexec._core.signals import HeldSignals
 from jaxexec._core.threads import in_xla
-from jaxexec._core.values import Ragged, Structured, dense, is_jax, kind_of, ready
+from jaxexec._core.values import Ragged, Structured, is_jax, kind_of
 from jaxexec._core.vartype import SPELLINGS
+from jaxexec._runtime.prepared_program import PreparedProgram
 from jaxexec._runtime.scope import Scope
-from jaxexec._runtime.tensor import Tensor
+from jaxexec._runtime.storage import Storage
+from jaxexec._runtime.tensor import Revision, Tensor
+from jaxexec._runtime.transaction import wait_for
 from jaxexec.errors import KindError
 from jaxexec.training._memory import Span, require_apart, same_bytes
 
@@ -37,68 +43,127 @@ class _Bytes(NamedTuple):
     form: tuple[list[int], Any]  # the shape, and Paddle's element type
 
 
-class Mirror:
-    """jaxexec's copy of the variables that its runs use. It does not keep Paddle's scope alive."""
+class _Place(NamedTuple):
+    """Where the elements of one of Paddle's tensors lie."""
+
+    address: int
+    shape: list[int]
+    element_type: Any
+
+
+class Committed(Exception):
+    """A run has raised its `__cause__` although Paddle's scope has all its writes, as when a signal has waited."""
+
+
+class Mirror(Scope):
+    """The variables that jaxexec's runs use. It does not keep Paddle's scope alive."""
 
     def __init__(self, paddle: ModuleType) -> None:
-        self.paddle, self.scope, self.lock = paddle, Scope(), threading.RLock()
-        self._known: dict[str, _Bytes] = {}  # what each variable of `scope` holds
+        super().__init__()
+        self.paddle, self._busy = paddle, threading.RLock()
+        self._known: dict[str, _Bytes] = {}  # what each variable holds that is a copy of Paddle's
+        self._borrowed: dict[str, tuple[_Place, Storage]] = {}
         self._element_types: dict[np.dtype[Any], Any] = {}
+        self._apart: tuple[Any, Any] = None, None  # the places and the written names that were checked last
+        self._unpushed: tuple[Any, Collection[str], Mapping[str, Any]] | None = None  # of the run that is under way
 
     @staticmethod
     def of(paddle: ModuleType, theirs: Any) -> Mirror:
         return _MIRRORS.get(theirs) or _MIRRORS.setdefault(theirs, Mirror(paddle))
 
-    def pull(self, theirs: Any, read: Collection[str], written: Collection[str]) -> None:
-        """Take over each of the variables in `read` that Paddle holds another value for."""
-        tensors = {name: _filled_tensor(theirs, name) for name in (*read, *written)}
-        if written:
-            spans = [self._span(name, tensor) for name, tensor in tensors.items() if tensor is not None]
-            require_apart(spans, set(written))
-        for name in read:
-            tensor, known = tensors[name], self._known.get(name)
-            if tensor is None:
-                self._known.pop(name, None)
-                self.scope.erase([name])
-            elif not (known and _fits(tensor, known) and same_bytes(tensor._ptr(), known.address, known.size)):
-                self._known.pop(name, None)
-                array = np.ascontiguousarray(tensor).reshape(tensor.shape())
-                array = array.view(_SPELT.get(tensor._dtype().name, array.dtype))
-                self.scope.var(name).value = Ragged.of(array, tensor.lod()) if tensor.lod() else array
-                if not tensor.lod():
-                    self._known[name] = _bytes_of(array, tensor._dtype())
-        for name in written:  # the run takes over their buffers, and may not get as far as `push`
+    def run(
+        self, theirs: Any, prepared: PreparedProgram, fed: Mapping[str, Any], run: Callable[[], list[Any]]
+    ) -> list[Any]:
+        """Paddle gets the run's writes and the `fed` variables: all, or none if it raises but not `Committed`."""
+        with self._busy:
+            self._pull(theirs, prepared)
+            self._unpushed = theirs, prepared.mutated_variables, fed
+            try:
+                fetched = run()
+                if self._unpushed:
+                    with in_xla, HeldSignals(), self._committing({}, fetched):
+                        pass
+                return fetched
+            except Exception as error:
+                if self._unpushed:
+                    raise
+                raise Committed from error
+            finally:
+                self._unpushed = None
+
+    def _pull(self, theirs: Any, prepared: PreparedProgram) -> None:
+        """Make each variable that the program reads equal to Paddle's."""
+        state, written = [param.name for param in prepared.state], prepared.mutated_variables
+        weights = [param.name for param in prepared.weights.prelude.params]
+        tensors = {name: _filled_tensor(theirs, name) for name in {*state, *weights, *written}}
+        places = {name: _Place(t._ptr(), t.shape(), t._dtype()) for name, t in tensors.items() if t is not None}
+        if written and (places, written) != self._apart:
+            require_apart([self._span(name, place) for name, place in places.items()], set(written))
+            self._apart = places, written
+        donated = () if prepared.in_place else set(written)
+        for name in state:
+            if name in donated or name not in places or not self._borrow(name, tensors[name], places[name]):
+                self._copy(name, tensors[name])
+        for name in weights:
+            self._copy(name, tensors[name])
+        for name in written:  # the run takes over their buffers, and may not get as far as its commit
             self._known.pop(name, None)
 
-    def _span(self, name: str, tensor: Any) -> Span:
-        size = math.prod(tensor.shape()) * self.paddle.base.core.size_of_dtype(tensor._dtype())
-        return Span(tensor._ptr(), size, name)
+    def _borrow(self, name: str, tensor: Any, place: _Place) -> bool:
+        """Have the variable lie in Paddle's own memory, if that holds a plain float32 tensor."""
+        if tensor.lod():
+            return False
+        seen, storage = self._borrowed.get(name, (None, None))
+        if not storage or seen != place:
+            if place.element_type.name not in ("FP32", "FLOAT32") or 0 in place.shape or not _is_on_cpu(tensor):
+                return False
+            storage = Storage(np.asarray(SharedMemory(tensor, np.dtype(np.float32))), self._storages, is_foreign=True)
+            self._borrowed[name] = place, storage
+        if (variable := self.var(name))._storage is not storage:
+            self._known.pop(name, None)
+            storage.is_exclusive = True
+            variable._move_to(storage)
+            Revision.advance()
+        return True
 
-    def push(self, theirs: Any, written: Iterable[str], fed: Mapping[str, Any], fetched: Sequence[Any]) -> None:
-        """Give Paddle all of a run's writes and its `fed` persistable variables, or raise and give it none."""
-        values = {
-            name: found.value for name in written if (found := self.scope.find_var(name)) and found.held is not None
-        }
-        for name, value in values.items():
+    def _copy(self, name: str, tensor: Any) -> None:
+        """Take over Paddle's value, unless the variable is a copy of it already."""
+        known = self._known.get(name)
+        if tensor is None:
+            self._known.pop(name, None)
+            self._borrowed.pop(name, None)
+            self.erase([name])
+        elif not (known and _fits(tensor, known) and same_bytes(tensor._ptr(), known.address, known.size)):
+            self._known.pop(name, None)
+            array = np.ascontiguousarray(tensor).reshape(tensor.shape())
+            array = array.view(_SPELT.get(tensor._dtype().name, array.dtype))
+            self.var(name).value = Ragged.of(array, tensor.lod()) if tensor.lod() else array
+            if not tensor.lod():
+                self._known[name] = _bytes_of(array, tensor._dtype())
+
+    def _span(self, name: str, place: _Place) -> Span:
+        element_size = self.paddle.base.core.size_of_dtype(place.element_type)
+        return Span(place.address, math.prod(place.shape) * element_size, name)
+
+    @contextmanager
+    def _committing(self, new: Mapping[str, Any], fetched: Sequence[Any]) -> Iterator[None]:
+        """No signal handler runs in it. Whatever may fail comes before the first write."""
+        assert self._unpushed
+        theirs, written, fed = self._unpushed
+        for name, value in new.items():
             if isinstance(value, Structured) and not isinstance(value, Ragged):
                 raise KindError(f"it keeps a {kind_of(value).name} in {name!r}, and only dense tensors are shared")
-        with in_xla:
-            for result in fetched:
-                for item in result if isinstance(result, list) else [result]:
-                    if isinstance(item, Tensor):
-                        ready(item._data())
-            for value in values.values():
-                ready(dense(value))
-            signals = HeldSignals()
-            signals.hold()
-            try:
-                for name, given in fed.items():
-                    if name not in values:
-                        _fill(self.paddle, _tensor(theirs, name), given)
-                for name, value in values.items():
-                    self._write(name, _tensor(theirs, name), value)
-            finally:
-                signals.release()
+        items = (item for result in fetched for item in (result if isinstance(result, list) else [result]))
+        wait_for([*new.values(), *(item._data() if isinstance(item, Tensor) else item for item in items)])
+        yield
+        self._unpushed = None
+        for name, given in fed.items():
+            if new.get(name) is None:
+                _fill(self.paddle, _tensor(theirs, name), given)
+        for name in written:
+            variable = self.find_var(name)
+            if variable and variable.held is not None and not (variable._storage and variable._storage.is_foreign):
+                self._write(name, _tensor(theirs, name), wait_for(variable.value))
 
     def _write(self, name: str, tensor: Any, value: Any) -> None:
         is_plain = is_jax(value) or (isinstance(value, np.ndarray) and value.flags.c_contiguous)
@@ -123,7 +188,11 @@ def _bytes_of(array: Any, element_type: Any) -> _Bytes:
 
 
 def _fits(tensor: Any, known: _Bytes) -> bool:
-    return (tensor.shape(), tensor._dtype()) == known.form and not tensor.lod() and tensor._place().is_cpu_place()
+    return (tensor.shape(), tensor._dtype()) == known.form and not tensor.lod() and _is_on_cpu(tensor)
+
+
+def _is_on_cpu(tensor: Any) -> bool:
+    return bool(tensor._place().is_cpu_place())
 
 
 def _filled_tensor(theirs: Any, name: str) -> Any:

@@ -15,18 +15,25 @@ from jaxexec._runtime import transaction
 
 X = np.ones((4, 1), "float32")
 HUGE = np.ones((8_000_001, 1), "float32")  # its square fits no address space. A power of two crashes XLA 0.12
+IN_PLACE = pytest.mark.parametrize("in_place", [False, True], ids=["added to", "optimized"])
 
 
 class Counters:
-    """A step adds one to each of three variables, by way of a square of the feed's rows."""
+    """A step adds one to each of three variables, by way of a square of the feed's rows.
 
-    def __init__(self, **options):
+    in_place: an optimizer updates the first two.
+    """
+
+    def __init__(self, in_place=False, **options):
         net = Builder()
         x, self.variables = net.input("x", (-1, 1)), [net.weight(1, low=0, high=0) for _ in range(3)]
         square = net.op("matmul_v2", {"X": x, "Y": x}, (-1, -1), trans_x=False, trans_y=True)
         square = net.op("matmul_v2", {"X": square, "Y": square}, trans_x=False, trans_y=False)
         self.one = net.op("sign", {"X": net.op("mean", {"X": square}, ())})
-        for variable in self.variables:
+        optimized, rate = self.variables[: 2 * in_place], net.weight(1, low=-1, high=-1)
+        for variable in optimized:
+            net.op("sgd", {"Param": variable, "Grad": self.one, "LearningRate": rate}, out={"ParamOut": variable})
+        for variable in self.variables[len(optimized) :]:
             net.op("elementwise_add", {"X": variable, "Y": self.one}, out={"Out": variable}, axis=-1)
         self.program, self.scope, self.executor = net.program(), net.scope(), jaxexec.Executor(**options)
 
@@ -50,8 +57,9 @@ class Counters:
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="this system has no timer")
 @pytest.mark.parametrize("hooked", [False, True])
-def test_a_signal_at_any_moment_leaves_one_step(mode, hooked):
-    counters, armed, interrupts, span = Counters(mode=mode), False, 0, 1e-3
+@IN_PLACE
+def test_a_signal_at_any_moment_leaves_one_step(mode, hooked, in_place):
+    counters, armed, interrupts, span = Counters(in_place, mode=mode), False, 0, 1e-3
     if hooked:
         counters.executor.register_output_hook(lambda *_: None, ["mean"])
     counters.step()
@@ -83,10 +91,10 @@ def test_a_signal_at_any_moment_leaves_one_step(mode, hooked):
 
 
 @pytest.mark.parametrize("return_numpy", [True, False])
-@pytest.mark.parametrize("kind", ["native", "jit", "eager", "hooked", "places", "unforeseen"])
+@pytest.mark.parametrize("kind", ["native", "in place", "jit", "eager", "hooked", "places", "unforeseen"])
 def test_a_failed_allocation_changes_nothing(kind, return_numpy, monkeypatch):
     options = {"eager": {"mode": "eager"}, "places": {"place": [jaxexec.CPUPlace(0), jaxexec.CPUPlace(1)]}}
-    counters = Counters(native=kind == "native", **options.get(kind, {}))
+    counters = Counters(kind == "in place", native=kind in ("native", "in place"), **options.get(kind, {}))
     if kind == "hooked":
         counters.executor.register_input_hook(lambda *_: None, ["sign"])
     if kind == "unforeseen":  # as on an accelerator, whose allocator cannot be asked ahead
@@ -99,8 +107,9 @@ def test_a_failed_allocation_changes_nothing(kind, return_numpy, monkeypatch):
     assert counters.count() == 2
 
 
-def test_threads_that_train_take_turns_and_one_that_evaluates_sees_whole_steps(mode):
-    counters, done = Counters(), threading.Event()
+@IN_PLACE
+def test_threads_that_train_take_turns_and_one_that_evaluates_sees_whole_steps(mode, in_place):
+    counters, done = Counters(in_place), threading.Event()
     evaluate = counters.evaluation(mode=mode)
 
     def watch():
@@ -119,8 +128,9 @@ def test_threads_that_train_take_turns_and_one_that_evaluates_sees_whole_steps(m
 
 
 @pytest.mark.parametrize("writes", [False, True])
-def test_a_hook_may_have_another_thread_evaluate(mode, writes):
-    counters, seen = Counters(mode=mode), []
+@IN_PLACE
+def test_a_hook_may_have_another_thread_evaluate(mode, writes, in_place):
+    counters, seen = Counters(in_place, mode=mode), []
     evaluate = counters.evaluation(writes)
     with ThreadPoolExecutor(1) as pool:
         counters.executor.register_output_hook(lambda *_: seen.append(pool.submit(evaluate).result(60)), ["sign"])
@@ -139,8 +149,9 @@ def test_two_models_on_one_executor_keep_their_own_results():
         np.testing.assert_array_equal(models[number](X)[0], X * number)
 
 
-def test_a_variable_that_is_set_during_a_step_keeps_that_value(mode):
-    counters = Counters(mode=mode)
+@IN_PLACE
+def test_a_variable_that_is_set_during_a_step_keeps_that_value(mode, in_place):
+    counters = Counters(in_place, mode=mode)
     first, second, third = (counters.scope.find_var(one.name).get_tensor() for one in counters.variables)
     counters.step()
 
@@ -177,6 +188,16 @@ def test_a_weight_that_is_set_while_it_is_prepared_is_kept(width, monkeypatch):
     run(x=x)
     np.testing.assert_array_equal(weight, ones)
     np.testing.assert_array_equal(run(x=x)[0], x * width)
+
+
+def test_a_step_that_a_hook_takes_does_not_change_what_the_run_around_it_reads():
+    counters, net = Counters(in_place=True), Builder()
+    x, first = net.input("x", (-1, 1)), net.weight(1)
+    run = net.runner(net.op("elementwise_mul", {"X": net.op("abs", {"X": x}), "Y": first}, axis=-1))
+    run.executor.register_output_hook(lambda *_: counters.step() and None, ["abs"])
+    counters.step()
+    (got,) = run.executor.run(net.program(), {"x": X}, [f"v{net.count}"], scope=counters.scope)
+    assert (got.tolist(), counters.count()) == (X.tolist(), 2)
 
 
 def test_a_variable_that_is_set_while_it_is_placed_is_kept(monkeypatch):

@@ -13,8 +13,8 @@ FORMATS = pytest.mark.parametrize("form", ["desc", "pir"])
 
 
 @FORMATS
-def test_a_step_is_one_computation_that_donates_its_state(form):
-    replay = Replay("optimizers", "adam", form)
+def test_a_step_without_kernels_is_one_computation_that_donates_its_state(form):
+    replay = Replay("optimizers", "adam", form, native=False)
     plan = replay.executor.prepare(replay.program, replay.feed(), replay.record.fetch, scope=replay.scope)
     (segment,) = plan.segments
     assert not plan.host_steps

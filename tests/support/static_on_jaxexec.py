@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import signal
 import sys
 import traceback
 import warnings
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 
 import jaxexec
+from jaxexec._backends.cpu_native.library import Library
 from jaxexec.training import _static
 
 jaxexec.training.install()
@@ -110,6 +112,55 @@ def one_scope(folder):
         step()
     step()
     return seen
+
+
+def normalized_step():
+    """A frozen layer, batch norm's statistics, and an optimizer. Gives a step, and a run that only evaluates."""
+    frozen = paddle.ParamAttr("frozen", trainable=False)
+    hidden = nn.Linear(3, 3, weight_attr=frozen)(static.data("x", [-1, 3]))
+    out = nn.Linear(3, 2, weight_attr="w", bias_attr="b")(nn.BatchNorm1D(3)(hidden))
+    loss, main = nn.functional.mse_loss(out, static.data("y", [-1, 2])), static.default_main_program()
+    paddle.optimizer.Momentum(0.1).minimize(loss)
+    exe = started()
+    with static.program_guard(test := static.Program(), static.Program()):
+        _, predicted = linear()
+    return lambda: exe.run(main, BATCH, [loss]), lambda: exe.run(test, ROWS, [predicted])
+
+
+def all_variables():
+    names = (one.name for one in static.default_main_program().list_vars() if one.persistable)
+    return [np.array(weight(name)) for name in sorted(set(names) - {"feed", "fetch"})]
+
+
+@as_on_paddle
+def borrowed_memory(folder):
+    (step, evaluate), seen = normalized_step(), []
+    changes = [
+        lambda: None,
+        lambda: weight()._set_float_element(1, 0.5),
+        lambda: weight("frozen")._set_float_element(1, 0.5),
+        lambda: (weight()._clear(), weight().set(np.ones((3, 2), "float32"), CPU)),  # in other memory
+    ]
+    for change in changes:
+        for run in step, evaluate, step, step:
+            change()
+            seen += run()
+    return seen + all_variables()
+
+
+def a_signal_that_waits(folder):
+    """Its handler raises once the step is whole, and Paddle must not then take the step again."""
+    step, _ = normalized_step()
+    with afresh(), on_paddle():
+        normalized_step()[0]()
+        want = all_variables()
+    update, handler = Library.update, signal.signal(signal.SIGINT, mock.Mock(side_effect=TimeoutError))
+    signalling = mock.patch.object(Library, "update", lambda *args: (update(*args), signal.raise_signal(signal.SIGINT)))
+    with on_jaxexec(), signalling, pytest.raises(TimeoutError):
+        step()
+    signal.signal(signal.SIGINT, handler)
+    for got, wanted in zip(all_variables(), want, strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=2e-4, atol=1e-5)
 
 
 @as_on_paddle

@@ -2,7 +2,7 @@
 
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,7 @@ from jaxexec._backends.cpu_native.passes import fold_affine, pack_weights, weigh
 from jaxexec._backends.cpu_native.recomputing import RECOMPUTING
 from jaxexec._backends.cpu_native.suppression import suppress_in_kernel
 from jaxexec._backends.cpu_xla.backend import CpuXla
-from jaxexec._backends.interface import SegmentPolicy
+from jaxexec._backends.interface import InPlace, SegmentPolicy
 from jaxexec._backends.pyramids import PYRAMIDS
 from jaxexec._core.ir import Op, Region, Value
 from jaxexec._passes.exactness import EXACTNESS
@@ -94,6 +94,11 @@ class CpuNative(CpuXla):
     def may_fail(self, region: Region) -> bool:
         """The kernels ask for their memory as they run."""
         return coverage.has_heavy_op(region)
+
+    def in_place(self, region: Region, replaced: Mapping[Value, Value]) -> InPlace | None:
+        from jaxexec._backends.cpu_native.updates import updates_in  # which inference never needs
+
+        return updates_in(region, replaced) if library().is_local else None
 
     def policy(self, region: Region) -> SegmentPolicy:
         return replace(super().policy(region), trace=tracer.trace, may_lend=partial(coverage.may_take_any_size, region))

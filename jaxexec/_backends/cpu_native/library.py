@@ -71,6 +71,8 @@ class Library:
         self._functions.jaxexec_refusal.argtypes = ctypes.c_char_p, ctypes.c_size_t
         self._functions.jaxexec_refusal.restype = ctypes.c_char_p
         self._functions.jaxexec_idle_bytes.restype = ctypes.c_int64
+        self._functions.jaxexec_update.argtypes = ctypes.c_char_p, ctypes.c_size_t, ctypes.c_int32
+        self._functions.jaxexec_update.restype = ctypes.c_bool
         self._functions.jaxexec_watch_signals(ctypes.byref(INTERPRETER))
         jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(self._functions.jaxexec_handler), platform="cpu")
         self.use(
@@ -136,6 +138,11 @@ class Library:
     def balance(self, weights: np.ndarray, *sizes: int) -> None:
         """Prepare packed weights for Winograd's inner product, in place. See `csrc/balance.h`."""
         self._functions.jaxexec_balance(weights.ctypes, np.array(sizes, np.int64).ctypes)
+
+    def update(self, table: np.ndarray, control: int) -> None:
+        """Run an optimizer's step in place, or raise and change nothing. Each row is an `Update` of `csrc/update.h`."""
+        if not self._functions.jaxexec_update(table.tobytes(), len(table), control):
+            raise MemoryError("the optimizer could not sort the rows of a sparse gradient")
 
     def call(
         self, program: np.ndarray, arguments: list[Any], updated: list[Any], types: list[Any], **notes: Any

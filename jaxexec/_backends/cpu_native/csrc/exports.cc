@@ -4,6 +4,7 @@
 
 #include "balance.h"
 #include "call.h"
+#include "update.h"
 
 namespace jaxexec {
 namespace {
@@ -62,6 +63,16 @@ JAXEXEC_EXPORT const char* jaxexec_refusal(const int64_t* words, size_t count) {
 // `sizes` are the depth, the columns and the span of a `Balanced`, and then the other arguments of `balance`.
 JAXEXEC_EXPORT void jaxexec_balance(float* weights, const int64_t* sizes) {
   balance({sizes[0], sizes[1], sizes[2], weights}, sizes[3], sizes[4]);
+}
+
+// False if it lacked memory, and so changed nothing. `control` is a control word.
+JAXEXEC_EXPORT bool jaxexec_update(const Update* updates, size_t count, int32_t control) {
+  try {
+    update({updates, count}, control & 0xffff, control >> 16);
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
 }
 
 JAXEXEC_EXPORT void jaxexec_watch_signals(Interpreter* interpreter) { watch_signals(interpreter); }

@@ -13,6 +13,7 @@
 
 #include "balance.h"
 #include "kernel.h"
+#include "update.h"
 
 #if defined(JAXEXEC_TARGET)
 #include <immintrin.h>

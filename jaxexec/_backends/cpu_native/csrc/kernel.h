@@ -66,6 +66,8 @@ struct Dot {
   int pack;   // the places of the depth that it takes at once
 };
 
+struct Update;
+
 // The kernels are compiled once for each instruction set.
 struct Isa {
   const char* name;
@@ -73,6 +75,8 @@ struct Isa {
   Index max_panel;  // the most columns that a product keeps in registers
   std::vector<const Kernel*> kernels;
   std::vector<const Dot*> dots;  // for each type the fastest first, whether or not this CPU has them
+  // Applies an optimizer to `count` elements of a parameter. A null `grad` is that of rows which have none.
+  void (*update)(const Update&, Index first, Index count, const float* grad) = nullptr;
 };
 
 // A constant of this type adds a kernel to an instruction set when the library is loaded.

@@ -29,6 +29,7 @@ class Stopper {
  public:
   // Python sets `control` below 0 once it no longer waits for the results. It may be null.
   explicit Stopper(const int32_t* control);
+  Stopper() : control_(nullptr), is_on_main_thread_(false) {}  // of a call that nothing stops
 
   // Throws Stopped if the call should end. Every thread does this before each task.
   void check(bool is_caller) {
