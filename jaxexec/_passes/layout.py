@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxexec._core.ir import Op, Region, Value, type_of
+from jaxexec._core.registry import Rule, registered
 from jaxexec._core.traits import AlongAxis, ChannelsLast
 from jaxexec._core.values import aligned_shape
 from jaxexec._passes.builder import Builder
@@ -60,6 +61,9 @@ class _Layout(Builder):
             isinstance(item, Value) and item in self.nhwc_values for item in (arg if isinstance(arg, tuple) else (arg,))
         )
 
+    def is_at_hand(self, arg: Any, axis: int) -> bool:
+        return not isinstance(arg, Value) or arg in self.nhwc_values or (arg, axis) in self.transposed
+
     def nhwc_value(self, arg: Any, op: Op, axis: int = -1) -> Any:
         """An operand channels-last; one of lower rank is first lined up as an elementwise op with `axis` would."""
         if isinstance(arg, tuple):
@@ -101,7 +105,7 @@ class _Layout(Builder):
 
     def elementwise(self, op: Op) -> bool:
         rule = op.rule
-        forward = rule.forward
+        forward = _forward_of(rule)
         if not (forward or rule).elementwise or rule.is_random(op.args):
             return False
         tensors = {name: arg for name, arg in op.args.items() if "Array" in rule.params[name].kinds and arg is not None}
@@ -110,6 +114,8 @@ class _Layout(Builder):
         axis = op.args.get("axis", -1)
         if not any(map(self.has_nhwc_value, items)) or not all(self.lines_up(item, axis) for item in items):
             return False
+        if not all(self.is_at_hand(tensors.get(name), axis) for name in rule.shape_only):
+            return False  # a transpose would read more than its shape, and so keep it for the backward pass
         args = {name: self.nhwc_value(arg, op, axis) for name, arg in tensors.items()}
         # The gradient of an operand of lower rank comes back with the axes that its NHWC copy gained.
         operands = [op.args.get(name.removesuffix("_grad")) if forward else None for name in rule.outputs]
@@ -121,7 +127,16 @@ class _Layout(Builder):
         if not isinstance(trait, AlongAxis) or not op.has(trait) or not self.has_nhwc_value(op[name]):
             return False
         axis = tuple(TO_FIRST[one] for one in op["axis"]) if isinstance(op["axis"], tuple) else TO_FIRST[op["axis"]]
-        return self.place(op, {name: self.nhwc_value(op[name], op), "axis": axis}, {0: ()})
+        args = {one: self.nhwc_value(op[one], op) for one in (name, *_IMAGES) if one in op.args}
+        return self.place(op, args | {"axis": axis}, {0: ()})
+
+
+def _forward_of(rule: Rule) -> Rule | None:
+    """The op whose operands' gradients a rule gives, each in the shape of its operand."""
+    if rule.forward or not rule.builtin or not all(name.endswith("_grad") for name in rule.outputs):
+        return rule.forward
+    forward = registered(rule.name.removesuffix("_grad"))
+    return forward if forward and forward.builtin and forward.elementwise else None
 
 
 def _last(value: Value) -> Value:

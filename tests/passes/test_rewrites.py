@@ -117,6 +117,19 @@ CASES = {
         gradient(image("bilinear_interp", x=nhwc, scale=(0.7, 2.0), align_corners=BOTH)),
         Call("multiply_grad", results=(1, 1), x=nhwc, y=[w(4), w(4, 1, 1), x], out_grad=nhwc, axis=[1, -1, -1]),
         Call("add_grad", results=(1, 1), x=[w(), w(1, 4, 1, 1)], y=nhwc, out_grad=nhwc),
+        Call("subtract_grad", results=(1, 1), x=nhwc, y=w(4), out_grad=x, axis=1),
+        Call("add_grad", results=(1, 1), x=nhwc, y=x, out_grad=image("add", x=nhwc, y=x)),
+        Call("maximum_grad", results=(1, 1), x=nhwc, y=[w(4), x], out_grad=x, axis=[1, -1]),
+        Call("concat_grad", results=(2,), xs=(nhwc, x), out_grad=image("concat", 8, xs=(x, nhwc), axis=1), axis=1),
+        *(gradient(image(name, x=nhwc, axis=[(1,), (2, 3)], keepdim=True)) for name in ("sum", "mean")),
+        gradient(image("max", x=nhwc, axis=[(1,), (2, 3)], keepdim=True), "out"),
+        *(
+            Call(f"{forward.name}_grad", results=(1, 1), out_grad=forward, **forward.args)
+            for forward in (
+                image("prelu", x=nhwc, alpha=w(4), mode="channel"),
+                image("group_norm", x=image("tanh", x=nhwc), scale=w(4), bias=w(4), groups=2),
+            )
+        ),
     ],
     "training": [
         *map(finite_gradient, convolutions[:2]),
@@ -181,6 +194,15 @@ def test_empty_results_have_the_same_shapes(family, shape):
         for together in (Together(calls, [x]), Together(calls, [x], rewritten=True))
     )
     assert calls and plain == rewritten
+
+
+def test_gradients_read_the_images_that_are_channels_last():
+    """Or else the backward pass would keep a transposed copy of each."""
+    gate = Call("sigmoid", (-1, 4, 1, 1), x=Call("mean", (-1, 4, 1, 1), x=nhwc, axis=(2, 3), keepdim=True))
+    grad = Call("multiply_grad", x=nhwc, y=gate, out_grad=image("multiply", x=nhwc, y=gate))
+    (drawn,) = draws(Call("add_grad", x=nhwc, y=nhwc, out_grad=grad), np.random.RandomState(0))
+    ops = Together([drawn], [x], rewritten=True, native=True).segment.region.ops
+    assert [op["perm"] for op in ops if op.name == "transpose"] == [(0, 2, 3, 1), (0, 3, 1, 2)]
 
 
 def test_every_op_that_a_rewrite_inserts_is_expected_somewhere():

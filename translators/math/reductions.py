@@ -19,7 +19,7 @@ from .._shared.rounding import average
 
 _PADDING = Pads(reduction, "axis dtype keepdim reduce_all")
 _ALONG = "axis keepdim reduce_all"
-_LAYOUT = AlongAxis("dtype reduce_all", keepdim=[True])
+_LAYOUT = AlongAxis("dtype reduce_all share_ties", keepdim=[True])
 
 
 def _spread(grad: Array, x: Array, axes: Axes) -> Array:
@@ -43,7 +43,7 @@ def total(
     return wide.sum(axes_of(x, axis, reduce_all), wide.dtype, keepdims=keepdim).astype(x.dtype)
 
 
-@rule("sum_grad", shape_only=("x",), light=True, padding=Pads(zero_filled("sum"), _ALONG))
+@rule("sum_grad", shape_only=("x",), light=True, padding=Pads(zero_filled("sum"), _ALONG), layout=_LAYOUT)
 def sum_grad(
     x: Array, out_grad: Array, axis: Sequence[int] = (), *, keepdim: bool = False, reduce_all: bool = False
 ) -> Array:
@@ -57,7 +57,7 @@ def _mean(x: Array, axes: Axes, keepdim: bool) -> Array:
 _reduction("mean", _mean, padding=_PADDING, layout=_LAYOUT)
 
 
-@rule("mean_grad", shape_only=("x",), light=True, padding=Pads(as_derived("mean"), _ALONG))
+@rule("mean_grad", shape_only=("x",), light=True, padding=Pads(as_derived("mean"), _ALONG), layout=_LAYOUT)
 def mean_grad(
     x: Array, out_grad: Array, axis: Sequence[int] = (), *, keepdim: bool = False, reduce_all: bool = False
 ) -> Array:
@@ -89,7 +89,9 @@ def _padded_extreme_grad(ctx: PaddingContext) -> Any:
 def _extreme(name: str, method: str, **traits: Any) -> None:
     _reduction(name, lambda x, axes, keepdim: getattr(x, method)(axes, keepdims=keepdim), **traits)
 
-    @rule(f"{name}_grad", light=True, padding=Pads(_padded_extreme_grad, f"{_ALONG} share_ties"), ties=True)
+    padding = Pads(_padded_extreme_grad, f"{_ALONG} share_ties")
+
+    @rule(f"{name}_grad", light=True, padding=padding, layout=traits.get("layout"), ties=True)
     def backward(
         x: Array,
         out: Array,

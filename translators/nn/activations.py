@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxexec._core.padding.gradients import zero_filled
 from jaxexec._core.values import absolute
-from jaxexec.rules import Array, OpError, Pads, Vjp, namespace, random_key, rule
+from jaxexec.rules import Array, ChannelsLast, OpError, Pads, Vjp, namespace, random_key, rule
 
 from .._shared.broadcasting import chain, slope_at_input, slope_at_output, unary
 from .._shared.dtypes import through_jax, widen
@@ -72,6 +72,7 @@ def leaky_relu_grad(x: Array, out_grad: Array, *, negative_slope: float = 0.02) 
         Pads(_padding.per_channel, "data_format", mode=["channel"]),
         Pads(per_image, "data_format", mode=["element"]),
     ],
+    layout=ChannelsLast(mode=["all", "channel"]),
 )
 def prelu(x: Array, alpha: Array, *, data_format: str = "NCHW", mode: str = "all") -> Array:
     if mode == "element":

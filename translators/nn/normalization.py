@@ -176,6 +176,7 @@ def instance_norm(
     outputs=("out", "mean", "variance"),
     grad=Vjp("x scale bias out mean variance out_grad"),
     padding=Pads(_padding.group_norm, "scale bias groups data_format", epsilon=lambda epsilon: epsilon > 0),
+    layout=ChannelsLast("scale bias epsilon groups mean variance"),
 )
 def group_norm(
     x: Array,

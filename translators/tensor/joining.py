@@ -61,6 +61,7 @@ def _joined_offsets(levels: Sequence[Array]) -> Array:
     outputs=("xs_grad",),
     shape_only=("xs",),
     padding=Pads(as_derived("concat"), "axis unallocated"),
+    layout=AlongAxis(),
 )
 def concat_grad(
     xs: Sequence[Array | Ragged], out_grad: Array, axis: int = 0, *, unallocated: Sequence[bool] = ()

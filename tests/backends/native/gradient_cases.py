@@ -2,7 +2,7 @@
 
 import numpy as np
 from calls import Call, w
-from native_cases import BOTH, END, below, conv, dense, heads, image, last, row, squashed, text
+from native_cases import BOTH, END, below, conv, dense, heads, image, last, row, squashed, text, vector
 
 
 def kinked(x=text):
@@ -64,6 +64,10 @@ GRADIENT_CASES = {
         Call("clip_grad", x=kinked(), out_grad=squashed(), min=[0.0, w(1)], max=1.0, closed=BOTH),
     ],
     "formulas of several tensors": [
+        *(
+            Call(name, x=[text, vector, text], y=[OTHER, text, vector], keep_nan=False)
+            for name in ("maximum", "minimum")
+        ),
         *(
             Call(name, results=(1, 1), x=kinked(), y=[kinked(OTHER), w(37)], out_grad=squashed(), share_ties=BOTH)
             for name in ("maximum_grad", "minimum_grad")
@@ -174,6 +178,7 @@ GRADIENT_CASES = {
         of_op("slice", dense(), axes=(1,), starts=(-1,), ends=[(0,), (END,)], decrease_axis=(1,)),
         of_op("strided_slice", conv(), axes=(1, 3), starts=(1, 0), ends=(END, END), strides=[(2, 1), (1, 2), (1, 1)]),
         Call("add_n", inputs=tuple(part(n, n + 1, decrease_axis=(1,)) for n in (2, 0, 1))),
+        Call("transpose_grad", out_grad=Call("add_n", inputs=(part(2, 3), part(0, 1))), perm=(2, 0, 3, 1)),
         Call("add_n", inputs=(part(2, 3), [part(0, 1), part(1, 3), part(2, 3), part(0, END)], heads())),
     ],
 }

@@ -1,6 +1,7 @@
 """Elementwise ops. Each becomes steps in the epilogue of the kernel before it, or else of a `map`."""
 
 import math
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +10,6 @@ from jaxexec._backends.cpu_native.library import library
 from jaxexec._core.registry import builtin
 from jaxexec._core.values import aligned_shape
 
-from .branches import joined_branches
 from .integers import DIVISIONS, exactly, number, whole
 from .table import Lazy, Step, broadcast, fixed, lowers, require
 
@@ -19,8 +19,10 @@ _SWAPPED = {  # the other binary steps commute
     "divide": "divide_into",
     "power": "power_of",
     "less": "greater",
+    "greater": "less",
     "less_equal": "greater_equal",
 }
+_FLOAT_STEPS = ("add", "subtract", "multiply", "divide", "maximum", "minimum")
 _POWERS = {1: [], 2: ["square"], 3: ["cube"], 4: ["square", "square"]}  # that take only multiplications
 
 
@@ -75,25 +77,34 @@ def number_of(value: Operand) -> float:
     return number
 
 
-def _binary(name: str) -> None:
-    @lowers(name, any_type="x y")
-    def lowering(x: Lazy, y: Lazy, axis: int) -> Lazy:
-        x, y = aligned(x, y, axis)
-        if x.dtype.kind in "iu":
-            return exactly(name, x, y)
-        if x.dtype == np.float64 and name in library().kernels["float64"].modes:
-            return Lazy.elementwise("float64", x.dtype, x, y, number(True, bool), mode=name)
-        require(x.dtype == np.float32 and name in _FLOAT_STEPS, f"no kernel computes it in {x.dtype}")
-        return (name == "add" and joined_branches(x, y)) or combined(name, x, y)
+def _arithmetic(name: str, x: Lazy, y: Lazy, axis: int) -> Lazy:
+    x, y = aligned(x, y, axis)
+    if x.dtype.kind in "iu":
+        return exactly(name, x, y)
+    if x.dtype == np.float64 and name in library().kernels["float64"].modes:
+        return Lazy.elementwise("float64", x.dtype, x, y, number(True, bool), mode=name)
+    require(x.dtype == np.float32 and name in _FLOAT_STEPS, f"no kernel computes it in {x.dtype}")
+    return combined(name, x, y)
 
 
 def _unary(name: str, *steps: Step) -> None:
     lowers(name)(lambda x: x.then(*steps))
 
 
-_FLOAT_STEPS = ("add", "subtract", "multiply", "divide", "maximum", "minimum")
-for _name in dict.fromkeys([*_FLOAT_STEPS, *DIVISIONS]):
-    _binary(_name)
+def _extremum(name: str, wins: str) -> None:
+    @lowers(name, any_type="x y")
+    def lowering(x: Lazy, y: Lazy, axis: int, keep_nan: bool) -> Lazy:
+        first, second = aligned(x, y, axis)[:: -1 if x.ndim < y.ndim else 1]
+        if keep_nan or first.dtype != np.float32:
+            return _arithmetic(name, x, y, axis)
+        choice = combined(wins, first.shared(), second.shared())  # a comparison with NaN chooses the second
+        return choice.then(Step("choose", (first.broadcast_to(choice.shape), second.broadcast_to(choice.shape))))
+
+
+for _name in dict.fromkeys(["add", "subtract", "multiply", *DIVISIONS]):
+    lowers(_name, any_type="x y")(partial(_arithmetic, _name))
+_extremum("maximum", "greater")
+_extremum("minimum", "less")
 for _name in ["exp", "log", "sin", "cos", "erf", "sigmoid", "tanh", "sqrt", "abs", "square", "mish", "floor", "ceil"]:
     _unary(_name, step(_name))
 lowers("rounding.round", any_type="x")(lambda x: x)  # a kernel rounds after every step

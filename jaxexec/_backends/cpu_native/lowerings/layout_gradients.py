@@ -27,6 +27,11 @@ def reshape_grad(x: Lazy, out_grad: Lazy) -> Lazy:
 def transpose_grad(out_grad: Lazy, perm: Sequence[int]) -> Lazy:
     order = [axis_of(axis, out_grad.ndim) for axis in perm]
     require(sorted(order) == list(range(out_grad.ndim)), "its axes are not a permutation")
+    buffer = out_grad.buffer
+    if isinstance(buffer, _MostlyZero) and out_grad is buffer.whole and not buffer.is_shared:
+        # What was transposed is likely to have lain in the order of its axes, as queries, keys and values do.
+        in_memory = sorted(range(len(order)), key=order.__getitem__)
+        out_grad = _among_zeros(out_grad.shape, in_memory, buffer.axis, buffer.pieces)
     return out_grad.unpermuted(order)
 
 
