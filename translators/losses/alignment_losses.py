@@ -91,7 +91,7 @@ def warpctc(
     return losses[:, None], grad
 
 
-@rule("warpctc_grad", outputs=("logits_grad",), lod=False)
+@rule("warpctc_grad", outputs=("logits_grad",), shape_only=("logits",), lod=False)
 def warpctc_grad(
     logits: Array | Ragged,
     logits_length: Array | None = None,

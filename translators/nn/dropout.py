@@ -47,6 +47,11 @@ def _noise(key_words: Array, positions: Array) -> Array:
     return (bits >> 8).astype(np.int32).astype(np.float32) * 2.0**-24
 
 
+def drawn_mask(key_words: Array, shape: Sequence[int], p: Scalar, extent: Extent | None = None) -> Array:
+    """1 for each element that is kept."""
+    return (_noise(key_words, _positions(shape, extent)) < _keep_rate(p)).astype(np.uint8)
+
+
 def _at_inference(x: Array, p: Scalar, mode: str) -> Array:
     return x if mode == UPSCALE else x * _keep_rate(p).astype(x.dtype)
 
@@ -86,8 +91,8 @@ def dropout(
         words = jnp.where(given != 0, given, words)
     varied = {one % x.ndim for one in axis} or range(x.ndim)
     shape = [size if one in varied else 1 for one, size in enumerate(x.shape)]
-    mask = _noise(words, _positions(shape, extent)) < _keep_rate(p)
-    return _masked(x, mask, p, mode), mask.astype(np.uint8)
+    mask = drawn_mask(words, shape, p, extent)
+    return _masked(x, mask, p, mode), mask
 
 
 @rule("dropout_grad", lod="out_grad", padding=Pads(_padding.dropout_grad, "mask out_grad p is_test mode"))

@@ -20,6 +20,7 @@ from .._shared.axes import collapse
 from .._shared.barriers import materialize
 from .._shared.products import product
 from . import _padding
+from .dropout import drawn_mask
 
 State = tuple[Array, ...]  # the hidden state, then an LSTM's cell state
 Gates = tuple[Array, ...]  # before their activations: the input's and the state's projections, or only their sum
@@ -95,9 +96,12 @@ class _Sweep:
         return product(grads[0], input_matrix), state_grad, [*matrices, *biases]
 
 
-def _layers(
+Layers = list[dict[int, _Sweep]]
+
+
+def layers_of(
     x: Array, weights: Sequence[Array], lengths: Array | None, is_bidirec: bool, num_layers: int, mode: str
-) -> list[dict[int, _Sweep]]:
+) -> Layers:
     """Each layer's sweeps, under their row in the states. The weights list every sweep's matrices, then the biases."""
     directions = 1 + is_bidirec
     count = num_layers * directions
@@ -117,6 +121,31 @@ def _layers(
 
 def _drops(args: Mapping[str, Any]) -> bool:
     return bool(args.get("dropout_prob")) and not args.get("is_test") and args.get("num_layers", 1) > 1
+
+
+def dropout_masks(x: Array, pre_state: Sequence[Array], layers: Layers, rate: float, seed: int) -> list[Array]:
+    """For the input of each layer but the first."""
+    shape = *x.shape[:2], len(layers[0]) * pre_state[0].shape[-1]
+    keys = (jax.random.fold_in(random_key(seed), depth) for depth in range(1, len(layers)) if rate)
+    return [drawn_mask(jax.random.key_data(key), shape, rate) for key in keys]
+
+
+def unrolled(
+    x: Array, pre_state: Sequence[Array], layers: Layers, masks: Sequence[Array], rate: float
+) -> tuple[Array, list[Array], TensorArray]:
+    """The outputs, the last states, and the reserve."""
+    reserve, last = [], []
+    for depth, layer in enumerate(layers):
+        factors = None
+        if depth and masks:
+            factors = masks[depth - 1].astype(x.dtype) * (1 / (1 - rate) if rate < 1 else 0)
+            x = x * factors
+        runs = [sweep.forward(x, tuple(part[row] for part in pre_state)) for row, sweep in layer.items()]
+        outs, states, histories = zip(*runs)
+        reserve.append((x, factors, histories))
+        last += states
+        x = jnp.concatenate(outs, -1)
+    return x, [jnp.stack(parts) for parts in zip(*last)], TensorArray(tuple(reserve))
 
 
 @rule(
@@ -140,19 +169,10 @@ def rnn(
     is_test: bool = False,
 ) -> tuple[Array, Array, list[Array], TensorArray]:
     """`reserve` is private to the op and its gradient. It holds each layer's input, dropout factors and histories."""
-    reserve, last = [], []
-    for depth, layer in enumerate(_layers(x, weight_list, sequence_length, is_bidirec, num_layers, mode)):
-        factors = None
-        if depth and dropout_prob and not is_test:
-            kept = jax.random.bernoulli(jax.random.fold_in(random_key(seed), depth), 1 - dropout_prob, x.shape)
-            factors = kept.astype(x.dtype) * (1 / (1 - dropout_prob) if dropout_prob < 1 else 0)
-            x = x * factors
-        runs = [sweep.forward(x, tuple(part[row] for part in pre_state)) for row, sweep in layer.items()]
-        outs, states, histories = zip(*runs)
-        reserve.append((x, factors, histories))
-        last += states
-        x = jnp.concatenate(outs, -1)
-    return x, np.zeros(0, np.uint8), [jnp.stack(parts) for parts in zip(*last)], TensorArray(tuple(reserve))
+    layers = layers_of(x, weight_list, sequence_length, is_bidirec, num_layers, mode)
+    masks = [] if is_test else dropout_masks(x, pre_state, layers, dropout_prob, seed)
+    out, state, reserve = unrolled(x, pre_state, layers, masks, dropout_prob)
+    return out, np.zeros(0, np.uint8), state, reserve
 
 
 @rule(
@@ -174,7 +194,7 @@ def rnn_grad(
     num_layers: int = 1,
     mode: str = "RNN_TANH",
 ) -> tuple[Array, list[Array], list[Array]]:
-    layers = _layers(x, weight_list, sequence_length, is_bidirec, num_layers, mode)
+    layers = layers_of(x, weight_list, sequence_length, is_bidirec, num_layers, mode)
     given = zip(pre_state, state_grad or [None for _ in pre_state], strict=True)
     last = [jnp.zeros_like(part) if grad is None else grad for part, grad in given]
     width = pre_state[0].shape[-1] * (1 + is_bidirec)

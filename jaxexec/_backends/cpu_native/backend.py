@@ -11,6 +11,7 @@ from typing import Any
 from jaxexec._backends.cpu_native import coverage, tracer
 from jaxexec._backends.cpu_native.attention import fuse_attention_gradients
 from jaxexec._backends.cpu_native.bundling import bundle_weights
+from jaxexec._backends.cpu_native.histories import keep_histories
 from jaxexec._backends.cpu_native.library import library, name_for
 from jaxexec._backends.cpu_native.lowerings import lowering_of
 from jaxexec._backends.cpu_native.passes import fold_affine, pack_weights, weight_only_in_float32
@@ -51,6 +52,7 @@ class CpuNative(CpuXla):
             ("suppression", partial(apply_rewrites, [suppress_in_kernel])),
             RECOMPUTING,
             ("attention", fuse_attention_gradients),
+            ("histories", keep_histories),
             LAYOUT,
             *PYRAMIDS,
             ("pack_weights", partial(pack_weights, permission=self.permission)),

@@ -1,8 +1,9 @@
-"""Calls that reach the lowerings of cross entropy and of the gradients of indexing."""
+"""Calls that reach the lowerings of cross entropy, CTC, dropout, trained `rnn` and the gradients of indexing."""
 
 import numpy as np
 from calls import Call, w
-from indexing_cases import FLOAT32, around, column
+from image_cases import finite, rnn
+from indexing_cases import FLOAT32, around, column, length
 from native_cases import BOTH, below, conv, dense, image, row, size, small, squashed, text, vector, whole
 
 MODES = ["upscale_in_train", "downgrade_in_infer"]
@@ -39,7 +40,44 @@ def chances(x=text):
     return Call("sigmoid", x=x)
 
 
+def lengths(most):
+    return Call("squeeze", x=below(most + 1, first(row, 1)), axis=(1,))
+
+
+def trained(mode, layers, directions, native=True, **options):
+    """The gradient of an `rnn` whose results all have gradients. Only the op of Paddle's may have several layers."""
+    args = rnn(mode, layers, directions, **options).args
+    x = Call("transpose", x=finite(squashed()), perm=(1, 0, 2), declared=(-1, -1, 37))
+    args |= {"x": x, "pre_state": tuple(map(finite, args["pre_state"]))}
+    args["weight_list"] = tuple(Call("scale", x=one) for one in args["weight_list"])  # the same for both ops
+    kept = Call("native.rnn" if native else "rnn", results=(0, 0, 0, 1), **args)
+    out_grad = Call("transpose", x=finite(dense(outputs=directions * options.get("hidden", 19))), perm=(1, 0, 2))
+    return Call(
+        f"{kept.name}_grad",
+        results=(1, len(args["pre_state"]), len(args["weight_list"])),
+        **{name: arg for name, arg in args.items() if name not in ("dropout_prob", "seed")},
+        **({"kept": (kept,)} if native else {"reserve": kept}),
+        out_grad=out_grad,
+        state_grad=args["pre_state"][::-1],
+    )
+
+
+def ctc(classes, spread=3.0, **args):
+    """Some labels repeat, some are the blank, and some sequences are too short for theirs."""
+    logits = Call("transpose", x=Call("scale", x=finite(dense(outputs=classes)), scale=spread), perm=(1, 0, 2))
+    frames = Call("minimum", x=Call("scale", x=lengths(9), bias=6.0), y=length())
+    label = below(min(classes, 4), Call("slice", x=row, axes=(1,), starts=(1,), ends=(11,)), "int32")
+    return Call("warpctc", logits=logits, label=label, logits_length=frames, labels_length=lengths(10), **args)
+
+
+def ctc_grad(forward, **args):
+    given = {name: forward.args[name] for name in ("logits", "logits_length")}
+    return Call("warpctc_grad", warpctcgrad=forward, loss_grad=finite(first(row, 1)), **given, **args)
+
+
 SEQUENCE_KERNELS = {
+    "ctc": ctc(19),
+    **dict.fromkeys(["rnn_training", "rnn_grad"], trained("GRU", 1, 2)),
     **dict.fromkeys(["fold_in", "dropout_mask", "masked"], Call("dropout", x=dense(), p=0.3)),
     "uniform": Call("add", x=dense(), y=Call("uniform", dtype=FLOAT32, shape=(24,), seed=5)),
     "cross_entropy": Call("cross_entropy", x=chances(), label=below(37, first(text, 2))),
@@ -47,6 +85,16 @@ SEQUENCE_KERNELS = {
     "scatter_add": pulled_back("index_select", x=small, index=below(6, vector), axis=2),
 }
 SEQUENCE_CASES = {
+    "ctc": [
+        ctc(37, [3.0, 60.0], results=(1, 1), blank=[0, 36, 2]),
+        ctc_grad(ctc(3, results=(0, 1)), norm_by_times=BOTH),
+    ],
+    "trained rnn": [
+        trained("LSTM", 1, 2, sequence_length=lengths(14)),
+        trained("GRU", 1, 1, hidden=75),
+        trained("RNN_TANH", 1, 1, hidden=3),
+        rnn("GRU", 2, 2, dropout_prob=0.4),
+    ],
     "random": [
         Call(
             "dropout", results=(1, 1), x=[dense(), conv(), image], p=[0.3, 1.0, 0.0], mode=MODES, axis=[(), (), (0, -1)]

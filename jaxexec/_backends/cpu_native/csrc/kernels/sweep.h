@@ -21,6 +21,7 @@ struct Layer {
   Index panel;               // of the weights
   const float* weights;      // of the hidden state, packed
   const float* gate_values;  // the peepholes, or for `rnn` the hidden state's bias
+  Index history_step = 0;
 };
 
 struct Sequence {
@@ -28,6 +29,9 @@ struct Sequence {
   float* out;
   Index length;
   Index number;  // for the caller
+  // What the gradient of `rnn` needs of each step: the earlier hidden state, the gates after their activations, and
+  // then an LSTM's earlier cell, or what a GRU's reset gate multiplies.
+  float* history = nullptr;
 };
 
 // Sorts the sequences, longest first, and deals out one of `hands`. So each hand has about as many steps.
@@ -38,6 +42,23 @@ inline std::vector<Sequence> dealt(std::vector<Sequence> sequences, size_t hand,
   std::vector<Sequence> own;
   for (size_t i = hand; i < sequences.size(); i += hands) own.push_back(sequences[i]);
   return own;
+}
+
+// The product of some states with all the panels of a matrix, `whole.b_pitch` columns each. A lone thread takes them in
+// the opposite order at each time, and so starts with those that are still in its cache.
+inline void multiply_states(const Product& whole, Index time, const Parallel& parallel) {
+  const Index panel = whole.b_pitch, panels = ceil_div(whole.c.columns, panel), floats = panel * whole.depth;
+  const bool goes_back = parallel.threads() == 1 && time % 2;
+  parallel.for_items(panels, 0.25 * (whole.c.rows + 1) * floats / kLanes, [&](Index turn, Worker&) {
+    const Index number = goes_back ? panels - 1 - turn : turn;
+    Product part = whole;
+    part.c.data += number * panel;
+    part.c.columns = std::min(panel, whole.c.columns - number * panel);
+    part.b += number * floats;
+    if (turn + 1 < panels && whole.c.rows > tile_rows(kMaxVectors))
+      part.next = {part.b + (goes_back ? -floats : floats), floats};
+    multiply(part);
+  });
 }
 
 // Some sequences, longest first, which advance together so that each product has several rows. Their states start as 0.
@@ -71,7 +92,7 @@ class Sweep {
   // One vector of one sequence's state, and the same of its gates, by their numbers.
   struct Unit {
     const float *given_, *kept_, *values_;
-    float *hidden_, *other_;
+    float *hidden_, *other_, *history_;
     Index size;
     int lanes;
 
@@ -84,28 +105,33 @@ class Sweep {
     JAXEXEC_INLINE Vec other() const { return load(other_, lanes); }
     JAXEXEC_INLINE void set_hidden(Vec x) const { store(hidden_, x, lanes); }
     JAXEXEC_INLINE void set_other(Vec x) const { store(other_, x, lanes); }
+    // Call it while the hidden state is still the earlier one.
+    template <class... Vectors>
+    JAXEXEC_INLINE void remember(Vectors... others) const {
+      if (!history_) return;
+      float* to = history_;
+      store(to, hidden(), lanes);
+      (store(to += size, others, lanes), ...);
+    }
   };
 
   Index place(Index i) const { return layer_.is_reversed ? sequences_[i].length - 1 - time_ : time_; }
 
   // Sets some columns of `kept_` to `states` times the weights. Returns the weights that follow.
   const float* project(const float* states, const float* weights, Index first, Index columns) const {
-    const Index panel = layer_.panel, panels = ceil_div(columns, panel);
-    parallel_.for_items(panels, 0.25 * (count_ + 1) * size_ * panel / kLanes, [&](Index number, Worker&) {
-      const Index column = number * panel;
-      const Block sums{kept_ + first + column, width_, count_, std::min(panel, columns - column)};
-      multiply({sums, {states, size_, 1}, weights + column * size_, panel, size_});
-    });
-    return weights + panels * panel * size_;
+    const Block sums{kept_ + first, width_, count_, columns};
+    multiply_states({sums, {states, size_, 1}, weights, layer_.panel, size_}, time_, parallel_);
+    return weights + round_up(columns, layer_.panel) * size_;
   }
 
   template <class Function>
   JAXEXEC_INLINE void for_units(const Function& function) const {
     for (Index i = 0; i < count_; ++i) {
       const float* const given = sequences_[i].in + place(i) * layer_.in_step;
+      float* const history = sequences_[i].history ? sequences_[i].history + place(i) * layer_.history_step : nullptr;
       for (Index c = 0; c < size_; c += kLanes) {
-        function(Unit{given + c, kept_ + i * width_ + c, layer_.gate_values + c, hidden(i) + c, cell(i) + c, size_,
-                      lanes_in(size_ - c)});
+        function(Unit{given + c, kept_ + i * width_ + c, layer_.gate_values + c, hidden(i) + c, cell(i) + c,
+                      history ? history + c : nullptr, size_, lanes_in(size_ - c)});
       }
     }
   }
@@ -136,19 +162,25 @@ class Sweep {
         });
       case Cell::rnn_lstm:  // input, forget, candidate, output
         return for_units([&](const Unit& u) JAXEXEC_LAMBDA {
-          const Vec cell = sigmoid(u.biased(1)) * u.other() + sigmoid(u.biased(0)) * tanh(u.biased(2));
+          const Vec enter = sigmoid(u.biased(0)), forget = sigmoid(u.biased(1)), candidate = tanh(u.biased(2));
+          const Vec leave = sigmoid(u.biased(3)), old = u.other(), cell = forget * old + enter * candidate;
+          u.remember(enter, forget, candidate, leave, old);
           u.set_other(cell);
-          u.set_hidden(sigmoid(u.biased(3)) * tanh(cell));
+          u.set_hidden(leave * tanh(cell));
         });
       case Cell::rnn_gru:  // reset, update, candidate
         return for_units([&](const Unit& u) JAXEXEC_LAMBDA {
-          const Vec candidate = tanh(u.given(2) + sigmoid(u.biased(0)) * (u.kept(2) + u.value(2)));
-          u.set_hidden(candidate + sigmoid(u.biased(1)) * (u.hidden() - candidate));
+          const Vec reset = sigmoid(u.biased(0)), update = sigmoid(u.biased(1)), recalled = u.kept(2) + u.value(2);
+          const Vec candidate = tanh(u.given(2) + reset * recalled);
+          u.remember(reset, update, candidate, recalled);
+          u.set_hidden(candidate + update * (u.hidden() - candidate));
         });
       case Cell::rnn_tanh:
       case Cell::rnn_relu:
         return for_units([&](const Unit& u) JAXEXEC_LAMBDA {
-          u.set_hidden(kind == Cell::rnn_tanh ? tanh(u.biased(0)) : at_least(u.biased(0), Vec{}));
+          const Vec out = kind == Cell::rnn_tanh ? tanh(u.biased(0)) : at_least(u.biased(0), Vec{});
+          u.remember(out);
+          u.set_hidden(out);
         });
     }
   }
