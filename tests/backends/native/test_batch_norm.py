@@ -152,3 +152,17 @@ def test_statistics_do_not_cancel(instruction_sets):
         np.testing.assert_allclose(mean, want_mean, rtol=1e-5, atol=1e-6)
         np.testing.assert_allclose(variance, want_variance, rtol=1e-4)
         assert not out[:, 3].any()  # a constant channel stays on the kink of a ReLU
+
+
+def test_the_gradient_of_a_sum_keeps_the_layout_of_its_terms(kernels):
+    """A transpose of a term would count as a second reader, and the term would be stored."""
+    step = Step()
+    x, y = (
+        step.emit("conv2d", [step.shape], x=step.given(*step.shape), filter=step.given(19, 19, 1, 1))[0] for _ in "xy"
+    )
+    x, y = step.norm(x), step.norm(y)
+    (total,) = step.emit("add", [step.shape], x=x, y=y)
+    step.results += [total, *step.emit("add_grad", [step.shape] * 2, x=x, y=y, out_grad=step.given(*step.shape))]
+    with kernels.profiling() as timings:
+        np.asarray(step.run(native=True, rewritten=True)[-1])
+    assert "batch_norm_sum" in {timing.kernel for timing in timings}

@@ -18,11 +18,15 @@ struct ChannelTile {
   JAXEXEC_INLINE Vec of(const float* list) const { return load(list + channel, lanes); }
   JAXEXEC_INLINE void set(float* list, Vec x) const { store(list + channel, x, lanes); }
 
-  // The CPU cannot foresee reads across the rows. So this also fetches a share of the rows that follow, in order.
-  JAXEXEC_INLINE void read(const Source& matrix, Vec (&to)[kRows]) const {
+  // The CPU cannot foresee accesses across the rows. So each tile fetches its share of the rows that follow, in order.
+  JAXEXEC_INLINE void fetch_ahead(const float* first, Index pitch) const {
     constexpr Index kAhead = 512;  // floats
+    prefetch_tile<1, kRows>(first + kRows * (pitch + channel) + kAhead, 0);
+  }
+
+  JAXEXEC_INLINE void read(const Source& matrix, Vec (&to)[kRows]) const {
     const float* const first = matrix.data + row * matrix.pitch;
-    prefetch_tile<1, kRows>(first + kRows * (matrix.pitch + channel) + kAhead, 0);
+    fetch_ahead(first, matrix.pitch);
     JAXEXEC_UNROLL for (int i = 0; i < kRows; ++i) to[i] = of(first + i * matrix.pitch);
   }
 };
@@ -57,6 +61,7 @@ JAXEXEC_INLINE void map_channel_tiles(const Instruction& op, Range rows, const F
     const Range block{first, std::min(first + together, rows.end)};
     for_channel_tiles(block, channels, [&](auto tile) JAXEXEC_LAMBDA {
       Vec values[tile.kRows], column[tile.kRows][1];
+      tile.fetch_ahead(out + tile.row * pitch, pitch);
       function(tile, values);
       JAXEXEC_UNROLL for (int i = 0; i < tile.kRows; ++i) column[i][0] = values[i];
       epilogue.begin(column, tile.row, tile.channel, tile.lanes);
