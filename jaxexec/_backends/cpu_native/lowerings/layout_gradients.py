@@ -165,5 +165,6 @@ def _joined(x: Lazy, y: Lazy) -> Lazy | None:
 @lowers("add_n")
 def add_n(inputs: list[Any]) -> Lazy:
     require(inputs and all(isinstance(term, Lazy) for term in inputs), "one of its terms is not a tensor")
-    total: Lazy = reduce(lambda x, y: _joined(x, y) or combined("add", x, y), inputs)
+    # Each term's kernel adds the sum so far, so that the terms are not all stored at once.
+    total: Lazy = reduce(lambda x, y: _joined(x, y) or combined("add", y, x), inputs)
     return total
