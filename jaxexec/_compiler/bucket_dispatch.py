@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxexec._compiler import buckets
 from jaxexec._compiler.executable import Executable
@@ -125,7 +126,11 @@ class BucketDispatcher:
     def _compile_lending(self, inputs: Inputs, extents: Extents, candidates: Sequence[Bucket]) -> Bucket | None:
         with self._lending_lock:
             for bucket in () if self.serving(extents) else self._lending(inputs, extents, candidates):
-                if bucket.groups and bucket.groups not in self._unlendable and self.compile(bucket, inputs):
+                if (
+                    (bucket.groups or bucket.hosted)
+                    and bucket.groups not in self._unlendable
+                    and self.compile(bucket, inputs)
+                ):
                     self._note(bucket, (None,) * len(bucket.groups))
                     if self._serves(bucket, extents):
                         return bucket
@@ -143,8 +148,9 @@ class BucketDispatcher:
             built = self.cache.peek(self.compiled.get(bucket), touch=False)
             if built and built.crops.formulas.is_at_a_limit(bucket.bounds):  # XLA makes a mask, say, which needs room
                 return [replace(roomy, lends=True) for roomy in candidates if roomy.covers(extents)][:1]
+        on_host = [number for number, given in enumerate(inputs.dynamic) if type(given) is np.ndarray]
         with self._lock:
-            return list(self.buckets.lending(extents))
+            return list(self.buckets.lending(extents, on_host))
 
     def _candidates(self, extents: Extents, generates: bool) -> Iterable[Bucket]:
         with self._lock:

@@ -24,6 +24,7 @@ class BucketPolicy:
     horizon: int = 2000  # a saving that takes more calls than this to repay a compilation is not counted
     refusals: int = 4  # after that many buckets that cannot be padded, each shape is compiled exactly
     examples: int = 6  # the most executables for all sizes; one more is traced if each has a guard that fails
+    hosted: int = 4  # that many NumPy arrays of fixed sizes are lent sooner than XLA takes them
     waste: int = 4  # how many times larger than the largest recent input a new bucket may be
     small: int = 4096  # a bucket whose bounds multiply to no more than this may waste any amount
     page: int = 256  # pixels along each side, from which an image counts as a page
@@ -38,11 +39,15 @@ _MAX_CANDIDATES = 256
 
 
 class Buckets:
-    """`declared` has each input's shape in the program, and `ragged` the rank of each input that has LoD."""
+    """`declared` has each input's shape in the program, and `ragged` the rank of each input that has LoD.
+
+    A declared size of -1 is free. So is a lower one, and the axes that have the same are known to agree.
+    """
 
     def __init__(self, declared: Sequence[Sequence[int]], ragged: dict[int, int]) -> None:
         self.ragged = ragged
         self.unknown = [(n, axis) for n, shape in enumerate(declared) for axis, size in enumerate(shape) if size < 0]
+        self.named = {(n, axis): declared[n][axis] for n, axis in self.unknown if declared[n][axis] < -1}
         self.free = [(n, axis) for n, axis in self.unknown if axis]
         self.recent: deque[Extents] = deque(maxlen=POLICY.recent)
         self.credit: dict[tuple[Groups, tuple[int, ...]], float] = defaultdict(float)
@@ -59,10 +64,11 @@ class Buckets:
             if min(sizes_in(extents, groups)) >= POLICY.page:
                 yield Bucket(extents, groups)
 
-    def lending(self, extents: Extents) -> Iterator[Bucket]:
+    def lending(self, extents: Extents, on_host: Sequence[int]) -> Iterator[Bucket]:
         """Buckets without limits: first for every axis that the program leaves open, then for those that have varied.
 
         An axis of one element stays so, since it broadcasts. Inputs share a size if they have always agreed in it.
+        If many other inputs are `on_host`, as a training step's weights are, those are lent too.
         """
         seen = list(dict.fromkeys(self.recent))
         for expected in set(self.unknown), set():
@@ -71,8 +77,11 @@ class Buckets:
                 for axis, size in enumerate(own):
                     history = tuple(one[number][axis] for one in seen)
                     if size > 1 and (len(set(history)) > 1 or (number, axis) in expected):
-                        groups[axis, *history].append((number, axis))
-            yield Bucket(extents, tuple(map(tuple, groups.values())), lends=True)
+                        groups[self.named.get((number, axis), axis), *history].append((number, axis))
+            varying = {number for group in groups.values() for number, _ in group}
+            hosted = tuple(number for number in on_host if number not in varying and 0 not in extents[number][1:])
+            hosted = hosted if len(hosted) >= POLICY.hosted else ()
+            yield Bucket(extents, tuple(map(tuple, groups.values())), lends=True, hosted=hosted)
 
     def covering(self, extents: Extents, generates: bool, is_cheap: bool) -> Iterator[Bucket]:
         """Buckets in which every axis that has varied is padded, the roomiest first: a model may not take that one.

@@ -76,6 +76,15 @@ class Dispatcher:
         dispatchers = self._bucket_dispatchers.copy().values()
         return any(bucket.lends for padded in dispatchers for bucket in padded.compiled.copy())
 
+    @property
+    def lent_shapes(self) -> dict[Value, tuple[int, ...]]:
+        """Those of the results of an executable for all sizes. Each size that varies has a number below -1."""
+        keys = (key for padded in self._bucket_dispatchers.copy().values() for key in padded.compiled.copy().values())
+        for executable in filter(None, map(self.cache.peek, keys)):
+            if executable.loans:
+                return {self.segment.region.results[at]: shape for at, shape in executable.loans.shapes.items()}
+        return {}
+
     def lending(self, inputs: Inputs) -> tuple[Executable, Sizes] | None:
         """The executable for all sizes that serves these inputs, if there is one, and what gives its sizes."""
         padded = self._bucket_dispatcher(inputs)

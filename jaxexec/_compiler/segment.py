@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ from jaxexec._core.collector import collector_paused
 from jaxexec._core.evaluate import Env, RunRegion, apply
 from jaxexec._core.interrupts import control_word
 from jaxexec._core.ir import Op, Region, Value
-from jaxexec._core.padding.context import MAX_SIZE_TERMS, Lent, Padding
+from jaxexec._core.padding.context import MAX_PASSED_LOANS, MAX_SIZE_TERMS, Lent, Padding
 from jaxexec._core.text import escaped
 from jaxexec._core.values import Encoded, Structured, is_jax, to_host
 from jaxexec.errors import Error
@@ -79,12 +79,21 @@ def contents(value: Any) -> Hashable:
 
 
 class Segment:
-    """`updates` maps each result that replaces a variable's value to the input whose buffer it may take over."""
+    """`updates` maps each result that replaces a variable's value to the input whose buffer it may take over.
+
+    transient: the results that only later segments read, and that no user or scope gets.
+    """
 
     def __init__(
-        self, region: Region, static: frozenset[Value], updates: Mapping[Value, Value], target: Target
+        self,
+        region: Region,
+        static: frozenset[Value],
+        updates: Mapping[Value, Value],
+        target: Target,
+        transient: Collection[Value] = (),
     ) -> None:
         self.region, self.target = region, target
+        self.transient = tuple(position for position, value in enumerate(region.results) if value in transient)
         self.updates = {new: old for new, old in updates.items() if old in region.params and old not in static}
         self.static = [value for value in region.params if value in static]
         self.donated = list(dict.fromkeys(self.updates.values()))
@@ -98,7 +107,7 @@ class Segment:
     def _identity(self) -> tuple[str, int]:
         """The same for segments that compute the same. A user's rule may be another one in the next process."""
         is_builtin = all(op.rule.builtin for op in self.region.walk())
-        roles = (*self.static, None, *self.donated, None, *self.updates, None, *self.updates.values())
+        roles = (*self.static, None, *self.donated, None, *self.updates, None, *self.updates.values(), self.transient)
         return fingerprint(self.region, roles), 0 if is_builtin else registry.revision
 
     def inputs(self, env: Mapping[Value, Any]) -> Inputs:
@@ -107,7 +116,7 @@ class Segment:
 
     def key(self, inputs: Inputs, bucket: Bucket | None = None) -> Hashable:
         given = (*map(contents, inputs.static), *map(signature, inputs.dynamic), *map(signature, inputs.donated))
-        return self._identity, self.target.backend.name, given, bucket and (bucket.groups, bucket.lends)
+        return self._identity, self.target.backend.name, given, bucket and (bucket.groups, bucket.lends, bucket.hosted)
 
     def disk_entry(self, key: Hashable) -> disk.Entry | None:
         """If it may not compile, code for another number of threads will do."""
@@ -198,12 +207,13 @@ class Segment:
                 raise Untraceable(reader, f"it reads a {given.kind.name}, which lives on the host")
         trace, static, start = Trace(known={}, messages=[]), inputs.static, time.perf_counter()
         lends = bool(bucket and bucket.lends)
-        length = vector_length(len(self.dynamic) + len(self.region.results)) if lends else MAX_SIZE_TERMS + 1
+        slots = len(self.dynamic) + len(self.region.results) + MAX_PASSED_LOANS
+        length = vector_length(slots) if lends else MAX_SIZE_TERMS + 1
         passed = bucket.for_xla(inputs.dynamic) if bucket else inputs.dynamic
         lent = [given if own is None else None for given, own in zip(inputs.dynamic, passed)]  # only stand-ins
 
         def segment(dynamic: list[Any], donated: list[Any], key: Any, sizes: Any) -> tuple[list[Any], Any]:
-            padding = Padding(sizes)
+            padding = Padding(sizes, lends_all=bool(bucket and bucket.hosted))
             if bucket:
                 dynamic = bucket.enter([own if x is None else x for x, own in zip(dynamic, lent)], padding)
             env = dict(zip([*self.static, *self.dynamic, *self.donated], [*static, *dynamic, *donated]))
@@ -233,7 +243,7 @@ class Segment:
                 results.append(result)
             trace.crops = Crops.of(made, padding) if bucket else None
             if lends:
-                trace.loans = Loans.of(dynamic, made, padding.shape_env, length)
+                trace.loans = Loans.of(dynamic, made, padding, set(self.transient))
                 results.append(padding.done)
             return results, traced.failure
 

@@ -1,6 +1,6 @@
 """The one way to run a region. `Executor`, `Model`, predictors and `to_static` all come through `Runner.run`."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -40,8 +40,14 @@ class Results(NamedTuple):
 class Runner:
     """A region whose params are all fed. `PreparedProgram` adds names, and the variables of a scope."""
 
-    def __init__(self, region: Region, target: Target, updates: Mapping[Value, Value] | None = None) -> None:
-        self.target, self.schedule = target, Schedule(region, target, updates)
+    def __init__(
+        self,
+        region: Region,
+        target: Target,
+        updates: Mapping[Value, Value] | None = None,
+        transient: Collection[Value] = (),
+    ) -> None:
+        self.target, self.schedule = target, Schedule(region, target, updates, transient=transient)
         self.is_random = any(op.rule.is_random(op.args) for op in region.walk())
         self._params: dict[Hashable, Value] = {param: param for param in region.params}  # by their keys in a feed
         self._written = frozenset[str]()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any
@@ -152,6 +152,7 @@ class Schedule:
     """`updates` maps each result that replaces a variable's value to the param that holds the old one.
 
     updates_apart: the ops that write those results get a segment of their own. Some programs have that anyway.
+    transient: the results that only another schedule reads.
     """
 
     def __init__(
@@ -161,6 +162,7 @@ class Schedule:
         updates: Mapping[Value, Value] | None = None,
         forced: Mapping[Op, str] | None = None,
         updates_apart: bool = False,
+        transient: Collection[Value] = (),
     ) -> None:
         self.region = region
         pinned = {op: "its op_device pins it to the CPU" for op in region.walk() if _is_pinned(op, target)}
@@ -185,6 +187,7 @@ class Schedule:
         self.steps: list[HostStep | SegmentStep] = []
         self.frees: list[list[Value]] = []
         later = set(values_in(region.results))
+        lasting = later.difference(transient)
         for part in reversed(parts):
             step: HostStep | SegmentStep
             if isinstance(part, Traced):
@@ -195,9 +198,10 @@ class Schedule:
                 # Only the last step donates: nothing after it can fail or read the old value.
                 donates = updates and not self.steps and _may_donate(inner, target)
                 own = {new: old for new, old in (updates or {}).items() if donates and new in made and old not in later}
-                step = SegmentStep(Segment(inner, part.static, own, target), forced)
+                step = SegmentStep(Segment(inner, part.static, own, target, set(made) - lasting), forced)
             else:
                 step = HostStep(part.op, part.reason, target, forced)
+                lasting.update(step.reads)  # it may pass one on as it is
             self.steps.append(step)
             self.frees.append([value for value in step.reads if value not in later])
             later.update(step.reads)

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import sys
 
+from jaxexec._compiler.recycling import release_recycled
 from jaxexec._compiler.staging import release_staging
 from jaxexec._compiler.target import Target
 from jaxexec._core.threads import in_xla
@@ -25,6 +26,7 @@ def release_temporaries(target: Target) -> None:
             target.backend.release_memory()
     release_staging()
     gc.collect(0)  # at which JAX lets go of the arrays that its last call read
+    release_recycled()
 
 
 def shrink_memory(target: Target) -> int:

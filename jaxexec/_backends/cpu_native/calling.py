@@ -81,7 +81,7 @@ def _operand(value: Any, param: Param, any_type: bool) -> Any:
         return value
     if param.is_list and plain is array and not array.size:
         return None  # a concatenation leaves it out
-    tensor: Any = Lazy.of(array, [positive(dim) for dim in dims_of(value)])
+    tensor: Any = Lazy.of(array, [dim if param.name == "xshape" else positive(dim) for dim in dims_of(value)])
     return plain.with_data(tensor) if isinstance(plain, Ragged) else tensor
 
 

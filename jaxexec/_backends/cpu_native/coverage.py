@@ -19,7 +19,7 @@ def may_take_any_size(region: Region) -> bool:
         return all(min(value.type.shape or (), default=0) >= 0 for value in value_operands(op))
 
     is_covered = all(lowering_of(op) or op.rule.integers or op.name == "if" or is_fixed(op) for op in region.ops)
-    return is_covered and library().is_local and has_heavy_op(region) and not region.has_gradients
+    return is_covered and library().is_local and has_heavy_op(region)
 
 
 def after_heavy_ops(region: Region) -> set[Value]:

@@ -19,13 +19,20 @@ from jaxexec._core.text import escaped
 
 
 def compute(
-    results: Mapping[Buffer, Sequence[int]], keep_alive: bool, lent: Mapping[Buffer, Lent] | None = None
+    results: Mapping[Buffer, Sequence[int]],
+    keep_alive: bool,
+    lent: Mapping[Buffer, Lent] | None = None,
+    after: Any = None,
 ) -> Any:
-    """Give each of the buffers an array of its shape, and fill those that are `lent`. Returns one of the arrays."""
+    """Give each of the buffers an array of its shape, and fill those that are `lent`. Returns one of the arrays.
+
+    after: a result of an earlier call. XLA cannot see that this one reads what that one has put into lent arrays.
+    """
     lent, vector = lent or {}, context.current().vector
     instructions = list(_in_order([*results, *lent]))
     reads = (view.buffer for instruction in instructions for view in instruction.reads)
-    arguments = distinct(buffer for buffer in reads if not buffer.writers)
+    earlier = [] if after is None else [Buffer(after.size, after.dtype, after)]
+    arguments = distinct([*(buffer for buffer in reads if not buffer.writers), *earlier])
     written = (out.buffer for instruction in instructions for out in instruction.outs)
     updated = {buffer: results.get(buffer, [buffer.initial.size]) for buffer in written if buffer.initial is not None}
     created = {buffer: shape for buffer, shape in results.items() if buffer not in updated}
@@ -50,7 +57,7 @@ def compute(
         scratch_bytes=_scratch_bytes(instructions, {*given, *lent}),
         **({"lent": np.array(loans, np.int64).ravel()} if loans else {}),
     )
-    for buffer, array in zip(given, arrays):
+    for buffer, array in (*zip(given, arrays), *lent.items()):
         buffer.array, buffer.writers = array, []
     if failures := program.failures:
         context.report(arrays[-1], [f"{instruction.origin}: {message}" for instruction, message in failures.items()])
@@ -58,7 +65,11 @@ def compute(
 
 
 def _in_order(results: Sequence[Buffer]) -> Iterator[Instruction]:
-    """Each instruction follows the writer of its largest operand directly, so that the two can run strip by strip."""
+    """Each instruction follows the writer of its largest operand directly, so that the two can run strip by strip.
+
+    The results come in the order of their ops, so a layer's gradients are all taken before the next layer's are begun.
+    """
+    results = sorted(results, key=lambda buffer: max(writer.origin.index for writer in buffer.writers))
     seen: set[Buffer | Instruction] = set()
     stack: list[tuple[Buffer | Instruction, bool]] = [(buffer, False) for buffer in reversed(results)]
     while stack:

@@ -26,7 +26,7 @@ from jaxexec._backends.interface import ApplyOp
 from jaxexec._core import context
 from jaxexec._core.evaluate import Env, bind_results, read
 from jaxexec._core.ir import Op, Region, Value, substitute, substitute_operands, values_in
-from jaxexec._core.padding.context import Lent, Padded, Padding, SymbolicTensor, is_symbolic
+from jaxexec._core.padding.context import MAX_PASSED_LOANS, Lent, Padded, Padding, SymbolicTensor, is_symbolic
 from jaxexec._core.padding.guards import at_most
 from jaxexec._core.padding.shapes import SymbolicDim, Unpaddable, bound_of
 from jaxexec._core.values import Ragged, dense, is_jax
@@ -60,6 +60,7 @@ class _Tracer:
         self.is_heavy = has_heavy_op(region)
         self.for_kernels: set[Value] = set()  # values that a kernel is likely to read
         self.upstream: set[Value] = set()  # those, and all that light ops make them from
+        self.passed = 0  # loans between two calls
         self.lends = context.current().lends and not in_loop
         for value, given in env.items():
             if isinstance(given, Lent):
@@ -70,12 +71,15 @@ class _Tracer:
     def run(self) -> list[Any]:
         self._apply(self.region)
         given, self.keep_alive = list(values_in(self.region.results)), True
-        if self.region.has_gradients:  # layer by layer, so that each frees what it has read before the next one starts
-            given.sort(key={value: place for place, value in enumerate(self.env)}.__getitem__)
-        lent = [value for value in given if self._has_any_size(value)]
+        lent = dict.fromkeys(filter(self._is_lent, given))
         given = [value for value in given if value not in lent]
-        made: list[Any] = read(self.region.results, dict(zip([*given, *lent], self._for_xla(given, lent))))
+        made: list[Any] = read(self.region.results, dict(zip([*given, *lent], self._for_xla(given, list(lent)))))
         return made
+
+    def _is_lent(self, result: Value) -> bool:
+        tensor, padding = self.env[result], self.padding
+        is_for_kernels = isinstance(tensor, Lazy) and (tensor.buffer.writers or isinstance(tensor.buffer.array, Lent))
+        return self._has_any_size(result) or bool(self.lends and padding and padding.lends_all and is_for_kernels)
 
     def _has_any_size(self, value: Value) -> bool:
         """Whether it is a tensor that XLA cannot be given, because the sizes of this trace have no limit."""
@@ -134,13 +138,25 @@ class _Tracer:
                 return self._inlined(op, branch)
         lowering, operands = lowering_of(op), set(value_operands(op))
         follows_kernel = any(data_of(self.env[value]).buffer.writers for value in operands & self.waiting)
-        if lowering and (lowering.is_heavy or follows_kernel or any(map(self._has_any_size, operands))):
+        is_stand_in = not any(self.reads[value] for value in op.outputs)  # only its shape is read
+        if lowering and (
+            lowering.is_heavy or follows_kernel or is_stand_in or any(map(self._needs_kernel, op.operands))
+        ):
             return self._lower(op) or self._by_rule(op)
         is_for_kernel = not self.for_kernels.isdisjoint(op.outputs) and self.from_xla.isdisjoint(operands)
         if not self._may_be_known(op):
             return (is_for_kernel and self._lower(op)) or self._by_rule(op)
         results = self._by_rule(op, folds=not self.upstream.isdisjoint(op.outputs))
         return (is_for_kernel and any(map(_is_on_device, results.values())) and self._lower(op)) or results
+
+    def _needs_kernel(self, value: Value) -> bool:
+        """Whether XLA could be given it only as a copy, or not at all."""
+        tensor = data_of(self.env[value])
+        return (
+            self.lends
+            and isinstance(tensor, Lazy)
+            and (isinstance(tensor.buffer.array, Lent) or self._has_any_size(value))
+        )
 
     def _by_rule(self, op: Op, folds: bool = False) -> Env:
         """With `folds`, NumPy computes even a large constant now, since a kernel would otherwise do so on each call."""
@@ -208,16 +224,31 @@ class _Tracer:
             tensor.buffer: list(map(bound_of, tensor.shape)) for tensor in arranged.values() if tensor.buffer.writers
         }
         loans = self._loans(lent, results)
-        if results or loans:
-            others = (b for b in self._still_read([*values, *lent]) if b.writers and b not in results)
-            results |= {buffer: [self._room_for(buffer)] for buffer in others}
-            done = program.compute(results, self.keep_alive, loans)
-            if self.padding and loans:
-                self.padding.done = done
+        if results or any(buffer.writers for buffer in loans):
+            self._compute(results, loans, [*values, *lent])
         for value, tensor in arranged.items():
             array = tensor.buffer.array.reshape(list(map(bound_of, tensor.shape)))
             self.exported[value] = self._held(self.env[value], array)
         return [*(self.exported.get(value, self.env[value]) for value in values), *loans.values()]
+
+    def _compute(self, results: dict[Buffer, list[int]], loans: dict[Buffer, Lent], now: list[Value]) -> None:
+        """One call, for the values `now`. It keeps all else that will be read, unless it only copies inputs."""
+        sources = (view.buffer for buffer in (*results, *loans) for one in buffer.writers for view in one.reads)
+        is_copy = all(one.kernel == "map" and not one.steps for buffer in results for one in buffer.writers)
+        loans = {buffer: loan for buffer, loan in loans.items() if buffer.writers}
+        for buffer in self._still_read(now) if not is_copy or any(source.writers for source in sources) else ():
+            if not buffer.writers or buffer in results or buffer in loans:
+                continue
+            if self.lends and self.padding and isinstance(buffer.size, SymbolicDim):
+                if (passed := self.passed + 1) > MAX_PASSED_LOANS:
+                    raise Unpaddable("too many tensors of any size pass from one call of the kernels to the next")
+                self.passed, loans[buffer] = passed, self.padding.lend([buffer.size], buffer.dtype)
+            else:
+                at_most(buffer.size, bound_of(buffer.size))
+                results[buffer] = [bound_of(buffer.size)]
+        done = program.compute(results, self.keep_alive, loans, self.padding and self.padding.done)
+        if self.padding and loans:
+            self.padding.done = done
 
     def _loans(self, values: Sequence[Value], taken: Collection[Buffer]) -> dict[Buffer, Lent]:
         """A buffer of its own for each of those results, in which it is dense."""
@@ -226,25 +257,21 @@ class _Tracer:
             if not isinstance(tensor := self.env[value], Lazy):
                 raise Unpaddable("one of its results has LoD")
             out = Lazy.dense(tensor.shape, dtype=tensor.dtype)
-            is_new = (buffer := tensor.buffer).writers and buffer.initial is None and buffer not in (*loans, *taken)
+            buffer = tensor.buffer
+            is_new = buffer.writers and buffer.initial is None and buffer not in loans and buffer not in taken
             if is_new and (tensor.strides, tensor.offset, buffer.size) == (out.strides, 0, out.buffer.size):
                 out = tensor
-            else:
+            elif bound_of(tensor.count):
                 tensor.write_to(out)
             assert self.padding
             loans[out.buffer] = self.padding.lend(tensor.shape, tensor.dtype)
         return loans
 
-    def _room_for(self, buffer: Buffer) -> int:
-        if self.lends and isinstance(buffer.size, SymbolicDim):
-            raise Unpaddable("XLA would have to keep a tensor of any size between two calls of the kernels")
-        at_most(buffer.size, bound_of(buffer.size))
-        return bound_of(buffer.size)
-
     def _still_read(self, now: list[Value]) -> Iterator[Buffer]:
         """The buffers of the tensors that will be read after the values `now` have been, in the order of their ops."""
+        counts = Counter(now)
         for value in self.env:
-            if value in self.waiting and self.reads[value] > now.count(value):
+            if value in self.waiting and self.reads[value] > counts[value]:
                 yield data_of(self.env[value]).buffer
 
     def _held(self, value: Any, array: Any) -> Any:
@@ -252,6 +279,8 @@ class _Tracer:
         if isinstance(value, Packed):
             return replace(value, data=array)
         held = value.with_data(array) if isinstance(value, Ragged) else array
+        if self.padding and dense(value).shape[:1] == (0,):
+            return self.padding.outline(array, dense(value).shape)
         return self.padding.padded(held, dense(value).shape) if self.padding else held
 
 
@@ -261,6 +290,8 @@ def _depends_on_sizes(value: Any) -> bool:
 
 
 def _as_xla_lays_out(tensor: Lazy) -> Lazy:
+    if tensor.shape[:1] == (0,) and not isinstance(tensor.buffer.array, Lent):
+        return tensor
     out = Lazy.dense(tensor.shape, room=list(map(bound_of, tensor.shape)), dtype=tensor.dtype)
     is_lent = isinstance(tensor.buffer.array, Lent)
     if not is_lent and (tensor.strides, tensor.offset, tensor.buffer.size) == (out.strides, 0, out.buffer.size):

@@ -37,6 +37,7 @@ class Bucket:
     extents: Extents
     groups: Groups
     lends: bool = False
+    hosted: tuple[int, ...] = ()  # further inputs that it is lent, whose sizes are fixed
 
     @classmethod
     def around(cls, extents: Extents, groups: Groups, bounds: Sequence[int]) -> Bucket:
@@ -53,6 +54,10 @@ class Bucket:
     @cached_property
     def _padded_inputs(self) -> set[int]:
         return {number for group in self.groups for number, _ in group}
+
+    @cached_property
+    def _lent_inputs(self) -> set[int]:
+        return self._padded_inputs.union(self.hosted) if self.lends else set()
 
     @property
     def volume(self) -> int:
@@ -93,7 +98,7 @@ class Bucket:
 
     def for_xla(self, inputs: Sequence[Any]) -> list[Any]:
         """The inputs, with None for those that are lent."""
-        return [None if self.lends and number in self._padded_inputs else x for number, x in enumerate(inputs)]
+        return [None if number in self._lent_inputs else x for number, x in enumerate(inputs)]
 
     def enter(self, inputs: Sequence[Any], padding: Padding) -> list[Any]:
         """The inputs as a padded trace sees them."""
@@ -103,8 +108,12 @@ class Bucket:
                 dims[number][axis] = padding.shape_env.input(size, bound)
         entered = []
         for number, (value, own) in enumerate(zip(inputs, dims)):
-            if self.lends and number in self._padded_inputs:
-                entered.append(padding.lend(list(map(positive, own)), value.dtype))
+            is_outline = own[:1] == [0] and not isinstance(value, Ragged)  # as `xshape` makes one, to carry a shape
+            if number in self._lent_inputs:
+                entered.append(padding.lend([*own[:is_outline], *map(positive, own[is_outline:])], value.dtype))
+                continue
+            if is_outline and number in self._padded_inputs:
+                entered.append(padding.outline(value, own))
                 continue
             if isinstance(value, Ragged):
                 padding.counts += zip(value.offsets, own[value.data.ndim :])

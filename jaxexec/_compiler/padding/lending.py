@@ -9,14 +9,15 @@ from __future__ import annotations
 import ctypes
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxexec._core.padding.context import MAX_SIZE_TERMS, Lent
-from jaxexec._core.padding.shapes import ShapeEnv
+from jaxexec._compiler.recycling import recycled
+from jaxexec._core.padding.context import MAX_SIZE_TERMS, Lent, Padding
+from jaxexec._core.padding.shapes import Dim, bound_of
 from jaxexec._core.values import ALIGNMENT, ready
 
 _TABLE = 4 * MAX_SIZE_TERMS  # the byte at which it starts
@@ -33,6 +34,15 @@ class _Memory(bytearray):
     arrays: list[np.ndarray]
 
 
+class _Block(np.ndarray):
+    """The memory of one result."""
+
+
+def is_whole_result(value: Any) -> bool:
+    """Whether it is an array that a call was lent for one result, and neither a view of that nor transient."""
+    return type(value) is np.ndarray and type(value.base) is _Block
+
+
 class Loan(NamedTuple):
     """The arrays of one call."""
 
@@ -43,9 +53,10 @@ class Loan(NamedTuple):
 
 
 class _Result(NamedTuple):
-    position: int
+    position: int | None  # None if it only passes from one call of the kernels to the next
     terms: tuple[int, ...]  # of its shape
     dtype: np.dtype[Any]
+    is_transient: bool  # no user gets it, so it may keep others alive
 
 
 @dataclass(frozen=True)
@@ -54,16 +65,29 @@ class Loans:
 
     inputs: tuple[tuple[int, np.dtype[Any]], ...]  # the number and the dtype of each
     results: tuple[_Result, ...]
+    shapes: dict[int, tuple[int, ...]]  # of the results by position. Each size that varies has a number below -1
     length: int  # of the vector
 
     @classmethod
-    def of(cls, inputs: Sequence[Any], results: Sequence[Any], shape_env: ShapeEnv, length: int) -> Loans:
-        made = sorted((one.slot, position) for position, one in enumerate(results) if isinstance(one, Lent))
-        return cls(
-            tuple((number, given.dtype) for number, given in enumerate(inputs) if isinstance(given, Lent)),
-            tuple(_Result(at, tuple(map(shape_env.term_of, results[at].dims)), results[at].dtype) for _, at in made),
-            length,
+    def of(cls, inputs: Sequence[Any], results: Sequence[Any], padding: Padding, transient: Collection[int]) -> Loans:
+        """`transient` are the positions of the results that only later segments read."""
+        given = tuple((number, one.dtype) for number, one in enumerate(inputs) if isinstance(one, Lent))
+        positions = {one: position for position, one in enumerate(results) if isinstance(one, Lent)}
+        made = (
+            _Result(
+                at := positions.get(one),
+                tuple(map(padding.shape_env.term_of, one.dims)),
+                one.dtype,
+                at is None or at in transient,
+            )
+            for one in padding.lent[len(given) :]
         )
+        names: dict[Dim, int] = {}
+        shapes = {
+            at: tuple(bound_of(n) if n == bound_of(n) else names.setdefault(n, -2 - len(names)) for n in one.dims)
+            for one, at in positions.items()
+        }
+        return cls(given, tuple(made), shapes, len(padding.vector))
 
     def lend(self, dynamic: Sequence[Any], sizes: Sequence[int]) -> Loan:
         memory, kept, results = _Memory(4 * self.length + ALIGNMENT), list(dynamic), {}
@@ -73,12 +97,20 @@ class Loans:
         for number, dtype in self.inputs:
             array, kept[number] = _readable(dynamic[number], dtype), None
             memory.arrays.append(array)
-            table += _address(array) if array.flags.writeable else array.ctypes.data, array.nbytes
-        for position, terms, dtype in self.results:
-            shape = [sizes[term] for term in terms]
-            block = np.empty((count := math.prod(shape) * dtype.itemsize) + ALIGNMENT, np.uint8)
-            offset = -(address := _address(block)) % ALIGNMENT
-            results[position] = np.ndarray(shape, dtype, block, offset)
+            table += _address(array) if array.flags.writeable and array.size else array.ctypes.data, array.nbytes
+        shapes = [[sizes[term] for term in result.terms] for result in self.results]
+        counts = [math.prod(shape) * result.dtype.itemsize for shape, result in zip(shapes, self.results)]
+        together = [count + ALIGNMENT for count, result in zip(counts, self.results) if result.is_transient]
+        shared, used = (block := recycled(sum(together)), _address(block)) if together else None, 0
+        for (position, _, dtype, is_transient), shape, count in zip(self.results, shapes, counts):
+            if shared and is_transient:
+                (block, address), offset = shared, used + -(shared[1] + used) % ALIGNMENT
+                used = offset + count
+            else:
+                block = _Block(count + ALIGNMENT, np.uint8)
+                offset = -(address := _address(block)) % ALIGNMENT
+            if position is not None:
+                results[position] = np.ndarray(shape, dtype, block, offset)
             memory.arrays.append(block)
             table += address + offset, count
         struct.pack_into(f"{min(len(sizes), MAX_SIZE_TERMS)}i", memory, skipped, *sizes[:MAX_SIZE_TERMS])

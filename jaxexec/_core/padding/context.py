@@ -17,6 +17,7 @@ from jaxexec._core.padding.shapes import Dim, ShapeEnv, SymbolicDim, Unpaddable,
 from jaxexec._core.values import Array, Ragged, aligned_shape, dense, namespace
 
 MAX_SIZE_TERMS = 1024  # the length of the vector of sizes that an executable takes
+MAX_PASSED_LOANS = 256  # arrays that the host lends only to pass tensors from one call of the kernels to a later one
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,7 @@ class Padding:
     counts: list[tuple[Array, Dim]] = field(default_factory=list)  # each level of LoD offsets, and its real sequences
     lent: list[Lent] = field(default_factory=list)  # inputs, and then results
     done: Array | None = None  # is ready once the lent results are filled
+    lends_all: bool = False  # the kernels' results of fixed sizes are lent too
 
     def lend(self, dims: Sequence[Dim], dtype: np.dtype[Any]) -> Lent:
         self.lent.append(Lent(len(self.lent), tuple(dims), dtype))
@@ -96,15 +98,23 @@ class Padding:
     def padded(self, value: Any, dims: Sequence[Dim]) -> Any:
         if dense(value).shape != tuple(map(bound_of, dims)):
             raise Unpaddable(f"its result has the shape {dense(value).shape}, which its padding rule did not foresee")
-        sizes = [size for size in dims if isinstance(size, SymbolicDim)]
-        if sizes and 0 in dense(value).shape:
+        if 0 in dense(value).shape and any(isinstance(size, SymbolicDim) for size in dims):
             raise Unpaddable("it is empty")
-        for size in sizes:
-            self.shape_env.formulas.axes.add(size.term)
-            guards.at_most(size, size.bound)
-        dims = [1 if bound_of(size) == 1 else size for size in dims]  # it can be neither less nor more
-        sizes = [size for size in sizes if size.bound > 1]
-        return Padded(value, tuple(dims)) if sizes or isinstance(value, Ragged) else value
+        dims = self._limited(dims)
+        is_padded = any(isinstance(size, SymbolicDim) for size in dims)
+        return Padded(value, tuple(dims)) if is_padded or isinstance(value, Ragged) else value
+
+    def outline(self, empty: Array, dims: Sequence[Dim]) -> Any:
+        """What `xshape` makes: an empty tensor whose axes after the first are those of another."""
+        return Padded(empty, (0, *self._limited(dims[1:]))) if tuple(dims) != empty.shape else empty
+
+    def _limited(self, dims: Sequence[Dim]) -> list[Dim]:
+        """Those of an array of XLA's, which are from 1 to their bounds."""
+        for size in dims:
+            if isinstance(size, SymbolicDim):
+                self.shape_env.formulas.axes.add(size.term)
+                guards.at_most(size, size.bound)
+        return [1 if bound_of(size) == 1 else size for size in dims]
 
     def masked(self, value: Any, axes: Iterable[int], fill: Any) -> Array:
         """The tensor with `fill` in the padded regions of those axes."""

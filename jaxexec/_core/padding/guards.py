@@ -44,6 +44,13 @@ def same(a: Dim, b: Dim) -> Dim:
     return a if isinstance(b, SymbolicDim) else b
 
 
+def agree(a: Dim, b: Dim) -> bool:
+    """Whether two sizes are equal at their bounds. If so, they are one from now on."""
+    if is_equal := bound_of(a) == bound_of(b):
+        same(a, b)
+    return is_equal
+
+
 def broadcast(*shapes: Sequence[Dim]) -> tuple[Dim, ...]:
     result: list[Dim] = [1] * max(map(len, shapes))
     for shape in shapes:
@@ -54,9 +61,9 @@ def broadcast(*shapes: Sequence[Dim]) -> tuple[Dim, ...]:
 
 
 def fixed(size: Dim) -> int:
-    if isinstance(size, SymbolicDim):
+    if isinstance(size, SymbolicDim) and size != size.bound:  # which it is once it has been paired with a fixed axis
         raise Unpaddable("it works along an axis that is padded")
-    return size
+    return bound_of(size)
 
 
 def sliced(size: Dim, first: Dim, last: Dim, step: int, dropped: bool = False) -> tuple[Dim, Dim]:

@@ -156,4 +156,5 @@ def test_every_lowering_has_a_case():
     random = np.random.RandomState(0)
     used = {op.name for calls in CASES.values() for call in calls for drawn in draws(call, random) for op in drawn.ops}
     elsewhere = {"native.affine", "native.part", "weight_only_linear", "native.suppress"}  # have tests of their own
+    elsewhere |= {"xshape", "from_xshape"}
     assert set(lowerings()) - used == elsewhere

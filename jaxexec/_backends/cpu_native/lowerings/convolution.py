@@ -10,7 +10,7 @@ from jaxexec._backends.cpu_native.packing import Form
 from jaxexec._core import context
 
 from .images import channels_last, image_windows, in_format, slid
-from .table import Dim, Lazy, Packed, Packing, Shape, Window, bound_of, fixed, lowers, require
+from .table import Dim, Lazy, Packed, Packing, Shape, Window, agree, bound_of, fixed, lowers, require
 
 MAX_PLANAR_STRIDE, MAX_PLANAR_REACH = 4, 256  # along a row; `conv_planar` copies every pixel that a window spans
 MIN_NARROW_ROW = 5  # channels; fewer are read from their planes, as are fewer than half a vector of float32
@@ -66,7 +66,7 @@ def conv2d(
 ) -> Lazy:
     image, packing = channels_last(x, data_format), _filter_packing(tuple(map(fixed, filter.shape)), groups)
     outputs, inputs, *window = packing.shape
-    require(image.shape[3] == inputs * groups, "its filter does not fit its input's channels")
+    require(agree(image.shape[3], inputs * groups), "its filter does not fit its input's channels")
     rows, columns = image_windows(image, window, strides, dilations, paddings, padding_algorithm)
     is_depthwise = _is_depthwise(packing.shape, groups)
     shape, fields = slid(image, rows, columns, outputs), {"y": rows, "x": columns, "groups": groups}
@@ -102,7 +102,7 @@ def conv2d_transpose(
 ) -> Lazy:
     image, packing = channels_last(x, data_format), _patch_packing(tuple(map(fixed, filter.shape)), groups)
     inputs, _, *window = packing.shape
-    require(image.shape[3] == inputs, "its filter does not fit its input's channels")
+    require(agree(image.shape[3], inputs), "its filter does not fit its input's channels")
     require({len(output_size or ()), len(output_padding)} <= {0, 2}, "its output's size is not that of an image")
     rows, columns = image_windows(image, window, strides, dilations, paddings, padding_algorithm)
     counts = []

@@ -69,3 +69,15 @@ def arange(start: Any, end: Any, step: Any, like: Lazy | None, dtype: Any) -> La
         count = end - start if step == 1 else (end - start + (step - 1)) // step
         return scale(positions(count, step), 1, start, True).astype(dtype)
     return positions(end)[start::step,].astype(dtype)
+
+
+@lowers("xshape", any_type="x")
+def xshape(x: Lazy) -> Lazy:
+    outline = Lazy.dense((0, *x.shape), dtype=x.dtype)
+    outline.buffer.array = np.zeros(0, x.dtype)
+    return outline
+
+
+@lowers("from_xshape", any_type="xshape")
+def from_xshape(xshape: Lazy) -> Lazy:
+    return number(0, xshape.dtype).broadcast_to(xshape.shape[1:])

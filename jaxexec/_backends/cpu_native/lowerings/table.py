@@ -10,7 +10,7 @@ from jaxexec._backends.cpu_native.lazy import Lazy
 from jaxexec._backends.cpu_native.packing import Packed, Packing
 from jaxexec._backends.cpu_native.views import Axes, Shape
 from jaxexec._core.ir import Op
-from jaxexec._core.padding.guards import at_most, broadcast, fixed, positive, same
+from jaxexec._core.padding.guards import agree, at_most, broadcast, fixed, positive, same
 from jaxexec._core.padding.shapes import Dim, bound_of
 from jaxexec._core.traits import Accepts, Allowed
 from jaxexec._core.windows import Window
