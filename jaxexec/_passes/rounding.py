@@ -8,6 +8,7 @@ from jaxexec._core.ir import Op, Region, Value, substitute_operands
 from jaxexec._core.vartype import VarType
 from jaxexec._passes.builder import Builder, fixed_values
 from jaxexec._passes.manager import Pass
+from jaxexec._passes.partition import value_operands
 
 
 def keep_rounding(region: Region, weights: Collection[Value]) -> Region:
@@ -30,7 +31,7 @@ def keep_rounding(region: Region, weights: Collection[Value]) -> Region:
     for op in region.ops:
         exposed = [
             value
-            for value in op.operands
+            for value in value_operands(op)
             if _is_float(value) and value in builder.producers and may_merge(builder.producers[value], op)
         ]
         for value in exposed:
