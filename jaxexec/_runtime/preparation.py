@@ -10,7 +10,7 @@ from jaxexec._formats.views import Ties
 from jaxexec._passes.dce import drop_unused_params, eliminate_dead_code, require_rules
 from jaxexec._passes.hoist_weights import hoist_weights
 from jaxexec._passes.hooking import Hook, insert_hooks
-from jaxexec._passes.manager import COMMON, run_passes
+from jaxexec._passes.manager import COMMON, Weights, run_passes
 from jaxexec._passes.precision import lower_precision
 from jaxexec._passes.recomputation import RECOMPUTATION
 from jaxexec._passes.rewrite import Attempt, recording
@@ -64,14 +64,17 @@ def prepare(source: Source, request: Request, target: Target) -> Preparation:
         target = target.without_native
     prepared = frozenset(weights)
     with recording() as rewrites:
-        if target.jit:
-            with target.active():
-                region = run_passes(region, prepared, [*COMMON, *target.backend.passes(), RECOMPUTATION, ROUNDING])
-    region = lower_precision(region, target.backend.half(target.precision), target.narrowed)
-    prelude, region = hoist_weights(region, weights)
+        prelude, region = hoist_weights(optimize(region, prepared, target), weights)
     if communicates(region) and (mesh := target.everywhere.mesh):
         target, region = target.everywhere, as_ranks(region, fed, len(request.fetches), mesh.size)
     elif target.mesh:
         region = as_one_program(region, fed)
     state = [param for param in stored if param not in prepared]
     return Preparation(region, prelude, fed, state, graph.mutated_variables, graph.ties, target, rewrites, written)
+
+
+def optimize(region: Region, weights: Weights, target: Target) -> Region:
+    if target.jit:
+        with target.active():
+            region = run_passes(region, weights, [*COMMON, *target.backend.passes(), RECOMPUTATION, ROUNDING])
+    return lower_precision(region, target.backend.half(target.precision), target.narrowed)

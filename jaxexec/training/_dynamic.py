@@ -15,7 +15,8 @@ from jaxexec._core.place import CPUPlace, CUDAPlace
 from jaxexec.errors import Error, PlaceError
 from jaxexec.training import _summary
 from jaxexec.training._dynamic_draws import draw_key
-from jaxexec.training._dynamic_passes import Backward, Passes
+from jaxexec.training._dynamic_functions import Function
+from jaxexec.training._dynamic_passes import Backward
 from jaxexec.training._dynamic_programs import Subgraph, from_desc, from_pir
 from jaxexec.training._dynamic_tape import Tape, is_casting
 from jaxexec.training._dynamic_tensors import overwrite, require_unshared, share
@@ -110,12 +111,12 @@ class _Runner:
             warnings.warn(f"a to_static program stays on Paddle: {reason}", RuntimeWarning, stacklevel=2)
 
     def _call(self, layer: Any, read: Callable[[], Subgraph], tensors: list[Any]) -> list[Any]:
-        paddle, passes = self.paddle, self._passes(layer, read, tensors)
-        subgraph = passes.subgraph
-        if passes.mutated:
-            require_unshared(tensors, subgraph.tensors, passes.mutated)
-        key = draw_key(paddle) if passes.is_random else None
-        forward = passes.run(lambda position: array_of(tensors[position]), key)
+        paddle, function = self.paddle, self._function(layer, read, tensors)
+        subgraph = function.subgraph
+        if function.mutated:
+            require_unshared(tensors, subgraph.tensors, function.mutated)
+        key = draw_key(paddle) if function.passes.is_random else None
+        forward = function.run(lambda position: array_of(tensors[position]), key)
         place = paddle.base.framework._current_expected_place()
         outputs = [tensor_of(array, place, paddle) for array in forward.outputs]
         for position, source in subgraph.passed_on.items():
@@ -123,13 +124,13 @@ class _Runner:
         for position in subgraph.varying:  # as Paddle does, even under `no_grad`
             outputs[position].stop_gradient = False
         if subgraph.varying and paddle.is_grad_enabled():
-            self._record(passes, forward.backward, tensors, outputs)
-        for position, array in forward.changed.items():
+            self._record(function, forward.backward, tensors, outputs)
+        for position, array in zip(function.mutated, forward.changed):
             overwrite(tensors[position], array, paddle)
         _summary.note_function(_summary.Fact.FUNCTION)
         return outputs
 
-    def _passes(self, layer: Any, read: Callable[[], Subgraph], tensors: list[Any]) -> Passes:
+    def _function(self, layer: Any, read: Callable[[], Subgraph], tensors: list[Any]) -> Function:
         """For the layer's present mode, Paddle's device, and the tensors that want a gradient."""
         target, modes = _target_for(self.paddle.get_device()), vars(layer).setdefault("_modes_on_jaxexec", {})
         if layer.training not in modes:
@@ -137,15 +138,16 @@ class _Runner:
         subgraph, prepared = modes[layer.training]
         pairs = enumerate(zip(tensors, subgraph.gradients, strict=True)) if self.paddle.is_grad_enabled() else ()
         wanted = tuple(position for position, (tensor, name) in pairs if name and not tensor.stop_gradient)
-        passes: Passes | None = prepared.get(key := (wanted, target, registry.revision))
-        if passes is None:
-            passes = prepared[key] = Passes(subgraph, wanted, target)
-        return passes
+        function: Function | None = prepared.get(key := (wanted, target, registry.revision))
+        if function is None:
+            weights = {position for position, tensor in enumerate(tensors) if tensor.persistable}
+            function = prepared[key] = Function(subgraph, wanted, weights, target)
+        return function
 
-    def _record(self, passes: Passes, backward: Backward, tensors: list[Any], outputs: list[Any]) -> None:
+    def _record(self, function: Function, backward: Backward, tensors: list[Any], outputs: list[Any]) -> None:
         """Replace the outputs that have a gradient with tensors on the tape."""
-        varying, inputs = passes.subgraph.varying, [tensors[position] for position in passes.wanted]
-        idle = [tensors[position] for position in passes.subgraph.idle if not tensors[position].stop_gradient]
+        varying, inputs = function.subgraph.varying, [tensors[position] for position in function.wanted]
+        idle = [tensors[position] for position in function.subgraph.idle if not tensors[position].stop_gradient]
         if inputs or idle:
             places, forms = [found.place for found in inputs], [(found.shape, found.dtype) for found in idle]
             pull_back = partial(self._pull_back, backward, varying, places, forms)

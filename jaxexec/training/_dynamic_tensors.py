@@ -9,20 +9,36 @@ import jax
 import numpy as np
 
 from jaxexec._api.paddle_tensors import spelled
+from jaxexec._compiler.padding.lending import is_whole_result
+from jaxexec._core.ir import Value
 from jaxexec._core.values import Structured, is_jax
 from jaxexec._runtime.fetches import adopted
-from jaxexec.errors import KindError
+from jaxexec.errors import FeedError, KindError
 from jaxexec.training._memory import Span, require_apart
 
 
-def owned(results: Iterable[Any], held: Iterable[Any]) -> list[Any]:
+def fitting(array: np.ndarray, param: Value) -> np.ndarray:
+    """The passes rely on what the program declares, which Paddle does not hold a call to."""
+    shape = array.shape if param.type.shape is None else param.type.shape
+    fits = len(shape) == array.ndim and all(size in (-1, found) for size, found in zip(shape, array.shape))
+    if not fits or array.dtype != param.type.dtype:
+        raise FeedError(f"it declares {param.name!r} as {param.type}, and got {array.dtype} {list(array.shape)}")
+    return array
+
+
+def owned(results: Sequence[Any], held: Iterable[Any]) -> list[Any]:
     """Writable arrays that share no memory with each other or with what is `held`. None stays None."""
-    taken = {_address(leaf) for leaf in jax.tree.leaves(list(held))}
+    leaves = jax.tree.leaves(list(held))
+    taken = set(map(_address, leaves)) if any(map(is_jax, results)) else set()
+    seen = {id(array) for leaf in leaves for array in (leaf, getattr(leaf, "base", None))}
     arrays: list[Any] = []
     for result in results:
         if isinstance(result, Structured):
             raise KindError(f"one of its results is a {result.kind.name}, and not a dense tensor")
-        if is_jax(result) and (address := _address(result)) not in taken:
+        if is_whole_result(result) and id(result) not in seen:
+            seen.add(id(result))
+            arrays.append(result)
+        elif is_jax(result) and (address := _address(result)) not in taken:
             taken.add(address)
             arrays.append(adopted(result))
         else:

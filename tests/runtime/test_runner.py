@@ -18,7 +18,7 @@ from jaxexec._formats.saved_model import parse_program
 from jaxexec._runtime.fast_path import FastPath
 from jaxexec._runtime.schedule import Schedule
 from jaxexec.inference.predictor import Engine, Predictor
-from jaxexec.training._dynamic_passes import Passes
+from jaxexec.training._dynamic_functions import Function
 from jaxexec.training._dynamic_programs import Subgraph
 
 
@@ -43,8 +43,8 @@ def by_predictor(b, out):
 def by_to_static(b, out):
     source = parse_program(b.message.SerializeToString())
     subgraph = Subgraph(source, ["x", *b.weights], [None] * 3, [out.name], [None], [True], [])
-    passes = Passes(subgraph, [], jaxexec.Executor()._target)
-    return lambda x: passes.run([x, *b.weights.values()].__getitem__, None).outputs[0]
+    function = Function(subgraph, [], (1, 2), jaxexec.Executor()._target)
+    return lambda x: function.run([x, *b.weights.values()].__getitem__, None).outputs[0]
 
 
 WAYS = pytest.mark.parametrize("way", [by_model, by_executor, by_predictor, by_to_static])
@@ -58,7 +58,7 @@ def test_a_repeated_shape_takes_the_fast_path_and_with_native_kernels_any_does(w
     inputs = [b.random.uniform(-1, 1, (count, 8)).astype("float32") for count in rows]
     with mock.patch.object(Schedule, "run", autospec=True, side_effect=Schedule.run) as by_steps:
         results = [run(x) for x in inputs]
-    assert by_steps.call_count == (2 if rows[0] == 1 else 1)
+    assert by_steps.call_count == (2 if rows[0] == 1 and way is not by_to_static else 1)  # it frees every axis
     np.testing.assert_allclose(np.concatenate(results), np.concatenate(inputs) @ weight + bias, atol=1e-5)
 
 

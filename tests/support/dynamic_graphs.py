@@ -79,6 +79,35 @@ def loss_of_any_length():
     return found
 
 
+class Reader(nn.Layer):
+    """It reads its sizes, so each translation has other constants or computes them."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = nn.Conv2D(4, 4, 3, (2, 1), 1, groups=4), nn.BatchNorm2D(4)
+        self.factor = self.create_parameter([1], default_initializer=nn.initializer.Constant(0.7))
+        self.dense = nn.Linear(4, 6)
+
+    def forward(self, x):
+        x = nn.functional.hardswish(self.factor * (self.norm(self.conv(x)) + x[:, :, ::2]))
+        rows = nn.functional.adaptive_avg_pool2d(x, [1, 5]).flatten(2).transpose([0, 2, 1])
+        return self.dense(rows).reshape([rows.shape[0], 5, 2, 3]).tanh()
+
+
+def retranslation():
+    """Under either translator, only the first shape is compiled for."""
+    found = []
+    for full_graph in True, False:
+        net, compiled = paddle.jit.to_static(filled(Reader()), full_graph=full_graph), []
+        for batch, height in (4, 8), (3, 4), (2, 12):
+            x = tensor(height, batch, 4, height, 10, varies=True)
+            (net(x) * tensor(1, batch, 5, 2, 3)).sum().backward()
+            found += gradients(x, net.conv.weight, net.factor, *net.dense.parameters())
+            compiled.append(runs and runs[-1].target.cache.info().compiles)
+        assert len(set(compiled)) == 1, compiled
+    return found
+
+
 def several_results():
     """One has no gradient, one is not used, and one is changed in place afterwards. An input is a strided view."""
 
