@@ -10,6 +10,7 @@ from jaxexec._backends.cpu_native.library import library
 from jaxexec._core.registry import builtin
 from jaxexec._core.values import aligned_shape
 
+from .branches import joined_branches
 from .integers import DIVISIONS, exactly, number, whole
 from .table import Lazy, Step, broadcast, fixed, lowers, require
 
@@ -84,7 +85,7 @@ def _arithmetic(name: str, x: Lazy, y: Lazy, axis: int) -> Lazy:
     if x.dtype == np.float64 and name in library().kernels["float64"].modes:
         return Lazy.elementwise("float64", x.dtype, x, y, number(True, bool), mode=name)
     require(x.dtype == np.float32 and name in _FLOAT_STEPS, f"no kernel computes it in {x.dtype}")
-    return combined(name, x, y)
+    return (name == "add" and joined_branches(x, y)) or combined(name, x, y)
 
 
 def _unary(name: str, *steps: Step) -> None:
