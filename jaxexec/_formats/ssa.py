@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from jaxexec._core.ir import Op, Region, Type, Value
+from jaxexec._core.ir import Op, Region, Type, Value, substitute
 from jaxexec._core.registry import Rule, builtin
 from jaxexec._core.values import TensorArray
 from jaxexec._core.vartype import VarType
@@ -71,6 +71,9 @@ class _Builder:
         self.around = source.blocks[0].variables if block else {}  # in the scope, for a sub-block that runs alone
         self.inputs: dict[str, Value] = {}
         self.overwritten: dict[Body, list[str]] = {}
+        # A write through another view changes no shape. Paddle 2's executor makes a view for each op that can run in
+        # place, and grad ops then read only its shape, so those writes need not take place.
+        self.unwritten: dict[Value, Value] = {}
 
     def is_external(self, name: str) -> bool:
         found = self.declared.get(name)
@@ -103,14 +106,18 @@ class _Builder:
                 continue
             state = self.state_of(statement)
             args = {name: self.argument(arg, names, state) for name, arg in statement.args.items()}
-            outputs = list(statement.outputs)
+            rule, outputs = _rule_of(statement), list(statement.outputs)
+            if self.unwritten:
+                args |= {name: substitute(args[name], self.unwritten) for name in rule.shape_only if name in args}
             if any(isinstance(arg, Region) for arg in args.values()):
                 args["state"] = tuple(names.read(name, optional=True) for name in state)
                 outputs.append(tuple(state))
             results = tuple(
                 tuple(names.write(name, statement.type) if name else None for name in group) for group in outputs
             )
-            ops.append(Op(_rule_of(statement), args, results, statement.origin, statement.problem))
+            ops.append(op := Op(rule, args, results, statement.origin, statement.problem))
+            if op.name == "write_through" and op.result:
+                self.unwritten[op.result] = self.unwritten.get(args["view"], args["view"])
         return tuple(ops)
 
     def argument(self, arg: Any, names: _Names, state: list[str]) -> Any:

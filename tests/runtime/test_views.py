@@ -7,6 +7,8 @@ import pytest
 from programs import Builder
 
 import jaxexec
+from jaxexec._formats.ssa import to_graph
+from jaxexec._passes.dce import eliminate_dead_code
 
 COVERS = ["require_unshared"]
 SIZES = {"a": 2, "b": 1, "c": 2, "fused": 3}
@@ -95,6 +97,19 @@ def test_a_smaller_tensor_cannot_be_written_over_a_view():
     net.op("assign", {"X": net.input("y", (1,))}, out={"Out": source})
     with pytest.raises(jaxexec.OpError, match="shares its data"):
         net.runner(view)(x=np.float32([1, 2]), y=np.float32([3]))
+
+
+def test_an_op_in_place_costs_nothing_if_only_the_shape_of_its_input_is_read_later():
+    """As in every training program that Paddle 2's executor has prepared."""
+    net = Builder()
+    source, out = net.op("relu", {"X": net.input("x", (2, 3))}), net.var((2, 3))
+    net.op("share_buffer", {"X": source}, out={"Out": out, "XOut": source})
+    net.op("scale", {"X": source}, out={"Out": out}, scale=2.0)
+    size, x = net.op("shape", {"Input": source}), np.float32([[1, -2, 3]] * 2)
+    assert [each.tolist() for each in net.runner(out, size)(x=x)] == [[[2, 0, 6]] * 2, [2, 3]]
+    assert net.runner(source)(x=x)[0].tolist() == [[2, 0, 6]] * 2
+    graph = to_graph(net.program()._source, ["x"], [out.name, size.name])
+    assert "write_through" not in {op.name for op in eliminate_dead_code(graph.region).ops}
 
 
 def test_a_view_that_a_branch_has_made_cannot_be_read_after_a_write(mode):
