@@ -11,11 +11,11 @@ from typing import Any
 from jaxexec._backends.cpu_native import coverage, tracer
 from jaxexec._backends.cpu_native.attention import fuse_attention_gradients
 from jaxexec._backends.cpu_native.bundling import bundle_weights
+from jaxexec._backends.cpu_native.fused_activations import FUSED_ACTIVATIONS
 from jaxexec._backends.cpu_native.histories import keep_histories
 from jaxexec._backends.cpu_native.library import library, name_for
 from jaxexec._backends.cpu_native.lowerings import lowering_of
 from jaxexec._backends.cpu_native.passes import fold_affine, pack_weights, weight_only_in_float32
-from jaxexec._backends.cpu_native.recomputing import RECOMPUTING
 from jaxexec._backends.cpu_native.suppression import suppress_in_kernel
 from jaxexec._backends.cpu_xla.backend import CpuXla
 from jaxexec._backends.interface import InPlace, SegmentPolicy
@@ -50,7 +50,7 @@ class CpuNative(CpuXla):
             ("weight_only", partial(apply_rewrites, [weight_only_in_float32])),
             ("fold_affine", partial(apply_rewrites, [fold_affine])),
             ("suppression", partial(apply_rewrites, [suppress_in_kernel])),
-            RECOMPUTING,
+            FUSED_ACTIVATIONS,
             ("attention", fuse_attention_gradients),
             ("histories", keep_histories),
             LAYOUT,

@@ -1,6 +1,6 @@
 """Turning the instructions that some buffers wait for into one custom call."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -9,6 +9,7 @@ import numpy as np
 from jaxexec._backends.cpu_native.encoding import Program, distinct, encode
 from jaxexec._backends.cpu_native.instructions import Instruction
 from jaxexec._backends.cpu_native.library import library
+from jaxexec._backends.cpu_native.ordering import in_order
 from jaxexec._backends.cpu_native.views import Buffer
 from jaxexec._core import context
 from jaxexec._core.cores import thread_count
@@ -29,7 +30,7 @@ def compute(
     after: a result of an earlier call. XLA cannot see that this one reads what that one has put into lent arrays.
     """
     lent, vector = lent or {}, context.current().vector
-    instructions = list(_in_order([*results, *lent]))
+    instructions = in_order([*results, *lent])
     reads = (view.buffer for instruction in instructions for view in instruction.reads)
     earlier = [] if after is None else [Buffer(after.size, after.dtype, after)]
     arguments = distinct([*(buffer for buffer in reads if not buffer.writers), *earlier])
@@ -62,26 +63,6 @@ def compute(
     if failures := program.failures:
         context.report(arrays[-1], [f"{instruction.origin}: {message}" for instruction, message in failures.items()])
     return arrays[0]
-
-
-def _in_order(results: Sequence[Buffer]) -> Iterator[Instruction]:
-    """Each instruction follows the writer of its largest operand directly, so that the two can run strip by strip.
-
-    The results come in the order of their ops, so a layer's gradients are all taken before the next layer's are begun.
-    """
-    results = sorted(results, key=lambda buffer: max(writer.origin.index for writer in buffer.writers))
-    seen: set[Buffer | Instruction] = set()
-    stack: list[tuple[Buffer | Instruction, bool]] = [(buffer, False) for buffer in reversed(results)]
-    while stack:
-        item, has_operands = stack.pop()
-        if has_operands and isinstance(item, Instruction):
-            yield item
-        elif item not in seen and isinstance(item, Buffer):
-            stack += [(writer, False) for writer in reversed(item.writers)]
-        elif item not in seen and isinstance(item, Instruction):
-            operands = sorted((view.buffer for view in item.reads), key=lambda buffer: -bound_of(buffer.size))
-            stack += [(item, True), *((buffer, False) for buffer in operands)]
-        seen.add(item)
 
 
 def _scratch_bytes(instructions: Sequence[Instruction], results: Collection[Buffer]) -> int:

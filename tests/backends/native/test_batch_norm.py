@@ -7,7 +7,7 @@ import pytest
 from calls import Together
 from native_fixtures import instruction_sets, kernels  # noqa: F401
 
-from jaxexec._backends.cpu_native.recomputing import recompute_activations
+from jaxexec._backends.cpu_native.fused_activations import fuse_activations
 from jaxexec._core.ir import Op, Origin, Region, Type, Value
 from jaxexec._core.registry import builtin
 from jaxexec._passes.backward import split_backward
@@ -68,7 +68,7 @@ class Step:
 
     def fused(self):
         region = Region(tuple(self.feeds), tuple(self.ops), tuple(self.results))
-        return eliminate_dead_code(recompute_activations(region))
+        return eliminate_dead_code(fuse_activations(region))
 
     def stored(self):
         """How many tensors that the forward pass computes are kept for the backward pass, or are its results."""

@@ -260,7 +260,7 @@ class _Fuser(Builder):
         self.replacements[affine.add_grad] = self.replacements[affine.multiply_grad] = None
 
 
-def recompute_activations(region: Region) -> Region:
+def fuse_activations(region: Region) -> Region:
     fuser = _Fuser(region)
     for op in reversed(region.ops):  # so an inner scale comes before the outer one, which it takes along
         if NORM_GRAD(op):
@@ -272,4 +272,4 @@ def recompute_activations(region: Region) -> Region:
     return replace(region, ops=tuple(new for op in region.ops if (new := fuser.replacements.get(op, op))))
 
 
-RECOMPUTING: Pass = ("recomputing", lambda region, _: recompute_activations(region))
+FUSED_ACTIVATIONS: Pass = ("activations", lambda region, _: fuse_activations(region))
