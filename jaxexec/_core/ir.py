@@ -48,6 +48,7 @@ class Origin:
     device: str = ""  # Paddle's op_device
     exact: bool = False  # a later op would show its rounding, so its sums must be the plain ones
     runs_in: str = field(default="", compare=False)  # the type of a product's arithmetic, if it is narrowed
+    precision: str = ""  # what the script permits this op, whatever the executor permits the others
     stretch: int | None = None  # the call of `recompute` that made it
 
     def __str__(self) -> str:

@@ -21,7 +21,7 @@ class Permission(NamedTuple):
     only: frozenset[Origin] | None = None
 
     def of(self, origin: Origin) -> str:
-        return self.precision if _is_among(origin, self.only) else "float32"
+        return origin.precision or (self.precision if _is_among(origin, self.only) else "float32")
 
 
 def _is_among(origin: Origin, only: frozenset[Origin] | None) -> bool:
@@ -34,7 +34,7 @@ def lower_precision(region: Region, half: Any, only: frozenset[Origin] | None = 
         return region
     builder = Builder(region)
     for op in region.ops:
-        if _is_float32_product(op) and _is_among(op.origin, only):
+        if _is_float32_product(op) and _is_among(op.origin, only) and op.origin.precision != "float32":
             _in_half(builder, op, half)
         else:
             builder.ops.append(op.map_regions(lambda inner: lower_precision(inner, half, only)))

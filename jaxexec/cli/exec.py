@@ -24,7 +24,7 @@ from jaxexec._api.executor import precision_from_environment
 from jaxexec.cli import _options
 from jaxexec.errors import Error, FileError
 
-_USAGE = "jaxexec exec [--train | --precision PRECISION] (SCRIPT | COMMAND | -m MODULE) [ARGS]"
+_USAGE = "jaxexec exec [--train] [--precision PRECISION] (SCRIPT | COMMAND | -m MODULE) [ARGS]"
 
 # Python processes that the script starts, such as `spawn` workers, find this as `paddle`. It hides its own folder,
 # and so makes way for the stand-in or for real Paddle.
@@ -74,8 +74,12 @@ def run(args: argparse.Namespace) -> int:
 
 def _set_precision(precision: str | None, trains: bool) -> None:
     """The environment carries it to the processes that the script starts."""
-    if trains and precision not in (None, "float32"):
-        raise Error(f"--precision {precision} is for inference. With --train, the script's own types decide.")
+    if trains and precision:
+        from jaxexec.training import _precision
+
+        if precision not in _precision.PRECISIONS:
+            raise Error(f"--precision {precision} is for inference. --train takes float32 or bfloat16.")
+        _precision.choose(precision)
     if precision:
         os.environ["JAXEXEC_PRECISION"] = precision
     precision_from_environment()  # a bad value is refused here, where the script cannot catch the error

@@ -13,7 +13,7 @@ from jaxexec._compiler.target import Target
 from jaxexec._core import registry
 from jaxexec._core.place import CPUPlace, CUDAPlace
 from jaxexec.errors import Error, PlaceError
-from jaxexec.training import _summary
+from jaxexec.training import _precision, _summary
 from jaxexec.training._dynamic_draws import draw_key
 from jaxexec.training._dynamic_functions import Function
 from jaxexec.training._dynamic_passes import Backward
@@ -132,10 +132,14 @@ class _Runner:
 
     def _function(self, layer: Any, read: Callable[[], Subgraph], tensors: list[Any]) -> Function:
         """For the layer's present mode, Paddle's device, and the tensors that want a gradient."""
-        target, modes = _target_for(self.paddle.get_device()), vars(layer).setdefault("_modes_on_jaxexec", {})
-        if layer.training not in modes:
-            modes[layer.training] = read(), {}
-        subgraph, prepared = modes[layer.training]
+        precision, black_list = _precision.requested()
+        target = _target_for(self.paddle.get_device(), precision)
+        modes, mode = vars(layer).setdefault("_modes_on_jaxexec", {}), (layer.training, black_list)
+        if mode not in modes:
+            subgraph = read()
+            _precision.keep_exact(subgraph.source, black_list)
+            modes[mode] = subgraph, {}
+        subgraph, prepared = modes[mode]
         pairs = enumerate(zip(tensors, subgraph.gradients, strict=True)) if self.paddle.is_grad_enabled() else ()
         wanted = tuple(position for position, (tensor, name) in pairs if name and not tensor.stop_gradient)
         function: Function | None = prepared.get(key := (wanted, target, registry.revision))
@@ -164,9 +168,9 @@ class _Runner:
 
 
 @cache
-def _target_for(device: str) -> Target:
+def _target_for(device: str, precision: str) -> Target:
     """For a result of `paddle.get_device`, such as "gpu:1"."""
     kind, _, index = device.partition(":")
     if kind not in ("cpu", "gpu"):
         raise PlaceError(f"Paddle's device is {device}, and jaxexec follows it only to the CPU and to NVIDIA's GPUs")
-    return Target((CUDAPlace(int(index)) if kind == "gpu" else CPUPlace(),))
+    return Target((CUDAPlace(int(index)) if kind == "gpu" else CPUPlace(),), precision=precision)

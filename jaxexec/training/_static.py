@@ -16,7 +16,7 @@ from jaxexec._api.program import Program
 from jaxexec._core.place import CPUPlace
 from jaxexec._runtime.seeding import seeded
 from jaxexec.errors import Error
-from jaxexec.training import _summary
+from jaxexec.training import _precision, _summary
 from jaxexec.training._static_scope import Committed, Mirror, as_fetched
 
 _WARNED: set[tuple[int, str]] = set()  # the id of a script's program, and why it stays on Paddle
@@ -121,7 +121,7 @@ class _Job:
             raise Error(f"its variables are on {engine._place}, and jaxexec shares only the CPU's with Paddle")
         if engine._plan.micro_batch_num() > 1 or len(engine._plan.job_list()) > 1:
             raise Error("it is a pipeline of several jobs")
-        program, fetches, executor = self._program, self._fetches, _executor()
+        program, fetches, executor = self._program, self._fetches, _executor(_precision.chosen() or "float32")
         prepared = executor._prepared(program, feed, fetches)
         if prepared.ties:
             raise Error("it makes persistable variables share their data, which only Paddle can do in its own scope")
@@ -142,9 +142,9 @@ def _type_of(op: Any) -> str:
 
 
 @functools.cache
-def _executor() -> Executor:
-    """All of a script's executors share one, and so its compiled code. Only the script decides on mixed precision."""
-    return Executor(CPUPlace(), precision="float32")
+def _executor(precision: str) -> Executor:
+    """All of a script's executors share one, and so its compiled code. JAXEXEC_PRECISION is not meant for training."""
+    return Executor(CPUPlace(), precision=precision)
 
 
 def _warn(origin: int, why: str) -> None:

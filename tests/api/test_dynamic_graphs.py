@@ -15,7 +15,7 @@ NAMES = ["statistics_and_modes", "loss_of_any_length", "several_results", "contr
 NAMES += ["stays_on_paddle", "live_layer", "beyond_one_backward_pass", "small_graphs", "hooks", "some_gradients"]
 NAMES += ["second_order", "unused_input", "views", "shared_memory", "step_between_the_passes", "freeing", "devices"]
 NAMES += ["recomputing", "recomputing_dropout", "recomputing_keeps_less", "workers"]
-NAMES += ["retranslation"]
+NAMES += ["retranslation", "auto_cast"]
 
 
 @pytest.fixture(scope="module")

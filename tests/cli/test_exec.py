@@ -95,6 +95,13 @@ def test_train_leaves_paddle_to_the_script_and_its_workers(execute):
     assert "paddle.jit.to_static" in done.stderr
 
 
+@pytest.mark.parametrize(("options", "expected"), [(["--precision", "bfloat16"], "bfloat16"), ([], "None")])
+def test_only_the_option_chooses_the_precision_of_training(execute, monkeypatch, options, expected):
+    monkeypatch.setenv("JAXEXEC_PRECISION", "bfloat16")
+    files = {"trainer.py": "from jaxexec.training import _precision\nprint(_precision.chosen())"}
+    assert execute(files, "--train", *options, "trainer.py").stdout.split() == [expected]
+
+
 def test_train_changes_nothing_in_a_release_that_it_cannot_hook(execute):
     """This Paddle has none of what the hooks would replace. Only a process that the command starts imports it."""
     files = {

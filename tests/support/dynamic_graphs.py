@@ -4,6 +4,7 @@ Each runs on Paddle alone, and then again once `jaxexec.training.install()` has 
 """
 
 import gc
+import os
 import sys
 import traceback
 import warnings
@@ -23,12 +24,22 @@ from paddle.jit.sot.opcode_translator.executor.executor_cache import OpcodeExecu
 
 import jaxexec.training
 from jaxexec import demo
+from jaxexec._backends.cpu_native.library import library
+from jaxexec._backends.cpu_native.precision import MIN_RATE
 from jaxexec.rules import Array
 from jaxexec.training import _dynamic
 from jaxexec.training._dynamic_passes import Passes
 
 IS_PIR = paddle.__version__ >= "3"
-ONLY_ON_JAXEXEC = ("live_layer", "beyond_one_backward_pass", "freeing", "devices", "recomputing_keeps_less", "workers")
+ONLY_ON_JAXEXEC = (
+    "live_layer",
+    "beyond_one_backward_pass",
+    "freeing",
+    "devices",
+    "recomputing_keeps_less",
+    "workers",
+    "auto_cast",
+)
 REFUSALS = {"stays_on_paddle": "softsign", "shared_memory": "share their memory", "recomputing_dropout": "random"}
 
 
@@ -390,7 +401,7 @@ def recomputing_keeps_less():
         (found, kept), (expected, all_kept) = step(True), step(False)
         for ours, theirs in zip(found, expected, strict=True):
             np.testing.assert_allclose(ours, theirs, 1e-4, 1e-6)
-        assert kept < all_kept, (kept, all_kept)
+        assert kept < all_kept / 4, (kept, all_kept)
 
 
 class Rows(paddle.io.Dataset):
@@ -427,6 +438,63 @@ def workers():
     assert not [warning for warning in caught if "JAX" in str(warning.message)]
     with pytest.warns(RuntimeWarning, match="JAX is multithreaded"):
         jax.make_jaxpr(lambda: epoch(lambda: 1) and None)()
+
+
+class Dense(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(64, 64), *(nn.Softplus() for _ in range(10)), nn.Linear(64, 64))
+
+    def forward(self, x):
+        return self.layers(x)
+
+
+class Uncast(Dense):
+    def forward(self, x):
+        with paddle.amp.auto_cast(False):
+            return self.layers(x)
+
+
+class Cast(Dense):
+    def forward(self, x):
+        with paddle.amp.auto_cast(dtype="bfloat16"):
+            return self.layers(x)
+
+
+def auto_cast():
+    """The result and each gradient are rounded where the script asks for bfloat16, and nowhere else."""
+
+    def step(net):
+        x, scaler = tensor(1, 64, 64, varies=True), paddle.amp.GradScaler()
+        net.clear_gradients()
+        scaler.scale((y := net(x)).square().mean()).backward()
+        assert y.dtype == paddle.float32
+        return [y.numpy(), *gradients(x, net.layers[0].weight, net.layers[-1].weight)]
+
+    def is_rounded(net, **options):
+        runs.clear()
+        with paddle.amp.auto_cast(**options) if options else nullcontext():
+            errors = [np.abs(ours - exact).max() / np.abs(exact).max() for ours, exact in zip(step(net), expected)]
+        assert runs and (max(errors) < 1e-5 or 1e-4 < min(errors) <= max(errors) < 3e-2), errors
+        return max(errors) > 1e-5
+
+    def converted(kind, is_whole=True):
+        return paddle.jit.to_static(filled(kind()), full_graph=is_whole)
+
+    expected, net, half = step(filled(Dense())), converted(Dense), {"dtype": "bfloat16"}
+    is_faster = bool((dot := library().dot_of("bfloat16")) and dot.rate >= MIN_RATE)
+    with pytest.warns(RuntimeWarning, match="auto_cast acts only in to_static programs"):
+        assert is_rounded(net, **half) == is_rounded(converted(Dense, is_whole=False), **half) == is_faster
+    assert is_rounded(paddle.amp.decorate(net, level="O2", **half), level="O2", **half) == is_faster
+    assert not is_rounded(net) and not is_rounded(net, dtype="float16") and not is_rounded(net, enable=False, **half)
+    assert not is_rounded(net, custom_black_list=["matmul_v2"], **half)
+    if IS_PIR:  # Paddle 2.6 ignores an `auto_cast` inside a program on every device
+        assert not is_rounded(converted(Uncast), **half) and is_rounded(converted(Cast)) == is_faster
+    with mock.patch.dict(os.environ):
+        jaxexec.training.install(precision="bfloat16")
+        assert is_rounded(net) == is_faster
+        jaxexec.training.install(precision="float32")
+        assert not is_rounded(net, **half)
 
 
 def compare(name, expected):

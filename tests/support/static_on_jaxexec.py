@@ -236,6 +236,32 @@ def paddles_errors(folder):
         np.testing.assert_array_equal(exe.run(feed={"ids": np.array([3])}, fetch_list=[out])[0], np.array(weight())[3:])
 
 
+def mixed_precision(folder):
+    """Against float32, since Paddle's own gradient of a product in bfloat16 fails on a first layer."""
+
+    def losses(level=None):
+        net = nn.Sequential(nn.Linear(3, 32), nn.ReLU(), nn.Linear(32, 2))
+        optimizer, casting = paddle.optimizer.SGD(0.1, parameters=net.parameters()), contextlib.nullcontext()
+        if level and IS_PIR:
+            net, optimizer = paddle.amp.decorate(net, optimizer, level=level, dtype="bfloat16")
+            casting = paddle.amp.auto_cast(level=level, dtype="bfloat16")
+        elif level:
+            optimizer = static.amp.bf16.decorate_bf16(optimizer)
+        with casting:
+            out = net(static.data("x", [-1, 3]))
+        loss = nn.functional.mse_loss(out.astype("float32"), static.data("y", [-1, 2]))
+        optimizer.minimize(loss)
+        assert ("cast" in map(_static._type_of, static.default_main_program().global_block().ops)) or not level
+        exe = started()
+        return [exe.run(feed=BATCH, fetch_list=[loss])[0] for _ in range(4)]
+
+    with afresh(), on_paddle():
+        want = losses()
+    for level in ["O1", "O2"] if IS_PIR else ["O1"]:
+        with afresh(), on_jaxexec():
+            np.testing.assert_allclose(losses(level), want, rtol=2e-2)
+
+
 def plain_executor(folder):
     zeros = paddle.ParamAttr("w", nn.initializer.Constant(0))
     out, exe = nn.Linear(3, 2, zeros)(static.data("x", [-1, 3])), jaxexec.Executor(CPU)

@@ -83,6 +83,7 @@ def _fused(graph: RewriteBuilder, softmax_grad: Op) -> tuple[Op, Op, Op]:
     last = _scores_grad(graph, softmax_grad.result, scores, factor, bias)
     q, k, v = scores["x"], scores["y"], first["y"]
     require(all(type_of(x).dtype == np.float32 for x in (q, k, v, softmax["x"])), "it is not in float32")
+    require(scores.origin.precision == first.origin.precision, "its products have different precisions")
     args = {"q": q, "k": k, "v": v, "out_grad": first["out_grad"], "bias": bias, "factor": factor, **dropout}
     results = *(_result(last, number) for number in (0, 1)), _result(first, 1)
     args["transpose_k"] = scores["transpose_y"]

@@ -17,6 +17,7 @@ from jaxexec._backends.cpu_native.library import library, name_for
 from jaxexec._backends.cpu_native.lowerings import lowering_of
 from jaxexec._backends.cpu_native.passes import fold_affine, pack_weights, weight_only_in_float32
 from jaxexec._backends.cpu_native.suppression import suppress_in_kernel
+from jaxexec._backends.cpu_native.widening import widen_products
 from jaxexec._backends.cpu_xla.backend import CpuXla
 from jaxexec._backends.interface import InPlace, SegmentPolicy
 from jaxexec._backends.pyramids import PYRAMIDS
@@ -44,6 +45,7 @@ class CpuNative(CpuXla):
 
     def passes(self) -> Sequence[Pass]:
         return [
+            ("widening", widen_products),
             EXACTNESS,
             QUANTIZATION,
             INTEGER_PRODUCTS,
