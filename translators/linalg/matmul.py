@@ -128,7 +128,11 @@ def mul(x: Array, y: Array, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1)
 
 
 @rule(
-    "mul_grad", outputs=("x_grad", "y_grad"), lod="x", padding=Pads(zero_filled("mul"), "x_num_col_dims y_num_col_dims")
+    "mul_grad",
+    outputs=("x_grad", "y_grad"),
+    lod="x",
+    autocast=("x", "y", "out_grad"),
+    padding=Pads(zero_filled("mul"), "x_num_col_dims y_num_col_dims"),
 )
 def mul_grad(
     x: Array, y: Array, out_grad: Array, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1

@@ -16,6 +16,7 @@ from jaxexec._core.values import Array
 
 MAX_SPAN = 384  # places of the depth that a tile sums at a time
 _LINE = 16
+PAIRED = "float32, by Winograd's inner product if the batch is large"  # what a layer that is being trained runs in
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,19 @@ class Paired(Form):
         depth = math.prod(self.plain.depth_shape)
         return depth, self._panels.size // depth, -(-depth // (-(-depth // MAX_SPAN) * _LINE)) * _LINE
 
-    def packed(self, weight: np.ndarray) -> Packed:
+    @property
+    def _size(self) -> int:
         depth, columns, span = self._sizes
-        size = (depth + 1 + -(-depth // span)) * columns + -(-depth // _LINE) * _LINE + 1
-        data = self._panels.pack(weight, weight_zeros(size, weight.dtype))
-        library().balance(data, depth, columns, span, self.panel, *self.plain.blocks)
+        return (depth + 1 + -(-depth // span)) * columns + -(-depth // _LINE) * _LINE + 1
+
+    def packed(self, weight: np.ndarray) -> Packed:
+        data = self._panels.pack(weight, weight_zeros(self._size, weight.dtype))
+        library().balance(data, *self._sizes, *self.plain.blocks)
         return Packed(data, self)
+
+    def packed_by_kernel(self, matrix: Lazy) -> Packed:
+        """On every call, for a weight that changes."""
+        return Packed(Lazy.computed_by("balance", [self._size], matrix, numbers=self._sizes[2:]), self)
 
     def unpack(self, words: Array) -> Array:
         (depth, columns, _), size = self._sizes, self._panels.size

@@ -13,7 +13,7 @@ from jaxexec._backends.cpu_native.narrow_packing import (
     Winograd,
 )
 from jaxexec._backends.cpu_native.packing import Form, Packing
-from jaxexec._backends.cpu_native.paired_packing import Paired
+from jaxexec._backends.cpu_native.paired_packing import PAIRED, Paired
 from jaxexec._core.ir import Op, Value, type_of
 from jaxexec._passes.integer_products import range_of_levels
 from jaxexec._passes.precision import may_be_depthwise
@@ -41,7 +41,7 @@ Producers = Mapping[Value, Op]
 
 
 class Choice(NamedTuple):
-    """`runs_in` says it in words, for a plan. It is empty for float32."""
+    """`runs_in` says it in words, for a plan. It is empty for plain float32."""
 
     runs_in: str = ""
     packing: Form | None = None
@@ -79,9 +79,19 @@ def choose_for_matmul(op: Op, precision: str, producers: Producers, is_training:
         _fast_dot("bfloat16")
         return Choice("bfloat16, or float32 for a single row")
 
+    def paired_matmul() -> Choice:
+        """Not for the weight's gradient: both of its factors may be sparse, and its zeros must stay exact."""
+        given = op.args.get("y", op.args.get("weight"))
+        shape = type_of(given).shape or ()
+        require(len(shape) == 2 and min(shape) > 0 and op.rule.autocast, "it is no dense layer")
+        is_transposed = bool(op.args.get("transpose_y") or op.args.get("transpose_weight"))
+        _require_paired(op, *shape[:: -1 if is_transposed != op.name.endswith("_grad") else 1])
+        return Choice(PAIRED)
+
     if ranges and all(ranges):
         return _first(op, small_integers)
-    return _first(op, bfloat16_matmul) if precision in ("bfloat16", "int8") else Choice()
+    forms = [bfloat16_matmul] * (precision in ("bfloat16", "int8"))
+    return _first(op, *forms, *[paired_matmul] * is_training)
 
 
 def _first(op: Op, *forms: Callable[[], Choice]) -> Choice:
@@ -102,6 +112,12 @@ def _fast_dot(type: str, least: float = MIN_RATE) -> Dot:
     assert dot
     profitable(dot.rate >= least, f"this CPU's dot product of {type} is no faster than float32")
     return dot
+
+
+def _require_paired(op: Op, depth: int, outputs: int) -> None:
+    require(not op.origin.exact, "a later op would show its rounding")
+    profitable(library().has_adders, "this CPU's adders do not work beside its multipliers")
+    profitable(PAIRED_INPUT_COST / outputs + PAIRED_RESULT_COST / depth <= MAX_PAIRED_COST, "it has few channels")
 
 
 class _Layer(NamedTuple):
@@ -154,9 +170,7 @@ class _Layer(NamedTuple):
         """In float32, by Winograd's inner product."""
         op, depth, outputs = self.op, math.prod(self.plain.depth_shape), self.plain.blocks[0]
         require(self.plain.groups == op.args.get("groups", 1) == len(self.plain.blocks), "it has groups")
-        require(not op.origin.exact, "a later op would show its rounding")
-        profitable(library().has_adders, "this CPU's adders do not work beside its multipliers")
-        profitable(PAIRED_INPUT_COST / outputs + PAIRED_RESULT_COST / depth <= MAX_PAIRED_COST, "it has few channels")
+        _require_paired(op, depth, outputs)
         profitable(self.plain.depth_shape[-1] >= library().lanes, "it has few inputs")
         profitable(not self._is_filtered(), "minimal filtering saves more")
         return Choice(packing=Paired(self.plain, 2 * library().lanes))

@@ -128,6 +128,7 @@ SQUARE = Call("conv2d", x=image, filter=w(18, 19, 3, 3), paddings=(1, 1))
 SIMILARITIES = Call("matmul", (-1,) * 4, x=small, y=small, transpose_y=True)
 # The same for those that need a precision, and a dot product or none. `test_narrow.py` checks their values.
 NARROW_ROWS = {
+    "balance": (Call("matmul_grad", x=image, y=w(17, 17), out_grad=image), "float32", None),
     "conv_bfloat16": (KERNELS["conv"], "bfloat16", "bfloat16"),
     "conv_int8": (KERNELS["conv"], "int8", "int8"),
     "conv_paired": (KERNELS["conv"], "float32", None),

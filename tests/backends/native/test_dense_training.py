@@ -1,4 +1,4 @@
-"""Products and attention in training, at sizes that reach their blocks, slabs and parts."""
+"""Products and attention in training, at sizes that reach their blocks and parts."""
 
 import os
 from unittest import mock
@@ -7,8 +7,12 @@ import numpy as np
 import pytest
 from calls import Call, Drawn, Together, draws
 from native_fixtures import dots, instruction_sets, kernels  # noqa: F401
+from test_kernels import computed
 
 from jaxexec._backends.cpu_native import program
+from jaxexec._backends.cpu_native.lazy import Lazy
+from jaxexec._backends.cpu_native.lowerings.products import matrix_packing
+from jaxexec._backends.cpu_native.paired_packing import Paired
 from jaxexec._core.gradients import find_rule
 from jaxexec._core.ir import Op, Origin, Type, Value
 from jaxexec._core.vartype import BFLOAT16
@@ -66,8 +70,33 @@ def test_the_three_products_of_a_layer(layer, transposed, instruction_sets):
     calls, feeds, given = dense_gradients(*layer, transposed)
     for isa in instruction_sets():
         got, used = natively(calls, feeds, given)
-        assert used == ["matmul"] * 3, "nothing is transposed beforehand"
+        assert "map" not in used, "nothing is transposed beforehand"
         assert_near(got, in_float64(given, transposed), 2e-6, isa)
+
+
+@pytest.mark.usefixtures("every_rewrite")
+@pytest.mark.parametrize("transposed", [False, True])
+def test_only_the_weights_gradient_is_not_paired_and_keeps_its_zeros(transposed, instruction_sets):
+    calls, feeds, given = dense_gradients(200, 70, 90, transposed)
+    given[0][:100, 5], given[3][100:, 7], given[3][9] = 0, 0, 0
+    for isa in instruction_sets():
+        got, used = natively(calls, feeds, given)
+        assert sorted(used) == ["balance"] * 2 + ["conv_paired"] * 2 + ["matmul"]
+        assert_near(got, in_float64(given, transposed), 2e-6, isa)
+        assert not got[1][9].any() and not got[2][(7, 5) if transposed else (5, 7)]
+
+
+@pytest.mark.parametrize("kind", ["ordinary", "zeros", "faint", "infinite"])
+def test_a_weight_is_balanced_in_each_step_as_it_would_be_ahead(kind, kernels, instruction_sets):
+    weight = np.random.RandomState(0).randn(401, 70).astype("float32") * (kind != "zeros")
+    weight[:200, :35] *= 1e-6 if kind == "faint" else 1
+    weight[3, 4] += np.inf if kind == "infinite" else 0
+    for isa in instruction_sets():
+        form = Paired(matrix_packing(weight.shape), 2 * kernels.lanes)
+        want = form.packed(weight).data
+        assert want[-1] == (kind == "ordinary")
+        for matrix in Lazy.of(weight), Lazy.of(weight.T.copy()).swapaxes(0, 1):
+            np.testing.assert_array_equal(computed(form.packed_by_kernel(matrix).data)[0], want, isa)
 
 
 @pytest.mark.parametrize(("layer", "transposed"), list(zip(LAYERS, [False, False, True])))

@@ -28,7 +28,4 @@ struct Balanced {
   }
 };
 
-// Takes weights that are packed as for `conv`, and fills in the rest. Only the first `used` columns are the layer's.
-void balance(const Balanced& matrix, Index panel, Index used);
-
 }  // namespace jaxexec

@@ -2,7 +2,6 @@
 #include <cstring>
 #include <sstream>
 
-#include "balance.h"
 #include "call.h"
 #include "update.h"
 
@@ -60,9 +59,9 @@ JAXEXEC_EXPORT const char* jaxexec_refusal(const int64_t* words, size_t count) {
   }
 }
 
-// `sizes` are the depth, the columns and the span of a `Balanced`, and then the other arguments of `balance`.
+// `sizes` are the depth, the columns and the span of a `Balanced`, and then the columns that are used.
 JAXEXEC_EXPORT void jaxexec_balance(float* weights, const int64_t* sizes) {
-  balance({sizes[0], sizes[1], sizes[2], weights}, sizes[3], sizes[4]);
+  chosen_isa().balance({sizes[0], sizes[1], sizes[2], weights}, sizes[3]);
 }
 
 // False if it lacked memory, and so changed nothing. `control` is a control word.

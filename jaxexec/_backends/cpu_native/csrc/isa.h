@@ -11,7 +11,6 @@
 #include <optional>
 #include <utility>
 
-#include "balance.h"
 #include "kernel.h"
 #include "update.h"
 
@@ -33,9 +32,9 @@ JAXEXEC_PRAGMA(GCC push_options)
 JAXEXEC_PRAGMA(GCC target(JAXEXEC_TARGET))
 #endif
 
-#include "kernels/gemm.h"
+#include "kernels/balancer.h"
 
-jaxexec::Isa jaxexec::JAXEXEC_ISA::isa{JAXEXEC_STRING(JAXEXEC_ISA), kLanes, kMaxPanel, {}, {}};
+jaxexec::Isa jaxexec::JAXEXEC_ISA::isa{JAXEXEC_STRING(JAXEXEC_ISA), kLanes, kMaxPanel, balance_packed, {}, {}};
 
 // Declares a kernel, by its name and then those fields of `Kernel` that are not at their defaults.
 #define JAXEXEC_KERNEL(word, ...) const Declared word##_kernel(isa, {.name = #word, __VA_ARGS__})

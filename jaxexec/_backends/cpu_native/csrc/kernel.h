@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "balance.h"
 #include "cpu.h"
 #include "parallel.h"
 #include "program.h"
@@ -73,6 +74,8 @@ struct Isa {
   const char* name;
   Index lanes;      // floats in a vector
   Index max_panel;  // the most columns that a product keeps in registers
+  // Takes weights that are packed as for `conv`, and fills in the rest. Only the first `used` columns are the layer's.
+  void (*balance)(const Balanced& matrix, Index used);
   std::vector<const Kernel*> kernels;
   std::vector<const Dot*> dots;  // for each type the fastest first, whether or not this CPU has them
   // Applies an optimizer to `count` elements of a parameter. A null `grad` is that of rows which have none.

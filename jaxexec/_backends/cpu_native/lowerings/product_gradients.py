@@ -4,10 +4,14 @@ import math
 
 from .elementwise import step
 from .gradients import summed_to
-from .products import matmul
+from .products import matmul, plain_product
 from .table import Lazy, broadcast, lowers, require
 
 Pair = tuple[Lazy, Lazy]
+
+
+def _transposed(x: Lazy) -> Lazy:
+    return x.swapaxes(-1, -2)
 
 
 def _times(x: Lazy, factor: float) -> Lazy:
@@ -22,8 +26,9 @@ def matmul_grad(x: Lazy, y: Lazy, out_grad: Lazy, transpose_x: bool = False, tra
     a = (x.reshape(-1, x.shape[-1]) if x.ndim == 1 or (b.ndim == 2 and not transpose_x) else x).shared()
     rows, columns = a.shape[-2 + transpose_x], b.shape[-1 - transpose_y]
     grad = out_grad.reshape(*broadcast(a.shape[:-2], b.shape[:-2]), rows, columns).shared()
-    a_grad = matmul(b, grad, transpose_y, True) if transpose_x else matmul(grad, b, False, not transpose_y)
-    b_grad = matmul(grad, a, True, transpose_x) if transpose_y else matmul(a, grad, not transpose_x, False)
+    left, right = _transposed(a) if transpose_x else a, _transposed(b) if transpose_y else b
+    a_grad = plain_product(right, _transposed(grad)) if transpose_x else matmul(grad, _transposed(right))
+    b_grad = plain_product(_transposed(grad), left) if transpose_y else plain_product(_transposed(left), grad)
     return summed_to(a_grad, a).reshape(x.shape), summed_to(b_grad, b).reshape(y.shape)
 
 

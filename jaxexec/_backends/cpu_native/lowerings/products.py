@@ -2,6 +2,9 @@
 
 import math
 
+from jaxexec._backends.cpu_native.library import library
+from jaxexec._backends.cpu_native.paired_packing import PAIRED, Paired
+from jaxexec._core import context
 from jaxexec._core.ir import Op
 
 from .attention import attention_of, permitted_dot
@@ -10,6 +13,7 @@ from .elementwise import combined, step
 from .table import Lazy, Packed, Packing, Shape, bound_of, broadcast, fixed, lowers, require, same
 
 MIN_COPIED_STRIDE = 256  # floats; elements that far apart fall into few of the cache's sets
+MIN_PAIRED_ROWS = 192
 MIN_PACKED_COLUMNS = 3  # with fewer, dot products along the depth fill more of a vector than a panel does
 
 
@@ -38,14 +42,29 @@ def matmul(x: Lazy, y: Lazy | Packed, transpose_x: bool = False, transpose_y: bo
     x = x.swapaxes(-1, -2) if transpose_x and x.ndim > 1 else x
     if isinstance(y, Packed):
         return _dense(x, y)
+    right = y.swapaxes(-1, -2) if transpose_y and y.ndim > 1 else y
+    return _paired(x, right) or plain_product(x, right)
+
+
+def _paired(x: Lazy, weight: Lazy) -> Lazy | None:
+    """By Winograd's inner product, if that is permitted, and enough rows share the work of balancing the weight."""
+    if context.current().origin.runs_in != PAIRED or weight.ndim != 2 or x.ndim < 2:
+        return None
+    shape = tuple(map(bound_of, weight.shape))
+    is_fixed = shape == weight.shape and shape[0] == x.shape[-1]
+    if not is_fixed or shape[1] < MIN_PACKED_COLUMNS or bound_of(math.prod(x.shape[:-1])) < MIN_PAIRED_ROWS:
+        return None
+    packed = Paired(matrix_packing(shape), 2 * library().lanes).packed_by_kernel(weight)
+    return _dense(x.reshape(1, 1, -1, x.shape[-1]), packed).reshape(*x.shape[:-1], -1)
+
+
+def plain_product(x: Lazy, y: Lazy) -> Lazy:
     if y.ndim == 2 < x.ndim and x.has_contiguous_rows:  # one product, so that `y` is packed once
-        return matmul(x.reshape(-1, x.shape[-1]), y, False, transpose_y).reshape(*x.shape[:-1], -1)
-    left = x if x.ndim > 1 else x.reshape(1, -1)
-    right = y.reshape(-1, 1) if y.ndim == 1 else y.swapaxes(-1, -2) if transpose_y else y
+        return plain_product(x.reshape(-1, x.shape[-1]), y).reshape(*x.shape[:-1], -1)
+    left, right = x if x.ndim > 1 else x.reshape(1, -1), y if y.ndim > 1 else y.reshape(-1, 1)
     batch, rows, columns = broadcast(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1]
     depth = same(left.shape[-1], right.shape[-2])
-    is_packed = not batch and bound_of(columns) >= MIN_PACKED_COLUMNS  # by the kernel, which transposes as it does so
-    if not (is_packed or left.has_contiguous_rows) and bound_of(left.strides[-1]) >= MIN_COPIED_STRIDE:
+    if bound_of(columns) < MIN_PACKED_COLUMNS and bound_of(left.strides[-1]) >= MIN_COPIED_STRIDE:
         left = left.laid_out()
     left = left.broadcast_to((*batch, rows, depth)).reshape(*as_two(batch), rows, depth)
     right = right.broadcast_to((*batch, depth, columns)).reshape(*as_two(batch), depth, columns)

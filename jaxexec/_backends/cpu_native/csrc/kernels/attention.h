@@ -76,7 +76,7 @@ class Attention {
   void multiply(const Block& c, const Source& a, const Source& b, Index depth, const Epilogue& epilogue,
                 Worker& worker) const {
     op_.dot&& suits_bfloat16(rows_, a, b)
-        ? pack_and_multiply(Bfloat16Factors{dot_of(op_)}, c, 0, a, b, depth, &epilogue, false, worker)
+        ? matmul_block_bfloat16(dot_of(op_), c, 0, a, b, depth, epilogue, worker)
         : matmul_block(c, 0, a, b, depth, goes_by_dots(rows_, c.columns, a, b), epilogue, worker.scratch);
   }
 

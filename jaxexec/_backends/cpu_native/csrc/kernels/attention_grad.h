@@ -109,9 +109,10 @@ class AttentionGrad {
   }
 
   void multiply(const Block& c, const Source& a, const Source& b, Index depth, bool accumulates, Worker& worker) const {
+    const Epilogue no_steps(op_, 0, 0, 0);
     op_.dot&& suits_bfloat16(rows_, a, b)
-        ? pack_and_multiply(Bfloat16Factors{dot_of(op_)}, c, 0, a, b, depth, nullptr, accumulates, worker)
-        : matmul_block(c, 0, a, b, depth, false, Epilogue(op_, 0, 0, 0), worker.scratch, accumulates);
+        ? matmul_block_bfloat16(dot_of(op_), c, 0, a, b, depth, no_steps, worker, accumulates)
+        : matmul_block(c, 0, a, b, depth, false, no_steps, worker.scratch, accumulates);
   }
 
   const Instruction& op_;

@@ -5,6 +5,7 @@
 #include "argmax.h"
 #include "attention.h"
 #include "attention_grad.h"
+#include "balance.h"
 #include "batch_norm.h"
 #include "batch_norm_grad.h"
 #include "conv.h"

@@ -1,9 +1,9 @@
-// Batched products [a, b, m, k] by [a, b, k, n] whose right operand is not packed ahead, as in attention.
-// In the second mode the batch is a single product, which is then free to choose another order for its sums.
+// Batched products [a, b, m, k] by [a, b, k, n] whose right operand is not packed ahead, as in attention and in
+// training. Either operand may be transposed. The second mode says that the batch is a single product.
 #pragma once
 
-#include "packed_matmul.h"
-#include "sums.h"
+#include "gemm.h"
+#include "reduce.h"
 
 namespace jaxexec::JAXEXEC_ISA {
 
@@ -71,28 +71,68 @@ inline Source matrix_at(const View& view, Index i = 0, Index j = 0, Index row = 
   return {view.at(i, j, row), view.strides[2], view.strides[3]};
 }
 
-// Calls `body(c, column, a, b, epilogue, worker)` for each block that the threads cut the result into.
+inline Source moved(const Source& matrix, Index row, Index column) {
+  return {matrix.data + row * matrix.pitch + column * matrix.step, matrix.pitch, matrix.step};
+}
+
+enum class MatmulMode { batched, single };
+
+// A result that is small beside its depth has few blocks for the threads, so the depth is summed in parts. Their number
+// follows from the shapes alone, and so does the order of the sums.
+inline Index parts_of_depth(const Instruction& op) {
+  constexpr Index kMinParts = 4, kMaxParts = 32, kMinDepth = 512;
+  const Index least = std::max({2 * op.out().dims[2], 2 * op.out().dims[3], kMinDepth});
+  const Index parts = std::min(op.in().dims[3] / least, kMaxParts);
+  return MatmulMode(op.mode) == MatmulMode::single && parts >= kMinParts ? parts : 1;
+}
+
+// How each of `count` equal products is cut for the threads. Each block copies its panels of `b`, and each panel reads
+// the block's rows of `a` again. So the blocks are few and about square, and those rows fit in a quarter of the cache.
+struct MatmulCuts {
+  Index height, width, down, across;
+  double cycles;  // of a block
+
+  MatmulCuts(Index count, Index rows, Index columns, Index depth, const Parallel& parallel) {
+    const double all = double(count) * depth * (rows + 4) * ceil_div(columns, kLanes) / 2;  // copying is like 4 rows
+    const Index for_threads = std::min<Index>(parallel.tasks_for(all), 2 * parallel.threads());
+    const Index cuts = ceil_div(std::max(for_threads, Index(all / (8 * Parallel::kMaxTaskCycles))), count);
+    const Index cached_rows = cache_floats() / 4 / std::min(depth, depth_for(kMaxPanel));
+    down = std::clamp(Index(std::sqrt(double(cuts) * rows / columns) + 0.5), Index{1}, cuts);
+    down = std::max(down, ceil_div(rows, round_up(cached_rows, kRowMultiple)));
+    across = ceil_div(cuts, down);
+    if (count == 1 && across == 1 && cuts > 1) down = round_up(down, parallel.threads());
+    height = round_up(ceil_div(rows, down), tile_rows(kMaxVectors));
+    width = round_up(ceil_div(columns, across), kLanes);
+    down = ceil_div(rows, height), across = ceil_div(columns, width);
+    cycles = all / (count * down * across);
+  }
+};
+
+// Calls `body(c, column, a, b, depth, epilogue, worker)` for each block that the threads cut the product into.
 template <class Body>
 inline void for_matmul_blocks(const Instruction& op, const Parallel& parallel, const Body& body) {
-  const View &out = op.out(), &a = op.in(), &b = op.in(1);
-  const Index matrices = out.dims[0] * out.dims[1], rows = out.dims[2], columns = out.dims[3], depth = a.dims[3];
-  const double cycles =
-      double(depth) * (rows + 4) * ceil_div(columns, kLanes) / 2;  // of one matrix; copying `b` is like 4 rows
-  // With few matrices, each is cut along its longer side, into at most two blocks for each thread, since each
-  // copies its panels. Its rows are also cut to a quarter of the cache, since each panel reads them again.
-  const Index cuts = ceil_div(std::min<Index>(parallel.tasks_for(matrices * cycles), 2 * parallel.threads()), matrices);
-  const Index cached_rows = cache_floats() / 4 / std::min(depth, depth_for(kMaxPanel));
-  const Index height =
-      round_up(std::min(ceil_div(rows, rows > columns ? cuts : 1), cached_rows), tile_rows(kMaxVectors));
-  const Index width = round_up(ceil_div(columns, rows > columns ? 1 : cuts), kLanes);
-  const Index down = ceil_div(rows, height), across = ceil_div(columns, width);
-  parallel.for_items(matrices * down * across, cycles / (down * across), [&](Index task, Worker& worker) {
-    const Index matrix = task / (down * across), i = matrix / out.dims[1], j = matrix % out.dims[1];
-    const Index row = task / across % down * height, column = task % across * width;
-    const Block c{out.at(i, j, row) + column, out.strides[2], std::min(height, rows - row),
-                  std::min(width, columns - column)};
-    body(c, column, matrix_at(a, i, j, row), {b.at(i, j) + column * b.strides[3], b.strides[2], b.strides[3]},
-         Epilogue(op, i, j, row), worker);
+  const View& out = op.out();
+  const Index rows = out.dims[2], columns = out.dims[3], depth = op.in().dims[3], parts = parts_of_depth(op);
+  const Index count = out.dims[0] * out.dims[1] * parts, pitch = round_up(columns, kLineFloats);
+  const MatmulCuts cuts(count, rows, columns, depth / parts, parallel);
+  float* const sums = parts > 1 ? parallel.caller().shared.get(parts * rows * pitch) : nullptr;
+  parallel.for_items(count * cuts.down * cuts.across, cuts.cycles, [&](Index task, Worker& worker) {
+    const Index product = task / (cuts.down * cuts.across), part = product % parts;
+    const Index i = product / parts / out.dims[1], j = product / parts % out.dims[1];
+    const Index row = task / cuts.across % cuts.down * cuts.height, column = task % cuts.across * cuts.width;
+    const Index k = even_cut(depth, kLineFloats, part, parts), end = even_cut(depth, kLineFloats, part + 1, parts);
+    const Block c{(sums ? sums + (part * rows + row) * pitch : out.at(i, j, row)) + column,
+                  sums ? pitch : out.strides[2], std::min(cuts.height, rows - row),
+                  std::min(cuts.width, columns - column)};
+    const auto locate = [&](const View& view) { return matrix_at(view, i, j, row); };
+    body(c, column, moved(locate(op.in(0)), 0, k), moved(matrix_at(op.in(1), i, j), k, column), end - k,
+         Epilogue(op, locate, {0, sums ? 0 : Index(op.steps.size())}), worker);
+  });
+  if (!sums) return;
+  parallel.for_ranges(rows, 2.0 * parts * pitch / kLanes, [&](Index begin, Index end, Worker&) {
+    for (Index row = begin; row < end; ++row)
+      Reducer<false>::of_rows(out.at(0, 0, row), sums + row * pitch, rows * pitch, parts, columns);
+    Epilogue(op, 0, 0, 0).apply_to_rows({out.at(), out.strides[2], rows, columns}, {begin, end}, 0);
   });
 }
 
@@ -102,13 +142,11 @@ inline bool goes_by_dots(Index rows, Index columns, const Source& a, const Sourc
 }
 
 inline void matmul(const Instruction& op, const Parallel& parallel) {
-  if (is_worth_packing(op)) return PackedMatmul(op, Float32Factors()).run(parallel);
   const bool by_dots = goes_by_dots(op.out().dims[2], op.out().dims[3], matrix_at(op.in()), matrix_at(op.in(1)));
   for_matmul_blocks(
       op, parallel,
-      [&](const Block& c, Index column, const Source& a, const Source& b, const Epilogue& epilogue, Worker& worker) {
-        matmul_block(c, column, a, b, op.in().dims[3], by_dots, epilogue, worker.scratch);
-      });
+      [&](const Block& c, Index column, const Source& a, const Source& b, Index depth, const Epilogue& epilogue,
+          Worker& worker) { matmul_block(c, column, a, b, depth, by_dots, epilogue, worker.scratch); });
 }
 
 inline double work_of_matmul(const Instruction& op) { return double(op.out().count()) * op.in().dims[3]; }

@@ -6,55 +6,66 @@
 
 namespace jaxexec::JAXEXEC_ISA {
 
-// One axis of each factor must be contiguous.
-struct Bfloat16Factors {
-  static constexpr Index kPack = 2;
-  const DotCode& dot;
+constexpr Index kPieceWords = 64;  // along the longer side of what is rounded and then transposed
 
-  void pack_rows(const Block& to, const Source& from, Index depth) const {
-    if (from.step == 1) return dot.round(to, from, depth);
-    alignas(kLineBytes) Word piece[kLanes * kPiece];
-    for (Index k = 0; k < depth; k += kPack * kLanes) {
-      const Index count = std::min(kPack * kLanes, depth - k), words = ceil_div(count, kPack);
-      for (Index row = 0; row < to.rows; row += kPiece) {
-        const Index rows = std::min(kPiece, to.rows - row);
-        pair_rows({piece, kPiece, words, rows}, moved(from, row, k).data, from.step, count);
-        copy({to.data + row * to.pitch + k / kPack, to.pitch, rows, words}, {piece, 1, kPiece});
-      }
+// Each two rows of floats become a row of words.
+inline void pair_rows(const Block to, const float* from, Index pitch, Index depth) {
+  for (Index k = 0; k < depth; k += 2, from += 2 * pitch) {
+    Word* const words = to.data + k / 2 * to.pitch;
+    for_vectors(to.columns, [&](Index i, int lanes) JAXEXEC_LAMBDA {
+      const Vec low = load(from + i, lanes), high = k + 1 < depth ? load(from + pitch + i, lanes) : Vec{};
+      store(words + i, Vec(nearest_bfloat16(low) | nearest_bfloat16(high) << 16), lanes);
+    });
+  }
+}
+
+// Some rows of `a`, as [row][word].
+inline void pack_rows_bfloat16(const DotCode& dot, const Block to, const Source a, Index depth) {
+  if (a.step == 1) return dot.round(to, a, depth);
+  alignas(kLineBytes) Word piece[kLanes * kPieceWords];
+  for (Index k = 0; k < depth; k += 2 * kLanes) {
+    const Index count = std::min<Index>(2 * kLanes, depth - k), words = ceil_div(count, 2);
+    for (Index row = 0; row < to.rows; row += kPieceWords) {
+      const Index rows = std::min(kPieceWords, to.rows - row);
+      pair_rows({piece, kPieceWords, words, rows}, moved(a, row, k).data, a.step, count);
+      copy({to.data + row * to.pitch + k / 2, to.pitch, rows, words}, {piece, 1, kPieceWords});
     }
   }
+}
 
-  void pack_columns(const Block& to, const Source& from, Index depth) const {
-    if (from.step == 1) return pair_rows(to, from.data, from.pitch, depth);
-    alignas(kLineBytes) Word piece[kMaxPanel * kPiece];
-    for (Index k = 0; k < depth; k += kPack * kPiece) {
-      const Index count = std::min(kPack * kPiece, depth - k), words = ceil_div(count, kPack);
-      dot.round({piece, words, to.columns, words}, {from.data + k, from.step, 1}, count);
-      copy({to.data + k / kPack * to.pitch, to.pitch, words, to.columns}, {piece, 1, words});
+// A panel of `b`, as [word][column].
+inline void pack_panel_bfloat16(const DotCode& dot, const Block to, const Source b, Index depth) {
+  if (to.columns % kLanes) fill_floats(to.data, 0, to.rows * to.pitch);
+  if (b.step == 1) return pair_rows(to, b.data, b.pitch, depth);
+  alignas(kLineBytes) Word piece[kMaxPanel * kPieceWords];
+  for (Index k = 0; k < depth; k += 2 * kPieceWords) {
+    const Index count = std::min(2 * kPieceWords, depth - k), words = ceil_div(count, 2);
+    dot.round({piece, words, to.columns, words}, {b.data + k, b.step, 1}, count);
+    copy({to.data + k / 2 * to.pitch, to.pitch, words, to.columns}, {piece, 1, words});
+  }
+}
+
+inline void matmul_block_bfloat16(const DotCode& dot, const Block c, Index column, const Source a, const Source b,
+                                  Index depth, const Epilogue& epilogue, Worker& worker, bool accumulates = false) {
+  const Index panel = panel_for(c.columns), block_depth = 2 * depth_for(kMaxPanel), start = 0;
+  Index* const rows = worker.kept.get<Index>(c.rows);
+  for (Index row = 0; row < c.rows; ++row) rows[row] = row;
+  for (Index k = 0; k < depth; k += block_depth) {
+    const Index count = std::min(block_depth, depth - k), words = ceil_div(count, 2);
+    Word* const packed = worker.scratch.get<Word>((panel + c.rows) * words);
+    Word* const left = packed + panel * words;
+    pack_rows_bfloat16(dot, {left, words, c.rows, words}, moved(a, 0, k), count);
+    for (Index first = 0; first < c.columns; first += panel) {
+      const Index columns = std::min(panel, c.columns - first);
+      pack_panel_bfloat16(dot, {packed, panel, words, columns}, moved(b, k, first), count);
+      Product product{{c.data + first, c.pitch, c.rows, columns}, {left, words, 1}, packed, panel, words};
+      product.accumulates = accumulates || k > 0;
+      product.epilogue = k + count == depth ? &epilogue : nullptr;
+      product.column = column + first;
+      dot.multiply({product, rows, &start, 1, words});
     }
   }
-
-  void multiply(const Product& product, Worker& worker) const {
-    const Index start = 0;
-    Index* const rows = worker.kept.get<Index>(product.c.rows);
-    for (Index row = 0; row < product.c.rows; ++row) rows[row] = row;
-    dot.multiply({product, rows, &start, 1, product.depth});
-  }
-
- private:
-  static constexpr Index kPiece = 64;  // words along the longer side of what is rounded before it is transposed
-
-  // Each two rows of floats become a row of words.
-  static void pair_rows(const Block to, const float* from, Index pitch, Index depth) {
-    for (Index k = 0; k < depth; k += kPack, from += kPack * pitch) {
-      Word* const words = to.data + k / kPack * to.pitch;
-      for_vectors(to.columns, [&](Index i, int lanes) JAXEXEC_LAMBDA {
-        const Vec low = load(from + i, lanes), high = k + 1 < depth ? load(from + pitch + i, lanes) : Vec{};
-        store(words + i, Vec(nearest_bfloat16(low) | nearest_bfloat16(high) << 16), lanes);
-      });
-    }
-  }
-};
+}
 
 // With one row, as when a decoder reads its cache, rounding `b` takes longer than the products in float32 would.
 inline bool suits_bfloat16(Index rows, const Source& a, const Source& b) {
@@ -63,13 +74,10 @@ inline bool suits_bfloat16(Index rows, const Source& a, const Source& b) {
 
 inline void matmul_bfloat16(const Instruction& op, const Parallel& parallel) {
   if (!suits_bfloat16(op.out().dims[2], matrix_at(op.in()), matrix_at(op.in(1)))) return matmul(op, parallel);
-  const Bfloat16Factors factors{dot_of(op)};
-  if (is_worth_packing(op)) return PackedMatmul(op, factors).run(parallel);
   for_matmul_blocks(
       op, parallel,
-      [&](const Block& c, Index column, const Source& a, const Source& b, const Epilogue& epilogue, Worker& worker) {
-        pack_and_multiply(factors, c, column, a, b, op.in().dims[3], &epilogue, false, worker);
-      });
+      [&](const Block& c, Index column, const Source& a, const Source& b, Index depth, const Epilogue& epilogue,
+          Worker& worker) { matmul_block_bfloat16(dot_of(op), c, column, a, b, depth, epilogue, worker); });
 }
 
 inline void check_matmul_bfloat16(const Instruction& op) {

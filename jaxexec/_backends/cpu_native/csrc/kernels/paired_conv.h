@@ -1,4 +1,4 @@
-// `conv` by Winograd's inner product, on weights that `balance.h` has prepared. numbers[0] is their span.
+// `conv` by Winograd's inner product, on weights that `balancer.h` has prepared. numbers[0] is their span.
 //
 // Each result depends only on its own window and filter, and all are computed alike. So equal windows give equal
 // results, and a window or a filter of zeros gives 0.
