@@ -53,6 +53,7 @@ def derive(forward: Rule, vjp: Vjp) -> Rule:
     def function(**args: Any) -> Any:
         return pull_back(forward, args, wrt)
 
+    unread = [word for word in operands if word not in forward.params and word not in cotangents]
     is_padded = forward.elementwise or (forward.padding and not forward.name.endswith("_grad"))
     padding = Pads(partial(_padded_pull_back, forward), " ".join(params))
     return Rule(
@@ -60,7 +61,7 @@ def derive(forward: Rule, vjp: Vjp) -> Rule:
         function,
         builtin=forward.builtin,
         outputs=tuple(f"{word}_grad" for word in wrt),
-        shape_only=tuple(word for word in operands if word not in forward.params and word not in cotangents),
+        shape_only=(*unread, *wrt) if vjp.linear else tuple(unread),
         host=forward.host,
         random=forward.random,
         padding=(padding,) if is_padded else (),

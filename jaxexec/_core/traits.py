@@ -26,11 +26,13 @@ class Vjp:
         tensors, `out_grad`, then its static operands.
     wrt: the parameters whose gradients are the results, by default the forward rule's tensors among `operands`.
     name: the grad op's name, if it is not the forward name with `_grad`.
+    linear: the op is linear in the parameters `wrt`, so the grad op reads only their shapes.
     """
 
     operands: str = ""
     wrt: str = ""
     name: str = ""
+    linear: bool = False
 
 
 class Accepts:

@@ -190,7 +190,7 @@ def _padded_interpolate(ctx: PaddingContext) -> Any:
     )
 
 
-_GRAD = Vjp("x out_size size_tensor scale_tensor out_grad")
+_GRAD = Vjp("x out_size size_tensor scale_tensor out_grad", linear=True)
 _FREE = f"{RESIZING} data_format interp_method align_corners"
 _PADDING = [Pads(_padded_interpolate, _FREE), Pads(per_image, f"{_FREE} antialias")]
 _LAYOUT = ChannelsLast(f"{RESIZING} interp_method align_corners")

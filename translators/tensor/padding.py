@@ -68,7 +68,7 @@ def pad_grad(
     return pad(out_grad, paddings=[-width for width in paddings])
 
 
-@rule("pad2d", grad=Vjp(), padding=Pads(_padding.border, "paddings mode pad_value data_format"))
+@rule("pad2d", grad=Vjp(linear=True), padding=Pads(_padding.border, "paddings mode pad_value data_format"))
 def pad2d(
     x: Array,
     paddings: Sequence[int],
@@ -82,7 +82,7 @@ def pad2d(
     return _padded(x, _spatial(_pairs(paddings), data_format), mode, pad_value, extent)
 
 
-@rule("pad3d", grad=Vjp(), padding=Pads(_padding.border, "paddings mode pad_value data_format"))
+@rule("pad3d", grad=Vjp(linear=True), padding=Pads(_padding.border, "paddings mode pad_value data_format"))
 def pad3d(
     x: Array,
     paddings: Sequence[int],

@@ -80,6 +80,11 @@ class Bfloat16(NarrowPacking):
 
     dot: Dot | None
 
+    @property
+    def size(self) -> int:
+        """In words."""
+        return self._with_inputs(-(-self.shape[self._inputs_axis] // 2)).size
+
     def packed(self, weight: np.ndarray) -> Packed:
         return Packed(self._words(weight.astype(BFLOAT16), 2, 16, is_kept=True), self, is_exact=False)
 

@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from jaxexec._backends.cpu_native.lowerings import lowering_of
-from jaxexec._backends.cpu_native.precision import COMPUTED_PRODUCTS, Choice, choose_for_layer, choose_for_matmul
+from jaxexec._backends.cpu_native.precision import (
+    COMPUTED_PRODUCTS,
+    CONVOLUTIONS,
+    Choice,
+    choose_for_layer,
+    choose_for_matmul,
+    choose_for_trained_filter,
+)
 from jaxexec._core.ir import Op, Region, Type, Value, type_of, values_in
 from jaxexec._core.registry import builtin
 from jaxexec._core.traits import WINDOW
@@ -81,6 +88,8 @@ def pack_weights(region: Region, weights: Collection[Value], permission: Permiss
             choice = choose_for_layer(op, plain, precision, producers)
         elif op.name in COMPUTED_PRODUCTS or (is_training and op.name in ("flash_attn", "flash_attn_grad")):
             choice = choose_for_matmul(op, precision, producers, is_training)
+        elif is_training and op.name in CONVOLUTIONS:
+            choice = choose_for_trained_filter(op, precision)
         if choice.runs_in:
             op = replace(op, origin=replace(op.origin, runs_in=choice.runs_in))
         if not plain:

@@ -24,6 +24,7 @@ MIN_COLUMNS = 8  # that share the conversion of an input
 MIN_DEPTH = 24  # for bfloat16. With less, converting the input and finishing the result take most of the time
 MIN_WIDE_DEPTH, WIDE = 16, 64  # the same where that many columns share the conversion
 MIN_DENSE_DEPTH = 8  # from there it is as fast. A short convolution reads pixels or few features, and would lose more
+MIN_TRAINED_CHANNELS = 32  # each side is the depth of one of the three products of a step
 MIN_WINOGRAD_CHANNELS = 32  # with fewer, the transforms take longer than the products that they save
 MIN_INT8_INPUTS, MIN_INT8_OUTPUTS = 128, 64  # they share the work of finding a pixel's scale, and of applying it
 MIN_WIDENED_WEIGHTS = 1 << 17  # fewer stay in the cache, where their size does not matter
@@ -34,6 +35,7 @@ MAX_INT8_DEPTH = 1 << 16  # so that no sum leaves 32 bits
 
 _MATMULS = ("matmul", "scaled_matmul", "mul", "fc", "linear_v2", "addmm")
 COMPUTED_PRODUCTS = {*_MATMULS, *(f"{name}_grad" for name in _MATMULS), "native.attention_grad"}
+CONVOLUTIONS = {"conv2d", "conv2d_grad", "conv2d_transpose", "conv2d_transpose_grad"}
 
 _KEEP_MEANS = ("native.affine", "transpose", "concat", "prelu", "dropout", "pool2d", "mean")  # as elementwise ops do
 
@@ -92,6 +94,31 @@ def choose_for_matmul(op: Op, precision: str, producers: Producers, is_training:
         return _first(op, small_integers)
     forms = [bfloat16_matmul] * (precision in ("bfloat16", "int8"))
     return _first(op, *forms, *[paired_matmul] * is_training)
+
+
+def choose_for_trained_filter(op: Op, precision: str) -> Choice:
+    """For a convolution, or its gradients, whose filter is packed anew in each step."""
+
+    def bfloat16_convolution() -> Choice:
+        shape = type_of(op["filter"]).shape or ()
+        require(len(shape) == 4 and min(shape) > 0, "its filter's shape is not known")
+        outputs, inputs = shape[0] // op["groups"], shape[1]
+        is_wide = min(outputs, math.prod(shape[1:])) >= MIN_TRAINED_CHANNELS and inputs >= MIN_COLUMNS
+        profitable(is_wide, "it has few channels")
+        profitable(op["groups"] > 1 or not _is_filtered(op, shape), "minimal filtering saves more")
+        _fast_dot("bfloat16")
+        return Choice("bfloat16")
+
+    is_narrow = precision in ("bfloat16", "int8") and not may_be_depthwise(op)
+    return _first(op, bfloat16_convolution) if is_narrow else Choice()
+
+
+def _is_filtered(op: Op, shape: tuple[int, ...]) -> bool:
+    """Whether Winograd's F(4, 3) would take about a third of the multiplications."""
+    if op.name not in ("conv2d", "conv2d_grad") or len(op["strides"]) != 2 or len(op["dilations"]) != 2:
+        return False
+    axes = zip(shape[2:], op["strides"], op["dilations"])
+    return all(size > 2 * stride and 1 in (stride, dilation) for size, stride, dilation in axes)
 
 
 def _first(op: Op, *forms: Callable[[], Choice]) -> Choice:
@@ -172,15 +199,8 @@ class _Layer(NamedTuple):
         require(self.plain.groups == op.args.get("groups", 1) == len(self.plain.blocks), "it has groups")
         _require_paired(op, depth, outputs)
         profitable(self.plain.depth_shape[-1] >= library().lanes, "it has few inputs")
-        profitable(not self._is_filtered(), "minimal filtering saves more")
+        profitable(not _is_filtered(op, self.plain.shape), "minimal filtering saves more")
         return Choice(packing=Paired(self.plain, 2 * library().lanes))
-
-    def _is_filtered(self) -> bool:
-        """Whether Winograd's F(4, 3) would take about a third of the multiplications."""
-        if self.op.name != "conv2d" or len(self.op["strides"]) != 2 or len(self.op["dilations"]) != 2:
-            return False
-        axes = zip(self.plain.shape[2:], self.op["strides"], self.op["dilations"])
-        return all(size > 2 * stride and 1 in (stride, dilation) for size, stride, dilation in axes)
 
     def _dot_of_int8(self) -> Dot:
         inputs, outputs = self.plain.depth_shape[-1], self.plain.blocks[0]

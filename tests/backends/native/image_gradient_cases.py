@@ -1,8 +1,8 @@
-"""Calls that reach the lowerings of the gradients of pools."""
+"""Calls that reach the lowerings of the gradients of convolutions, pools, resizing and borders."""
 
-from calls import Call
-from image_cases import finite
-from native_cases import BOTH, POOLING, conv, image, last, planes
+from calls import Call, w
+from image_cases import MIRRORS, finite, volume
+from native_cases import BOTH, DILATED, POOLING, RESIZING, WINDOW, conv, image, last, planes, small, text
 
 # Where a mean is NaN, so is its rule's gradient, though Paddle's and the kernel's do not read the input.
 FINITE = finite(image)
@@ -14,11 +14,78 @@ def gradient(name, results=(1,), **args):
     return Call(f"{name}_grad", results=results, out_grad=finite(Call(name, **args)), **args)
 
 
+def layer_grad(x, filter, name="conv2d", **args):
+    """Of the input and the filter."""
+    return gradient(name, results=(1, 1), x=x, filter=filter, **args)
+
+
+def resize_grad(method, **args):
+    return gradient(f"{method}_interp", interp_method=method, **args)
+
+
+def computed(*shape):
+    """A filter that cannot be packed ahead."""
+    return Call("multiply", x=w(*shape), y=Call("mean", x=Call("exp", x=finite(small))))
+
+
+TRANSPOSED = {
+    "strides": [(2, 2), (2, 3), (1, 1)],
+    "paddings": [(0, 0), (1, 0), (0, 1, 1, 0)],
+    "dilations": [(1, 1), (1, 1), (2, 1)],
+}
+SIGNAL = Call("unsqueeze", x=Call("transpose", x=finite(text), perm=(0, 2, 1)), axis=(3,))
+
 IMAGE_GRADIENT_KERNELS = {
+    "conv_transposed": layer_grad(image, w(5, 19, 3, 3), strides=(2, 2)),
+    "filter_grad": layer_grad(image, w(5, 19, 3, 3)),
+    "pack_filter": Call("conv2d", x=image, filter=computed(21, 19, 2, 3)),
+    "pad_grad": gradient("pad2d", x=image, paddings=(1, 2, 3, 0), mode="reflect"),
+    "resize_grad": resize_grad("bilinear", x=image, out_h=9, out_w=21),
+    "winograd_filter_grad": layer_grad(conv(FINITE, 33), w(70, 33, 3, 3), paddings=(1, 1)),
     "max_pool_grad": gradient("pool2d", x=image, kernel_size=(3, 3), strides=(2, 2), paddings=(1, 1)),
     "mean_pool_grad": gradient("pool2d", x=FINITE, kernel_size=(3, 2), pooling_type="avg"),
 }
+NARROW_GRADIENT_ROWS = dict.fromkeys(
+    ("filter_grad_bfloat16", "pack_filter_bfloat16"), (layer_grad(image, w(21, 19, 2, 3)), "bfloat16", "bfloat16")
+)
 IMAGE_GRADIENT_CASES = {
+    "convolution gradients": [
+        layer_grad(image, [w(5, 19, 3, 3), w(70, 19, 1, 1), w(16, 19, 2, 3)], **DILATED),
+        layer_grad(planes, w(33, 3, 5, 2), **DILATED),
+        layer_grad(last, w(8, 6, 3, 3), paddings=(1, 1), data_format="NHWC"),
+        layer_grad(conv(outputs=40), [w(70, 40, 3, 3), w(33, 40, 5, 4), w(50, 40, 3, 3)], paddings=[(1, 1), (0, 2)]),
+        layer_grad(conv(outputs=38), [w(36, 19, 3, 3), w(6, 19, 1, 1), w(2, 19, 3, 2)], groups=2, **WINDOW),
+        layer_grad(planes, w(6, 1, 3, 3), groups=3, strides=[(1, 1), (2, 2)]),
+        layer_grad(SIGNAL, w(20, 37, 3, 1), strides=[(2, 1), (1, 1)], paddings=(1, 0)),
+    ],
+    "transposed gradients": [
+        layer_grad(FINITE, [w(19, 5, 2, 2), w(19, 1, 3, 3), w(19, 18, 4, 1)], "conv2d_transpose", **TRANSPOSED),
+        layer_grad(FINITE, [w(19, 1, 4, 4), w(19, 2, 3, 3)], "conv2d_transpose", groups=19, **TRANSPOSED),
+        layer_grad(
+            conv(FINITE, 38), w(38, 17, 3, 2), "conv2d_transpose", groups=2, strides=(2, 2), output_padding=(1, 0)
+        ),
+        layer_grad(SIGNAL, w(37, 4, 6, 1), "conv2d_transpose", strides=(3, 1), paddings=(2, 0)),
+        Call("conv2d_transpose", x=image, filter=[computed(19, 5, 2, 2), computed(19, 30, 3, 3)], **TRANSPOSED),
+        Call("conv2d_transpose", x=image, filter=w(19, 1, 4, 4), groups=19, **TRANSPOSED),
+        Call("conv2d_transpose", x=last, filter=w(6, 5, 3, 3), groups=[2, 3], data_format="NHWC", **TRANSPOSED),
+        Call("conv2d_transpose", x=SIGNAL, filter=computed(37, 4, 6, 1), strides=(3, 1), paddings=(2, 0)),
+    ],
+    "resizing gradients": [
+        resize_grad("nearest", x=[image, conv(outputs=70)], scale=[(2.0,), (3.0, 2.0), (1.0,)], **RESIZING),
+        resize_grad("bilinear", x=[image, planes], scale=[(2.0,), (1.0, 3.0)], **RESIZING),
+        resize_grad("bilinear", x=small, scale=[(0.7,), (1.5, 0.4)], **RESIZING),
+        resize_grad("nearest", x=last, out_h=[5, 1], out_w=23, data_format="NHWC", **RESIZING),
+        resize_grad("bicubic", x=small, out_h=[4, 13], out_w=15, **RESIZING),
+        resize_grad("linear", x=text, out_w=[50, 9], data_format="NCW", align_corners=BOTH),
+        resize_grad("trilinear", x=volume(), scale=(2.0,), align_corners=BOTH),
+    ],
+    "border gradients": [
+        gradient("pad", x=conv(), paddings=[(0, 1, 0, 0, 2, 0, 1, 1), (0, 0, 1, -2, -1, 3, 0, 0)]),
+        gradient(
+            "pad2d", x=[conv(), planes], paddings=[(1, 2, 3, 0), (2, -1, -2, 4)], mode=[*MIRRORS, "constant", "edge"]
+        ),
+        gradient("pad3d", x=volume(conv()), paddings=(1, 2, 0, 3, 1, 1), mode=["constant", *MIRRORS]),
+    ],
     "pooling gradients": [
         gradient("pool2d", x=[TIED, planes, Call("relu", x=conv(outputs=70))], **POOLING),
         gradient("pool2d", x=last, data_format="NHWC", kernel_size=(2, 2), strides=(2, 2)),

@@ -106,7 +106,6 @@ KERNELS = {
     "cumsum": Call("cumsum", x=whole()),
     "conv_planar": Call("conv2d", x=image, filter=w(2, 19, 3, 3), paddings=(1, 1)),
     "depthwise": Call("conv2d", x=image, filter=w(19, 1, 3, 3), groups=19, paddings=(1, 1)),
-    "filter_grad": conv_grad(image, 19, 5, (3, 3)),
     "float64": Call("add", x=Call("cast", x=text, dtype=np.dtype("float64")), y=np.float64([0.1])),
     "fold": Call("conv2d_transpose", x=image, filter=w(19, 5, 3, 3), strides=(2, 2)),
     "gather": Call("embedding", x=below(11, row), weight=w(11, 19)),
@@ -332,11 +331,6 @@ CASES = {
             for name in RESHAPES
         ),
         Call("transpose_grad", out_grad=conv(), perm=[(0, 2, 3, 1), (1, 0, 3, 2)]),
-    ],
-    "image gradients": [
-        *(conv_grad(image, 19, n, k, **DILATED) for n, k in ((5, (3, 3)), (70, (1, 1)), (16, (2, 3)))),
-        conv_grad(planes, 3, 33, (5, 2), **DILATED),
-        conv_grad(last, 6, 8, (3, 3), paddings=(1, 1), data_format="NHWC"),
     ],
     "updates": [
         Call(

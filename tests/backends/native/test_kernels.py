@@ -14,7 +14,7 @@ from calls import draws
 from dense_cases import DENSE_KERNELS
 from gradient_cases import GRADIENT_KERNELS
 from image_cases import IMAGE_KERNELS
-from image_gradient_cases import IMAGE_GRADIENT_KERNELS
+from image_gradient_cases import IMAGE_GRADIENT_KERNELS, NARROW_GRADIENT_ROWS
 from mobile_cases import MOBILE_KERNELS
 from native_cases import KERNELS, NARROW_ROWS
 from native_fixtures import instruction_sets, kernels  # noqa: F401
@@ -35,6 +35,7 @@ SIZES = {"n": 2, "h": 13, "w": 17, "r": 8, "l": 8}
 KERNELS = KERNELS | GRADIENT_KERNELS | IMAGE_KERNELS | MOBILE_KERNELS | SEQUENCE_KERNELS
 KERNELS |= IMAGE_GRADIENT_KERNELS
 KERNELS |= DENSE_KERNELS
+NARROW_ROWS = NARROW_ROWS | NARROW_GRADIENT_ROWS
 ALL = [*KERNELS, *NARROW_ROWS]
 
 
@@ -57,7 +58,8 @@ def instruction_of(kernel):
     """The row is run at once and not traced, so the instruction's inputs hold values."""
     random = np.random.RandomState(0)
     call, precision, _ = NARROW_ROWS.get(kernel) or (KERNELS[kernel], "float32", None)
-    together = natively(draws(call, random)[:1], rewritten=kernel in NARROW_ROWS, precision=precision)
+    is_packed = kernel in (*NARROW_ROWS, "fold")
+    together = natively(draws(call, random)[:1], rewritten=is_packed, precision=precision)
     region, inputs = together.segment.region, together.inputs(list(feed(SIZES, random))).dynamic
     setting = context.RuleContext(key=np.int32([1, 2]))
     with mock.patch.object(program, "encode", wraps=program.encode) as encode, context.entering(setting):
@@ -65,7 +67,8 @@ def instruction_of(kernel):
     made = [instruction for call in encode.call_args_list for instruction in call.args[0].instructions]
     if kernel in ("winograd", "winograd_whole"):  # which the planner chooses
         return next(one for one in made if one.kernel == "conv" and one.x.size > 1)
-    return next(one for one in made if one.kernel == kernel)
+    named = "filter_grad" if kernel == "winograd_filter_grad" else kernel
+    return next(one for one in made if one.kernel == named)
 
 
 def again(instruction):

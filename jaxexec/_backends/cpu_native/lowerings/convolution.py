@@ -7,8 +7,8 @@ from typing import Any
 from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.narrow_packing import NarrowPacking
 from jaxexec._backends.cpu_native.packing import Form
-from jaxexec._core import context
 
+from .filters import packed_filter, permitted_dot, rounding_mode
 from .images import channels_last, image_windows, in_format, slid
 from .table import Dim, Lazy, Packed, Packing, Shape, Window, agree, bound_of, fixed, lowers, require
 
@@ -26,8 +26,8 @@ def convolved(shape: Shape, image: Lazy, weight: Lazy | Packed, packing: Packing
     if isinstance(weight, Packed) and (form := _form_of(weight)):
         require(form.plain == packing, "its weight is packed for another kernel")
         return form.convolved(shape, image, weight.words, panel=packing.panel, **fields)
-    mode = "direct" if context.current().origin.exact else ""  # the planner may not use Winograd
-    return Lazy.computed_by("conv", shape, image, packing.for_kernel(weight), mode=mode, panel=packing.panel, **fields)
+    words = packing.for_kernel(weight)
+    return Lazy.computed_by("conv", shape, image, words, mode=rounding_mode(), panel=packing.panel, **fields)
 
 
 def _suits_planes(shape: Shape, weight: Lazy | Packed, rows: Window, columns: Window, groups: int) -> bool:
@@ -37,13 +37,13 @@ def _suits_planes(shape: Shape, weight: Lazy | Packed, rows: Window, columns: Wi
     return not _form_of(weight) and is_compact and rows.size * columns.size > 1 and 2 * outputs <= min(lanes, width)
 
 
-def _is_depthwise(shape: Sequence[int], groups: int) -> bool:
-    return groups == shape[0] > 1 and shape[1] == 1
+def is_depthwise(shape: Sequence[Dim], groups: int) -> bool:
+    return shape[0] == groups > 1 and shape[1] == 1
 
 
-def _filter_packing(shape: tuple[int, ...], groups: int) -> Packing:
+def filter_packing(shape: tuple[int, ...], groups: int) -> Packing:
     require(len(shape) == 4 and groups > 0 and shape[0] % groups == 0, "its filter does not fit its groups")
-    if _is_depthwise(shape, groups):
+    if is_depthwise(shape, groups):
         return replace(Packing.of(shape, (2, 3, 1, 0), 3), panel=groups)
     return Packing.of(shape, (2, 3, 1, 0), 3, groups)
 
@@ -53,7 +53,7 @@ def _patch_packing(shape: tuple[int, ...], groups: int) -> Packing:
     return Packing.of(shape, (0, 2, 3, 1), 1)
 
 
-@lowers("conv2d", heavy=True, packs=("filter", lambda op, shape: _filter_packing(shape, op["groups"])))
+@lowers("conv2d", heavy=True, packs=("filter", lambda op, shape: filter_packing(shape, op["groups"])))
 def conv2d(
     x: Lazy,
     filter: Lazy | Packed,
@@ -64,22 +64,30 @@ def conv2d(
     groups: int,
     data_format: str,
 ) -> Lazy:
-    image, packing = channels_last(x, data_format), _filter_packing(tuple(map(fixed, filter.shape)), groups)
-    outputs, inputs, *window = packing.shape
+    image = channels_last(x, data_format)
+    require(len(filter.shape) == 4, "its filter is not that of an image")
+    rows, columns = image_windows(
+        image, list(map(fixed, filter.shape[2:])), strides, dilations, paddings, padding_algorithm
+    )
+    return in_format(correlated(image, filter, rows, columns, groups), data_format)
+
+
+def correlated(image: Lazy, filter: Lazy | Packed, rows: Window, columns: Window, groups: int) -> Lazy:
+    """The convolution of a channels-last image, by the kernel that suits it."""
+    packing = filter_packing(tuple(map(fixed, filter.shape)), groups)
+    outputs, inputs, *_ = packing.shape
     require(agree(image.shape[3], inputs * groups), "its filter does not fit its input's channels")
-    rows, columns = image_windows(image, window, strides, dilations, paddings, padding_algorithm)
-    is_depthwise = _is_depthwise(packing.shape, groups)
     shape, fields = slid(image, rows, columns, outputs), {"y": rows, "x": columns, "groups": groups}
-    if not is_depthwise and _suits_planes(shape, filter, rows, columns, groups):
+    if is_depthwise(packing.shape, groups):
+        return Lazy.computed_by("depthwise", shape, image.with_contiguous_rows(), packing.for_kernel(filter), **fields)
+    filter = packed_filter(filter, packing) if isinstance(filter, Lazy) else filter
+    if _suits_planes(shape, filter, rows, columns, groups):
         operands = image.swapaxes(2, 3), packing.for_kernel(filter)
         out = Lazy.computed_by("conv_planar", (*shape[:2], outputs, shape[2]), *operands, panel=packing.panel, **fields)
-        return in_format(out.swapaxes(2, 3), data_format)
-    is_narrow = isinstance(_form_of(filter), NarrowPacking)
-    if is_depthwise or inputs * groups >= (MIN_NARROW_ROW if is_narrow else library().lanes // 2):
+        return out.swapaxes(2, 3)
+    if inputs * groups >= (MIN_NARROW_ROW if isinstance(_form_of(filter), NarrowPacking) else library().lanes // 2):
         image = image.with_contiguous_rows()
-    if is_depthwise:
-        return in_format(Lazy.computed_by("depthwise", shape, image, packing.for_kernel(filter), **fields), data_format)
-    return in_format(convolved(shape, image, filter, packing, **fields), data_format)
+    return convolved(shape, image, filter, packing, **fields)
 
 
 @lowers(
@@ -100,9 +108,11 @@ def conv2d_transpose(
     dilations: list[int],
     data_format: str,
 ) -> Lazy:
-    image, packing = channels_last(x, data_format), _patch_packing(tuple(map(fixed, filter.shape)), groups)
-    inputs, _, *window = packing.shape
+    image = channels_last(x, data_format)
+    require(len(filter.shape) == 4, "its filter is not that of an image")
+    inputs, _, *window = map(fixed, filter.shape)
     require(agree(image.shape[3], inputs), "its filter does not fit its input's channels")
+    require(groups > 0 and inputs % groups == 0, "its filter does not fit its groups")
     require({len(output_size or ()), len(output_padding)} <= {0, 2}, "its output's size is not that of an image")
     rows, columns = image_windows(image, window, strides, dilations, paddings, padding_algorithm)
     counts = []
@@ -110,16 +120,29 @@ def conv2d_transpose(
         extra = fixed(output_size[axis] - least) if output_size else output_padding[axis] if output_padding else 0
         require(0 <= extra < strides[axis], "its output's size is out of reach")
         counts.append(least + extra)
-    return in_format(folded(image, filter, counts, rows, columns), data_format)
+    return in_format(transposed(image, filter, counts, rows, columns, groups), data_format)
 
 
-def folded(image: Lazy, filter: Lazy | Packed, sizes: Sequence[Dim], rows: Window, columns: Window) -> Lazy:
-    """A 1x1 convolution gives each pixel's patch of the result, and `fold` adds the patches up."""
-    packing = _patch_packing(tuple(map(fixed, filter.shape)), 1)
-    patches = convolved((*image.shape[:3], *packing.blocks), image.with_contiguous_rows(), filter, packing)
-    if (patches.shape[2], sizes[1], columns.size, columns.before) == (1, 1, 1, 0):  # a signal, which is best a row
-        shape = image.shape[0], 1, sizes[0], packing.shape[1]
-        signal = Lazy.computed_by("fold", shape, patches.swapaxes(1, 2), x=rows).swapaxes(1, 2)
-        # The layers that follow will take pixels along their vectors.
-        return signal.laid_out((0, 3, 1, 2)) if 2 * shape[3] <= library().lanes else signal
-    return Lazy.computed_by("fold", (image.shape[0], *sizes, packing.shape[1]), patches, y=rows, x=columns)
+def transposed(
+    image: Lazy, filter: Lazy | Packed, sizes: Sequence[Dim], rows: Window, columns: Window, groups: int
+) -> Lazy:
+    """A 1x1 convolution gives each pixel's patch of the result, and the patches are added up."""
+    inputs, outputs, height, width = map(fixed, filter.shape)
+    image, shape = image.with_contiguous_rows(), (image.shape[0], *sizes, outputs * groups)
+    fields: dict[str, Any] = {"y": rows, "x": columns}
+    if isinstance(filter, Lazy) and is_depthwise(filter.shape, groups):
+        weights = filter_packing((inputs, outputs, height, width), groups).for_kernel(filter)
+        return Lazy.computed_by("depthwise_transposed", shape, image, weights, **fields)
+    if isinstance(filter, Packed):  # the planner can run these two in strips with their neighbours
+        packing = _patch_packing(filter.shape, groups)
+        kernel, operands = "fold", [convolved((*image.shape[:3], *packing.blocks), image, filter, packing)]
+    else:
+        packing = Packing.of((groups * height * width * outputs, inputs // groups), (1, 0), 1, groups)
+        kernel, operands = "conv_transposed", [image, packed_filter(filter, packing, "patches").words]
+        fields |= {"groups": groups, "panel": packing.panel, "dot": dot.code if (dot := permitted_dot()) else 0}
+    if (image.shape[2], sizes[1], columns.size, columns.before) != (1, 1, 1, 0):
+        return Lazy.computed_by(kernel, shape, *operands, **fields)
+    # A signal is best a row. The layers that follow will take pixels along their vectors.
+    shape, operands[0] = (shape[0], 1, sizes[0], shape[3]), operands[0].swapaxes(1, 2)
+    signal = Lazy.computed_by(kernel, shape, *operands, **fields | {"y": Window(), "x": rows}).swapaxes(1, 2)
+    return signal.laid_out((0, 3, 1, 2)) if 2 * outputs * groups <= library().lanes else signal

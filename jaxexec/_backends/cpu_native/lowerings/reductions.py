@@ -12,12 +12,10 @@ from jaxexec._backends.cpu_native.views import View
 
 from .elementwise import combined, step
 from .layout import axis_of
-from .table import Dim, Lazy, Step, at_most, bound_of, lowers, require
+from .table import Dim, Lazy, Step, bound_of, lowers, require
 
 Reduce = Callable[[Lazy, Collection[int]], Lazy]  # over those axes, keeping the rank
 
-MAX_PARTS = 32  # a long sum is taken in this many parts, which threads share out
-MAX_TERMS = 1 << 15  # of one part, whose rounding error grows with its length
 MIN_FUSED_TERMS = 128  # fewer are made faster by a `map`, whose blocks span several sums
 MIN_SHARED_TERMS = 1 << 15  # of one sum, for several threads to work on it
 
@@ -64,12 +62,6 @@ def _sum_of_steps(x: Lazy, shape: Sequence[Dim]) -> Lazy | None:
     rest = iter(seen[1:])
     steps = tuple(one._replace(operands=tuple(next(rest) for _ in one.operands)) for one in steps)
     return Lazy.computed_by("map_sum", (*shape[:2], 1, shape[3]), seen[0], steps=steps, numbers=(len(steps),))
-
-
-def parts_for(terms: Dim, most: int = MAX_PARTS) -> int:
-    parts = max(min(bound_of(terms) // 256, most, MAX_PARTS), -(-bound_of(terms) // MAX_TERMS))
-    at_most(terms, parts * MAX_TERMS)
-    return parts
 
 
 def counted(sizes: Sequence[Dim]) -> Lazy:

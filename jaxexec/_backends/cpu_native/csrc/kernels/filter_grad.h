@@ -1,65 +1,123 @@
-// The gradient of a convolution's filter, from its input and the gradient of its result. It is a sum in parts over the
-// pixels, whose rows are the depth of `conv`.
+// The gradient of a convolution's filter, as the product of what the windows see with the gradient of the result.
 #pragma once
 
-#include "patches.h"
-#include "sums.h"
+#include "filter_parts.h"
+#include "narrow_matmul.h"
 
 namespace jaxexec::JAXEXEC_ISA {
 
-constexpr Index kSummedPixels = 128;  // at a time: a panel of their gradients then stays in the level 1 cache
-constexpr Index kFilterSlice = 144;   // rows of the result in a task. Every height of tile divides it
+class FilterProducts {
+ public:
+  FilterProducts(const Instruction& op, const Parallel& parallel)
+      : op_(op),
+        in_(op.in()),
+        grad_(op.in(1)),
+        pixels_(grad_.count() / grad_.dims[3]),
+        panel_(panel_for(grad_.dims[3] / op.groups)),
+        block_(kSummedPixels * (op.dot ? 2 : 1)),
+        bands_(ceil_div(op.out().dims[1], kMaxRows)),
+        slices_(ceil_div(grad_.dims[3] / op.groups, kMaxColumns / panel_ * panel_)),
+        parts_(op, parallel, op.groups * bands_ * slices_, kMinPixels) {
+    const auto is_point = [](const Window& w) { return w.size == 1 && w.stride == 1 && w.padding == 0; };
+    has_rows_ =
+        is_point(op.y) && is_point(op.x) && in_.agrees_with(grad_, 3) && in_.is_contiguous(3) && has_even_pixels(in_);
+  }
 
-inline void filter_grad_slice(const Instruction& op, Index part, Index k, Index height, Memory& memory) {
-  const View &out = op.out(), &grad = op.in(1);
-  const Index outputs = out.dims[3], pixels = grad.count() / outputs;
-  const Index begin = pixels * part / out.dims[1], end = pixels * (part + 1) / out.dims[1];
-  const Index panel = panel_for(outputs);
-  float* const packed = memory.get(kSummedPixels * panel + Patches::room(kSummedPixels, height));
-  const float zero = 0;
-  if (begin == end) copy({out.at(0, part, k), out.strides[2], height, outputs}, {&zero, 0, 0});
-  for (Index first = begin; first < end; first += kSummedPixels) {
-    const Index count = std::min(kSummedPixels, end - first);
-    const Source seen = Patches(op, grad).gather({grad, first}, count, 0, k, height, packed + kSummedPixels * panel);
-    for (Index column = 0; column < outputs; column += panel) {
-      const Index columns = std::min(panel, outputs - column);
-      Product product{{out.at(0, part, k) + column, out.strides[2], height, columns},
-                      {seen.data, seen.step, seen.pitch},
-                      grad.at() + first * outputs + column,
-                      outputs,
-                      count,
-                      first > begin};
-      if (outputs != panel) {
-        if (columns % kLanes) fill_floats(packed, 0, count * panel);
-        copy({packed, panel, count, columns}, {product.b, outputs, 1});
-        product.b = packed;
-        product.b_pitch = panel;
+  void run(const Parallel& parallel) const {
+    const Index count = parts_.count * op_.groups * bands_ * slices_, panels = ceil_div(parts_.outputs, panel_);
+    parallel.for_items(count, op_.kernel->work(op_) / (2 * kLanes) / count, [&](Index task, Worker& worker) {
+      const Index slice = task % slices_, band = task / slices_ % bands_, rest = task / slices_ / bands_;
+      const auto row = [&](Index number) { return even_cut(op_.out().dims[1], kRowMultiple, number, bands_); };
+      const auto column = [&](Index number) { return std::min(panels * number / slices_ * panel_, parts_.outputs); };
+      run_task(rest / op_.groups, rest % op_.groups, {row(band), row(band + 1)}, {column(slice), column(slice + 1)},
+               worker);
+    });
+    parts_.add_up(parallel);
+  }
+
+ private:
+  static constexpr Index kMaxRows = 288, kMaxColumns = 256;  // of a task's sums, which stay in the level 2 cache
+  static constexpr Index kSummedPixels =
+      128;                                  // or pairs of them: a panel of their gradients stays in the level 1 cache
+  static constexpr Index kMinPixels = 384;  // of a part
+
+  void run_task(Index part, Index group, Range rows, Range columns, Worker& worker) const {
+    const Index begin = pixels_ * part / parts_.count, size = pixels_ * (part + 1) / parts_.count - begin;
+    const Index blocks = ceil_div(size, block_), pitch = pixel_pitch(grad_);
+    const Index room = Patches::room(block_, rows.size());
+    float* const packed = worker.scratch.get(block_ * panel_ + (op_.dot ? 2 : 1) * room);
+    float* const patches = packed + block_ * panel_;
+    for (Index block = 0; block < blocks; ++block) {
+      worker.stop_if_asked();
+      const Index first = begin + size * block / blocks, count = begin + size * (block + 1) / blocks - first;
+      const Source seen = windows(first, count, group, rows, patches);
+      Source left{seen.data, seen.step, seen.pitch};
+      if (op_.dot) left = rounded(left, rows.size(), count, patches + room);
+      for (Index column = columns.begin; column < columns.end; column += panel_) {
+        const Block sums{parts_.row(part, group, rows.begin) + column, parts_.pitch, rows.size(),
+                         std::min(panel_, columns.end - column)};
+        Product product{sums,  left,  grad_.at() + first * pitch + group * parts_.outputs + column,
+                        pitch, count, block > 0};
+        if (parts_.outputs <= panel_) product.next = {product.b + count * pitch, count * pitch};
+        multiply_packed(product, packed, worker);
       }
-      multiply(product);
     }
   }
-}
 
-inline void filter_grad(const Instruction& op, const Parallel& parallel) {
-  const Index depth = op.out().dims[2], slices = ceil_div(depth, kFilterSlice), count = op.out().dims[1] * slices;
-  parallel.for_items(count, op.kernel->work(op) / (2 * kLanes) / count, [&](Index task, Worker& worker) {
-    const Index k = task % slices * kFilterSlice;
-    filter_grad_slice(op, task / slices, k, std::min(kFilterSlice, depth - k), worker.scratch);
-  });
-}
+  // A row for each pixel, with that part of the depth.
+  Source windows(Index first, Index count, Index group, Range depth, float* room) const {
+    if (!has_rows_) return Patches(op_, grad_).gather({grad_, first}, count, group, depth.begin, depth.size(), room);
+    const Source rows{in_.at() + first * pixel_pitch(in_) + group * parts_.inputs + depth.begin, pixel_pitch(in_), 1};
+    // Rows that lie a large power of two apart would drive each other out of the cache.
+    if (op_.dot || rows.pitch % (8 * kLineFloats)) return rows;
+    copy({room, spread(depth.size()), count, depth.size()}, rows);
+    return {room, spread(depth.size()), 1};
+  }
 
-inline void check_filter_grad(const Instruction& op) {
-  check_sum_in_parts(op);
-  const View &out = op.out(), &in = op.in(), &grad = op.in(1);
-  for (int axis = 0; axis < 4; ++axis)
-    require(grad.dims[axis] == 1 || grad.strides[axis] == grad.count(axis + 1), "its gradient is not dense");
-  require(op.groups == 1 && grad.dims[0] == in.dims[0] && grad.dims[3] == out.dims[3] &&
-              out.dims[2] == double(op.y.size) * op.x.size * in.dims[3],
-          "its shapes do not agree");
-}
+  // The first factor of a product, in bfloat16.
+  Source rounded(const Source& from, Index rows, Index depth, Word* room) const {
+    const Index words = ceil_div(depth, 2);
+    Bfloat16Factors{dot_of(op_)}.pack_rows({room, spread(words), rows, words}, from, depth);
+    return {room, spread(words), 1};
+  }
 
+  // A panel of the gradients is first copied to `room`, unless it is dense already.
+  void multiply_packed(Product product, float* room, Worker& worker) const {
+    const Source grads{product.b, product.b_pitch, 1};
+    const Index columns = product.c.columns, pixels = product.depth;
+    if (!op_.dot && grads.pitch == panel_ && columns == panel_) return multiply(product);
+    if (columns % kLanes) fill_floats(room, 0, pixels * panel_);
+    product.b = room, product.b_pitch = panel_;
+    if (!op_.dot) return copy({room, panel_, pixels, columns}, grads), multiply(product);
+    const Bfloat16Factors factors{dot_of(op_)};
+    product.depth = ceil_div(pixels, 2);
+    factors.pack_columns({room, panel_, product.depth, columns}, grads, pixels);
+    factors.multiply(product, worker);
+  }
+
+  const Instruction& op_;
+  const View &in_, &grad_;
+  const Index pixels_, panel_;
+  const Index block_;           // the pixels of one product
+  const Index bands_, slices_;  // into which the tasks cut the rows and the columns of a part
+  const FilterParts parts_;
+  bool has_rows_;  // each window is the pixel of the same number
+};
+
+inline void filter_grad(const Instruction& op, const Parallel& parallel) { FilterProducts(op, parallel).run(parallel); }
+
+// `direct` forbids the forms that round in another way.
 JAXEXEC_KERNEL(
-    filter_grad, .inputs = {Type::float32, Type::float32}, .check = check_filter_grad, .run = filter_grad,
-    .work = [](const Instruction& op) { return double(op.in(1).count()) * op.out().dims[2]; }, .cost = 1);
+    filter_grad, .modes = "any direct", .inputs = {Type::float32, Type::float32},
+    .check = [](const Instruction& op) { check_filter_grad(op), require(!op.dot, "it takes no dot product"); },
+    .run = filter_grad, .work = work_of_filter_grad, .cost = 1);
+
+inline void check_filter_grad_bfloat16(const Instruction& op) {
+  check_filter_grad(op);
+  require_dot(op, Type::bfloat16);
+}
+
+JAXEXEC_KERNEL(filter_grad_bfloat16, .inputs = {Type::float32, Type::float32}, .check = check_filter_grad_bfloat16,
+               .run = filter_grad, .work = work_of_filter_grad, .cost = 0.6);
 
 }  // namespace jaxexec::JAXEXEC_ISA

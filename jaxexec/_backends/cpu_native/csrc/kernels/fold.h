@@ -1,5 +1,5 @@
-// The second half of a transposed convolution. Each input pixel holds a patch [row][column][channel] of the result, and
-// the patches are added up where they overlap.
+// The second half of a transposed convolution. Each input pixel holds a patch [group][row][column][channel] of the
+// result, and the patches are added up where they overlap.
 #pragma once
 
 #include "rows.h"
@@ -12,7 +12,8 @@ struct Term {
   Range reached;
 };
 
-inline void fold_phase(const Instruction& op, Index n, Index y, Index x, const Block pixels, Memory& memory) {
+inline void fold_phase(const Instruction& op, Index n, Index y, Index x, Index group, const Block pixels,
+                       Memory& memory) {
   const View& in = op.in();
   const Index channels = pixels.columns, pitch = in.strides[2];
   Term* const terms = memory.get<Term>(op.y.size * op.x.size);
@@ -24,7 +25,9 @@ inline void fold_phase(const Instruction& op, Index n, Index y, Index x, const B
       const Index left = x + op.x.padding - j * op.x.dilation, shift = left / op.x.stride;
       const Range reached = Range{-shift, in.dims[2] - shift}.within({0, pixels.rows});
       if (left % op.x.stride || !reached.size()) continue;
-      *end++ = {in.at(n, above / op.y.stride, reached.begin + shift) + (i * op.x.size + j) * channels, reached};
+      *end++ = {
+          in.at(n, above / op.y.stride, reached.begin + shift) + ((group * op.y.size + i) * op.x.size + j) * channels,
+          reached};
     }
   }
   for (Index pixel = 0; pixel < pixels.rows; ++pixel) {
@@ -44,15 +47,16 @@ inline void fold_piece(const Instruction& op, Index n, Index y, Range columns, M
   const Index channels = out.dims[3], run = op.x.size * channels, position = y + op.y.padding;
   const Block piece{out.at(n, y, columns.begin), out.strides[2], columns.size(), channels};
   const auto tiles = [](const Window& w) { return w.size == w.stride && w.dilation == 1; };
-  if (tiles(op.y) && tiles(op.x) && op.x.padding == 0 && out.dims[2] == in.dims[2] * op.x.size &&
+  if (op.groups == 1 && tiles(op.y) && tiles(op.x) && op.x.padding == 0 && out.dims[2] == in.dims[2] * op.x.size &&
       piece.pitch == channels && position >= 0 && position < in.dims[1] * op.y.size) {
     const float* const patches = in.at(n, position / op.y.size, columns.begin / op.x.size);
     copy({piece.data, run, piece.rows / op.x.size, run}, {patches + position % op.y.size * run, in.strides[2], 1});
   } else {
     for (Index phase = 0; phase < std::min(op.x.stride, piece.rows); ++phase) {
-      const Block pixels{piece.data + phase * piece.pitch, op.x.stride * piece.pitch,
-                         ceil_div(piece.rows - phase, op.x.stride), channels};
-      fold_phase(op, n, y, columns.begin + phase, pixels, memory);
+      Block pixels{piece.data + phase * piece.pitch, op.x.stride * piece.pitch,
+                   ceil_div(piece.rows - phase, op.x.stride), channels / op.groups};
+      for (Index group = 0; group < op.groups; ++group, pixels.data += pixels.columns)
+        fold_phase(op, n, y, columns.begin + phase, group, pixels, memory);
     }
   }
   Epilogue(op, n, y, columns.begin).apply(piece);
@@ -68,8 +72,11 @@ inline void fold(const Instruction& op, const Parallel& parallel) {
   });
 }
 
-JAXEXEC_KERNEL(
-    fold, .takes_steps = true, .locality = Locality::transposed,
-    .check = [](const Instruction& op) { check_channels(op, double(op.y.size) * op.x.size); }, .run = fold);
+inline void check_fold(const Instruction& op) {
+  check_channels(op, double(op.y.size) * op.x.size);
+  require(op.groups >= 1 && op.out().dims[3] % op.groups == 0, "its groups are uneven");
+}
+
+JAXEXEC_KERNEL(fold, .takes_steps = true, .locality = Locality::transposed, .check = check_fold, .run = fold);
 
 }  // namespace jaxexec::JAXEXEC_ISA

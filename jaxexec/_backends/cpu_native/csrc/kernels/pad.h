@@ -8,11 +8,10 @@ namespace jaxexec::JAXEXEC_ISA {
 
 enum class Border { constant, reflect, replicate, circular };
 
-// The place of the input that a place of the result shows, or -1 for the constant.
-inline Index place_behind(const Instruction& op, int axis, Index result) {
-  const Index size = op.in().dims[axis], place = result - Index(op.numbers[axis - 1]);
+// The place that is shown at one inside or outside an axis, or -1 for the constant.
+inline Index place_behind(Border border, Index size, Index place) {
   if (0 <= place && place < size) return place;
-  switch (Border(op.mode)) {
+  switch (border) {
     case Border::constant:
       return -1;
     case Border::reflect:
@@ -22,6 +21,10 @@ inline Index place_behind(const Instruction& op, int axis, Index result) {
     default:
       return place - floor_div(place, size) * size;
   }
+}
+
+inline Index place_behind(const Instruction& op, int axis, Index result) {
+  return place_behind(Border(op.mode), op.in().dims[axis], result - Index(op.numbers[axis - 1]));
 }
 
 inline void pad(const Instruction& op, const Parallel& parallel) {
@@ -53,10 +56,14 @@ inline void pad(const Instruction& op, const Parallel& parallel) {
   });
 }
 
+inline void check_border(const Instruction& op) {
+  for (float width : op.numbers) require(std::abs(width) < 0x1p24f, "its border is too wide");
+}
+
 inline void check_pad(const Instruction& op) {
   require(op.out().rank == 5 && op.in().rank == 5 && op.out().is_contiguous(4),
           "it does not have five axes, the last contiguous");
-  for (float width : op.numbers) require(std::abs(width) < 0x1p24f, "its border is too wide");
+  check_border(op);
 }
 
 JAXEXEC_KERNEL(pad, .modes = "constant reflect replicate circular", .inputs = {Type::float32, Type::float32},

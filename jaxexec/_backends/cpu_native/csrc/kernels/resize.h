@@ -27,10 +27,10 @@ inline float cubic_weight(float gap) {
   return gap < 1 ? ((a + 2) * gap - (a + 3)) * gap * gap + 1 : a * (((gap - 5) * gap + 8) * gap - 4) * (gap < 2);
 }
 
-inline Taps taps_of(const Instruction& op, int axis, Index result) {
+// For one of `count` results along an axis of that size.
+inline Taps taps_of(const Instruction& op, int axis, Index size, Index count, Index result) {
   const Sampling mode = Sampling(op.mode);
   const bool aligns = op.numbers[2] != 0, is_cubic = mode == Sampling::bicubic;
-  const Index size = op.in().dims[axis], count = op.out().dims[axis];
   float ratio = op.numbers[axis - 1];
   if (aligns) ratio = count == 1 ? 0 : float(size - 1) / float(count - 1);
   if (!aligns && ratio == 0) ratio = float(size) / float(count);
@@ -83,7 +83,7 @@ class Resizer {
   void run_row(Index n, Index y) {
     const Block row = has_planes_ ? Block{out_.at(n, y), out_.strides[3], out_.dims[3], out_.dims[2]}
                                   : Block{out_.at(n, y), out_.strides[2], out_.dims[2], out_.dims[3]};
-    const Taps down = taps_of(op_, 1, y);
+    const Taps down = taps_of(op_, 1, in_.dims[1], out_.dims[1], y);
     if (op_.numbers[3] != 0 && std::equal(in_.dims, in_.dims + 3, out_.dims)) {
       copy(row, {in_.at(n, y), in_.strides[2 + has_planes_], in_.strides[3 - has_planes_]});
     } else if (op_.numbers[0] < 0 || kTaps == 1) {
@@ -149,7 +149,7 @@ inline void resize(const Instruction& op, const Parallel& parallel) {
                    : mode == Sampling::bicubic ? Resizer<4>::run
                                                : Resizer<2>::run;
   Taps* const columns = parallel.caller().shared.get<Taps>(out.dims[2]);
-  for (Index x = 0; x < out.dims[2]; ++x) columns[x] = taps_of(op, 2, x);
+  for (Index x = 0; x < out.dims[2]; ++x) columns[x] = taps_of(op, 2, op.in().dims[2], out.dims[2], x);
   // Each task starts by widening the lines under its first row, so there are only a few for each thread.
   const Index rows = out.dims[0] * out.dims[1];
   const Index tasks = std::min({rows, parallel.tasks_for(4.0 * out.count() / kLanes), Index{4} * parallel.threads()});

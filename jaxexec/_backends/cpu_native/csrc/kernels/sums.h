@@ -32,12 +32,4 @@ JAXEXEC_INLINE Vec sums_of(const Vec* vectors) {
   }
 }
 
-// A sum in parts has the result [1, parts, rows, columns]. Each part sums over its own share of the terms, so that
-// threads need not share a sum, and the result does not depend on their number.
-inline void check_sum_in_parts(const Instruction& op) {
-  for (const View& view : op.views) require(view.rank == 4, "it does not have four axes");
-  const View& out = op.out();
-  require(out.dims[0] == 1 && out.dims[1] < 0x1p20 && out.is_contiguous(3), "its result is not a list of parts");
-}
-
 }  // namespace jaxexec::JAXEXEC_ISA
