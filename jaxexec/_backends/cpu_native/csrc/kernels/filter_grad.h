@@ -44,22 +44,17 @@ class FilterProducts {
   void run_task(Index part, Index group, Range rows, Range columns, Worker& worker) const {
     const Index begin = pixels_ * part / parts_.count, size = pixels_ * (part + 1) / parts_.count - begin;
     const Index blocks = ceil_div(size, block_), pitch = pixel_pitch(grad_);
-    const Index room = Patches::room(block_, rows.size());
-    float* const packed = worker.scratch.get(block_ * panel_ + (op_.dot ? 2 : 1) * room);
-    float* const patches = packed + block_ * panel_;
+    const Block sums{parts_.row(part, group, rows.begin) + columns.begin, parts_.pitch, rows.size(), columns.size()};
+    float* const patches = worker.operand.get(Patches::room(block_, rows.size()));
     for (Index block = 0; block < blocks; ++block) {
       worker.stop_if_asked();
       const Index first = begin + size * block / blocks, count = begin + size * (block + 1) / blocks - first;
-      const Source seen = windows(first, count, group, rows, patches);
-      Source left{seen.data, seen.step, seen.pitch};
-      if (op_.dot) left = rounded(left, rows.size(), count, patches + room);
-      for (Index column = columns.begin; column < columns.end; column += panel_) {
-        const Block sums{parts_.row(part, group, rows.begin) + column, parts_.pitch, rows.size(),
-                         std::min(panel_, columns.end - column)};
-        Product product{sums,  left,  grad_.at() + first * pitch + group * parts_.outputs + column,
-                        pitch, count, block > 0};
-        if (parts_.outputs <= panel_) product.next = {product.b + count * pitch, count * pitch};
-        multiply_packed(product, packed, worker);
+      const Source seen = windows(first, count, group, rows, patches), left{seen.data, seen.step, seen.pitch};
+      const Source grads{grad_.at() + first * pitch + group * parts_.outputs + columns.begin, pitch, 1};
+      if (op_.dot) {
+        matmul_block_bfloat16(dot_of(op_), sums, 0, left, grads, count, Epilogue(op_, 0, 0, 0), worker, block > 0);
+      } else {
+        multiply_panels({sums, left, grads.data, pitch, count, block > 0}, worker.scratch);
       }
     }
   }
@@ -74,25 +69,20 @@ class FilterProducts {
     return {room, spread(depth.size()), 1};
   }
 
-  // The first factor of a product, in bfloat16.
-  Source rounded(const Source& from, Index rows, Index depth, Word* room) const {
-    const Index words = ceil_div(depth, 2);
-    Bfloat16Factors{dot_of(op_)}.pack_rows({room, spread(words), rows, words}, from, depth);
-    return {room, spread(words), 1};
-  }
-
-  // A panel of the gradients is first copied to `room`, unless it is dense already.
-  void multiply_packed(Product product, float* room, Worker& worker) const {
-    const Source grads{product.b, product.b_pitch, 1};
-    const Index columns = product.c.columns, pixels = product.depth;
-    if (!op_.dot && grads.pitch == panel_ && columns == panel_) return multiply(product);
-    if (columns % kLanes) fill_floats(room, 0, pixels * panel_);
-    product.b = room, product.b_pitch = panel_;
-    if (!op_.dot) return copy({room, panel_, pixels, columns}, grads), multiply(product);
-    const Bfloat16Factors factors{dot_of(op_)};
-    product.depth = ceil_div(pixels, 2);
-    factors.pack_columns({room, panel_, product.depth, columns}, grads, pixels);
-    factors.multiply(product, worker);
+  // Each panel of the gradients is copied first, unless it is dense already.
+  void multiply_panels(const Product& whole, Memory& memory) const {
+    for (Index column = 0; column < whole.c.columns; column += panel_) {
+      Product product = whole;
+      product.c.data += column, product.c.columns = std::min(panel_, whole.c.columns - column);
+      if (parts_.outputs <= panel_) product.next = {whole.b + whole.depth * whole.b_pitch, whole.depth * whole.b_pitch};
+      if (whole.b_pitch != panel_ || product.c.columns != panel_) {
+        float* const packed = memory.get(block_ * panel_);
+        if (product.c.columns % kLanes) fill_floats(packed, 0, whole.depth * panel_);
+        copy({packed, panel_, whole.depth, product.c.columns}, {whole.b + column, whole.b_pitch, 1});
+        product.b = packed, product.b_pitch = panel_;
+      }
+      multiply(product);
+    }
   }
 
   const Instruction& op_;
