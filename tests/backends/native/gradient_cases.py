@@ -32,6 +32,10 @@ def shares(x=text):
     return Call("hardsigmoid", x=Call("cast", x=below(9, x), dtype=np.dtype("float32")), slope=0.125, offset=0.0)
 
 
+def text_part(length):
+    return Call("slice", x=text, axes=(2,), starts=(0,), ends=(length,))
+
+
 def bounded(x=image):
     return Call("tanh", x=x)
 
@@ -105,6 +109,44 @@ GRADIENT_CASES = {
         ),
         Call("p_norm", x=text, porder=[1.0, 2.0], axis=[1, -1], keepdim=BOTH, asvector=[False, False, True]),
     ],
+    "statistics": [
+        *(
+            call
+            for name, args in (("logsumexp", {}), ("var", {"correction": [1.0, 0.0]}), ("std", {}))
+            for along in [{"axis": [(1,), (2,), ()], "keepdim": BOTH, **args}]
+            for call in (Call(name, x=bounded(text), **along), of_op(name, bounded(text), **along))
+        ),
+        Call("logsumexp", x=text, axis=[(1,), (2,)]),
+        of_op("std", Call("relu", x=Call("scale", x=bounded(text), bias=-0.9)), axis=(0,)),
+    ],
+    "selecting gradients": [
+        *(
+            Call(
+                "einsum_grad",
+                results=(len(x),),
+                x=x,
+                out_grad=Call("einsum", x=x, equation=equation),
+                equation=equation,
+            )
+            for equation, x in (
+                ("bhik,bhjk->bhij", (heads(), heads())),
+                ("...k,kj", (squashed(), w(37, 5))),
+                ("bik,bkj->bj", (squashed(), w(1, 37, 4))),
+                ("bik->kb", (squashed(),)),
+            )
+        ),
+        Call("einsum", results=(1, 2, 2), x=(squashed(), w(37, 5)), equation="bik,kj->bij"),
+        Call("topk_grad", x=text, indices=below(37, text_part(4)), out_grad=bounded(text_part(4)), k=4),
+        Call("argsort_grad", x=text, indices=below(37), out_grad=squashed(), descending=True),
+        Call(
+            "set_value_with_tensor_grad",
+            results=(1, 1),
+            values=[text_part(9), w(9), w(1)],
+            out_grad=squashed(),
+            **{"starts": (3,), "ends": (21,), "steps": (2,), "axes": (2,)},
+        ),
+        Call("set_value_grad", out_grad=squashed()),
+    ],
     "group gradients": [
         Call("group_norm", results=(1, 1, 1), x=bounded(conv()), groups=[3, 1]),
         Call("instance_norm", results=(1, 1, 1), x=bounded()),
@@ -162,6 +204,8 @@ GRADIENT_CASES = {
         Call("concat_grad", results=(2,), xs=(text, text), out_grad=Call("concat", xs=(text, text), axis=1), axis=1),
         Call("stack_grad", results=(3,), xs=(text,) * 3, out_grad=heads(), axis=1),
         Call("channel_shuffle_grad", out_grad=conv(), groups=[3, 7]),
+        Call("channel_shuffle_grad", out_grad=[conv(outputs=2 * n) for n in (3, 8, 29)], groups=2),
+        Call("channel_shuffle", x=[conv(outputs=2 * n) for n in (3, 8, 29)], groups=2),
         Call("pixel_unshuffle_grad", out_grad=conv(outputs=20), downscale_factor=2),
         *(
             Call(name, **{operand: Call("pixel_shuffle", x=conv(outputs=20), upscale_factor=2), factor: 2})

@@ -3,13 +3,14 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from .elementwise import combined
+from .gradients import summed_to
 from .products import matmul
 from .reductions import reduced
-from .table import Lazy, lowers, require
+from .table import Lazy, broadcast, lowers, require
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
@@ -55,8 +56,8 @@ def _product(x: _Labelled, y: _Labelled, needed: Sequence[str]) -> _Labelled:
     return _Labelled(out.reshape(*out.shape[:first], *height, *width), labels)
 
 
-@lowers("einsum", heavy=True)
-def einsum(x: list[Lazy], equation: str) -> Lazy:
+def _parsed(x: list[Lazy], equation: str) -> tuple[list[_Labelled], list[str]]:
+    """The operands, and the labels of the result."""
     given, arrow, result = equation.replace(" ", "").partition("->")
     terms = given.split(",")
     require(len(terms) == len(x) and all(x), "its operands do not fit its equation")
@@ -69,4 +70,26 @@ def einsum(x: list[Lazy], equation: str) -> Lazy:
         result = "..." + "".join(sorted(label for label in uses if label.isalpha() and uses[label] == 1))
     wanted = _labels(result, sum(label.isdigit() for label in uses))
     require(uses.keys() >= set(wanted), "its result has an axis that no operand has")
+    return operands, wanted
+
+
+def _contracted(operands: Sequence[_Labelled], wanted: Sequence[str]) -> Lazy:
     return (_product(operands[0], operands[1], wanted) if operands[1:] else operands[0]).arranged(wanted)
+
+
+@lowers("einsum", heavy=True)
+def einsum(x: list[Lazy], equation: str) -> Iterator[Any]:
+    yield _contracted(*_parsed(x, equation))
+    yield from [x, x]
+
+
+@lowers("einsum_grad", "inner_cache", heavy=True)
+def einsum_grad(x: list[Lazy], out_grad: Lazy, equation: str) -> list[Lazy]:
+    operands, wanted = _parsed([one and one.shared() for one in x], equation)
+    require(out_grad.ndim == len(wanted), "its gradient does not fit its equation")
+    grads = []
+    for own in operands:
+        others = [other for other in operands if other is not own]
+        grad = _contracted([_Labelled(out_grad.shared(), wanted), *others], own.labels)
+        grads.append(summed_to(grad.broadcast_to(broadcast(grad.shape, own.tensor.shape)), own.tensor))
+    return grads

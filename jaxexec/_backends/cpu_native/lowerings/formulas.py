@@ -15,6 +15,7 @@ from jaxexec._core import context
 from jaxexec._core.jaxprs import inner_jaxprs, is_literal
 from jaxexec._core.registry import builtin
 from jaxexec._core.values import aligned_shape
+from jaxexec._passes.rewrite import Declined
 
 from .elementwise import combined, power, step
 from .gradients import summed_to
@@ -79,6 +80,10 @@ class _Term:
     operands: Sequence[_Term] = ()
 
 
+def _decline(primitive: str, *operands: Lazy) -> Lazy:
+    raise Declined(f"no step computes its {primitive}")
+
+
 def _term_of(equation: Any, operands: list[_Term]) -> _Term:
     name, given, made = equation.primitive.name, [one.aval for one in equation.invars], equation.outvars[0].aval
     is_constant = isinstance(operands[0].source, float) if operands else False
@@ -91,7 +96,7 @@ def _term_of(equation: Any, operands: list[_Term]) -> _Term:
             return _Term(partial(power, y=equation.params["y"]), operands)
         if name in _PRIMITIVES:
             return _Term(_PRIMITIVES[name], operands)
-    return _Term(lambda *_: require(False, f"no step computes its {name}"))  # a result may not need it
+    return _Term(partial(_decline, name))  # only if a result needs it
 
 
 def _terms_of(jaxpr: Any, inputs: Sequence[_Term]) -> list[_Term]:

@@ -8,9 +8,8 @@ from jaxexec._core.values import aligned_shape
 
 from .elementwise import combined, step, with_operand
 from .integers import number
-from .layout import axis_of
 from .masks import where
-from .reductions import counted, reduced
+from .reductions import axes_of, counted, reduced
 from .table import Dim, Lazy, broadcast, lowers
 
 
@@ -45,7 +44,7 @@ def multiply_grad(x: Lazy, y: Lazy, out_grad: Lazy, axis: int) -> Iterator[Lazy]
 
 def with_axes(reduced: Lazy, x: Lazy, axis: list[Dim], reduce_all: bool) -> tuple[Lazy, list[int]]:
     """The result of a reduction, or its gradient, with the rank of `x`; and the axes that were reduced."""
-    axes = list(range(x.ndim)) if reduce_all or not axis else sorted({axis_of(one, x.ndim) for one in axis})
+    axes = axes_of(x, axis, reduce_all)
     return reduced.reshape([1 if one in axes else size for one, size in enumerate(x.shape)]), axes
 
 

@@ -65,3 +65,8 @@ def take_along_axis_grad(x: Lazy, indices: Lazy, out_grad: Lazy, axis: int, wrap
 @lowers("index_sample_grad", any_type="index")
 def index_sample_grad(x: Lazy, index: Lazy, out_grad: Lazy) -> Lazy:
     return take_along_axis_grad(x, index, out_grad, 1, False)
+
+
+@lowers("topk_grad argsort_grad", "k largest sorted descending stable", any_type="indices")
+def topk_grad(x: Lazy, indices: Lazy, out_grad: Lazy, axis: int) -> Lazy:
+    return take_along_axis_grad(x, indices, out_grad, axis, False)

@@ -1,6 +1,6 @@
 """The gradients of ops that only move or repeat elements, and the sums that join the gradients of several readers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import pairwise
@@ -18,6 +18,42 @@ from .reductions import cumsum
 from .table import Axes, Dim, Lazy, Shape, fixed, lowers, positive, require
 
 
+@dataclass(eq=False, slots=True)
+class _MostlyZero(Buffer):
+    """That of a tensor which is 0 but for some pieces along one axis. `add_n` joins those of several without adding."""
+
+    whole: Any = None
+    axis: int = 0
+    pieces: dict[int, Lazy] = field(default_factory=dict)  # by where each starts
+
+
+def _fill_with_zeros(out: Lazy) -> None:
+    number(0, out.dtype).broadcast_to(out.shape).write_to(out)
+
+
+def _among_zeros(shape: Shape, order: Axes, axis: int, pieces: dict[int, Lazy]) -> Lazy:
+    """The kernel that computes each piece writes it in place."""
+    out = Lazy.dense(shape, order)
+    buffer = _MostlyZero(out.buffer.size, axis=axis, pieces=pieces)
+    buffer.whole = out = out.on(buffer)
+    end = 0
+    for start, piece in sorted(pieces.items()):
+        if start > end:
+            _fill_with_zeros(out.narrowed(axis, end, start - end))
+        end = start + fixed(piece.shape[axis])
+        piece.write_to(out.narrowed(axis, start, end - start))
+    if end < fixed(shape[axis]):
+        _fill_with_zeros(out.narrowed(axis, end, shape[axis] - end))
+    return out
+
+
+def _mostly_zero(x: Lazy) -> _MostlyZero | None:
+    """Its buffer, if its pieces may still be written elsewhere instead."""
+    buffer = x.buffer
+    is_waiting = buffer.writers and not buffer.is_shared
+    return buffer if isinstance(buffer, _MostlyZero) and x is buffer.whole and is_waiting else None
+
+
 @lowers("reshape_grad flatten_grad flatten_to_matrix_grad squeeze_grad unsqueeze_grad", "axis")
 def reshape_grad(x: Lazy, out_grad: Lazy) -> Lazy:
     return out_grad.reshape(x.shape)
@@ -27,8 +63,7 @@ def reshape_grad(x: Lazy, out_grad: Lazy) -> Lazy:
 def transpose_grad(out_grad: Lazy, perm: Sequence[int]) -> Lazy:
     order = [axis_of(axis, out_grad.ndim) for axis in perm]
     require(sorted(order) == list(range(out_grad.ndim)), "its axes are not a permutation")
-    buffer = out_grad.buffer
-    if isinstance(buffer, _MostlyZero) and out_grad is buffer.whole and not buffer.is_shared:
+    if buffer := _mostly_zero(out_grad):
         # What was transposed is likely to have lain in the order of its axes, as queries, keys and values do.
         in_memory = sorted(range(len(order)), key=order.__getitem__)
         out_grad = _among_zeros(out_grad.shape, in_memory, buffer.axis, buffer.pieces)
@@ -84,35 +119,6 @@ def roll_grad(out_grad: Lazy, shifts: list[Any], axis: list[int]) -> Lazy:
     return roll(out_grad, [-amount for amount in known_shifts(shifts)], axis)
 
 
-@dataclass(eq=False, slots=True)
-class _MostlyZero(Buffer):
-    """That of a tensor which is 0 but for some pieces along one axis. `add_n` joins those of several without adding."""
-
-    whole: Any = None
-    axis: int = 0
-    pieces: dict[int, Lazy] = field(default_factory=dict)  # by where each starts
-
-
-def _fill_with_zeros(out: Lazy) -> None:
-    number(0, out.dtype).broadcast_to(out.shape).write_to(out)
-
-
-def _among_zeros(shape: Shape, order: Axes, axis: int, pieces: dict[int, Lazy]) -> Lazy:
-    """The kernel that computes each piece writes it in place."""
-    out = Lazy.dense(shape, order)
-    buffer = _MostlyZero(out.buffer.size, axis=axis, pieces=pieces)
-    buffer.whole = out = out.on(buffer)
-    end = 0
-    for start, piece in sorted(pieces.items()):
-        if start > end:
-            _fill_with_zeros(out.narrowed(axis, end, start - end))
-        end = start + fixed(piece.shape[axis])
-        piece.write_to(out.narrowed(axis, start, end - start))
-    if end < fixed(shape[axis]):
-        _fill_with_zeros(out.narrowed(axis, end, shape[axis] - end))
-    return out
-
-
 @lowers("strided_slice_grad", "lowest_end")
 def strided_slice_grad(
     x: Any, out_grad: Lazy, starts: Shape, ends: Shape, strides: Shape, axes: Axes, decrease_axis: Axes
@@ -149,14 +155,30 @@ def slice_grad(x: Any, out_grad: Lazy, starts: Shape, ends: Shape, axes: Axes, d
     return strided_slice_grad(x, out_grad, starts, ends, (1,) * len(axes), axes, decrease_axis)
 
 
+@lowers("set_value_with_tensor_grad", "lowest_end")
+def set_value_grad(
+    values: Lazy, out_grad: Lazy, starts: Shape, ends: Shape, steps: Shape, axes: Axes, decrease_axes: Axes
+) -> Iterator[Lazy]:
+    def window(x: Lazy) -> Any:
+        return by_rule("strided_slice", x, starts, ends, steps, axes=axes, decrease_axis=decrease_axes)
+
+    x_grad = Lazy.dense(out_grad.shape, out_grad.order).shared()
+    out_grad.shared().write_to(x_grad)
+    _fill_with_zeros(window(x_grad))
+    yield x_grad
+    require(values.ndim <= window(out_grad).ndim, "its values have spare axes")
+    yield summed_to(window(out_grad), values)
+
+
+lowers("set_value_grad")(lambda out_grad: out_grad)
+
+
 def _joined(x: Lazy, y: Lazy) -> Lazy | None:
     """The sum of the gradients of slices that do not overlap."""
-    a, b = x.buffer, y.buffer
-    if not (isinstance(a, _MostlyZero) and isinstance(b, _MostlyZero) and x is a.whole and y is b.whole):
+    a, b = _mostly_zero(x), _mostly_zero(y)
+    if not a or not b or (a.axis, x.shape) != (b.axis, y.shape):
         return None
-    if (a.axis, x.shape) != (b.axis, y.shape) or a.is_shared or b.is_shared:
-        return None
-    spans = sorted((start, start + piece.shape[a.axis]) for one in (a, b) for start, piece in one.pieces.items())
+    spans = sorted((start, start + fixed(one.shape[a.axis])) for start, one in (*a.pieces.items(), *b.pieces.items()))
     if any(end > start for (_, end), (start, _) in pairwise(spans)):
         return None
     return _among_zeros(x.shape, x.order, a.axis, a.pieces | b.pieces)

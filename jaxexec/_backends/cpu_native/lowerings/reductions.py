@@ -32,9 +32,7 @@ def reduced(x: Lazy, axes: Collection[int], mode: str) -> Lazy:
     parts = (y.shape[: min(first, 1)], y.shape[1:first], y.shape[first:last], y.shape[last:])
     shape = list(map(math.prod, parts))
     sizes = [1 if axis in run else x.shape[axis] for axis in order]
-    if mode != "max" and (out := _sum_of_steps(y, shape)):
-        out = combined("divide", out, counted(parts[2])) if mode == "mean" else out
-    else:
+    if mode == "max" or not (out := _sum_of_steps(y, shape, mode)):
         terms = _as_terms(y, shape) or x.laid_out(order).permuted(order).reshape(shape)
         out = Lazy.computed_by("reduce", (*shape[:2], 1, shape[3]), terms, mode=mode)
     return reduced(out.reshape(sizes).unpermuted(order), axes, mode)
@@ -46,7 +44,7 @@ def _as_terms(x: View, shape: Sequence[Dim], may_repeat: bool = False) -> Lazy |
     return seen if seen and seen.strides[2 if shape[3] == 1 else 3] in (1, 1 - may_repeat) else None
 
 
-def _sum_of_steps(x: Lazy, shape: Sequence[Dim]) -> Lazy | None:
+def _sum_of_steps(x: Lazy, shape: Sequence[Dim], mode: str) -> Lazy | None:
     """A sum that makes its terms as it goes, if a `map` would have stored them. Threads share even a single one."""
     length, columns = map(bound_of, shape[2:])
     writer = x.writer
@@ -61,7 +59,9 @@ def _sum_of_steps(x: Lazy, shape: Sequence[Dim]) -> Lazy | None:
         return None
     rest = iter(seen[1:])
     steps = tuple(one._replace(operands=tuple(next(rest) for _ in one.operands)) for one in steps)
-    return Lazy.computed_by("map_sum", (*shape[:2], 1, shape[3]), seen[0], steps=steps, numbers=(len(steps),))
+    return Lazy.computed_by(
+        "map_sum", (*shape[:2], 1, shape[3]), seen[0], mode=mode, steps=steps, numbers=(len(steps),)
+    )
 
 
 def counted(sizes: Sequence[Dim]) -> Lazy:
@@ -106,10 +106,17 @@ def _of_truths(reduce: Reduce) -> Reduce:
     return lambda x, axes: reduce(x.astype(bool).astype(np.float32), axes).astype(bool)
 
 
+def axes_of(x: Lazy, axis: list[Dim], reduce_all: bool = False) -> list[int]:
+    return list(range(x.ndim)) if reduce_all or not axis else sorted({axis_of(one, x.ndim) for one in axis})
+
+
+def without(out: Lazy, axes: Collection[int], keepdim: bool) -> Lazy:
+    return out if keepdim else out.permuted([other for other in range(out.ndim) if other not in axes])
+
+
 def _over(reduce: Reduce, x: Lazy, axis: list[Dim], keepdim: bool, reduce_all: bool) -> Lazy:
-    axes = range(x.ndim) if reduce_all or not axis else {axis_of(one, x.ndim) for one in axis}
-    out = reduce(x, axes)
-    return out if keepdim else out.permuted([other for other in range(x.ndim) if other not in axes])
+    axes = axes_of(x, axis, reduce_all)
+    return without(reduce(x, axes), axes, keepdim)
 
 
 @lowers("sum", any_type="x")

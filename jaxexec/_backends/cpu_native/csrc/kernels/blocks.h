@@ -57,8 +57,18 @@ JAXEXEC_NOINLINE inline void copy_transposed(const Block& to, const Source& from
   }
 }
 
+JAXEXEC_INLINE void interleave(float* to, const float* evens, const float* odds, Index pairs) {
+  for_vectors(pairs, [&](Index i, int lanes) JAXEXEC_LAMBDA {
+    const Vec a = load(evens + i, lanes), b = load(odds + i, lanes);
+    store(to + 2 * i, shuffled<Interleaved<0>>(a, b), lanes_in(2 * lanes));
+    if (2 * lanes > kLanes) store(to + 2 * i + kLanes, shuffled<Interleaved<1>>(a, b), 2 * lanes - kLanes);
+  });
+}
+
 JAXEXEC_NOINLINE inline void copy(const Block to, const Source from) {
   if (from.pitch == 1 && from.step > 1 && to.rows > 2 && to.columns > 2) return copy_transposed(to, from);
+  if (from.pitch == 1 && to.columns == 2 && to.pitch == 2)
+    return interleave(to.data, from.data, from.data + from.step, to.rows);
   if (to.columns <= 2) {
     for (Index column = 0; column < to.columns; ++column) {
       const float* source = from.data + column * from.step;

@@ -1,5 +1,5 @@
-// `map` and then the sum of [a, b, r, c] over r, so that the terms are never stored. The gradient of a factor that is
-// broadcast is one, as is the mean of a loss. The first numbers[0] steps make the terms.
+// `map` and then the sum or mean of [a, b, r, c] over r, so that the terms are never stored. The gradient of a factor
+// that is broadcast is one, as is the mean of a loss. The first numbers[0] steps make the terms.
 #pragma once
 
 #include "reduce.h"
@@ -44,6 +44,8 @@ class MapSum {
       } else {
         Sum::of_many_rows(result.data, own, width, parts, result.columns);
       }
+      if (Reduction(op_.mode) == Reduction::mean)
+        transform(result, {result.data, 0, 1}, [&](Vec x) JAXEXEC_LAMBDA { return x / float(rows); });
       const auto locate = [&](const View& view) { return Source{at.of(view), 0, view.strides[3]}; };
       Epilogue(op_, locate, {steps_.end, Index(op_.steps.size())}).apply(result);
     });
@@ -104,7 +106,7 @@ inline void check_map_sum(const Instruction& op) {
   }
 }
 
-JAXEXEC_KERNEL(map_sum, .takes_steps = true, .locality = Locality::rows, .check = check_map_sum, .run = map_sum,
-               .inner_steps = steps_on_terms);
+JAXEXEC_KERNEL(map_sum, .modes = "sum mean", .takes_steps = true, .locality = Locality::rows, .check = check_map_sum,
+               .run = map_sum, .inner_steps = steps_on_terms);
 
 }  // namespace jaxexec::JAXEXEC_ISA

@@ -82,6 +82,8 @@ class Tiling {
     for (int axis = 0; transposes && axis < column_axis_; ++axis) {
       if (in.strides[axis] == 1) row_axis_ = axis;
     }
+    // Pairs are taken apart along the columns, as in a shuffle of two groups. Two rows would make too small a block.
+    if (stride(in, column_axis_) == 2 && row_axis_ > 0 && size(row_axis_) == 2) --row_axis_;
     // A block that transposes has a line's worth of rows, so that it uses all of each line that it reads.
     columns_ = std::min(size(column_axis_), transposes ? kEpilogueFloats / kLineFloats : kEpilogueFloats);
     rows_ = std::min(size(row_axis_), round_up(kEpilogueFloats / columns_, transposes ? kLineFloats : 1));
