@@ -150,7 +150,7 @@ class BucketDispatcher:
                 return [replace(roomy, lends=True) for roomy in candidates if roomy.covers(extents)][:1]
         on_host = [number for number, given in enumerate(inputs.dynamic) if type(given) is np.ndarray]
         with self._lock:
-            return list(self.buckets.lending(extents, on_host))
+            return list(self.buckets.lending(extents, on_host, bool(self.segment.transient)))
 
     def _candidates(self, extents: Extents, generates: bool) -> Iterable[Bucket]:
         with self._lock:

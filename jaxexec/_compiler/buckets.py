@@ -64,11 +64,12 @@ class Buckets:
             if min(sizes_in(extents, groups)) >= POLICY.page:
                 yield Bucket(extents, groups)
 
-    def lending(self, extents: Extents, on_host: Sequence[int]) -> Iterator[Bucket]:
+    def lending(self, extents: Extents, on_host: Sequence[int], has_transients: bool) -> Iterator[Bucket]:
         """Buckets without limits: first for every axis that the program leaves open, then for those that have varied.
 
         An axis of one element stays so, since it broadcasts. Inputs share a size if they have always agreed in it.
-        If many other inputs are `on_host`, as a training step's weights are, those are lent too.
+        If many other inputs are `on_host`, as a training step's weights are, those are lent too. So are a few, if
+        the segment `has_transients`, such as gradients: only a call that lends can recycle their memory.
         """
         seen = list(dict.fromkeys(self.recent))
         for expected in set(self.unknown), set():
@@ -80,7 +81,7 @@ class Buckets:
                         groups[self.named.get((number, axis), axis), *history].append((number, axis))
             varying = {number for group in groups.values() for number, _ in group}
             hosted = tuple(number for number in on_host if number not in varying and 0 not in extents[number][1:])
-            hosted = hosted if len(hosted) >= POLICY.hosted else ()
+            hosted = hosted if len(hosted) >= POLICY.hosted or has_transients else ()
             yield Bucket(extents, tuple(map(tuple, groups.values())), lends=True, hosted=hosted)
 
     def covering(self, extents: Extents, generates: bool, is_cheap: bool) -> Iterator[Bucket]:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxexec._backends.cuda.cards import leave_attention_unbuilt
-from jaxexec._compiler import disk
+from jaxexec._compiler import buckets, disk
 from jaxexec._compiler.cost import Cost, cost_of
 from jaxexec._compiler.executable import Executable
 from jaxexec._compiler.fingerprint import fingerprint
@@ -211,9 +211,11 @@ class Segment:
         length = vector_length(slots) if lends else MAX_SIZE_TERMS + 1
         passed = bucket.for_xla(inputs.dynamic) if bucket else inputs.dynamic
         lent = [given if own is None else None for given, own in zip(inputs.dynamic, passed)]  # only stand-ins
+        is_hosted = bucket and len(bucket.hosted) >= buckets.POLICY.hosted
+        lent_results = set(self.region.results if is_hosted else (self.region.results[at] for at in self.transient))
 
         def segment(dynamic: list[Any], donated: list[Any], key: Any, sizes: Any) -> tuple[list[Any], Any]:
-            padding = Padding(sizes, lends_all=bool(bucket and bucket.hosted))
+            padding = Padding(sizes, lent_results=lent_results)
             if bucket:
                 dynamic = bucket.enter([own if x is None else x for x, own in zip(dynamic, lent)], padding)
             env = dict(zip([*self.static, *self.dynamic, *self.donated], [*static, *dynamic, *donated]))

@@ -76,6 +76,11 @@ class Target:
         return self.thread_limit == 1
 
     @cached_property
+    def reads_host_memory(self) -> bool:
+        """Whether its compiled code takes any array of the first CPU device as it is."""
+        return self.jit and self.place == CPUPlace() and not self.mesh
+
+    @cached_property
     def capability(self) -> float:
         return self.place._capability
 

@@ -18,6 +18,7 @@ from jaxexec._compiler.staging import Staging
 from jaxexec._core.evaluate import Env, read
 from jaxexec._core.interrupts import is_from_signal
 from jaxexec._core.ir import Value, values_in
+from jaxexec._core.values import ready
 from jaxexec._runtime.schedule import Schedule, SegmentStep
 
 
@@ -57,7 +58,7 @@ class FastPath:
             if is_from_signal(error):
                 raise
             return None
-        return None if failure is not None and int(failure) else read(self.results, env)
+        return None if failure is not None and np.asarray(ready(failure)) else read(self.results, env)
 
 
 def find_fast_path(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
@@ -12,6 +13,7 @@ import numpy as np
 
 from jaxexec._backends.interface import InPlace
 from jaxexec._compiler import disk
+from jaxexec._compiler.recycling import MIN_RECYCLED_BYTES
 from jaxexec._compiler.segment import NotCompiled
 from jaxexec._compiler.target import Target
 from jaxexec._core import context
@@ -66,9 +68,12 @@ class PreparedProgram(Runner):
         once = {value: param for value, param in updates.items() if writes[value] == 1}
         self.in_place = found.target.backend.in_place(region, once) if once and in_place else None
         self._assigned, self._read, self._only_for_updates = self.mutated_variables, self.state, set[Value]()
+        transient = set[Value]()
         if self.in_place:
+            transient = _recycled(self.in_place, region)
             region, updates = self._without(self.in_place, region), {}
-        super().__init__(region, found.target, updates)
+            self._control = control_word(found.target.threads)
+        super().__init__(region, found.target, updates, transient)
         self._params, self._written = {param.name: param for param in self.fed}, frozenset(self.mutated_variables)
         only_infers = not self._written and not found.written.has_gradients
         mappable = mappable_forms(found.prelude, region, self.target) if only_infers else ()
@@ -152,14 +157,12 @@ class PreparedProgram(Runner):
         except OpError as error:
             self.restate(error, feed, scope, transaction.batches, context.current().key)
             raise
-        if scope._storages.lent:
-            results = list(map(scope._storages.detach, results))
+        held = set(map(id, borrowed))
+        results = [scope._storages.detach(value) if id(value) in held else value for value in results]
         count = len(self.request.fetches)
         fetched, new = results[:count], dict(zip(self._assigned, results[count:]))
         if self.in_place and claim:
-            wait_for(results)
-            transaction.checks.raise_failure()
-            update = self.in_place.bind(results[count + len(new) :], control_word(self.target.threads))
+            update = self.in_place.bind(results[count + len(new) :], self._control)
             if new:
                 new |= copies_of_shared(new, fetched, borrowed)
             written = transaction.commit_in_place(claim, update, new, fetched)
@@ -173,7 +176,6 @@ class PreparedProgram(Runner):
             if value is None:
                 raise ProgramError(f"{name!r} cannot be fetched: nothing wrote it in this run")
         # A later run could donate a scope's own buffer, and the user could change a constant.
-        held = set(map(id, borrowed))
         return [
             copy_of(value) if id(value) in held or not (waits or isinstance(result, Value | None)) else value
             for result, value in zip(self.schedule.region.results, fetched)
@@ -182,7 +184,7 @@ class PreparedProgram(Runner):
     def _results(
         self, feed: Mapping[str, Any], stored: Env, transaction: Transaction, waits: bool
     ) -> tuple[list[Any], list[Any]]:
-        """The schedule's results, and the inputs that they may be. `stored` is used up."""
+        """The schedule's results, and the inputs that they may be. For `in_place`, they have passed their checks."""
         shapes = shapes_of(feed) if self.in_place else None  # the rest of such a step writes nothing
         borrowed = list(stored.values())
         for path in self._known_paths().to_try(shapes):
@@ -191,6 +193,9 @@ class PreparedProgram(Runner):
         fed = self._fed(feed, borrow=waits and not self.mutated_variables)
         stored |= fed
         results = self.schedule.run(stored, transaction)
+        if self.in_place:
+            wait_for(results)
+            transaction.checks.raise_failure()
         if shapes is not None:
             self._learn_path(shapes, feed, transaction.scope)
         return results, [*borrowed, *fed.values()]
@@ -249,10 +254,12 @@ class PreparedProgram(Runner):
         for param in self._only_for_updates:
             env[param] = self._variable(param, scope).value
         for param in self._read:
-            variable = self._variable(param, scope)
-            if variable._storage and (self.in_place or param.name not in self._written):
-                env[param] = self.target.put(variable._for_run(self.target)) if self.target.jit else variable.value
+            storage = (found := scope.find_var(param.name)) and found._storage
+            may_be_donated = not self.in_place and param.name in self._written
+            if storage and self.target.reads_host_memory and not may_be_donated:
+                env[param] = storage.lend(self.target)
                 continue
+            variable = self._variable(param, scope)
             version, env[param] = variable.version, (value := variable.value)
             if self.target.jit or self.target.place.platform != "cpu":
                 env[param] = self.target.put(value) if is_jax(value) else jax.tree.map(self.target.put, value)
@@ -307,3 +314,10 @@ class PreparedProgram(Runner):
         if name in self.source.feeds:
             return FeedError(f"the input {name!r} ({declared and declared.type}) is missing from the feed")
         return ProgramError(f"the program reads {name!r}, which no op writes. Feed it; or else the program is damaged.")
+
+
+def _recycled(in_place: InPlace, region: Region) -> set[Value]:
+    """The gradients that only the updates read, if they are large enough to be worth a block that is kept."""
+    found = set(values_in(tuple(in_place.operands))).difference(values_in(region.results))
+    count = sum(abs(math.prod(value.type.shape or ())) for value in found)
+    return found if count * np.dtype(np.float32).itemsize >= MIN_RECYCLED_BYTES else set()

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec._compiler.target import Target
 from jaxexec._core.threads import in_xla
 from jaxexec._core.values import (
     RankTable,
@@ -76,12 +75,6 @@ class Variable:
     def _move_to(self, storage: Storage) -> None:
         """Take what the storage now holds as its new value. The caller has the lock, and advances the `Revision`."""
         self._holder._hold(storage.memory, self._holder._version + 1, storage)
-
-    def _for_run(self, target: Target) -> Any:
-        """The value for a run that is in `scope.runs`, and that donates nothing. It lends any storage."""
-        storage = self._storage
-        is_lent = storage and target.jit and target.place.platform == "cpu" and not target.mesh
-        return storage.lend(target) if storage and is_lent else self.value
 
     def kind(self) -> VarType | None:
         """What it holds, or None while it is empty."""
@@ -209,7 +202,8 @@ class Scope:
         return nullcontext()
 
     def _ties_of(self, names: Iterable[str]) -> Ties:
-        return ties_of([found._holder for found in map(self.find_var, names) if found and found._holder._buffer])
+        tied = [found._holder for found in map(self.find_var, names) if found and found._holder._buffer]
+        return ties_of(tied) if tied else ()
 
     def _retie(self, old: Ties, new: Ties) -> None:
         with self.lock:

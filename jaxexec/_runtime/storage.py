@@ -26,7 +26,12 @@ class Storages:
 
     def give_away(self, value: Any) -> Any:
         """For a value of a run's, which is about to reach code that may keep it."""
-        return storage.give_away() if (storage := self._under(value)) else value
+        if not (storage := self._under(value)):
+            return value
+        if storage.is_foreign:
+            return jax.device_put(value, may_alias=False).block_until_ready()
+        storage.give_away()
+        return value
 
     def detach(self, value: Any) -> Any:
         """For a run's result, which must not change with the variable that it may be."""

@@ -183,7 +183,7 @@ def _computed(region: Region, variables: Mapping[Value, Variable], target: Targe
     """Each result as soon as it exists. The host keeps a value only until its last reader has run."""
     results, batches = set(region.results), _in_batches(region)
     last_reader = {value: op for batch in batches for op in batch for value in op.operands}
-    yield from ((param, variable._for_run(target)) for param, variable in variables.items() if param in results)
+    yield from ((param, _whole(variable, target)) for param, variable in variables.items() if param in results)
     env: Env = {}
 
     def compute(op: Op) -> Env:
@@ -201,6 +201,12 @@ def _computed(region: Region, variables: Mapping[Value, Variable], target: Targe
             for value in (*op.operands, *op.outputs):
                 if last_reader.get(value, op) is op:
                     del env[value]
+
+
+def _whole(variable: Variable, target: Target) -> Any:
+    """A variable that steps update in place is only lent, so that an evaluation costs no copy of a large table."""
+    storage = variable._storage
+    return storage.lend(target) if storage and target.reads_host_memory else variable.value
 
 
 def _in_batches(region: Region) -> list[list[Op]]:

@@ -33,6 +33,8 @@ from jaxexec.training._memory import Span, require_apart, same_bytes
 
 _SPELT = {"BF16": "bfloat16", "FP8_E4M3FN": "float8_e4m3fn", "FP8_E5M2": "float8_e5m2"}  # NumPy gets these as integers
 
+_Place = tuple[int, list[int], Any]  # a tensor's address, shape and element type
+
 
 class _Bytes(NamedTuple):
     """Where the elements of a plain array lie."""
@@ -41,14 +43,6 @@ class _Bytes(NamedTuple):
     address: int
     size: int
     form: tuple[list[int], Any]  # the shape, and Paddle's element type
-
-
-class _Place(NamedTuple):
-    """Where the elements of one of Paddle's tensors lie."""
-
-    address: int
-    shape: list[int]
-    element_type: Any
 
 
 class Committed(Exception):
@@ -62,9 +56,10 @@ class Mirror(Scope):
         super().__init__()
         self.paddle, self._busy = paddle, threading.RLock()
         self._known: dict[str, _Bytes] = {}  # what each variable holds that is a copy of Paddle's
-        self._borrowed: dict[str, tuple[_Place, Storage]] = {}
+        self._places: dict[str, _Place | None] = {}  # of Paddle's tensors, as the last run found them
+        self._borrowed: dict[str, Storage] = {}  # the memory at those places
         self._element_types: dict[np.dtype[Any], Any] = {}
-        self._apart: tuple[Any, Any] = None, None  # the places and the written names that were checked last
+        self._apart = weakref.WeakSet[PreparedProgram]()  # the programs that write no memory which is shared there
         self._unpushed: tuple[Any, Collection[str], Mapping[str, Any]] | None = None  # of the run that is under way
 
     @staticmethod
@@ -95,30 +90,38 @@ class Mirror(Scope):
         """Make each variable that the program reads equal to Paddle's."""
         state, written = [param.name for param in prepared.state], prepared.mutated_variables
         weights = [param.name for param in prepared.weights.prelude.params]
-        tensors = {name: _filled_tensor(theirs, name) for name in {*state, *weights, *written}}
-        places = {name: _Place(t._ptr(), t.shape(), t._dtype()) for name, t in tensors.items() if t is not None}
-        if written and (places, written) != self._apart:
-            require_apart([self._span(name, place) for name, place in places.items()], set(written))
-            self._apart = places, written
+        tensors = {name: self._find(theirs, name) for name in {*state, *weights, *written}}
+        if written and prepared not in self._apart:
+            require_apart([self._span(name, place) for name in tensors if (place := self._places[name])], set(written))
+            self._apart.add(prepared)
         donated = () if prepared.in_place else set(written)
         for name in state:
-            if name in donated or name not in places or not self._borrow(name, tensors[name], places[name]):
+            if name in donated or not self._borrow(name, tensors[name]):
                 self._copy(name, tensors[name])
         for name in weights:
             self._copy(name, tensors[name])
         for name in written:  # the run takes over their buffers, and may not get as far as its commit
             self._known.pop(name, None)
 
-    def _borrow(self, name: str, tensor: Any, place: _Place) -> bool:
+    def _find(self, theirs: Any, name: str) -> Any:
+        """Paddle's tensor, or None if the variable holds nothing. It notes the tensor's place."""
+        tensor = (found := theirs.find_var(name)) and found.get_tensor()
+        place = (tensor._ptr(), tensor.shape(), tensor._dtype()) if found and tensor._is_initialized() else None
+        if place != self._places.get(name, ()):
+            self._borrowed.pop(name, None)
+            self._apart.clear()
+            self._places[name] = place
+        return place and tensor
+
+    def _borrow(self, name: str, tensor: Any) -> bool:
         """Have the variable lie in Paddle's own memory, if that holds a plain float32 tensor."""
-        if tensor.lod():
+        if tensor is None or tensor.lod():
             return False
-        seen, storage = self._borrowed.get(name, (None, None))
-        if not storage or seen != place:
-            if place.element_type.name not in ("FP32", "FLOAT32") or 0 in place.shape or not _is_on_cpu(tensor):
+        if not (storage := self._borrowed.get(name)):
+            if tensor._dtype().name not in ("FP32", "FLOAT32") or 0 in tensor.shape() or not _is_on_cpu(tensor):
                 return False
-            storage = Storage(np.asarray(SharedMemory(tensor, np.dtype(np.float32))), self._storages, is_foreign=True)
-            self._borrowed[name] = place, storage
+            memory = np.asarray(SharedMemory(tensor, np.dtype(np.float32)))
+            storage = self._borrowed[name] = Storage(memory, self._storages, is_foreign=True)
         if (variable := self.var(name))._storage is not storage:
             self._known.pop(name, None)
             storage.is_exclusive = True
@@ -131,7 +134,6 @@ class Mirror(Scope):
         known = self._known.get(name)
         if tensor is None:
             self._known.pop(name, None)
-            self._borrowed.pop(name, None)
             self.erase([name])
         elif not (known and _fits(tensor, known) and same_bytes(tensor._ptr(), known.address, known.size)):
             self._known.pop(name, None)
@@ -142,8 +144,8 @@ class Mirror(Scope):
                 self._known[name] = _bytes_of(array, tensor._dtype())
 
     def _span(self, name: str, place: _Place) -> Span:
-        element_size = self.paddle.base.core.size_of_dtype(place.element_type)
-        return Span(place.address, math.prod(place.shape) * element_size, name)
+        address, shape, element_type = place
+        return Span(address, math.prod(shape) * self.paddle.base.core.size_of_dtype(element_type), name)
 
     @contextmanager
     def _committing(self, new: Mapping[str, Any], fetched: Sequence[Any]) -> Iterator[None]:
@@ -162,7 +164,8 @@ class Mirror(Scope):
                 _fill(self.paddle, _tensor(theirs, name), given)
         for name in written:
             variable = self.find_var(name)
-            if variable and variable.held is not None and not (variable._storage and variable._storage.is_foreign):
+            is_borrowed = variable and (storage := variable._storage) and storage.is_foreign
+            if variable and not is_borrowed and variable.held is not None:
                 self._write(name, _tensor(theirs, name), wait_for(variable.value))
 
     def _write(self, name: str, tensor: Any, value: Any) -> None:
@@ -193,12 +196,6 @@ def _fits(tensor: Any, known: _Bytes) -> bool:
 
 def _is_on_cpu(tensor: Any) -> bool:
     return bool(tensor._place().is_cpu_place())
-
-
-def _filled_tensor(theirs: Any, name: str) -> Any:
-    """None if the variable holds nothing."""
-    tensor = (found := theirs.find_var(name)) and found.get_tensor()
-    return tensor if tensor is not None and tensor._is_initialized() else None
 
 
 def _tensor(theirs: Any, name: str) -> Any:

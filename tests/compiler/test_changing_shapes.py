@@ -127,7 +127,7 @@ def test_a_sparse_update_has_no_select_over_its_table():
     kind.selected_rows.CopyFrom(kind.lod_tensor.tensor)
     kind.ClearField("lod_tensor")
     b.op("sgd", {"Param": table, "Grad": grad, "LearningRate": rate}, out={"ParamOut": Var(table.name, table.shape)})
-    run = b.runner(words)
+    run = b.runner(words, native=False)
     plan = run.executor.prepare(b.program(), {"ids": ints(6)}, [words], run.scope)
     whole = [line for segment in plan.segments for line in segment.stablehlo.splitlines() if "-> tensor<1000x4" in line]
     assert whole and not any(

@@ -79,7 +79,8 @@ class _Tracer:
     def _is_lent(self, result: Value) -> bool:
         tensor, padding = self.env[result], self.padding
         is_for_kernels = isinstance(tensor, Lazy) and (tensor.buffer.writers or isinstance(tensor.buffer.array, Lent))
-        return self._has_any_size(result) or bool(self.lends and padding and padding.lends_all and is_for_kernels)
+        is_wanted = self.lends and padding and result in padding.lent_results
+        return self._has_any_size(result) or bool(is_wanted and is_for_kernels)
 
     def _has_any_size(self, value: Value) -> bool:
         """Whether it is a tensor that XLA cannot be given, because the sizes of this trace have no limit."""

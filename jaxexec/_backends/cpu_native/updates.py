@@ -14,7 +14,7 @@ from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.optimizers import FORMULAS, VISITS, Formula, formulas_of, replaced_by
 from jaxexec._core.ir import Op, Origin, Region, Value, values_in
 from jaxexec._core.traits import Accepts
-from jaxexec._core.values import Ragged, SelectedRows, Structured, dense, kind_of
+from jaxexec._core.values import Ragged, SelectedRows, Structured, address_of, dense, kind_of
 from jaxexec._core.vartype import VarType
 from jaxexec.errors import OpError
 
@@ -207,7 +207,6 @@ def _address(array: Any, dtype: np.dtype[Any], held: list[np.ndarray]) -> int:
     """Of the elements of a finished array, one after another and in that type."""
     if not isinstance(array, np.ndarray | np.generic) and array.dtype == dtype:
         return int(array.unsafe_buffer_pointer())
-    held.append(plain := np.asarray(array, dtype, order="C"))
-    if not plain.flags.aligned:
-        held.append(plain := plain.copy())
-    return int(plain.ctypes.data)
+    plain = np.asarray(array, dtype, order="C")
+    held.append(plain := plain if plain.flags.aligned else plain.copy())
+    return address_of(plain)

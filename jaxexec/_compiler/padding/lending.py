@@ -18,7 +18,7 @@ import numpy as np
 from jaxexec._compiler.recycling import recycled
 from jaxexec._core.padding.context import MAX_SIZE_TERMS, Lent, Padding
 from jaxexec._core.padding.shapes import Dim, bound_of
-from jaxexec._core.values import ALIGNMENT, ready
+from jaxexec._core.values import ALIGNMENT, address_of, ready
 
 _TABLE = 4 * MAX_SIZE_TERMS  # the byte at which it starts
 
@@ -97,7 +97,7 @@ class Loans:
         for number, dtype in self.inputs:
             array, kept[number] = _readable(dynamic[number], dtype), None
             memory.arrays.append(array)
-            table += _address(array) if array.flags.writeable and array.size else array.ctypes.data, array.nbytes
+            table += address_of(array), array.nbytes
         shapes = [[sizes[term] for term in result.terms] for result in self.results]
         counts = [math.prod(shape) * result.dtype.itemsize for shape, result in zip(shapes, self.results)]
         together = [count + ALIGNMENT for count, result in zip(counts, self.results) if result.is_transient]

@@ -1,7 +1,7 @@
 """Padded values, and what a padding rule works with."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxexec._core.evaluate import call
-from jaxexec._core.ir import Op
+from jaxexec._core.ir import Op, Value
 from jaxexec._core.padding import guards
 from jaxexec._core.padding.shapes import Dim, ShapeEnv, SymbolicDim, Unpaddable, bound_of, combine
 from jaxexec._core.values import Array, Ragged, aligned_shape, dense, namespace
@@ -66,7 +66,7 @@ class Padding:
     counts: list[tuple[Array, Dim]] = field(default_factory=list)  # each level of LoD offsets, and its real sequences
     lent: list[Lent] = field(default_factory=list)  # inputs, and then results
     done: Array | None = None  # is ready once the lent results are filled
-    lends_all: bool = False  # the kernels' results of fixed sizes are lent too
+    lent_results: Collection[Value] = ()  # those that are lent even if their sizes are fixed, if kernels compute them
 
     def lend(self, dims: Sequence[Dim], dtype: np.dtype[Any]) -> Lent:
         self.lent.append(Lent(len(self.lent), tuple(dims), dtype))

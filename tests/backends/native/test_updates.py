@@ -112,6 +112,12 @@ def test_sparse_gradients(name, instruction_sets):
     assert not assert_as_the_rules(net, feeds, instruction_sets).executor.cache_info().compiles
 
 
+def test_gradient_descent_on_rows_that_threads_share(instruction_sets):
+    net = Builder()
+    optimize(net, "sgd", [table := net.weight(1500, 70)], [sparse_gradient(net, table)])
+    assert_as_the_rules(net, [{"ids": RANDOM.zipf(1.5, 4000) % 1501, "g": floats(4000, 70) / 64}], instruction_sets)
+
+
 def test_a_sparse_gradient_that_is_also_fetched(instruction_sets):
     net = Builder()
     optimize(net, "lazy adam", [table := net.weight(9, 5)], [grad := sparse_gradient(net, table)])

@@ -45,6 +45,15 @@ bool start_thread(void (*function)(void*), void* argument) {
   }
 }
 
+// Another core has often just read the line, and must give it up. The built-in asks for that only on some targets.
+void prefetch_to_write(const float* address) {
+#if defined(__x86_64__)
+  asm("prefetchw %0" : : "m"(*address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 struct Entry {
   Index row, place;  // in the parameter, and in the gradient
 };
@@ -75,7 +84,7 @@ std::vector<Entry> entries_of(const Update& update) {
   std::vector<Entry> entries;
   entries.reserve(update.row_count);
   for (Index place = 0; place < update.row_count; ++place)
-    if (update.rows[place] >= 0 && update.rows[place] < update.height) entries.push_back({update.rows[place], place});
+    if (update.has_row(place)) entries.push_back({update.rows[place], place});
   const std::vector<Entry> given = update.visits == Update::Rows::bisected ? entries : std::vector<Entry>();
   sort_by_row(entries, update.height);
   // Paddle sorts the rows only if one appears twice, and bisects them either way.
@@ -92,16 +101,19 @@ class Part {
  public:
   Part(const Update& update, Index start)
       : update_(update), apply_(chosen_isa().update), width_(update.count / update.height), start_(start) {
-    if (update.is_sparse()) entries_ = entries_of(update);
+    if (update.is_sparse() && !is_one_task()) entries_ = entries_of(update);
   }
 
-  Index end() const { return start_ + (is_lazy() ? Index(entries_.size()) * width_ : update_.count); }
+  Index end() const {
+    return start_ + (is_one_task() ? 1 : is_lazy() ? Index(entries_.size()) * width_ : update_.count);
+  }
 
   // Does what starts within that range of the whole job.
   void run(Index first, Index last) const {
     first = std::max(first, start_) - start_;
     last = std::min(last, end()) - start_;
     if (!update_.is_sparse()) return apply_(update_, first, last - first, update_.grad + first);
+    if (is_one_task()) return run_unsorted();
     first = ceil_div(first, width_);
     last = ceil_div(last, width_);
     is_lazy() ? run_entries(first, last) : run_rows(first, last);
@@ -115,8 +127,19 @@ class Part {
  private:
   bool is_lazy() const { return update_.is_sparse() && update_.visits < Update::Rows::all; }
 
+  // Rows that need no merging are sorted only so that threads can share them, which a small gradient does not repay.
+  bool is_one_task() const {
+    return update_.is_sparse() && update_.visits == Update::Rows::each && update_.row_count * width_ <= 1 << 18;
+  }
+
+  void run_unsorted() const {
+    for (Index place = 0; place < update_.row_count; ++place) {
+      if (place + kAhead < update_.row_count && update_.has_row(place + kAhead)) prefetch(update_.rows[place + kAhead]);
+      if (update_.has_row(place)) apply_(update_, update_.rows[place] * width_, width_, update_.grad + place * width_);
+    }
+  }
+
   void run_entries(Index first, Index last) const {
-    constexpr Index kAhead = 8;
     while (first && first < last && entries_[first].row == entries_[first - 1].row) ++first;  // another task's row
     for (; first < last; first = run_row(first))
       if (first + kAhead < last) prefetch(entries_[first + kAhead].row);
@@ -157,8 +180,10 @@ class Part {
     constexpr Index kMost = 128;  // floats; the processor finds the rest of a longer row itself
     for (const float* tensor : update_.state)
       for (Index i = 0; tensor && i < std::min(width_, kMost); i += kLineFloats)
-        __builtin_prefetch(tensor + row * width_ + i, 1);
+        prefetch_to_write(tensor + row * width_ + i);
   }
+
+  static constexpr Index kAhead = 16;  // rows
 
   const Update& update_;
   decltype(Isa::update) apply_;

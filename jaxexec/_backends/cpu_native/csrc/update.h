@@ -28,6 +28,7 @@ struct Update {
   Index row_count;      // or -1, if the gradient is dense
 
   bool is_sparse() const { return row_count >= 0; }
+  bool has_row(Index place) const { return rows[place] >= 0 && rows[place] < height; }
 };
 
 // It cannot be stopped, and throws std::bad_alloc only before it has changed anything.
