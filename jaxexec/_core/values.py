@@ -43,7 +43,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
 def address_of(array: np.ndarray) -> int:
     """Of a contiguous array. Where it can, it takes a third of the time of NumPy's `ctypes.data`."""
     if array.flags.writeable and array.size:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     return int(array.ctypes.data)
 
 

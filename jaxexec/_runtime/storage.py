@@ -69,7 +69,7 @@ class Storage:
     def lend(self, target: Target) -> jax.Array:
         """The array for a run on the CPU, which has the scope's lock."""
         if self._array is not None and not is_inherited(self._array):
-            return self._array  # type: ignore[no-any-return]
+            return self._array
         array: jax.Array = target.put(self.memory, only_read=True).block_until_ready()
         if array.unsafe_buffer_pointer() == self.address:  # XLA copies memory that is not aligned
             self.owner.lent[id(array)], self._array = self, array

@@ -28,7 +28,7 @@ class _Gradient(NamedTuple):
     place: int  # among the operands
     ids: int | None  # the place of an embedding's ids, if the operand is the gradient of their rows
     shape: tuple[int, ...]  # of the parameter
-    count: int
+    size: int
     may_be_sparse: bool
 
 
@@ -129,7 +129,7 @@ class Updates:
                 [
                     word(FORMULAS.index(formula.name)),
                     word(VISITS.index(formula.visits or "all")),
-                    word(gradient.count),
+                    word(gradient.size),
                     word(gradient.shape[0] if gradient.shape else 1),
                     *addresses(formula.state, MAX_STATE),
                     *addresses(formula.powers, MAX_POWERS),
@@ -182,13 +182,13 @@ def _words_of(gradient: _Gradient, operands: Sequence[Any], held: list[np.ndarra
         used = int(ids.offsets[-1][-1]) * math.prod(rows.shape[1:]) if isinstance(ids, Ragged) else rows.size
     elif isinstance(given, SelectedRows):
         rows, values, used = given.rows, given.values, given.rows.size
-    elif (values := _tensor(origin, given)).size == gradient.count:
+    elif (values := _tensor(origin, given)).size == gradient.size:
         return _address(values, _FLOAT, held), 0, -1
     else:
         raise OpError(f"{origin}: its gradient has the shape {list(values.shape)}, and its parameter {list(shape)}")
     if not gradient.may_be_sparse:
         raise OpError(f"{origin}: it takes no sparse gradient. Build the embedding with sparse=False")
-    if values.size != rows.size * (gradient.count // shape[0]):
+    if values.size != rows.size * (gradient.size // shape[0]):
         raise OpError(
             f"{origin}: its gradient has {rows.size} rows in the shape {list(values.shape)}, "
             f"and its parameter the shape {list(shape)}"

@@ -141,6 +141,23 @@ def test_a_parameter_that_another_update_reads_has_its_old_value_there(instructi
     assert_as_the_rules(net, [{"g": floats(40)}] * 3, instruction_sets)
 
 
+@pytest.mark.parametrize("batch", [-1, 3])
+def test_large_gradients_in_memory_that_is_kept(batch):
+    net = Builder()
+    x, weights = net.input("x", (batch, 512)), [net.weight(512, 512, low=-0.05, high=0.05) for _ in range(3)]
+    for weight in weights:
+        inputs = {"X": x, "Y": weight, "Out@GRAD": net.op("matmul_v2", {"X": x, "Y": weight})}
+        optimize(net, "momentum", [weight], [grad := net.op("matmul_v2_grad", inputs, weight.shape, "Y@GRAD")])
+    feeds, runs = [floats(3, 512) / 8 for _ in range(4)], [net.runner(grad, native=native) for native in (True, False)]
+    got, want = (
+        [run.executor.run(net.program(), {"x": x}, [grad], scope=run.scope, return_numpy=False) for x in feeds]
+        for run in runs
+    )
+    np.testing.assert_allclose(got, want, atol=1e-6)
+    for one, other in zip(*(variables(run).values() for run in runs), strict=True):
+        np.testing.assert_allclose(one, other, atol=1e-6)
+
+
 def test_moments_that_decay_do_not_become_denormal():
     net = Builder()
     optimize(net, "momentum", [net.weight(200, 200)], [net.input("g", (200, 200))])
@@ -209,6 +226,20 @@ def test_an_array_that_the_user_holds_never_changes(way):
     np.testing.assert_array_equal([weight, backup], [start - 3, start - 2])
     for got, want in zip(held, before, strict=True):
         np.testing.assert_array_equal(got, want)
+
+
+def test_an_evaluation_that_is_not_waited_for_has_the_weights_of_its_moment():
+    descent, net = Descent(), Builder()
+    weight, slow = net.weight(4, 16), net.input("x", (700, 700))
+    for _ in range(3):
+        slow = net.op("matmul_v2", {"X": slow, "Y": slow})
+    out = net.op("elementwise_add", {"X": weight, "Y": net.op("mean", {"X": slow}, ())}, axis=-1)
+    executor, feed = jaxexec.Executor(native=False), {"x": np.zeros((700, 700), "float32")}
+    for _ in range(3):
+        descent.step()
+    (seen,) = executor.run(net.program(), feed, [out], scope=descent.scope, return_numpy=False)
+    descent.step()
+    assert set(np.array(seen).flat) == {-3}
 
 
 def test_reading_and_evaluating_leave_a_variable_where_it_is():
