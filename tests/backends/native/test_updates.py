@@ -229,17 +229,18 @@ def test_an_array_that_the_user_holds_never_changes(way):
 
 
 def test_an_evaluation_that_is_not_waited_for_has_the_weights_of_its_moment():
-    descent, net = Descent(), Builder()
-    weight, slow = net.weight(4, 16), net.input("x", (700, 700))
+    """The step is only an update, since XLA would queue a segment behind the evaluation."""
+    training, net = Builder(), Builder()
+    optimize(training, "sgd", [training.weight(64)], [training.input("g", (64,))])
+    weight, slow = net.weight(64), net.input("x", (700, 700))
     for _ in range(3):
         slow = net.op("matmul_v2", {"X": slow, "Y": slow})
     out = net.op("elementwise_add", {"X": weight, "Y": net.op("mean", {"X": slow}, ())}, axis=-1)
-    executor, feed = jaxexec.Executor(native=False), {"x": np.zeros((700, 700), "float32")}
-    for _ in range(3):
-        descent.step()
-    (seen,) = executor.run(net.program(), feed, [out], scope=descent.scope, return_numpy=False)
-    descent.step()
-    assert set(np.array(seen).flat) == {-3}
+    step, feed = trained(training, [{"g": floats(64)}]), {"x": np.zeros((700, 700), "float32")}
+    want = variables(step)[weight.name]
+    (seen,) = jaxexec.Executor(native=False).run(net.program(), feed, [out], scope=step.scope, return_numpy=False)
+    step(g=floats(64))
+    np.testing.assert_array_equal(seen, want)
 
 
 def test_reading_and_evaluating_leave_a_variable_where_it_is():
