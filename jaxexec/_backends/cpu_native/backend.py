@@ -15,7 +15,7 @@ from jaxexec._backends.cpu_native.fused_activations import FUSED_ACTIVATIONS
 from jaxexec._backends.cpu_native.histories import keep_histories
 from jaxexec._backends.cpu_native.library import library, name_for
 from jaxexec._backends.cpu_native.lowerings import lowering_of
-from jaxexec._backends.cpu_native.passes import fold_affine, pack_weights, weight_only_in_float32
+from jaxexec._backends.cpu_native.passes import fold_affine, frozen_norm_grad, pack_weights, weight_only_in_float32
 from jaxexec._backends.cpu_native.suppression import suppress_in_kernel
 from jaxexec._backends.cpu_native.widening import widen_products
 from jaxexec._backends.cpu_xla.backend import CpuXla
@@ -50,6 +50,7 @@ class CpuNative(CpuXla):
             QUANTIZATION,
             INTEGER_PRODUCTS,
             ("weight_only", partial(apply_rewrites, [weight_only_in_float32])),
+            ("frozen_norms", partial(apply_rewrites, [frozen_norm_grad])),
             ("fold_affine", partial(apply_rewrites, [fold_affine])),
             ("suppression", partial(apply_rewrites, [suppress_in_kernel])),
             FUSED_ACTIVATIONS,

@@ -48,6 +48,16 @@ def fold_affine(b: RewriteBuilder, op: Op) -> Value:
     return b.add("native.affine", x=x, affine=b.add("cast", x=folded, dtype=np.dtype("float32")))
 
 
+@rewrite(Match("batch_norm_inference_grad", "scale bias out_grad epsilon data_format"))
+def frozen_norm_grad(b: RewriteBuilder, op: Op) -> Value:
+    """It only scales the gradient, so the forward pass need not store `x`."""
+    require(op.outputs == (op.result,), "the gradient of its scale or its bias is read")
+    require(type_of(op["out_grad"]).dtype == np.float32, "it is not in float32")
+    zeros = np.zeros(float32_shape(op, "variance", 1), np.float32)
+    kept = {name: op[name] for name in ("variance", "scale", "epsilon", "data_format")}
+    return b.add("batch_norm_inference", x=op["out_grad"], mean=zeros, **kept)
+
+
 @rewrite(Match("weight_only_linear", "bias weight_dtype arch group_size"))
 def weight_only_in_float32(b: RewriteBuilder, op: Op) -> Value:
     """Such models come in half precision, and the kernels take float32."""

@@ -166,3 +166,19 @@ def test_the_gradient_of_a_sum_keeps_the_layout_of_its_terms(kernels):
     with kernels.profiling() as timings:
         np.asarray(step.run(native=True, rewritten=True)[-1])
     assert "batch_norm_sum" in {timing.kernel for timing in timings}
+
+
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_a_frozen_norm_and_its_gradient_are_steps_of_the_convolutions(is_fixed, kernels):
+    step = Step()
+    frozen = {name: step.given(19, array=step.random.uniform(0.5, 2, 19)) for name in ("mean", "variance", "scale")}
+    conv = {"x": step.given(*step.shape), "filter": step.given(19, 19, 1, 1)}
+    (x,), (grad,) = (step.emit("conv2d", [step.shape], **conv) for _ in range(2))
+    (out,) = step.emit("batch_norm_inference", [step.shape], x=x, **frozen)
+    (x_grad,) = step.emit("batch_norm_inference_grad", [step.shape], x=x, out_grad=grad, **frozen)
+    step.results += [step.emit("mean", [None], x=one, axis=(2, 3))[0] for one in (out, x_grad)]
+    step.weights = {value: step.feeds.pop(value) for value in frozen.values() if is_fixed}
+    with kernels.profiling() as timings:
+        got = list(map(np.asarray, step.run(native=True, rewritten=True)))
+    assert all(timing.work <= 19 for timing in timings if timing.op.startswith("batch_norm"))
+    np.testing.assert_allclose(got, step.run(), atol=1e-4)
