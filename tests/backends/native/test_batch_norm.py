@@ -182,3 +182,11 @@ def test_a_frozen_norm_and_its_gradient_are_steps_of_the_convolutions(is_fixed, 
         got = list(map(np.asarray, step.run(native=True, rewritten=True)))
     assert all(timing.work <= 19 for timing in timings if timing.op.startswith("batch_norm"))
     np.testing.assert_allclose(got, step.run(), atol=1e-4)
+
+
+def test_a_learned_scale_is_rounded_before_its_shift_is_added(kernels):
+    step = Step()
+    step.backward(step.activated("relu", step.affine(step.given(*step.shape))))
+    x, scale, shift, _ = step.feeds.values()
+    assert grad_ops(step) == {"native.scalar_affine_grad": 1}
+    np.testing.assert_array_equal(step.run(rewritten=True, native=True)[0], np.maximum(x * scale + shift, 0))

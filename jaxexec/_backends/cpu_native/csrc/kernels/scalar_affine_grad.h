@@ -18,7 +18,7 @@ inline void scalar_affine_part(const Instruction& op, Range part, float* shares)
   Vec sums[kLearnedNumbers] = {};
   with_activation(Activation(op.mode), op.numbers[0], [&](auto value, auto chain) JAXEXEC_LAMBDA {
     for_vectors(part.size(), [&](Index i, int lanes) JAXEXEC_LAMBDA {
-      const Vec x = load(xs + i, lanes), grad = load(grads + i, lanes), inner = fma(x, factor, shift);
+      const Vec x = load(xs + i, lanes), grad = load(grads + i, lanes), inner = x * factor + shift;
       const Vec inner_grad = filled(chain(inner, grad * c), lanes, 0);
       store(out + i, inner_grad * a, lanes);
       sums[0] = fma(inner_grad, x, sums[0]);
