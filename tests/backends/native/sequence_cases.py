@@ -3,7 +3,7 @@
 import numpy as np
 from calls import Call, w
 from image_cases import finite, rnn
-from indexing_cases import FLOAT32, around, column, length
+from indexing_cases import BOOL, FLOAT32, around, column, length
 from native_cases import BOTH, below, conv, dense, image, row, size, small, squashed, text, vector, whole
 
 MODES = ["upscale_in_train", "downgrade_in_infer"]
@@ -86,6 +86,9 @@ SEQUENCE_KERNELS = {
 }
 SEQUENCE_CASES = {
     "ctc": [
+        Call(
+            "sequence_mask", x=[lengths(14), below(9, row, "int32")], max_len=[7, length()], out_dtype=[FLOAT32, BOOL]
+        ),
         ctc(37, [3.0, 60.0], results=(1, 1), blank=[0, 36, 2]),
         ctc_grad(ctc(3, results=(0, 1)), norm_by_times=BOTH),
     ],

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from jaxexec._core.padding.guards import is_negative
+
 from .creation import MAX_EXACT_FLOAT, positions
 from .elementwise import aligned, combined, step, suitability
 from .integers import exactly, number
-from .table import Lazy, Step, at_most, broadcast, lowers, require
+from .table import Dim, Lazy, Step, at_most, broadcast, lowers, require
 
 NOT = step("equal", 0)
 
@@ -80,6 +82,12 @@ def where(condition: Lazy, x: Lazy, y: Lazy) -> Lazy:
     forms = [(x, Step("keep", (mask, y))), (y, Step("replace", (mask, x))), (mask, Step("choose", (x, y)))]
     tensor, choice = max(forms, key=lambda form: suitability(form[0]))
     return tensor.then(choice)
+
+
+@lowers("sequence_mask", any_type="x")
+def sequence_mask(x: Lazy, max_len: Dim, out_dtype: Any) -> Lazy:
+    require(not is_negative(max_len), "its width is the longest of the lengths")
+    return compared("less", positions(max_len).astype(x.dtype), x.reshape(*x.shape, 1)).astype(out_dtype)
 
 
 @lowers("select_input", any_type="xs mask")

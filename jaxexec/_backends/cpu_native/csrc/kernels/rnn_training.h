@@ -10,9 +10,9 @@
 
 namespace jaxexec::JAXEXEC_ISA {
 
-// How many vectors of a state's size each step has in its history, and in the gradient of its gates. The reset gate of
-// a GRU makes that gradient differ between the input's side, which comes first, and the hidden state's.
-constexpr Index kHistory[] = {6, 5, 2, 2}, kGateGrads[] = {4, 6, 1, 1};
+// For each mode, how many vectors of a state's size a step has in the gradient of its gates. The reset gate of a GRU
+// makes that gradient differ between the input's side, which comes first, and the hidden state's.
+constexpr Index kGateGrads[] = {4, 6, 1, 1};
 
 // With fewer sequences, a thread waits for weights that are not in its cache.
 constexpr Index kMinSequencesForLargeWeights = 8;
@@ -122,7 +122,7 @@ class BackwardSweep {
     size_t count = 0;
     for (Index time = sequences[0].length - 1; time >= 0; --time) {
       while (count < sequences.size() && sequences[count].length > time) ++count;
-      for (size_t i = 0; i < count; ++i) step(i, hand_.direction ? sequences[i].length - 1 - time : time);
+      for (size_t i = 0; i < count; ++i) step(i, rows_at(i, time), rows_at(std::min(i + 1, count - 1), time));
       const bool is_gru = cell_of_rnn(op_) == Cell::rnn_gru;  // whose hidden state also passes by the gates
       multiply_states(
           {{hidden_, size_, Index(count), size_}, {gates_, pitch_, 1}, hand_.weights, hand_.panel, width_, is_gru},
@@ -131,23 +131,35 @@ class BackwardSweep {
   }
 
  private:
-  void step(Index i, Index place) const {
+  // One step of one sequence.
+  struct Rows {
+    const float *history, *out_grad;
+    float* gate_grads;
+  };
+
+  Rows rows_at(Index i, Index time) const {
     const Sequence& own = hand_.sequences[i];
-    const float* const history = own.in + place * op_.in().strides[1];
-    const float* const out_grad = op_.in(6).at(own.number, place, hand_.direction);
-    float *const given = own.out + place * op_.out().strides[1], *const kept = gates_ + i * pitch_;
+    const Index place = hand_.direction ? own.length - 1 - time : time;
+    const auto row = [&](const View& view) { return view.at(own.number, place, hand_.direction); };
+    return {row(op_.in()), row(op_.in(6)), row(op_.out())};
+  }
+
+  void step(Index i, const Rows own, const Rows next) const {
+    float *const given = own.gate_grads, *const kept = gates_ + i * pitch_;
     float *const hiddens = hidden(i), *const cells = cell(i);
     const Cell kind = cell_of_rnn(op_);
     const Index size = size_, second_side = op_.out().dims[3] - width_;
     for (Index c = 0; c < size; c += kLanes) {
+      prefetch_share(next.history, kHistory[int(kind)], c), prefetch_share(next.out_grad, 1, c);
+      prefetch_share(next.gate_grads, kGateGrads[op_.mode], c);
       const int lanes = lanes_in(size - c);
-      const auto past = [&](int slot) JAXEXEC_LAMBDA { return load(history + slot * size + c, lanes); };
+      const auto past = [&](int slot) JAXEXEC_LAMBDA { return load(own.history + slot * size + c, lanes); };
       const auto set_given = [&](int gate, Vec x) JAXEXEC_LAMBDA { store(given + gate * size + c, x, lanes); };
       const auto set_kept = [&](int gate, Vec x) JAXEXEC_LAMBDA {
         store(kept + gate * size + c, x, lanes);
         store(given + second_side + gate * size + c, x, lanes);
       };
-      const Vec grad = load(hiddens + c, lanes) + load(out_grad + c, lanes);
+      const Vec grad = load(hiddens + c, lanes) + load(own.out_grad + c, lanes);
       if (kind == Cell::rnn_lstm) {
         const Vec enter = past(1), forget = past(2), candidate = past(3), leave = past(4), old = past(5);
         const Vec squashed = tanh(forget * old + enter * candidate);
@@ -206,12 +218,13 @@ inline void check_trained_layer(const Instruction& op, std::initializer_list<std
 }
 
 inline void check_rnn_training(const Instruction& op) {
-  check_trained_layer(op, {{op.out(), 1}, {op.in(), kGates[int(cell_of_rnn(op))]}, {op.out(3), kHistory[op.mode]}});
+  check_trained_layer(
+      op, {{op.out(), 1}, {op.in(), kGates[int(cell_of_rnn(op))]}, {op.out(3), kHistory[int(cell_of_rnn(op))]}});
   for (const View& bias : {op.in(6), op.in(7)}) require(bias.is_list_of(op.in().dims[3]), "its bias does not fit");
 }
 
 inline void check_rnn_grad(const Instruction& op) {
-  check_trained_layer(op, {{op.out(), kGateGrads[op.mode]}, {op.in(), kHistory[op.mode]}, {op.in(6), 1}});
+  check_trained_layer(op, {{op.out(), kGateGrads[op.mode]}, {op.in(), kHistory[int(cell_of_rnn(op))]}, {op.in(6), 1}});
 }
 
 inline double work_of_trained_layer(const Instruction& op) {

@@ -8,7 +8,8 @@ namespace jaxexec::JAXEXEC_ISA {
 // The first four are the cells of ops with LoD, and the others those of `rnn`.
 enum class Cell { gru, gru_origin, lstm, lstm_peepholes, rnn_lstm, rnn_gru, rnn_tanh, rnn_relu };
 
-constexpr Index kGates[] = {3, 3, 4, 4, 4, 3, 1, 1};  // of each cell
+// Of each cell: its gates, and the vectors that a step adds to the history for each one of the state.
+constexpr Index kGates[] = {3, 3, 4, 4, 4, 3, 1, 1}, kHistory[] = {0, 0, 0, 0, 6, 5, 2, 2};
 
 // The ops with LoD clip the input of a gate's sigmoid.
 JAXEXEC_INLINE Vec opening(Vec x) { return sigmoid(clamp(x, -40, 13)); }
@@ -42,6 +43,11 @@ inline std::vector<Sequence> dealt(std::vector<Sequence> sequences, size_t hand,
   std::vector<Sequence> own;
   for (size_t i = hand; i < sequences.size(); i += hands) own.push_back(sequences[i]);
   return own;
+}
+
+// Fetches part of a row that holds that many vectors for each one of a state: the share of the one at `column`.
+JAXEXEC_INLINE void prefetch_share(const float* row, Index vectors, Index column) {
+  for (Index at = 0; at < vectors * kLanes; at += kLineFloats) __builtin_prefetch(row + column * vectors + at);
 }
 
 // The product of some states with all the panels of a matrix, `whole.b_pitch` columns each. A lone thread takes them in
@@ -126,12 +132,17 @@ class Sweep {
 
   template <class Function>
   JAXEXEC_INLINE void for_units(const Function& function) const {
+    const auto given = [&](Index i) { return sequences_[i].in + place(i) * layer_.in_step; };
+    const auto history = [&](Index i) { return sequences_[i].history + place(i) * layer_.history_step; };
+    const Index gates = kGates[int(layer_.cell)], remembered = sequences_[0].history ? kHistory[int(layer_.cell)] : 0;
     for (Index i = 0; i < count_; ++i) {
-      const float* const given = sequences_[i].in + place(i) * layer_.in_step;
-      float* const history = sequences_[i].history ? sequences_[i].history + place(i) * layer_.history_step : nullptr;
+      const Index next = std::min(i + 1, count_ - 1);
+      const float *const in = given(i), *const next_in = given(next), *const next_history = history(next);
+      float* const own_history = history(i);
       for (Index c = 0; c < size_; c += kLanes) {
-        function(Unit{given + c, kept_ + i * width_ + c, layer_.gate_values + c, hidden(i) + c, cell(i) + c,
-                      history ? history + c : nullptr, size_, lanes_in(size_ - c)});
+        prefetch_share(next_in, gates, c), prefetch_share(next_history, remembered, c);
+        function(Unit{in + c, kept_ + i * width_ + c, layer_.gate_values + c, hidden(i) + c, cell(i) + c,
+                      remembered ? own_history + c : nullptr, size_, lanes_in(size_ - c)});
       }
     }
   }
