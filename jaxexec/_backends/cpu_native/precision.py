@@ -34,7 +34,8 @@ MAX_PAIRED_COST = 0.075  # for each of its own; it saves a quarter, but less whi
 MAX_INT8_DEPTH = 1 << 16  # so that no sum leaves 32 bits
 
 _MATMULS = ("matmul", "scaled_matmul", "mul", "fc", "linear_v2", "addmm")
-COMPUTED_PRODUCTS = {*_MATMULS, *(f"{name}_grad" for name in _MATMULS), "native.attention_grad"}
+_WITH_GRADIENTS = (*_MATMULS, "native.rnn")
+COMPUTED_PRODUCTS = {*_WITH_GRADIENTS, *(f"{name}_grad" for name in _WITH_GRADIENTS), "native.attention_grad"}
 CONVOLUTIONS = {"conv2d", "conv2d_grad", "conv2d_transpose", "conv2d_transpose_grad"}
 
 _KEEP_MEANS = ("native.affine", "transpose", "concat", "prelu", "dropout", "pool2d", "mean")  # as elementwise ops do

@@ -67,6 +67,19 @@ def test_threads_that_share_each_step_of_a_large_layer_give_the_same(kernels):
     assert not plain.differences(native.run(arrays), plain.run(arrays))
 
 
+def test_bfloat16_reaches_the_products_over_all_steps(kernels, every_rewrite):
+    if not kernels.dot_of("bfloat16"):
+        pytest.skip("this CPU has no bfloat16")
+    plain, _, arrays = both([trained("LSTM", 1, 1, native=False)])
+    narrow = Together(plain.calls, FEEDS, rewritten=True, native=True, precision="bfloat16")
+    with kernels.profiling() as timings:
+        got = list(map(np.asarray, narrow.run(arrays)))
+    used = {(timing.op, timing.kernel) for timing in timings}
+    assert used >= {("rnn", "matmul_bfloat16"), ("rnn_grad", "matmul_bfloat16")}
+    for one, want in zip(got, plain.run(arrays), strict=True):
+        assert np.linalg.norm(one - want) < 0.03 * np.linalg.norm(want)
+
+
 def test_each_dropout_draws_from_the_key_of_its_own_op(kernels):
     plain, native, arrays = both([Call("dropout", results=(0, 1), x=dense(), p=0.5)] * 2)
     masks = native.run(arrays)
