@@ -32,6 +32,8 @@ from jaxexec._core.text import escaped
 from jaxexec._core.values import Encoded, Structured, is_jax, to_host
 from jaxexec.errors import Error
 
+MAX_DESCRIBED = 8  # inputs, in a line of the log
+
 _LOG = logging.getLogger("jaxexec")
 
 
@@ -174,8 +176,9 @@ class Segment:
         return executable
 
     def _describe(self, inputs: Inputs, bucket: Bucket | None) -> str:
-        free = [(value, given) for value, given in zip(self.dynamic, inputs.dynamic) if -1 in (value.type.shape or ())]
-        shapes = ", ".join(f"{escaped(value.name)} {list(extents_of(given))}" for value, given in free)
+        free = [pair for pair in zip(self.dynamic, inputs.dynamic) if min(pair[0].type.shape or [0]) < 0]
+        named = (f"{escaped(value.name)} {list(extents_of(given))}" for value, given in free[:MAX_DESCRIBED])
+        shapes = ", ".join(named) + f" and {len(free) - MAX_DESCRIBED} more" * (len(free) > MAX_DESCRIBED)
         relation = "for" if not bucket else "for all sizes like" if bucket.lends else "padded up to"
         sizes = f" {relation} {shapes}" if shapes else ""
         return f"a segment of {len(self.region.ops)} ops on {self.target.place}{sizes}"
