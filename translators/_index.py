@@ -261,7 +261,7 @@ system.storage:
     load load_combine save_combine
 
 tensor.aliasing:
-    assign coalesce_tensor from_xshape require_unshared split_coalesced write_through xshape
+    assign coalesce_tensor from_xshape require_unshared sizes.of_number split_coalesced write_through xshape
 
 tensor.casting:
     cast

@@ -77,12 +77,12 @@ class Dispatcher:
         return any(bucket.lends for padded in dispatchers for bucket in padded.compiled.copy())
 
     @property
-    def lent_shapes(self) -> dict[Value, tuple[int, ...]]:
-        """Those of the results of an executable for all sizes. Each size that varies has a number below -1."""
+    def result_shapes(self) -> dict[Value, tuple[int, ...] | None]:
+        """Those that a trace for all sizes has found. Each size that varies has a number below -1. None is fixed."""
         keys = (key for padded in self._bucket_dispatchers.copy().values() for key in padded.compiled.copy().values())
         for executable in filter(None, map(self.cache.peek, keys)):
             if executable.loans:
-                return {self.segment.region.results[at]: shape for at, shape in executable.loans.shapes.items()}
+                return {value: executable.loans.shapes.get(at) for at, value in enumerate(self.segment.region.results)}
         return {}
 
     def lending(self, inputs: Inputs) -> tuple[Executable, Sizes] | None:

@@ -75,7 +75,8 @@ def _is_small(value: Value) -> bool:
 
 
 def _is_dense(value: Value) -> bool:
-    return value.type.kind == VarType.DENSE_TENSOR and not value.type.lod_level
+    """And not an empty tensor already."""
+    return value.type.kind == VarType.DENSE_TENSOR and not value.type.lod_level and 0 not in (value.type.shape or ())
 
 
 def _outline(writer: Op, value: Value) -> tuple[Op, Op]:

@@ -11,6 +11,7 @@ from jaxexec._passes.constant_folding import is_pure_and_light
 from jaxexec._passes.dce import has_effect
 
 APART = "it cannot be padded"  # an op that is forced out of its segment for this reason is compiled alone
+AS_SIZES = "sizes.of_number"  # the host op whose result's shape is a number. Segments are to read it from there
 TINY = 8  # elements; a segment is specialized on an input that is no larger to spare a cut
 
 
@@ -90,7 +91,7 @@ def demands(op: Op) -> tuple[str | None, set[Value]]:
     return None, needed
 
 
-def _light_tail(region: Region) -> set[Op]:
+def light_tail(region: Region) -> set[Op]:
     """The ops that NumPy can run, along with everything that depends on them."""
     tail, heavy = set(), set[Value]()
     for op in reversed(region.ops):
@@ -113,11 +114,12 @@ def partition(region: Region, forced: Mapping[Op, str]) -> list[Traced | Hosted]
     reasons: dict[Op, str] = {}
     tail: dict[Value, Op] = {}  # host values whose shape depends on data, and the op that made it so
     recompiled: set[Value] = set()  # device values that were computed from those
-    light_tail = _light_tail(region)
+    in_numpy = light_tail(region)
     last_effect = -1
     for op in region.ops:
         reason, needed = (forced[op], set()) if op in forced else demands(op)
-        cause = op if reason and not op.rule.opaque and not op.regions and op not in forced else None
+        is_apart = op.rule.opaque or op.regions or op in forced or op.name == AS_SIZES
+        cause = op if reason and not is_apart else None
         upstream = next((tail[value] for value in op.operands if value in tail), None)
         if not reason and upstream and is_pure_and_light(op) and recompiled.isdisjoint(op.operands):
             cause, reason = upstream, f"its shapes depend on the data, through {upstream.origin}"
@@ -125,7 +127,7 @@ def partition(region: Region, forced: Mapping[Op, str]) -> list[Traced | Hosted]
         if has_effect(op):
             stage = max(stage, last_effect)
         waits = not reason and not all(map(known[stage + stage % 2].allows, needed))
-        if waits and op in light_tail:  # a further segment would be compiled for each value
+        if waits and op in in_numpy:  # a further segment would be compiled for each value
             cause, reason = op, "its shapes depend on a value that is computed on the device"
         stage += stage % 2 != bool(reason)
         if reason:

@@ -20,7 +20,7 @@ from jaxexec._core.threads import in_xla
 from jaxexec._core.values import to_host
 from jaxexec._passes.constant_folding import is_pure_and_light
 from jaxexec._passes.dynamic_slices import has_dynamic_slice
-from jaxexec._passes.partition import APART, Hosted, Traced, partition, with_own_sizes
+from jaxexec._passes.partition import APART, AS_SIZES, Hosted, Traced, partition, with_own_sizes
 from jaxexec._passes.updates import pays_to_split, split_updates
 from jaxexec._runtime.readers import readers_of
 from jaxexec._runtime.transaction import Transaction
@@ -182,7 +182,9 @@ class Schedule:
                 for ops in split_updates(parts[-1].ops, updates)
                 for part in partition(Region((), tuple(ops), ()), forced)
             ]
-        if any(reason in (APART, _IN_NUMPY) for reason in forced.values()):
+        if any(reason in (APART, _IN_NUMPY) for reason in forced.values()) or any(
+            op.name == AS_SIZES for op in region.ops
+        ):
             parts = list(with_own_sizes(parts))
         self.steps: list[HostStep | SegmentStep] = []
         self.frees: list[list[Value]] = []

@@ -111,20 +111,17 @@ class Passes:
     @collector_paused()
     def _runner_for(self, region: Region, examples: Sequence[Any]) -> Runner:
         """Tracing the forward pass for all sizes has shown which axes of the backward pass's params vary."""
-        forward, shapes = self.forward.schedule, dict[Value, tuple[int, ...]]()
+        forward, shapes = self.forward.schedule, dict[Value, tuple[int, ...] | None]()
         for step in forward.steps:
-            shapes |= step.dispatch.lent_shapes if isinstance(step, SegmentStep) else {}
+            shapes |= step.dispatch.result_shapes if isinstance(step, SegmentStep) else {}
         sources = [
             *forward.region.results[self.count :],
             *(forward.region.results[at] for at in self.step.cotangents.values()),
         ]
         exact = {
-            param: Value(param.name, replace(param.type, shape=shapes.get(source, example.shape)))
+            param: Value(param.name, replace(param.type, shape=shapes[source] or example.shape))
             for param, source, example in zip(region.params, sources, examples, strict=True)
-            if shapes
-            and isinstance(source, Value)
-            and source not in forward.region.params
-            and hasattr(example, "shape")
+            if isinstance(source, Value) and source in shapes and hasattr(example, "shape")
         }
         ops = tuple(substitute_operands(op, exact) for op in region.ops)
         return Runner(Region(substitute(region.params, exact), ops, substitute(region.results, exact)), self.target)

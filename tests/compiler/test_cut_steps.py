@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from programs import Builder
 from replay import assert_same
+from table import floats
 
 import jaxexec
 from jaxexec._compiler import recycling
@@ -89,6 +90,28 @@ def test_what_cheap_ops_make_of_a_stored_tensor_is_not_stored(target):
     forward = Function(subgraph, range(3), (1, 2), target).run(arrays.__getitem__, None)
     kept = forward.backward.args[0]
     assert [array.size for array in kept].count(3 * 5 * 12) == 1  # the product, and not its tanh
+
+
+def test_a_length_that_the_step_computes_is_a_size_like_any_other(target):
+    b = Builder()
+    x, lengths, w = b.input("x", (-1, 30, 8)), b.input("lengths", (-1,), "int64"), b.weight(8, 5)
+    longest = b.op("reduce_max", {"X": lengths}, (1,), kind="int64", dim=[0], keep_dim=True)
+    cut = b.op(
+        "slice", {"Input": b.linear(x, 8), "EndsTensorList": [longest]}, (-1, -1, 8), axes=[1], starts=[0], ends=[-1]
+    )
+    out, grad = b.op("matmul_v2", {"X": cut, "Y": w}, (-1, -1, 5)), b.var(w.shape)
+    b.op("matmul_v2_grad", {"X": cut, "Y": w, "Out@GRAD": out}, out={"Y@GRAD": grad})
+    run, eager = b.runner(out, grad), b.runner(out, grad, mode="eager")
+
+    def check(batch, longest):
+        feed = {"x": floats(batch, 30, 8), "lengths": np.int64([longest, *[-9] * (batch - 1)])}
+        for pair in zip(run(**feed), eager(**feed), strict=True):
+            assert_same(*pair)
+        return run.executor.cache_info().compiles
+
+    assert check(3, 7) == check(4, 12) == check(2, 5) == check(3, 29)
+    for unusual in 0, 1, -4, 31, 2**63 - 1:
+        check(3, unusual)
 
 
 @pytest.mark.parametrize(

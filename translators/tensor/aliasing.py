@@ -37,6 +37,14 @@ def from_xshape(xshape: Array) -> Array:
     return (jnp if tracing() else np).zeros(xshape.shape[1:], xshape.dtype)
 
 
+@rule("sizes.of_number", light=True, host="its result's shape is a number that the program computes", lod=False)
+def sizes_of_number(number: Array) -> Array:
+    """An empty tensor whose second size exceeds its third by the number."""
+    value = int(number.item())
+    least = int(abs(value) < 2**31)  # a size of 0 is traced anew, and a larger number could overflow
+    return np.zeros((0, least + max(value, 0), least + max(-value, 0)), np.int8)
+
+
 @rule("write_through", light=True, lod="view")
 def write_through(view: Array, written: Array) -> Array:
     """What a view holds once another view of its buffer has been written."""

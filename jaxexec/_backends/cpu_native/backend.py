@@ -30,6 +30,7 @@ from jaxexec._passes.manager import Pass
 from jaxexec._passes.precision import Permission
 from jaxexec._passes.quantization import QUANTIZATION
 from jaxexec._passes.rewrite import apply_rewrites
+from jaxexec._passes.run_time_sizes import RUN_TIME_SIZES
 
 
 class CpuNative(CpuXla):
@@ -46,6 +47,7 @@ class CpuNative(CpuXla):
     def passes(self) -> Sequence[Pass]:
         return [
             ("widening", widen_products),
+            RUN_TIME_SIZES,
             EXACTNESS,
             QUANTIZATION,
             INTEGER_PRODUCTS,

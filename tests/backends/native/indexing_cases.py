@@ -93,6 +93,7 @@ INDEXING_CASES = {
         Call("clip", x=whole(), min=[-3.5, -3e38], max=[4.0, 3e38]),
         Call("cumsum", x=[huge(), whole(dtype="int32"), squashed()], axis=[-1, 1, 0], exclusive=BOTH),
         Call("cumsum", x=whole(), flatten=True),
+        *(Call(name, x=[huge(), whole(dtype="int32")], axis=[(1,), ()], keepdim=BOTH) for name in ("max", "min")),
         Call("sum", x=[huge(), truth()], axis=[(1,), ()], dtype=[None, INT32], keepdim=BOTH),
         Call("concat", xs=[(whole(), huge()), (truth(), truth())], axis=[1, 2]),
         Call("tile", x=truth(row), repeat_times=(2, 1, 3)),

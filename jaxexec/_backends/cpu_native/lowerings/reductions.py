@@ -102,6 +102,19 @@ def _least(x: Lazy, axes: Collection[int]) -> Lazy:
     return reduced(x.then(step("multiply", -1)), axes, "max").then(step("multiply", -1))
 
 
+def _extreme(x: Lazy, axes: Collection[int], mode: str) -> Lazy:
+    """That of integers is the last of their running extremes."""
+    if x.dtype == np.float32:
+        return reduced(x, axes, "max") if mode == "max" else _least(x, axes)
+    require(x.dtype.kind in "iu", f"no kernel computes it in {x.dtype}")
+    wide = x.astype(np.int64)
+    for axis in axes:
+        terms = around(wide, axis)
+        running = Lazy.computed_by("cumsum", terms.shape, terms, mode=mode).reshape(wide.shape)
+        wide = running.narrowed(axis, wide.shape[axis] - 1, 1)
+    return wide.astype(x.dtype)
+
+
 def _of_truths(reduce: Reduce) -> Reduce:
     return lambda x, axes: reduce(x.astype(bool).astype(np.float32), axes).astype(bool)
 
@@ -130,7 +143,7 @@ def _reduction(ops: str, reduce: Reduce, any_type: str = "") -> None:
 
 
 _reduction("mean", partial(reduced, mode="mean"))
-_reduction("max amax", partial(reduced, mode="max"))
-_reduction("min amin", _least)
+_reduction("max amax", partial(_extreme, mode="max"), "x")
+_reduction("min amin", partial(_extreme, mode="min"), "x")
 _reduction("any", _of_truths(partial(reduced, mode="max")), "x")
 _reduction("all", _of_truths(_least), "x")
