@@ -124,10 +124,11 @@ KERNELS = {
     "winograd_whole": Call("conv2d", x=Call("tanh", x=conv(outputs=70)), filter=w(70, 70, 1, 6), paddings=(0, 4)),
 }
 SQUARE = Call("conv2d", x=image, filter=w(18, 19, 3, 3), paddings=(1, 1))
+TWICE = Call("concat", xs=(image, image), axis=0)  # enough rows for a trained weight to be balanced
 SIMILARITIES = Call("matmul", (-1,) * 4, x=small, y=small, transpose_y=True)
 # The same for those that need a precision, and a dot product or none. `test_narrow.py` checks their values.
 NARROW_ROWS = {
-    "balance": (Call("matmul_grad", x=image, y=w(17, 17), out_grad=image), "float32", None),
+    "balance": (Call("matmul_grad", x=TWICE, y=w(17, 17), out_grad=TWICE), "float32", None),
     "conv_bfloat16": (KERNELS["conv"], "bfloat16", "bfloat16"),
     "conv_int8": (KERNELS["conv"], "int8", "int8"),
     "conv_paired": (KERNELS["conv"], "float32", None),

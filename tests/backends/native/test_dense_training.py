@@ -77,7 +77,7 @@ def test_the_three_products_of_a_layer(layer, transposed, instruction_sets):
 @pytest.mark.usefixtures("every_rewrite")
 @pytest.mark.parametrize("transposed", [False, True])
 def test_only_the_weights_gradient_is_not_paired_and_keeps_its_zeros(transposed, instruction_sets):
-    calls, feeds, given = dense_gradients(200, 70, 90, transposed)
+    calls, feeds, given = dense_gradients(610, 70, 90, transposed)
     given[0][:100, 5], given[3][100:, 7], given[3][9] = 0, 0, 0
     for isa in instruction_sets():
         got, used = natively(calls, feeds, given)

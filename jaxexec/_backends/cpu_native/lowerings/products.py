@@ -13,7 +13,7 @@ from .elementwise import combined, step
 from .table import Lazy, Packed, Packing, Shape, bound_of, broadcast, fixed, lowers, require, same
 
 MIN_COPIED_STRIDE = 256  # floats; elements that far apart fall into few of the cache's sets
-MIN_PAIRED_ROWS = 192
+MIN_PAIRED_ROWS = 600  # with fewer, balancing a weight that is not in the cache takes as long as the pairs save
 MIN_PACKED_COLUMNS = 3  # with fewer, dot products along the depth fill more of a vector than a panel does
 
 

@@ -87,17 +87,18 @@ inline Index parts_of_depth(const Instruction& op) {
 }
 
 // How each of `count` equal products is cut for the threads. Each block copies its panels of `b`, and each panel reads
-// the block's rows of `a` again. So the blocks are few and about square, and those rows fit in a quarter of the cache.
+// the block's rows of `a` again. So the blocks are few, and those rows fit in a quarter of the cache. A block is about
+// square if it copies them too, and otherwise higher.
 struct MatmulCuts {
   Index height, width, down, across;
   double cycles;  // of a block
 
-  MatmulCuts(Index count, Index rows, Index columns, Index depth, const Parallel& parallel) {
+  MatmulCuts(Index count, Index rows, Index columns, Index depth, bool copies_rows, const Parallel& parallel) {
     const double all = double(count) * depth * (rows + 4) * ceil_div(columns, kLanes) / 2;  // copying is like 4 rows
     const Index for_threads = std::min<Index>(parallel.tasks_for(all), 2 * parallel.threads());
     const Index cuts = ceil_div(std::max(for_threads, Index(all / (8 * Parallel::kMaxTaskCycles))), count);
     const Index cached_rows = cache_floats() / 4 / std::min(depth, depth_for(kMaxPanel));
-    down = std::clamp(Index(std::sqrt(double(cuts) * rows / columns) + 0.5), Index{1}, cuts);
+    down = std::clamp(Index(std::sqrt(double(cuts) * rows / columns / (copies_rows ? 1 : 4)) + 0.5), Index{1}, cuts);
     down = std::max(down, ceil_div(rows, round_up(cached_rows, kRowMultiple)));
     across = ceil_div(cuts, down);
     if (count == 1 && across == 1 && cuts > 1) down = round_up(down, parallel.threads());
@@ -114,7 +115,7 @@ inline void for_matmul_blocks(const Instruction& op, const Parallel& parallel, c
   const View& out = op.out();
   const Index rows = out.dims[2], columns = out.dims[3], depth = op.in().dims[3], parts = parts_of_depth(op);
   const Index count = out.dims[0] * out.dims[1] * parts, pitch = round_up(columns, kLineFloats);
-  const MatmulCuts cuts(count, rows, columns, depth / parts, parallel);
+  const MatmulCuts cuts(count, rows, columns, depth / parts, op.dot, parallel);
   float* const sums = parts > 1 ? parallel.caller().shared.get(parts * rows * pitch) : nullptr;
   parallel.for_items(count * cuts.down * cuts.across, cuts.cycles, [&](Index task, Worker& worker) {
     const Index product = task / (cuts.down * cuts.across), part = product % parts;
