@@ -43,7 +43,7 @@ def test_rows_columns_and_features_may_each_have_a_size_of_their_own(instruction
     random = RandomState(0)
     rows, features, columns = (10 ** random.uniform(-9, 1, shape) for shape in ((60, 1), (500, 1), 300))
     x, weight = abs(random.randn(60, 500)) + 3, random.randn(500, 300)
-    x[8], x[9] = x[8] * 1e-14, x[9] * 1e20
+    x[8], x[9], x[30:45] = x[8] * 1e-14, x[9] * 1e20, x[30:45] * 1e-14
     for _ in instruction_sets():
         assert_accurate(x * rows / features.T, weight * features * columns)
 

@@ -93,18 +93,22 @@ class PairedConvolution {
     return has_plain_rows;
   }
 
-  // Adds the plain sums of the rows that need them to the result, to which the tiles will then add.
+  // Adds the plain sums of the rows that need them to the result, to which the tiles will then add. In training these
+  // are not rare: the gradients of masked tokens are tiny.
   JAXEXEC_NOINLINE void add_plain_rows(PairedProduct& p, Pixel pixel, Index k, Worker& worker) const {
     const Source from = read(pixel, p.c.rows, k, p.depth, worker);
-    for (Index row = 0; row < p.c.rows; ++row) {
-      float* const c = p.c.data + row * p.c.pitch;
-      if (!p.accumulates) fill_floats(c, 0, p.c.columns);
-      for (Index i = 0; p.rows[row].is_plain && i < p.depth; ++i) {
-        const Vec x = splat(from.data[row * from.pitch + i]);
-        for_vectors(p.c.columns, [&](Index j, int lanes) JAXEXEC_LAMBDA {
-          const Vec weight = load(p.b + i * kPairedPanel + j) * weights_.row_scales()[k + i] * load(p.scales + j);
-          store(c + j, fma(x, weight, load(c + j, lanes)), lanes);
-        });
+    float* const panel = worker.shared.get(kMaxSpan * kPairedPanel);
+    transform(
+        {panel, kPairedPanel, p.depth, kPairedPanel}, {p.b, kPairedPanel, 1},
+        [&](Vec weight, Vec of_row, Vec of_column) JAXEXEC_LAMBDA { return weight * of_row * of_column; },
+        Source{weights_.row_scales() + k, 1, 0}, Source{p.scales, 0, 1});
+    for (Index row = 0, end; row < p.c.rows; row = end) {
+      for (end = row + 1; p.rows[row].is_plain && end < p.c.rows && p.rows[end].is_plain;) ++end;
+      const Block c{p.c.data + row * p.c.pitch, p.c.pitch, end - row, p.c.columns};
+      if (p.rows[row].is_plain) {
+        multiply({c, {from.data + row * from.pitch, from.pitch, 1}, panel, kPairedPanel, p.depth, p.accumulates});
+      } else if (!p.accumulates) {
+        fill_floats(c.data, 0, c.columns);
       }
     }
     p.accumulates = true;
