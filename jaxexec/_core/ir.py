@@ -108,6 +108,10 @@ class Op:
         """The first output, which most ops have alone."""
         return self.results[0][0] if self.results and self.results[0] else None
 
+    def result_at(self, number: int) -> Value | None:
+        """That output, unless nothing reads it."""
+        return next(iter(self.results[number]), None) if number < len(self.results) else None
+
     def with_args(self, /, **changes: Any) -> Op:
         return Op(self.rule, {**self.args, **changes}, self.results, self.origin, self.problem)
 

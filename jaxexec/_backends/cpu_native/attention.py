@@ -85,20 +85,15 @@ def _fused(graph: RewriteBuilder, softmax_grad: Op) -> tuple[Op, Op, Op]:
     require(all(type_of(x).dtype == np.float32 for x in (q, k, v, softmax["x"])), "it is not in float32")
     require(scores.origin.precision == first.origin.precision, "its products have different precisions")
     args = {"q": q, "k": k, "v": v, "out_grad": first["out_grad"], "bias": bias, "factor": factor, **dropout}
-    results = *(_result(last, number) for number in (0, 1)), _result(first, 1)
+    results = *(last.result_at(number) for number in (0, 1)), first.result_at(1)
     args["transpose_k"] = scores["transpose_y"]
     return first, last, Op(builtin("native.attention_grad"), args, tuple((one,) for one in results), first.origin)
-
-
-def _result(op: Op, number: int) -> Any:
-    """None if nothing reads it."""
-    return next(iter(op.results[number]), None) if number < len(op.results) else None
 
 
 def _source(graph: RewriteBuilder, arg: Any, match: Match, name: str) -> Op:
     """The op whose first result an operand is."""
     op = graph.producers.get(arg) if isinstance(arg, Value) else None
-    if not (op and match(op) and _result(op, 0) is arg):
+    if not (op and match(op) and op.result is arg):
         raise Declined(f"its {name} is missing")
     return op
 
@@ -109,11 +104,11 @@ def _mixing_grad(graph: RewriteBuilder, softmax_grad: Op) -> tuple[Op, dict[str,
     if isinstance(grad, Value) and DROPOUT_GRAD(undoing := graph.producers.get(grad)) and undoing:
         require(graph.only_reader(grad), "the gradient of its weights has another reader")
         op = graph.producers.get(undoing["mask"]) if isinstance(undoing["mask"], Value) else None
-        if not (op and DROPOUT(op) and op["x"] is weights and _result(op, 1) is undoing["mask"]):
+        if not (op and DROPOUT(op) and op["x"] is weights and op.result_at(1) is undoing["mask"]):
             raise Declined("its dropout is missing")
         factors = {_kept_factor(op), _kept_factor(undoing)}
         require(len(factors) == 1, "its dropout and the gradient of that differ")
-        grad, weights = undoing["out_grad"], _result(op, 0)
+        grad, weights = undoing["out_grad"], op.result
         dropout = {"kept": undoing["mask"], "kept_factor": factors.pop()}
     first = _source(graph, grad, MIXING_GRAD, "product with the values")
     require(first["x"] is weights and graph.only_reader(grad), "its weights go elsewhere too")
@@ -161,10 +156,10 @@ def _scores_grad(graph: RewriteBuilder, grad: Value, scores: Op, factor: float, 
         require(op and BIAS_GRAD(op) and op["out_grad"] is grad, "the gradient of its bias is missing")
         assert op
         side = int(op["x"] is bias)
-        require(op["yx"[side]] is bias and not _result(op, 1 - side), "its bias is trained")
-        op = graph.only_reader(grad := _result(op, side))
-    if op and (number := _factor(op)) and op.args.get("out_grad", op["x"]) is grad and not _result(op, 1):
-        op, found = graph.only_reader(grad := _result(op, 0)), number
+        require(op["yx"[side]] is bias and not op.result_at(1 - side), "its bias is trained")
+        op = graph.only_reader(grad := op.result_at(side))
+    if op and (number := _factor(op)) and op.args.get("out_grad", op["x"]) is grad and not op.result_at(1):
+        op, found = graph.only_reader(grad := op.result), number
     if not (op and SCORES_GRAD(op) and op["out_grad"] is grad):
         raise Declined("the gradient of its scores goes elsewhere")
     is_same = all(op[name] is scores[name] for name in "xy") and op["transpose_y"] == scores["transpose_y"]

@@ -36,10 +36,6 @@ class _Affine(NamedTuple):
     grads: tuple[Value | None, ...]  # of x, the scale and the shift
 
 
-def _result(op: Op, number: int) -> Value | None:
-    return next(iter(op.results[number]), None) if number < len(op.results) else None
-
-
 def _has_operands_of(op: Op, grad: Op) -> bool:
     return op["x"] is grad["x"] and op["y"] is grad["y"]
 
@@ -83,12 +79,12 @@ class _Fuser(Builder):
         norm = self.producer(grad["saved_mean"], NORM)
         if not norm or not (activation := self.activation_grad(grad, norm.result)):
             return
-        is_pair = grad["saved_mean"] is _result(norm, 3) and grad["x"] is norm["x"]
+        is_pair = grad["saved_mean"] is norm.result_at(3) and grad["x"] is norm["x"]
         if not is_pair or grad["data_format"] != norm["data_format"] or type_of(norm["x"]).dtype != FLOAT32:
             return
         (channels, *_) = type_of(norm["mean"]).shape or [-1]
         terms = Value(f"{norm.outputs[0].name}@terms", Type(dtype=FLOAT32, shape=(3, channels)))
-        results = (*((_result(norm, number),) for number in range(6)), (terms,))
+        results = (*((norm.result_at(number),) for number in range(6)), (terms,))
         self.replacements[norm] = replace(norm, rule=builtin("native.batch_norm"), results=results)
         args = {name: grad[name] for name in ("x", "saved_variance", "scale", "data_format")}
         args |= {"terms": terms, "out_grad": activation["out_grad"], **_named(activation)}
@@ -106,7 +102,7 @@ class _Fuser(Builder):
         if not multiply_grad or not (add_grad := self.feeder(multiply_grad, ADD_GRAD)):
             return None
         first, second = self.tensor_side(multiply_grad), self.tensor_side(add_grad)
-        if first is None or second is None or _result(add_grad, second) is not multiply_grad["out_grad"]:
+        if first is None or second is None or add_grad.result_at(second) is not multiply_grad["out_grad"]:
             return None
         (x, scale), (product, shift) = either_way(multiply_grad)[first], either_way(add_grad)[second]
         multiply = self.producer(product, MULTIPLY)
@@ -115,7 +111,7 @@ class _Fuser(Builder):
         add = next((op for op in self.readers[product] if ADD(op) and _has_operands_of(op, add_grad)), None)
         if not add or add in self.replacements:
             return None
-        grads = _result(multiply_grad, first), _result(multiply_grad, 1 - first), _result(add_grad, 1 - second)
+        grads = multiply_grad.result_at(first), multiply_grad.result_at(1 - first), add_grad.result_at(1 - second)
         return _Affine(add, add_grad, multiply_grad, {"x": x, "scale": scale, "shift": shift}, grads)
 
     def fuse_affine(self, multiply_grad: Op) -> None:

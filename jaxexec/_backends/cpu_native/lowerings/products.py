@@ -64,13 +64,15 @@ def plain_product(x: Lazy, y: Lazy) -> Lazy:
     left, right = x if x.ndim > 1 else x.reshape(1, -1), y if y.ndim > 1 else y.reshape(-1, 1)
     batch, rows, columns = broadcast(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1]
     depth = same(left.shape[-1], right.shape[-2])
+    # The parts of a long depth follow from the number of rows, so only if those are no samples: in a weight's gradient.
+    mode = "whole" if batch or left.has_contiguous_rows else "in_parts"
     if bound_of(columns) < MIN_PACKED_COLUMNS and bound_of(left.strides[-1]) >= MIN_COPIED_STRIDE:
         left = left.laid_out()
     left = left.broadcast_to((*batch, rows, depth)).reshape(*as_two(batch), rows, depth)
     right = right.broadcast_to((*batch, depth, columns)).reshape(*as_two(batch), depth, columns)
     shape = (*as_two(batch), rows, columns)
     dot = permitted_dot()
-    kernel, mode = "matmul_bfloat16" if dot else "matmul", "batched" if batch else "single"
+    kernel = "matmul_bfloat16" if dot else "matmul"
     out = attention_of(left, right, dot) or Lazy.computed_by(kernel, shape, left, right, mode=mode, dot=dot)
     return out.reshape(*batch, *[rows] * (x.ndim > 1), *[columns] * (y.ndim > 1))
 

@@ -1,5 +1,5 @@
 // Batched products [a, b, m, k] by [a, b, k, n] whose right operand is not packed ahead, as in attention and in
-// training. Either operand may be transposed. The second mode says that the batch is a single product.
+// training. Either operand may be transposed. The second mode lets a single product sum its depth in parts.
 #pragma once
 
 #include "gemm.h"
@@ -75,7 +75,7 @@ inline Source moved(const Source& matrix, Index row, Index column) {
   return {matrix.data + row * matrix.pitch + column * matrix.step, matrix.pitch, matrix.step};
 }
 
-enum class MatmulMode { batched, single };
+enum class MatmulMode { whole, in_parts };
 
 // A result that is small beside its depth has few blocks for the threads, so the depth is summed in parts. Their number
 // follows from the shapes alone, and so does the order of the sums.
@@ -83,7 +83,7 @@ inline Index parts_of_depth(const Instruction& op) {
   constexpr Index kMinParts = 4, kMaxParts = 32, kMinDepth = 512;
   const Index least = std::max({2 * op.out().dims[2], 2 * op.out().dims[3], kMinDepth});
   const Index parts = std::min(op.in().dims[3] / least, kMaxParts);
-  return MatmulMode(op.mode) == MatmulMode::single && parts >= kMinParts ? parts : 1;
+  return MatmulMode(op.mode) == MatmulMode::in_parts && parts >= kMinParts ? parts : 1;
 }
 
 // How each of `count` equal products is cut for the threads. Each block copies its panels of `b`, and each panel reads
@@ -157,10 +157,10 @@ inline void check_matmul(const Instruction& op) {
   require(out.rank == 4 && out.is_contiguous(3), "its result does not have four axes, the last contiguous");
   require(a.agrees_with(out, 3) && b.agrees_with(out, 2) && b.dims[2] == a.dims[3] && b.dims[3] == out.dims[3],
           "its shapes do not agree");
-  require(MatmulMode(op.mode) == MatmulMode::batched || (out.dims[0] == 1 && out.dims[1] == 1), "it is a batch");
+  require(MatmulMode(op.mode) == MatmulMode::whole || (out.dims[0] == 1 && out.dims[1] == 1), "it is a batch");
 }
 
-JAXEXEC_KERNEL(matmul, .modes = "batched single", .inputs = {Type::float32, Type::float32}, .takes_steps = true,
+JAXEXEC_KERNEL(matmul, .modes = "whole in_parts", .inputs = {Type::float32, Type::float32}, .takes_steps = true,
                .locality = Locality::rows, .check = check_matmul, .run = matmul, .work = work_of_matmul, .cost = 1);
 
 }  // namespace jaxexec::JAXEXEC_ISA

@@ -85,7 +85,7 @@ inline void check_matmul_bfloat16(const Instruction& op) {
   require_dot(op, Type::bfloat16);
 }
 
-JAXEXEC_KERNEL(matmul_bfloat16, .modes = "batched single", .inputs = {Type::float32, Type::float32},
+JAXEXEC_KERNEL(matmul_bfloat16, .modes = "whole in_parts", .inputs = {Type::float32, Type::float32},
                .takes_steps = true, .locality = Locality::rows, .check = check_matmul_bfloat16, .run = matmul_bfloat16,
                .work = work_of_matmul, .cost = 0.6);
 
