@@ -6,6 +6,7 @@ and `to_static` run on jaxexec too, and a last line says what ran where.
 
 import argparse
 import atexit
+import gc
 import importlib
 import importlib.util
 import os
@@ -56,6 +57,7 @@ def run(args: argparse.Namespace) -> int:
     _serve("jaxexec.training" if args.train else "jaxexec.inference", folder)
     if args.train:
         _summarize_at_exit(folder)
+        gc.freeze()  # Paddle's translator collects garbage for each function, and need not look through JAX's modules
     if not args.module and not _is_python(target):
         status = subprocess.call([os.path.abspath(target), *arguments])
         return status if status >= 0 else 128 - status  # a shell reports a signal in this way
