@@ -32,6 +32,7 @@ class SegmentPolicy:
     compiles_slowly: bool = False  # so even the first shape gets a padded executable, which later ones can share
     trace: Callable[[Region, Env, Padding | None, ApplyOp], list[Any]] = trace_by_rules
     may_lend: Callable[[], bool] = lambda: False  # asked late, since code from the disk cache needs no answer
+    lendable: Callable[[], set[Value]] = set  # the params of fixed sizes that may as well be lent
 
     @cached_property
     def lends(self) -> bool:

@@ -148,7 +148,10 @@ class BucketDispatcher:
             built = self.cache.peek(self.compiled.get(bucket), touch=False)
             if built and built.crops.formulas.is_at_a_limit(bucket.bounds):  # XLA makes a mask, say, which needs room
                 return [replace(roomy, lends=True) for roomy in candidates if roomy.covers(extents)][:1]
-        on_host = [number for number, given in enumerate(inputs.dynamic) if type(given) is np.ndarray]
+        lendable, given = self.segment.policy.lendable(), enumerate(zip(self.segment.dynamic, inputs.dynamic))
+        on_host = [
+            n for n, (param, x) in given if param in lendable and type(x) is np.ndarray and x.dtype == param.type.dtype
+        ]
         with self._lock:
             return list(self.buckets.lending(extents, on_host, bool(self.segment.transient)))
 

@@ -108,4 +108,9 @@ class CpuNative(CpuXla):
         return updates_in(region, replaced) if library().is_local else None
 
     def policy(self, region: Region) -> SegmentPolicy:
-        return replace(super().policy(region), trace=tracer.trace, may_lend=partial(coverage.may_take_any_size, region))
+        return replace(
+            super().policy(region),
+            trace=tracer.trace,
+            may_lend=partial(coverage.may_take_any_size, region),
+            lendable=partial(coverage.only_for_kernels, region),
+        )

@@ -22,6 +22,12 @@ def may_take_any_size(region: Region) -> bool:
     return is_covered and library().is_local and has_heavy_op(region)
 
 
+def only_for_kernels(region: Region) -> set[Value]:
+    """The params of a type that the kernels take, and that no op without a lowering reads."""
+    for_xla = {value for op in region.ops if not lowering_of(op) for value in value_operands(op)}
+    return {param for param in region.params if param.type.dtype in library().types} - for_xla
+
+
 def after_heavy_ops(region: Region) -> set[Value]:
     """The results of heavy kernels, and of the ops with lowerings that follow those."""
     found = set[Value]()

@@ -41,7 +41,10 @@ _LOG = logging.getLogger("jaxexec.native")
 
 
 def trace(region: Region, env: Env, padding: Padding | None, apply_op: ApplyOp, in_loop: bool = False) -> list[Any]:
-    return _Tracer(region, env, padding, apply_op, in_loop).run()
+    try:
+        return _Tracer(region, env, padding, apply_op, in_loop).run()
+    except Declined as reason:  # a lowering's results can always be copied, so this is a lent input
+        raise Unpaddable(f"no kernel copies an input for XLA: {reason}") from reason
 
 
 class _Tracer:
