@@ -149,7 +149,7 @@ def _scores(graph: RewriteBuilder, logits: Any) -> tuple[Op, float, Any]:
     raise Declined("its softmax is not of a product")
 
 
-def _scores_grad(graph: RewriteBuilder, grad: Value, scores: Op, factor: float, bias: Any) -> Op:
+def _scores_grad(graph: RewriteBuilder, grad: Value | None, scores: Op, factor: float, bias: Any) -> Op:
     """The grad op of that product, if the gradient of the logits reaches it as it should, and goes nowhere else."""
     op, found = graph.only_reader(grad), 1.0
     if bias is not None:

@@ -19,7 +19,15 @@ def layers(channels, *outputs, **options):
     return b, x
 
 
+def squared(**transposed):
+    b = Builder()
+    x = b.input("x", (-1, -1))
+    return b, b.op("tanh", {"X": b.op("matmul_v2", {"X": x, "Y": x}, **transposed)})
+
+
 CASES = [
+    (squared(trans_y=True), (301, 90)),  # cut both ways
+    (squared(trans_x=True), (4100, 70)),  # in parts of the depth
     (layers(150, 200, 96, 24), (1, 150, 14, 13)),  # few tiles, so that Winograd's panels are cut
     (layers(70, 130, size=5), (1, 70, 30, 22)),
     (layers(200, 200, size=5, groups=200), (1, 200, 3, 90)),  # few rows, so that their channels are cut

@@ -55,7 +55,8 @@ def attention_grad(
         own = (1, 1, *x.shape)[-2:]
         return x.broadcast_to((*batch, *own)).reshape(*as_two(batch), *own)
 
-    operands = map(with_four_axes, (q, keys, v, out_grad.shaped_as((*batch, q.shape[-2], v.shape[-1]))))
+    grad = out_grad.shaped_as((*batch, q.shape[-2], v.shape[-1]))
+    operands = with_four_axes(q), with_four_axes(keys), with_four_axes(v), with_four_axes(grad)
     numbers = SOFTMAX_FLOOR, factor, kept_factor if kept else 0
     found = _gradients(*operands, bias and with_four_axes(bias), kept and with_four_axes(kept), numbers, "all")
     q_grad, k_grad, v_grad = (summed_to(one.reshape(*batch, *one.shape[2:]), x) for one, x in zip(found, (q, keys, v)))
