@@ -10,7 +10,7 @@ from native_fixtures import dots, instruction_sets, kernels  # noqa: F401
 from programs import Builder
 
 from jaxexec._backends.cpu_native import program
-from jaxexec._backends.cpu_native.lowerings.convolution import _filter_packing
+from jaxexec._backends.cpu_native.lowerings.convolution import filter_packing
 from jaxexec._backends.cpu_native.narrow_packing import Int8
 from jaxexec._backends.cpu_native.tracer import _Tracer
 from jaxexec._core.vartype import BFLOAT16
@@ -205,7 +205,7 @@ def test_int8_gives_each_pixel_and_each_column_a_scale(name, dots, kernels):
     per_pixel = (samples, layer.groups, 1, *sides)
     x = (levels - b.random.randint(0, 255, per_pixel)) * 10 ** b.random.uniform(-1, 1, per_pixel)
     for dot in dots("int8"):
-        packing = Int8(_filter_packing(weight.shape, layer.groups), kernels.dots[0])
+        packing = Int8(filter_packing(weight.shape, layer.groups), kernels.dots[0])
         factors, restored = packing._factors(weight).reshape(1, -1, 1, 1), packing.packed(weight).decoded()
         assert (restored - weight).std() < 0.01 * weight.std()
         given = (x.reshape(layer.image) / factors).astype("float32")
