@@ -31,12 +31,13 @@ class Snapshot:
 
 _SNAPSHOTS: weakref.WeakKeyDictionary[Any, Snapshot] = weakref.WeakKeyDictionary()
 _CHECKSUMS: weakref.WeakKeyDictionary[Scope, dict[str, int]] = weakref.WeakKeyDictionary()  # of Paddle's variables
+_LIBRARIES = ("jaxexec", "paddle", "contextlib")  # which stand between a script and a hook
 
 
 def warn_in_script(message: str) -> None:
-    """Warn at the nearest line that is neither jaxexec's nor Paddle's."""
+    """Warn at the nearest line that is the script's own."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("jaxexec", "paddle"):
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, RuntimeWarning, stacklevel=level)
 
