@@ -51,6 +51,7 @@ def test_trained_layers_leave_xla_nothing_and_are_as_the_rules(mode, directions,
         assert not plain.differences(both(calls, n=9)[1].run(arrays), want), isa
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("op", ["native.rnn", "native.rnn_grad"])
 def test_either_pass_of_a_trained_layer_may_be_left_to_xla(op, kernels, monkeypatch):
     plain, native, arrays = both([trained("GRU", 2, 1, native=False, dropout_prob=0.3)])
@@ -88,8 +89,9 @@ def test_each_dropout_draws_from_the_key_of_its_own_op(kernels):
     assert 0.4 < np.mean(masks[0] == masks[1]) < 0.6
 
 
+@pytest.mark.sweep
 def test_ctc_keeps_its_precision_over_many_frames(kernels):
-    """The reference is the rule in float64. In float32 its sums of logarithms are a hundred times further off."""
+    """The reference is the rule in float64."""
     call = ctc(37, 20.0, results=(1, 1))
     call.args["logits_length"] = np.int64([400, 399])
     _, native, arrays = both([call], h=400)

@@ -88,7 +88,7 @@ def dropout_grad(mask: Lazy | None, out_grad: Lazy, p: Operand, is_test: bool, m
 
 
 def _uniform(shape: Sequence[Dim], seed: int = 0) -> Lazy:
-    require(jax.config.jax_threefry_partitionable, "JAX is set to draw in its older way")
+    require(jax.threefry_partitionable.value, "JAX is set to draw in its older way")
     return _drawn("uniform", key_of_op(seed), shape)
 
 

@@ -16,10 +16,10 @@ from jaxexec._core.ir import Op
 from .elementwise import combined
 from .integers import number
 from .layout import joined
-from .products import matmul, matrix_packing
+from .products import matmul, matrix_packing, plain_product
 from .random import dropout_mask, folded, key_of_op, masked
 from .reductions import reduced
-from .table import Lazy, Packing, bound_of, fixed, lowers, require
+from .table import Lazy, Packing, fixed, lowers, require
 
 # With more weights in a step, loading them is most of its time, so all the sequences share that. With fewer, each is a
 # sample of its own, which a thread can take through the whole network.
@@ -172,13 +172,6 @@ _lowers("rnn", packs=("weight_list", _packing))(partial(_forward, _for_inference
 _lowers("native.rnn")(partial(_forward, _for_training))
 
 
-def _matrix_grad(gate_grads: Lazy, source: Lazy) -> Lazy:
-    """The kernel transposes its left operand, so that is the narrower one."""
-    if bound_of(source.shape[1]) < bound_of(gate_grads.shape[1]):
-        return matmul(source, gate_grads, True).swapaxes(0, 1)
-    return matmul(gate_grads, source, True)
-
-
 def _layer_grads(layer: _Layer, x: Lazy, history: Lazy, gate_grads: Lazy) -> tuple[Lazy, list[_Weights]]:
     """The gradients of a layer's input and of its weights."""
     count, width = x.shape[0] * x.shape[1], _CELLS[layer.mode].gates * layer.size
@@ -186,10 +179,10 @@ def _layer_grads(layer: _Layer, x: Lazy, history: Lazy, gate_grads: Lazy) -> tup
     history, gate_grads = (one.shared().reshape(count, len(layer.rows), -1) for one in (history, gate_grads))
     terms, grads = [], []
     for direction, weights in enumerate(layer.weights):
-        own = gate_grads[:, direction]
+        own, earlier = gate_grads[:, direction], history[:, direction, : layer.size]
         given, kept, sums = own[:, :width], own[:, -width:], reduced(own, [0], "sum").shared()
         terms.append(matmul(given, weights.input_matrix))
-        matrices = _matrix_grad(given, rows), _matrix_grad(kept, history[:, direction, : layer.size])
+        matrices = plain_product(given.swapaxes(0, 1), rows), plain_product(kept.swapaxes(0, 1), earlier)
         grads.append(_Weights(*matrices, sums[0, :width], sums[0, -width:]))
     return reduce(partial(combined, "add"), terms).reshape(x.shape), grads
 

@@ -9,9 +9,10 @@ namespace jaxexec::JAXEXEC_ISA {
 // One byte in each of the first `count` lanes.
 JAXEXEC_INLINE Bits load_bytes(const uint8_t* from, int count) {
 #if defined(JAXEXEC_AVX512)
-  if (count == kLanes) return Bits(_mm512_maskz_cvtepu8_epi32(0xffff, _mm_loadu_si128((const __m128i*)from)));
+  if (count == kLanes)
+    return Bits(_mm512_maskz_cvtepu8_epi32(0xffff, _mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
 #elif defined(JAXEXEC_AVX2)
-  if (count == kLanes) return Bits(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)from)));
+  if (count == kLanes) return Bits(_mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
 #endif
   Bits bytes{};
   for (int lane = 0; lane < count; ++lane) bytes[lane] = from[lane];

@@ -19,8 +19,12 @@ JAXEXEC_INLINE Words positions_from(Index first) {
   return Words(lane_numbers(std::make_integer_sequence<int, kLanes>())) + uint32_t(first);
 }
 
+struct WordPairs {
+  Words first, second;
+};
+
 // Threefry-2x32, JAX's generator, encrypts a pair of words.
-JAXEXEC_INLINE std::pair<Words, Words> threefry(Key key, Words a, Words b) {
+JAXEXEC_INLINE WordPairs threefry(Key key, Words a, Words b) {
   constexpr int kRotations[2][4] = {{13, 15, 26, 6}, {17, 29, 16, 24}};
   const uint32_t keys[] = {key.first, key.second, key.first ^ key.second ^ 0x1bd11bda};
   a += keys[0], b += keys[1];
