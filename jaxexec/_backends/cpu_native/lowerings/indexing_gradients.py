@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxexec._core.values import Ragged
+from jaxexec._core.values import dense
 
 from .indexing import NO_PADDING, as_indices, flat_places, out_of_range
 from .layout import axis_of
@@ -32,7 +32,8 @@ def _taken_grad(shape: tuple[Dim, ...], index: Lazy, grad: Lazy, axis: int, **op
 def embedding_grad(x: Any, weight: Lazy, out_grad: Lazy, padding_idx: int) -> Lazy:
     require(weight.ndim == 2, "its table is not a matrix")
     skipped = _NO_INDEX if padding_idx == NO_PADDING else padding_idx
-    return _taken_grad(weight.shape, x.data if isinstance(x, Ragged) else x, out_grad, 0, skipped=skipped)
+    ids: Any = dense(x)
+    return _taken_grad(weight.shape, ids, out_grad, 0, skipped=skipped)
 
 
 @lowers("index_select_grad", any_type="index")

@@ -50,18 +50,19 @@ JAXEXEC_INLINE void prefetch_share(const float* row, Index vectors, Index column
   for (Index at = 0; at < vectors * kLanes; at += kLineFloats) __builtin_prefetch(row + column * vectors + at);
 }
 
-// The product of some states with all the panels of a matrix, `whole.b_pitch` columns each. A lone thread takes them in
-// the opposite order at each time, and so starts with those that are still in its cache.
-inline void multiply_states(const Product& whole, Index time, const Parallel& parallel) {
+// The product of some states with all the panels of a matrix, `whole.b_pitch` columns each. If it is large, a lone
+// thread takes them in the opposite order at each time, and so starts with those that are still in its cache.
+JAXEXEC_INLINE void multiply_states(const Product& whole, Index time, const Parallel& parallel) {
   const Index panel = whole.b_pitch, panels = ceil_div(whole.c.columns, panel), floats = panel * whole.depth;
-  const bool goes_back = parallel.threads() == 1 && time % 2;
+  const bool is_large = panels * floats > cache_floats() / 2;
+  const bool goes_back = is_large && parallel.threads() == 1 && time % 2;
   parallel.for_items(panels, 0.25 * (whole.c.rows + 1) * floats / kLanes, [&](Index turn, Worker&) {
     const Index number = goes_back ? panels - 1 - turn : turn;
-    Product part = whole;
-    part.c.data += number * panel;
-    part.c.columns = std::min(panel, whole.c.columns - number * panel);
-    part.b += number * floats;
-    if (turn + 1 < panels && whole.c.rows > tile_rows(kMaxVectors))
+    const Block sums{whole.c.data + number * panel, whole.c.pitch, whole.c.rows,
+                     std::min(panel, whole.c.columns - number * panel)};
+    Product part{
+        sums, {whole.a.data, whole.a.pitch, 1}, whole.b + number * floats, panel, whole.depth, whole.accumulates};
+    if (is_large && turn + 1 < panels && whole.c.rows > tile_rows(kMaxVectors))
       part.next = {part.b + (goes_back ? -floats : floats), floats};
     multiply(part);
   });
@@ -123,6 +124,13 @@ class Sweep {
 
   Index place(Index i) const { return layer_.is_reversed ? sequences_[i].length - 1 - time_ : time_; }
 
+  const float* given(Index i) const { return sequences_[i].in + place(i) * layer_.in_step; }
+
+  JAXEXEC_INLINE Unit unit(Index i, Index c, const float* in, float* history) const {
+    return {in + c, kept_ + i * width_ + c, layer_.gate_values + c, hidden(i) + c, cell(i) + c, history,
+            size_,  lanes_in(size_ - c)};
+  }
+
   // Sets some columns of `kept_` to `states` times the weights. Returns the weights that follow.
   const float* project(const float* states, const float* weights, Index first, Index columns) const {
     const Block sums{kept_ + first, width_, count_, columns};
@@ -132,17 +140,25 @@ class Sweep {
 
   template <class Function>
   JAXEXEC_INLINE void for_units(const Function& function) const {
-    const auto given = [&](Index i) { return sequences_[i].in + place(i) * layer_.in_step; };
+    for (Index i = 0; i < count_; ++i) {
+      const float* const in = given(i);
+      for (Index c = 0; c < size_; c += kLanes) function(unit(i, c, in, nullptr));
+    }
+  }
+
+  // The same for a cell that may be trained. Its rows then come from memory, so it fetches those of the next sequence.
+  template <class Function>
+  JAXEXEC_INLINE void for_remembered_units(const Function& function) const {
+    if (!sequences_[0].history) return for_units(function);
     const auto history = [&](Index i) { return sequences_[i].history + place(i) * layer_.history_step; };
-    const Index gates = kGates[int(layer_.cell)], remembered = sequences_[0].history ? kHistory[int(layer_.cell)] : 0;
+    const Index gates = kGates[int(layer_.cell)], remembered = kHistory[int(layer_.cell)];
     for (Index i = 0; i < count_; ++i) {
       const Index next = std::min(i + 1, count_ - 1);
       const float *const in = given(i), *const next_in = given(next), *const next_history = history(next);
       float* const own_history = history(i);
       for (Index c = 0; c < size_; c += kLanes) {
         prefetch_share(next_in, gates, c), prefetch_share(next_history, remembered, c);
-        function(Unit{in + c, kept_ + i * width_ + c, layer_.gate_values + c, hidden(i) + c, cell(i) + c,
-                      remembered ? own_history + c : nullptr, size_, lanes_in(size_ - c)});
+        function(unit(i, c, in, own_history + c));
       }
     }
   }
@@ -172,15 +188,16 @@ class Sweep {
           u.set_hidden(gate(3, cell) * tanh(cell));
         });
       case Cell::rnn_lstm:  // input, forget, candidate, output
-        return for_units([&](const Unit& u) JAXEXEC_LAMBDA {
-          const Vec enter = sigmoid(u.biased(0)), forget = sigmoid(u.biased(1)), candidate = tanh(u.biased(2));
-          const Vec leave = sigmoid(u.biased(3)), old = u.other(), cell = forget * old + enter * candidate;
-          u.remember(enter, forget, candidate, leave, old);
+        return for_remembered_units([&](const Unit& u) JAXEXEC_LAMBDA {
+          const Vec candidate = tanh(u.biased(2)), enter = sigmoid(u.biased(0)), forget = sigmoid(u.biased(1));
+          const Vec old = u.other(), cell = forget * old + enter * candidate;
           u.set_other(cell);
+          const Vec leave = sigmoid(u.biased(3));
+          u.remember(enter, forget, candidate, leave, old);
           u.set_hidden(leave * tanh(cell));
         });
       case Cell::rnn_gru:  // reset, update, candidate
-        return for_units([&](const Unit& u) JAXEXEC_LAMBDA {
+        return for_remembered_units([&](const Unit& u) JAXEXEC_LAMBDA {
           const Vec reset = sigmoid(u.biased(0)), update = sigmoid(u.biased(1)), recalled = u.kept(2) + u.value(2);
           const Vec candidate = tanh(u.given(2) + reset * recalled);
           u.remember(reset, update, candidate, recalled);
@@ -188,7 +205,7 @@ class Sweep {
         });
       case Cell::rnn_tanh:
       case Cell::rnn_relu:
-        return for_units([&](const Unit& u) JAXEXEC_LAMBDA {
+        return for_remembered_units([&](const Unit& u) JAXEXEC_LAMBDA {
           const Vec out = kind == Cell::rnn_tanh ? tanh(u.biased(0)) : at_least(u.biased(0), Vec{});
           u.remember(out);
           u.set_hidden(out);
