@@ -69,6 +69,8 @@ def _relative(old: Shape, new: Shape) -> Shape | None:
             break
         kept += 1
     free = next((axis for axis in range(kept, len(new)) if new[axis] != 1), len(new))
+    if 0 < kept < len(old) - 2 and old[-2:] == new[-2:] and -1 not in new[kept:]:
+        free = len(new)  # only channels are regrouped. With a -1 they would seem to mix with the pixels, and be copied
     if -1 in new[free + 1 :]:
         return None
     return tuple(0 if axis < kept else -1 if axis == free else size for axis, size in enumerate(new))

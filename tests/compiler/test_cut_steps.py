@@ -122,6 +122,7 @@ def test_a_length_that_the_step_computes_is_a_size_like_any_other(target):
         ((-1, 40, 120), (-1, 120), (-1, 120)),
         ((-1, 40, 120), (-1, 1, 40, 120), (0, 1, -1, 120)),
         ((-1, -1, 12), (-1, -1, 3, 4), None),  # the first two axes might change places
+        ((4, 48, 7, 7), (4, 2, 24, 7, 7), (0, 2, 24, 7, 7)),
         ((-1, 6), (2, -1), None),
         ((0, 6), (0, 2, 3), None),
     ],

@@ -179,6 +179,14 @@ GRADIENT_CASES = {
         ),
         Call("multiply_grad", results=(1, 1), x=bounded(WIDE), y=[w(1100), w(1)], out_grad=Call("sigmoid", x=WIDE)),
         *(Call(name, x=Call("multiply", x=bounded(), y=w(19, 1, 1)), **AXES) for name in ("sum", "mean")),
+        Call(
+            "sqrt",
+            x=Call(
+                "mean",
+                x=Call("sigmoid", x=Call("subtract", x=w(1100), y=Call("max", x=text, axis=(2,), keepdim=True))),
+                axis=(2,),
+            ),
+        ),
         Call("add_grad", results=(1, 1), x=LARGE, y=w(1), out_grad=LARGE),
         *(
             Call(f"{name}_grad", x=x, out=Call(name, x=x, axis=axis), out_grad=w(), axis=axis, share_ties=BOTH)

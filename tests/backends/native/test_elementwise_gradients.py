@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from calls import Call, draws, w
 from gradient_cases import bounded, part
-from native_cases import dense, image, row, text
+from native_cases import conv, dense, row, text
 from native_fixtures import instruction_sets, kernels  # noqa: F401
 from test_kernels import SIZES, computed
 from test_lowerings import feed, natively, traces
@@ -26,11 +26,12 @@ def instructions_of(call, *ops):
     return [one for made in encode.call_args_list for one in made.args[0].instructions if one.origin.type in ops]
 
 
-@pytest.mark.parametrize("factor", [(1,), (19, 1, 1), (2, 19, 1, 1)])
+@pytest.mark.parametrize("factor", [(1,), (21, 1, 1), (2, 21, 1, 1)])
 def test_the_gradient_of_a_broadcast_factor_stores_no_product(factor, kernels):
-    call = Call("multiply_grad", x=w(*factor), y=image, out_grad=bounded(image))
+    image = bounded(conv())
+    call = Call("multiply_grad", x=w(*factor), y=image, out_grad=image)
     made = [one.kernel for one in instructions_of(Call("matmul", x=call, y=w(1, 2)), "multiply_grad")]
-    assert made[0] == "map_sum" and "map" not in made
+    assert made == ["map_sum"]
 
 
 def test_the_gradients_of_slices_are_not_filled_or_added(kernels):

@@ -16,7 +16,8 @@ from .table import Dim, Lazy, Step, bound_of, lowers, require
 
 Reduce = Callable[[Lazy, Collection[int]], Lazy]  # over those axes, keeping the rank
 
-MIN_FUSED_TERMS = 128  # fewer are made faster by a `map`, whose blocks span several sums
+MIN_FUSED_TERMS = 1024  # in a task of `map_sum`. Fewer are made faster by a `map`, whose blocks span several sums
+TASK_ROWS = 128  # that such a task takes, if it has several columns
 MIN_SHARED_TERMS = 1 << 15  # of one sum, for several threads to work on it
 
 
@@ -47,10 +48,10 @@ def _as_terms(x: View, shape: Sequence[Dim], may_repeat: bool = False) -> Lazy |
 def _sum_of_steps(x: Lazy, shape: Sequence[Dim], mode: str) -> Lazy | None:
     """A sum that makes its terms as it goes, if a `map` would have stored them. Threads share even a single one."""
     length, columns = map(bound_of, shape[2:])
-    writer = x.writer
+    writer, terms = x.writer, length if columns == 1 else min(length, TASK_ROWS) * columns
     views: list[View] = []
     steps: tuple[Step, ...] = ()
-    if writer and writer.kernel == "map" and length * columns >= MIN_FUSED_TERMS:
+    if writer and writer.kernel == "map" and terms >= MIN_FUSED_TERMS:
         views, steps = [view.permuted(writer.outs[0].order) for view in writer.reads], writer.steps
     elif length >= MIN_SHARED_TERMS and columns == 1:
         views = [x]
@@ -59,9 +60,8 @@ def _sum_of_steps(x: Lazy, shape: Sequence[Dim], mode: str) -> Lazy | None:
         return None
     rest = iter(seen[1:])
     steps = tuple(one._replace(operands=tuple(next(rest) for _ in one.operands)) for one in steps)
-    return Lazy.computed_by(
-        "map_sum", (*shape[:2], 1, shape[3]), seen[0], mode=mode, steps=steps, numbers=(len(steps),)
-    )
+    out = (*shape[:2], 1, shape[3])
+    return Lazy.computed_by("map_sum", out, seen[0], mode=mode, steps=steps, numbers=(len(steps),))
 
 
 def counted(sizes: Sequence[Dim]) -> Lazy:
