@@ -96,7 +96,7 @@ def _products_before(values: list[Value], producers: Mapping[Value, Op], to_the_
     while pending:
         if not (op := producers.get(value := pending.pop())):
             continue
-        if op.rule.autocast and value is op.result:  # a filter's gradient is always a plain sum
+        if op.rule.autocast and value is op.result:  # a filter's gradient always keeps its zeros
             yield op
         if op not in seen and (to_the_inputs or not op.rule.autocast):
             seen.add(op)

@@ -2,7 +2,7 @@
 
 from calls import Call, w
 from image_cases import MIRRORS, finite, volume
-from native_cases import BOTH, DILATED, POOLING, RESIZING, WINDOW, conv, image, last, planes, small, text
+from native_cases import BOTH, DILATED, POOLING, RESIZING, WINDOW, conv, image, last, planes, small, text, whole
 
 # Where a mean is NaN, so is its rule's gradient, though Paddle's and the kernel's do not read the input.
 FINITE = finite(image)
@@ -23,6 +23,10 @@ def resize_grad(method, **args):
     return gradient(f"{method}_interp", interp_method=method, **args)
 
 
+def indexed(x, **args):
+    return Call("max_pool2d_with_index", results=(1, 1), x=x, **args)
+
+
 def computed(*shape):
     """A filter that cannot be packed ahead."""
     return Call("multiply", x=w(*shape), y=Call("mean", x=Call("exp", x=finite(small))))
@@ -34,11 +38,15 @@ TRANSPOSED = {
     "dilations": [(1, 1), (1, 1), (2, 1)],
 }
 SIGNAL = Call("unsqueeze", x=Call("transpose", x=finite(text), perm=(0, 2, 1)), axis=(3,))
+# Some repeat, and some lie outside the image.
+PLACES = whole(Call("round", x=image), "int32", 120.0)
 
 IMAGE_GRADIENT_KERNELS = {
     "conv_transposed": layer_grad(image, w(5, 19, 3, 3), strides=(2, 2)),
     "filter_grad": layer_grad(image, w(5, 19, 3, 3)),
     "pack_filter": Call("conv2d", x=image, filter=computed(21, 19, 2, 3)),
+    "pool_indices": indexed(image, kernel_size=(3, 3), strides=(2, 2)),
+    "pool_indices_grad": Call("max_pool_with_index_grad", x=image, mask=PLACES, out_grad=conv(outputs=19)),
     "pad_grad": gradient("pad2d", x=image, paddings=(1, 2, 3, 0), mode="reflect"),
     "resize_grad": resize_grad("bilinear", x=image, out_h=9, out_w=21),
     "winograd_filter_grad": layer_grad(conv(FINITE, 33), w(70, 33, 3, 3), paddings=(1, 1)),
@@ -86,9 +94,17 @@ IMAGE_GRADIENT_CASES = {
         ),
         gradient("pad3d", x=volume(conv()), paddings=(1, 2, 0, 3, 1, 1), mode=["constant", *MIRRORS]),
     ],
+    "pooling with indices": [
+        indexed(
+            TIED, kernel_size=[(3, 3), (2, 3)], strides=[(2, 2), (1, 3)], paddings=[(1, 1), (0, 1)], ceil_mode=BOTH
+        ),
+        indexed(TIED, kernel_size=[(1, 1), (3, 5), (20, 2)], adaptive=True),
+        IMAGE_GRADIENT_KERNELS["pool_indices_grad"],
+    ],
     "pooling gradients": [
         gradient("pool2d", x=[TIED, planes, Call("relu", x=conv(outputs=70))], **POOLING),
-        gradient("pool2d", x=last, data_format="NHWC", kernel_size=(2, 2), strides=(2, 2)),
+        gradient("pool2d", x=last, data_format="NHWC", kernel_size=(2, 2), strides=(2, 2), ceil_mode=BOTH),
+        gradient("pool2d", x=Call("round", x=conv(outputs=70)), kernel_size=(2, 3), strides=(2, 3), ceil_mode=True),
         gradient("pool2d", x=TIED, kernel_size=(1, 1), global_pooling=True),
         gradient("pool2d", x=[FINITE, conv(FINITE, 70)], pooling_type="avg", exclusive=BOTH, **POOLING),
         gradient("pool2d", x=FINITE, pooling_type="avg", kernel_size=(1, 1), global_pooling=True),

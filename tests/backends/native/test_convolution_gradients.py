@@ -67,6 +67,7 @@ def assert_close(got, want, note):
     ("layer", "kernel"),
     [
         (((5, 30, 33, 70), 37), "winograd_filter_grad"),
+        (((9, 32, 33, 16), 17), "winograd_filter_grad"),  # the convolutions take a sample at a time
         (((4, 24, 24, 33), 70, (3, 3), 1, 2, 2), "winograd_filter_grad"),
         (((2, 22, 24, 64), 64, (5, 4)), "winograd_filter_grad"),
         (((2, 31, 32, 64), 64, (7, 6), 2), "winograd_filter_grad"),
@@ -75,12 +76,15 @@ def assert_close(got, want, note):
         (((2, 121, 90, 50), 9, (3, 3), 2), "conv_transposed"),  # a band of rows at a time
     ],
 )
-def test_a_large_layer_has_the_plain_gradients(layer, kernel, kernels):
+def test_a_large_layer_has_the_plain_gradients_on_any_threads(layer, kernel, kernels, monkeypatch):
     layer = Layer(*layer)
     want = layer.plain()
     got, ran = layer.native(kernels)
     assert kernel in ran
     assert_close(got, want, kernels.isa)
+    monkeypatch.setenv("JAXEXEC_THREADS", "1")
+    for pair in zip(layer.native(kernels)[0], got):
+        np.testing.assert_array_equal(*pair)
 
 
 def test_a_tap_whose_terms_are_all_zero_has_no_gradient(kernels, instruction_sets):

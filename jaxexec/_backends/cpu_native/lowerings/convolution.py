@@ -7,8 +7,9 @@ from typing import Any
 from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.narrow_packing import NarrowPacking
 from jaxexec._backends.cpu_native.packing import Form
+from jaxexec._core import context
 
-from .filters import packed_filter, permitted_dot, rounding_mode
+from .filters import packed_filter, permitted_dot
 from .images import channels_last, image_windows, in_format, slid
 from .table import Dim, Lazy, Packed, Packing, Shape, Window, agree, bound_of, fixed, lowers, require
 
@@ -26,8 +27,8 @@ def convolved(shape: Shape, image: Lazy, weight: Lazy | Packed, packing: Packing
     if isinstance(weight, Packed) and (form := _form_of(weight)):
         require(form.plain == packing, "its weight is packed for another kernel")
         return form.convolved(shape, image, weight.words, panel=packing.panel, **fields)
-    words = packing.for_kernel(weight)
-    return Lazy.computed_by("conv", shape, image, words, mode=rounding_mode(), panel=packing.panel, **fields)
+    mode = "direct" if context.current().origin.exact else ""  # the planner may not use Winograd
+    return Lazy.computed_by("conv", shape, image, packing.for_kernel(weight), mode=mode, panel=packing.panel, **fields)
 
 
 def _suits_planes(shape: Shape, weight: Lazy | Packed, rows: Window, columns: Window, groups: int) -> bool:

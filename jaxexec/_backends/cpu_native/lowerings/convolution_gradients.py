@@ -8,7 +8,7 @@ from jaxexec._backends.cpu_native.library import library
 
 from .convolution import correlated, filter_packing, is_depthwise, transposed
 from .depthwise_gradients import depthwise_grads
-from .filters import packed_filter, permitted_dot, rounding_mode
+from .filters import packed_filter, permitted_dot
 from .images import channels_last, image_windows, in_format, slid
 from .table import Lazy, Window, agree, fixed, lowers, require
 
@@ -35,7 +35,7 @@ def _filter_grad(image: Lazy, filter: Lazy, grad: Lazy, rows: Window, columns: W
         return Lazy.computed_by("filter_grad_bfloat16", shape, image, grad, dot=dot.code, **fields).reshape(
             filter.shape
         )
-    return Lazy.computed_by("filter_grad", shape, image, grad, mode=rounding_mode(), **fields).reshape(filter.shape)
+    return Lazy.computed_by("filter_grad", shape, image, grad, **fields).reshape(filter.shape)
 
 
 def _input_grad(image: Lazy, filter: Lazy, grad: Lazy, rows: Window, columns: Window, groups: int) -> Lazy:

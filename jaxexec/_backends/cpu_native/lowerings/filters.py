@@ -14,11 +14,6 @@ def permitted_dot() -> Dot | None:
     return library().dot_of("bfloat16") if context.current().origin.runs_in.startswith("bfloat16") else None
 
 
-def rounding_mode() -> str:
-    """Where a later op would show its rounding, the planner may not use Winograd's algorithm."""
-    return "direct" if context.current().origin.exact else ""
-
-
 def packed_filter(filter: Lazy, packing: Packing, order: str = "plain") -> Packed:
     """With any order but the plain one, the filter's first two axes change places."""
     view = filter.reshape(packing.groups, -1, filter.shape[1], math.prod(filter.shape[2:]))

@@ -1,6 +1,7 @@
 """Sliding, global and adaptive pools."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -18,10 +19,22 @@ def _adaptive(image: Lazy, counts: list[Dim], mode: str) -> Lazy:
     return Lazy.computed_by("adaptive_pool", shape, image.with_contiguous_rows(), mode=mode)
 
 
-@lowers("max_pool2d_with_index", "strides paddings ceil_mode", heavy=True, adaptive=[True])
-def adaptive_max_pool(x: Lazy, kernel_size: list[Dim]) -> Lazy:
-    """Paddle has no adaptive maximum but this one, whose indices are seldom read."""
-    return in_format(_adaptive(channels_last(x, "NCHW"), kernel_size, "max"), "NCHW")
+@lowers("max_pool2d_with_index", heavy=True)
+def max_pool_with_index(
+    x: Lazy, kernel_size: list[Dim], strides: list[int], paddings: list[int], ceil_mode: bool, adaptive: bool
+) -> Iterator[Lazy]:
+    image = channels_last(x, "NCHW").with_contiguous_rows()
+    if adaptive:  # Paddle has no other adaptive maximum, so only a gradient is likely to read the indices
+        out = _adaptive(image, kernel_size, "max")
+        yield in_format(out, "NCHW")
+        _, places = Lazy.all_computed_by("pool_indices", [out.shape] * 2, image.shared(), mode="adaptive")
+    else:
+        windows = image_windows(image, list(map(fixed, kernel_size)), strides, [1, 1], paddings[:2], "EXPLICIT")
+        rows, columns = (one.rounded_up(ceil_mode) for one in windows)
+        shape = slid(image, rows, columns, image.shape[3])
+        out, places = Lazy.all_computed_by("pool_indices", [shape] * 2, image, y=rows, x=columns)
+        yield in_format(out, "NCHW")
+    yield in_format(places, "NCHW")
 
 
 @lowers("pool2d", heavy=True, pooling_type=["max", "avg"])

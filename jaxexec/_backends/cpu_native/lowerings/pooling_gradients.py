@@ -49,3 +49,11 @@ def pool2d_grad(
     else:
         out = Lazy.computed_by("max_pool_grad", image.shape, grad, image.with_contiguous_rows(), y=rows, x=columns)
     return in_format(out, data_format)
+
+
+@lowers("max_pool_with_index_grad", heavy=True, any_type="mask")
+def max_pool_with_index_grad(x: Lazy, mask: Lazy, out_grad: Lazy) -> Lazy:
+    shape = channels_last(x, "NCHW").shape
+    grad, places = (channels_last(one, "NCHW").with_contiguous_rows() for one in (out_grad, mask))
+    grad = grad.shaped_as((shape[0], *places.shape[1:3], shape[3])).shaped_as(places.shape)
+    return in_format(Lazy.computed_by("pool_indices_grad", shape, grad, places), "NCHW")

@@ -5,13 +5,16 @@
 
 namespace jaxexec::JAXEXEC_ISA {
 
+// One of `count` windows that share an axis of that size.
+inline Range adaptive_window(Index number, Index count, Index size) {
+  return {number * size / count, ceil_div((number + 1) * size, count)};
+}
+
 inline void adaptive_pool(const Instruction& op, const Parallel& parallel) {
   const View &out = op.out(), &in = op.in();
   const Index pixels = out.count() / out.dims[3], channels = out.dims[3];
   const bool is_mean = op.mode == 0;
-  const auto window = [&](int axis, Index number) {
-    return Range{number * in.dims[axis] / out.dims[axis], ceil_div((number + 1) * in.dims[axis], out.dims[axis])};
-  };
+  const auto window = [&](int axis, Index number) { return adaptive_window(number, out.dims[axis], in.dims[axis]); };
   const auto join = [&](Vec total, Vec x) JAXEXEC_LAMBDA { return is_mean ? total + x : x > total ? x : total; };
   const Vec start = splat(is_mean ? 0 : -FLT_MAX);
   parallel.for_items(pixels, 100 + 4.0 * in.count() / pixels / kLanes, [&](Index pixel, Worker&) {

@@ -37,9 +37,8 @@ class FilterProducts {
 
  private:
   static constexpr Index kMaxRows = 288, kMaxColumns = 256;  // of a task's sums, which stay in the level 2 cache
-  static constexpr Index kSummedPixels =
-      128;                                  // or pairs of them: a panel of their gradients stays in the level 1 cache
-  static constexpr Index kMinPixels = 384;  // of a part
+  static constexpr Index kSummedPixels = 128;                // or pairs, whose panel stays in the level 1 cache
+  static constexpr Index kMinPixels = 384;                   // of a part
 
   void run_task(Index part, Index group, Range rows, Range columns, Worker& worker) const {
     const Index begin = pixels_ * part / parts_.count, size = pixels_ * (part + 1) / parts_.count - begin;
@@ -74,6 +73,7 @@ class FilterProducts {
     for (Index column = 0; column < whole.c.columns; column += panel_) {
       Product product = whole;
       product.c.data += column, product.c.columns = std::min(panel_, whole.c.columns - column);
+      // With few outputs, the product would otherwise wait for memory.
       if (parts_.outputs <= panel_) product.next = {whole.b + whole.depth * whole.b_pitch, whole.depth * whole.b_pitch};
       if (whole.b_pitch != panel_ || product.c.columns != panel_) {
         float* const packed = memory.get(block_ * panel_);
@@ -96,9 +96,8 @@ class FilterProducts {
 
 inline void filter_grad(const Instruction& op, const Parallel& parallel) { FilterProducts(op, parallel).run(parallel); }
 
-// `direct` forbids the forms that round in another way.
 JAXEXEC_KERNEL(
-    filter_grad, .modes = "any direct", .inputs = {Type::float32, Type::float32},
+    filter_grad, .inputs = {Type::float32, Type::float32},
     .check = [](const Instruction& op) { check_filter_grad(op), require(!op.dot, "it takes no dot product"); },
     .run = filter_grad, .work = work_of_filter_grad, .cost = 1);
 

@@ -41,6 +41,7 @@
 #include "planar_conv.h"
 #include "pool.h"
 #include "pool_grad.h"
+#include "pool_indices.h"
 #include "random.h"
 #include "recurrent.h"
 #include "reduce.h"

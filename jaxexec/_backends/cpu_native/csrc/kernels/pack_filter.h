@@ -2,7 +2,7 @@
 // as [group][output][input][tap]. With a dot product, the result is words of two inputs in bfloat16.
 #pragma once
 
-#include "dots.h"
+#include "narrow_matmul.h"
 
 namespace jaxexec::JAXEXEC_ISA {
 
@@ -19,27 +19,23 @@ struct PackedFilter {
   // A vector of inputs is first laid out as [input][tap][output], and then dealt out to the panels.
   void pack_inputs(Index group, Index first, Memory& memory) const {
     const Index count = lanes_in(inputs - first), pitch = spread(taps * outputs);
+    const Index panels = ceil_div(columns, op.panel), run = ceil_div(count, pack) * op.panel;
+    const auto result = [&](Index panel, Index tap) {
+      return op.out().at() + (((group * panels + panel) * deep_taps + tap) * words + first / pack) * op.panel;
+    };
     float* const rows = memory.get(count * pitch);
     if (taps == 1) copy({rows, pitch, count, outputs}, {in.at(group, 0, first), in.strides[2], in.strides[1]});
     for (Index i = 0; taps > 1 && i < count; ++i)
       copy({rows + i * pitch, outputs, taps, outputs}, {in.at(group, 0, first + i), in.strides[3], in.strides[1]});
-    const Index panels = ceil_div(columns, op.panel);
     for (Index panel = 0; panel < panels; ++panel) {
       const Index width = std::min(op.panel, columns - panel * op.panel);
       for (Index tap = 0; tap < deep_taps; ++tap) {
         const Index given = FilterOrder(op.mode) == FilterOrder::turned ? taps - 1 - tap : tap;
-        const float* const from = rows + given * outputs + panel * op.panel;
-        float* const to =
-            op.out().at() + (((group * panels + panel) * deep_taps + tap) * words + first / pack) * op.panel;
-        for (Index at = 0; at < op.panel; at += kLanes) {
-          const int lanes = lanes_in(std::max<Index>(width - at, 0));
-          const auto row = [&](Index i) JAXEXEC_LAMBDA {
-            return i < count && lanes ? load(from + i * pitch + at, lanes) : Vec{};
-          };
-          for (Index i = 0; !op.dot && i < count; ++i) store(to + i * op.panel + at, row(i));
-          for (Index i = 0; op.dot && i < count; i += 2)
-            store(to + i / 2 * op.panel + at, Vec(nearest_bfloat16(row(i)) | nearest_bfloat16(row(i + 1)) << 16));
-        }
+        const Source from{rows + given * outputs + panel * op.panel, pitch, 1};
+        const Block to{result(panel, tap), op.panel, ceil_div(count, pack), width};
+        for (Index at = 0; at < run; at += kLineFloats) __builtin_prefetch(result(panel, tap + 1) + at, 1);
+        if (width < op.panel) fill_floats(to.data, 0, run);
+        op.dot ? pair_rows(to, from.data, pitch, count) : copy(to, from);
       }
     }
   }

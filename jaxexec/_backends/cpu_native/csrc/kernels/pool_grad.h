@@ -1,6 +1,7 @@
 // The gradients of pools of channels-last images. The first input is the gradient of the pool's result.
 #pragma once
 
+#include "adaptive_pool.h"
 #include "shares.h"
 
 namespace jaxexec::JAXEXEC_ISA {
@@ -14,7 +15,7 @@ inline Shares mean_shares(const Instruction& op, int axis) {
   const Index margin = MeanOver(op.mode) == MeanOver::padded ? window.padding : 0;
   return Shares(op, axis, [&](Index number, std::vector<Share>& shares) {
     const Range span = MeanOver(op.mode) == MeanOver::adaptive
-                           ? Range{number * size / count, ceil_div((number + 1) * size, count)}
+                           ? adaptive_window(number, count, size)
                            : window.under({number, number + 1}).within({-margin, size + margin});
     const Range inside = span.within({0, size});
     for (Index place = inside.begin; place < inside.end; ++place) shares.push_back({number, place, 1.0f / span.size()});
@@ -26,9 +27,8 @@ inline void mean_pool_grad(const Instruction& op, const Parallel& parallel) {
 }
 
 inline void check_pool_grad(const Instruction& op) {
-  check_channels(op);
+  check_adaptive_pool(op);
   require(op.y.dilation == 1 && op.x.dilation == 1, "its windows are dilated");
-  for (int axis : {1, 2}) require(double(op.in().dims[axis]) * op.out().dims[axis] < 0x1p60, "it has too many windows");
 }
 
 JAXEXEC_KERNEL(mean_pool_grad, .modes = "padded inside adaptive", .takes_steps = true, .locality = Locality::samples,

@@ -406,10 +406,28 @@ class Winograd {
   std::vector<Stage> stages_;
 };
 
-inline void winograd(const Instruction& op, const Parallel& parallel) {
-  if (has_round_weights(op)) return conv(op, parallel);
+inline void winograd_together(const Instruction& op, const Parallel& parallel) {
   const TiledConvolution tiled(op);
   tiled.y.is_filtered ? Winograd<kTile>(tiled, parallel).run(parallel) : Winograd<1>(tiled, parallel).run(parallel);
+}
+
+// In a large batch, as in training, a thread takes a few samples at a time. The screen then leaves them in its cache.
+inline void winograd(const Instruction& op, const Parallel& parallel) {
+  if (has_round_weights(op)) return conv(op, parallel);
+  constexpr Index kPixelsTogether = 64 * kTile * kTile;  // which pay for transforming the filters again
+  const Index samples = op.out().dims[0], pixels = op.out().dims[1] * op.out().dims[2];
+  const Index together = ceil_div(kPixelsTogether, pixels), pieces = samples / together;
+  if (pieces < 4 * parallel.threads() || together * op.in().count(1) > cache_floats() / 2)
+    return winograd_together(op, parallel);
+  parallel.for_each(pieces, [&](Index piece, Worker& worker) {
+    Instruction own = op;
+    for (View& view : own.views) {
+      if (view.rank == 1) continue;
+      view.address += view.bytes(samples * piece / pieces * view.strides[0]);
+      view.dims[0] = samples * (piece + 1) / pieces - samples * piece / pieces;
+    }
+    winograd_together(own, Parallel(worker));
+  });
 }
 
 // An estimate of the time beside `conv`'s. Transforming a tile takes as long as its products with that many channels.

@@ -11,8 +11,7 @@
 
 namespace jaxexec::JAXEXEC_ISA {
 
-// The transposes of `transform_sums` and `transform_filter`. The denominators go with the second, which runs less
-// often.
+// The transposes of `transform_sums` and `transform_filter`. The second runs less often, and has the denominators.
 JAXEXEC_INLINE void transform_grad(const Vec (&g)[kTile], Vec (&to)[kSide]) {
   const Vec a = fma(kNear2, g[2], g[0]), b = fma(kNear2, g[3], g[1]);
   const Vec c = fma(kFar2, g[2], g[0]), d = fma(kFar2, g[3], g[1]);
@@ -104,8 +103,9 @@ class FilterWinograd {
       for (Index row = 0; row < count; ++row) {
         Vec peaks{};
         for (Index c = 0; c < channels; c += kLanes) {
-          JAXEXEC_UNROLL for (int point : {0, kSide - 1, kSide + 1, kPoints - kSide, kPoints - 1}) peaks =
-              at_least(peaks, abs(load(tiles.from(row).at(point) + c)));
+          JAXEXEC_UNROLL for (int point : {0, kSide - 1, kSide + 1, kPoints - kSide, kPoints - 1}) {
+            peaks = at_least(peaks, abs(load(tiles.from(row).at(point) + c)));
+          }
         }
         const int32_t bits = Bits(splat(maximum_of(peaks)))[0];  // of a float, which follow its logarithm
         brightest_ = std::max(brightest_, bits), total_ += bits, count_ += bits != 0;
@@ -183,7 +183,7 @@ class FilterWinograd {
     JAXEXEC_UNROLL for (int i = 0; i < kSize; ++i) {
       const Index y = corner.y + i * down, x = corner.x + i * across;
       has_row[i] = -(size_t(y) < size_t(image.dims[1])), has_column[i] = -(size_t(x) < size_t(image.dims[2]));
-      rows[i] = image.at(corner.n, y & has_row[i]) + channels.begin,
+      rows[i] = image.at(corner.n, y & has_row[i]) + channels.begin;
       columns[i] = (x & has_column[i]) * image.strides[2];
     }
     const Index row_pitch = down * image.strides[1], pitch = across * image.strides[2];
@@ -253,7 +253,7 @@ class FilterWinograd {
           size = fma(kShares[j], total, size);
           transform_to_taps(m, halves[j]);
         }
-        faint = fma(0.0f, 16 * size, faint);  // no tap is that much larger than the size
+        faint = fma(0.0f, 16 * size, faint);  // NaN if a tap could have overflowed
         JAXEXEC_UNROLL for (int i = 0; i < 3; ++i) {
           Vec taps[3];
           transform_to_taps({halves[0][i], halves[1][i], halves[2][i], halves[3][i], halves[4][i], halves[5][i]}, taps);
@@ -288,8 +288,7 @@ inline void winograd_filter_grad(const Instruction& op, const Parallel& parallel
 inline bool suits_winograd_filter_grad(const Instruction& op) {
   constexpr double kTransformCost = 15, kFinishCost = 14;
   const View &in = op.in(), &grad = op.in(1);
-  if (op.mode || op.groups != 1 || !in.is_contiguous(3) || !TiledAxis::filters(op.y) || !TiledAxis::filters(op.x))
-    return false;
+  if (op.groups != 1 || !in.is_contiguous(3) || !TiledAxis::filters(op.y) || !TiledAxis::filters(op.x)) return false;
   const TiledAxis y{op.y, grad.dims[1]}, x{op.x, grad.dims[2]};
   const double inputs = in.dims[3], outputs = round_up(grad.dims[3], kLanes),
                tiles = grad.dims[0] * y.tiles() * x.tiles();
