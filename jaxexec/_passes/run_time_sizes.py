@@ -5,6 +5,7 @@ makes an empty tensor that has the number as a size, and the ops read it from th
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,7 @@ def _through_a_shape(number: Value, reader: Op) -> list[Op]:
     """The last of these ops gives the number again."""
     ops: list[Op] = []
 
-    def then(name: str, shape: tuple[int, ...], dtype: object = np.int64, /, **args: object) -> Value:
+    def then(name: str, shape: tuple[int, ...], dtype: Any = np.int64, /, **args: Any) -> Value:
         result = Value(f"{number.name}@{name}", Type(dtype=np.dtype(dtype), shape=shape))
         ops.append(Op(builtin(name), args, ((result,),), reader.origin))
         return result

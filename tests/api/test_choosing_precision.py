@@ -7,7 +7,7 @@ import pytest
 import jaxexec
 from jaxexec import demo
 from jaxexec.inference import Config, PrecisionType, create_predictor, jit, static
-from jaxexec.training import _static
+from jaxexec.training import _precision
 
 EXECUTORS = {
     "Executor": jaxexec.Executor,
@@ -32,8 +32,9 @@ def test_the_environment_gives_the_default(make, monkeypatch):
 def test_an_argument_a_copy_and_a_training_script_keep_their_own(value, monkeypatch):
     pickled = pickle.dumps(jaxexec.Executor())
     monkeypatch.setenv("JAXEXEC_PRECISION", value)
-    for executor in jaxexec.Executor(precision="float32"), pickle.loads(pickled), _static._executor.__wrapped__():
+    for executor in jaxexec.Executor(precision="float32"), pickle.loads(pickled):
         assert executor._target.precision == "float32"
+    assert _precision.chosen() is None
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxexec._backends.cpu_native.library import library
+
 from .creation import positions
 from .elementwise import combined, step
 from .indexing import as_indices, taken
@@ -101,7 +103,8 @@ def _weights(label: Lazy, weight: Lazy | None, ignore_index: int) -> Lazy:
     if not weight:
         return counts.astype(np.float32).shared()
     require(weight.ndim == 1, "its weight is not a vector")
-    return where(counts, taken(weight, exactly("multiply", label, counts), 0), Lazy.of(_ZERO)).shared()
+    own = taken(weight, exactly("multiply", label, counts), 0, failure=library().kernels["cross_entropy"].failure)
+    return where(counts, own, Lazy.of(_ZERO)).shared()
 
 
 def _total(x: Lazy) -> Lazy:

@@ -28,7 +28,7 @@ def out_of_range(size: Dim) -> str:
     return f"an index is out of range for an axis of size {bound_of(size)}"
 
 
-def _gathered(table: Lazy, index: Lazy, wraps: bool) -> Lazy:
+def _gathered(table: Lazy, index: Lazy, wraps: bool, failure: str = "") -> Lazy:
     """Both have four axes, and broadcast to each other but for the third."""
     samples, rows, height, columns = table.shape
     shape = (index.shape[0] if samples == 1 else samples, rows, index.shape[2], columns)
@@ -38,14 +38,14 @@ def _gathered(table: Lazy, index: Lazy, wraps: bool) -> Lazy:
         table.broadcast_to((*shape[:2], height, columns)),
         as_indices(index).broadcast_to(shape),
         mode="from_end" if wraps else "refused",
-        failure=out_of_range(height),
+        failure=failure or out_of_range(height),
     )
 
 
-def taken(x: Lazy, index: Lazy, axis: int, wraps: bool = False) -> Lazy:
+def taken(x: Lazy, index: Lazy, axis: int, wraps: bool = False, failure: str = "") -> Lazy:
     """The axes of the index take the place of that one."""
     samples = index.shape[0] if index.ndim > 1 and math.prod(x.shape[:axis]) == 1 else 1
-    out = _gathered(around(x, axis), index.reshape(samples, 1, -1, 1), wraps)
+    out = _gathered(around(x, axis), index.reshape(samples, 1, -1, 1), wraps, failure)
     return out.reshape(*x.shape[:axis], *index.shape, *x.shape[axis + 1 :])
 
 
