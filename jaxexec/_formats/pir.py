@@ -103,6 +103,8 @@ class _Parser:
 
     def name(self, result: Any, names: tuple[str | None, ...]) -> None:
         """Let an id stand for variables that exist already."""
+        if not result["%"]:  # an absent result, such as a frozen weight's part of a vector of gradients
+            return
         self.names[result["%"]] = names
         if len(names) == 1 and names[0]:
             self.source.aliases[f"%{result['%']}"] = names[0]

@@ -92,3 +92,16 @@ def test_the_gradient_of_a_loop(mode, limit, power):
     feed = {"x": [2], "limit": [limit], "one": [1], "zero": [0]}
     got = jaxexec.Executor(mode=mode).run(parse(MAIN), feed, ["%12", "%32"])
     assert np.ravel(got).tolist() == [2**power, power * 2 ** (power - 1)]
+
+
+def test_a_result_that_is_absent_does_not_become_an_absent_operand():
+    """Both have the id 0. Paddle's default translator leaves out the part of a vector that is a frozen weight's."""
+    main = region(
+        [],
+        *(op("1.data", [], [number], name=name) for number, name in enumerate(["x", "y"], 1)),
+        op("0.combine", [1, 2], [3]),
+        op("0.split", [3], [4, 0]),
+        op("1.sigmoid_cross_entropy_with_logits", [4, 4, 0], [5]),  # without a weight
+    )
+    (got,) = jaxexec.Executor(mode="eager").run(parse(main), {"x": [1], "y": [7]}, ["%5"])
+    assert got == pytest.approx([np.log1p(np.exp(-1))])
