@@ -76,7 +76,7 @@ def batch_norm(
 ) -> tuple[Array, ...]:
     """In training. `saved_variance` is the inverse standard deviation, and the running variance is the biased one."""
     axis, wide, reserve = channel_axis(x.ndim, data_format), widen(x), np.zeros(0, np.uint8)
-    if x.size == x.shape[axis]:  # Paddle passes a single value per channel through
+    if x.size <= x.shape[axis]:  # Paddle passes a single value per channel through, and an empty batch too
         return x, mean, variance, jnp.zeros_like(mean), jnp.zeros_like(mean), reserve
     center, spread = _moments(wide, [other for other in range(x.ndim) if other != axis], extent)
     inverse = lax.rsqrt(spread + epsilon)

@@ -110,6 +110,16 @@ def test_other_ranks_and_a_single_value(shape, kernels):
     step.assert_agrees()
 
 
+def test_an_empty_batch_keeps_the_statistics(kernels):
+    """As on Paddle. A detector's head gets one from an image without objects."""
+    step = Step((0, 19, 5, 7))
+    step.backward(step.activated("relu", step.norm(step.given(*step.shape))))
+    _, mean, variance, *_ = step.feeds.values()
+    for results in step.run(), step.run(rewritten=True, native=True):
+        np.testing.assert_array_equal(results[:2], [mean, variance])
+        assert not any(np.any(grad) for grad in results[3:])
+
+
 @pytest.mark.parametrize("read", range(1, 7))
 def test_a_gradient_that_is_read_on_the_way_is_still_computed(read, kernels):
     step = Step()
