@@ -124,6 +124,18 @@ def test_an_outlier_reaches_only_the_taps_that_see_it(outlier, channels, kernels
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-3, err_msg=isa)
 
 
+@pytest.mark.parametrize("missing", [-9999, -1e9])
+def test_missing_data_that_the_loss_ignores_reaches_no_tap(missing, kernels, instruction_sets):
+    """It fills most of the image, so it is no outlier."""
+    layer = Layer((4, 16, 40, 48), 64)
+    layer.x[:, :, 6:], layer.grad[:, :, 5:] = missing, 0
+    want = layer.plain()[2]
+    for isa in instruction_sets():
+        (*_, got), ran = layer.native(kernels)
+        assert "winograd_filter_grad" in ran
+        assert_close([got], [want], isa)
+
+
 @pytest.mark.parametrize("layer", [((3, 17, 19, 37), 70, (1, 1), 1, 1, 0), ((2, 21, 18, 33), 35, (3, 3), 2)])
 def test_bfloat16_rounds_only_the_factors(layer, kernels, dots):
     given, rounded = Layer(*layer), Layer(*layer)

@@ -95,7 +95,7 @@ class FilterWinograd {
     }
   };
 
-  // How far the brightest of some tiles outshines the usual one that is not blank.
+  // How far the brightest of some tiles outshines the others that are not blank.
   class Contrast {
    public:
     // These five points together see every pixel of a tile.
@@ -109,14 +109,19 @@ class FilterWinograd {
         }
         const int32_t bits = Bits(splat(maximum_of(peaks)))[0];  // of a float, which follow its logarithm
         brightest_ = std::max(brightest_, bits), total_ += bits, count_ += bits != 0;
+        if (bits) dimmest_ = std::min(dimmest_, bits);
       }
     }
 
-    bool is_high() const { return count_ && brightest_ - total_ / count_ > kMaxOctaves << (FLT_MANT_DIG - 1); }
+    bool outshines_usual() const { return count_ && outshines(total_ / count_); }
+    bool outshines_any() const { return outshines(dimmest_); }
 
    private:
     static constexpr Index kMaxOctaves = 8;
-    int32_t brightest_ = 0;
+
+    bool outshines(Index bits) const { return brightest_ - bits > kMaxOctaves << (FLT_MANT_DIG - 1); }
+
+    int32_t brightest_ = 0, dimmest_ = INT32_MAX;
     Index total_ = 0, count_ = 0;
   };
 
@@ -157,7 +162,8 @@ class FilterWinograd {
       multiply_points(slice, seen, grads, sums, count, block > 0);
     }
     const float faint = finish(part, slice, sums);
-    return faint <= (of_seen.is_high() || of_grads.is_high() ? kMaxFaint : 1);
+    // Most of an input may be a large number that stands for missing data. Dim gradients are common, and do no harm.
+    return faint <= (of_seen.outshines_any() || of_grads.outshines_usual() ? kMaxFaint : 1);
   }
 
   // The first results of the tiles from that one on.
