@@ -52,6 +52,10 @@ class InPlace(Protocol):
     """The ops of a training step that a backend's own kernels run last, on the memory of their float32 variables."""
 
     @property
+    def region(self) -> Region:
+        """The step, in the form that has those ops. It has the same params and results as was given."""
+
+    @property
     def ops(self) -> Collection[Op]: ...
 
     @property

@@ -22,14 +22,14 @@ def join_branches(region: Region) -> Region:
 
 def _are_opposite(first: Op, negation: Op, second: Op) -> bool:
     return (
-        all(op.name == "if" and _does_nothing(op["otherwise"]) for op in (first, second))
+        all(op.name == "if" and does_nothing(op["otherwise"]) for op in (first, second))
         and negation.name == "logical_not"
         and negation["x"] is first["cond"]
         and negation.result is second["cond"]
     )
 
 
-def _does_nothing(region: Region) -> bool:
+def does_nothing(region: Region) -> bool:
     return not region.ops and len(region.params) == len(region.results) and all(map(is_, region.results, region.params))
 
 

@@ -71,7 +71,7 @@ class PreparedProgram(Runner):
         transient = set[Value]()
         if self.in_place:
             transient = _recycled(self.in_place, region)
-            region, updates = self._without(self.in_place, region), {}
+            region, updates = self._without(self.in_place, self.in_place.region), {}
             self._control = control_word(found.target.threads)
         super().__init__(region, found.target, updates, transient)
         self._params, self._written = {param.name: param for param in self.fed}, frozenset(self.mutated_variables)

@@ -16,6 +16,7 @@ from jaxexec._backends.cpu_native.histories import keep_histories
 from jaxexec._backends.cpu_native.library import library, name_for
 from jaxexec._backends.cpu_native.lowerings import lowering_of
 from jaxexec._backends.cpu_native.passes import fold_affine, frozen_norm_grad, pack_weights, weight_only_in_float32
+from jaxexec._backends.cpu_native.sparse_gradients import unpack_sparse_gradients
 from jaxexec._backends.cpu_native.suppression import suppress_in_kernel
 from jaxexec._backends.cpu_native.widening import widen_products
 from jaxexec._backends.cpu_xla.backend import CpuXla
@@ -47,6 +48,7 @@ class CpuNative(CpuXla):
     def passes(self) -> Sequence[Pass]:
         return [
             ("widening", widen_products),
+            ("sparse_gradients", unpack_sparse_gradients),
             RUN_TIME_SIZES,
             EXACTNESS,
             QUANTIZATION,

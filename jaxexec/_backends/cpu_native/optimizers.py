@@ -4,10 +4,13 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxexec._core.ir import Op, Value
 from jaxexec._core.traits import Accepts
+from jaxexec._core.vartype import VarType
 
-FORMULAS = "sgd", "momentum", "adam", "adamax", "adagrad", "adadelta", "rmsprop"  # as in `csrc/update.h`
+FORMULAS = "sgd", "momentum", "adam", "adamax", "adagrad", "adadelta", "rmsprop", "average"  # as in `csrc/update.h`
 VISITS = "each", "merged", "all", "bisected"
 
 
@@ -46,6 +49,12 @@ def replaced_by(op: Op) -> dict[Value, Any]:
     """The operand of which each result is the new value."""
     pairs = ((group, op[name.removesuffix("_out")]) for name, group in zip(op.rule.outputs, op.results) if any(group))
     return {new: old for group, given in pairs for new, old in zip(group, _items(given)) if new is not None}
+
+
+def is_float_tensor(value: Value) -> bool:
+    declared = value.type
+    is_fixed = declared.shape is not None and min(declared.shape, default=1) > 0
+    return is_fixed and declared.kind == VarType.DENSE_TENSOR and declared.dtype == np.float32
 
 
 def _for_each_parameter(op: Op, names: Sequence[str]) -> Iterator[Sequence[Any]]:

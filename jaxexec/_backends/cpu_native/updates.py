@@ -10,17 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxexec._backends.cpu_native.averages import Average, averages_in
+from jaxexec._backends.cpu_native.conditional_updates import unconditional
 from jaxexec._backends.cpu_native.library import library
-from jaxexec._backends.cpu_native.optimizers import FORMULAS, VISITS, Formula, formulas_of, replaced_by
+from jaxexec._backends.cpu_native.optimizers import FORMULAS, VISITS, Formula, formulas_of, is_float_tensor, replaced_by
+from jaxexec._backends.cpu_native.sparse_gradients import SPARSE_LOOKUP
 from jaxexec._core.ir import Op, Origin, Region, Value, values_in
-from jaxexec._core.traits import Accepts
 from jaxexec._core.values import Ragged, SelectedRows, Structured, address_of, dense, kind_of
 from jaxexec._core.vartype import VarType
 from jaxexec.errors import OpError
 
 MAX_STATE, MAX_POWERS, MAX_NUMBERS = 4, 2, 9  # the fields of an `Update`
 _FLOAT, _WORD = np.dtype(np.float32), np.dtype(np.int64)
-_SPARSE_LOOKUP = Accepts("padding_idx scaled", sparse=[True])  # neither changes a sparse gradient
 
 
 class _Gradient(NamedTuple):
@@ -34,27 +35,44 @@ class _Gradient(NamedTuple):
 
 def updates_in(region: Region, replaced: Mapping[Value, Value]) -> "Updates | None":
     """`replaced` maps each result that is the new value of one variable to the param with its old value."""
+    flat, skips = unconditional(region)
+    found = _updates_in(flat, replaced, skips)
+    if skips and not (found and found.ops.issuperset(skips)):  # no rule would skip the others
+        return _updates_in(region, replaced, {})
+    return found
+
+
+def _updates_in(region: Region, replaced: Mapping[Value, Value], skips: Mapping[Op, Value]) -> "Updates | None":
     formulas = {op: found for op in region.ops if (found := formulas_of(op))}
-    read = Counter(value for op in region.ops for value in op.operands)
-    shared = {value for found in formulas.values() for one in found for value in _only_read(one)}
+    for op, skip in skips.items():
+        formulas[op] = [one._replace(skip=skip) for one in formulas[op] if one.skip is None]
+    averages = list(averages_in(region, replaced))
+    averaging = {op for average in averages for op in average.ops}
+    read = Counter(value for op in region.ops if op not in averaging for value in op.operands)
+    weights = list(values_in(tuple(weight for average in averages for weight in average.weights)))
+    read.update(weights)
+    shared = {value for found in formulas.values() for one in found for value in _only_read(one)}.union(weights)
 
     def is_in_place(op: Op) -> bool:
         olds, written = replaced_by(op), [value for one in formulas[op] for value in _written(one)]
         return (
             all(new not in read and replaced.get(new) is olds.get(new, ()) for new in op.outputs)
-            and all(map(_is_float_tensor, olds.values()))
+            and all(map(is_float_tensor, olds.values()))
             and Counter(written) <= Counter(olds.values())
             and shared.isdisjoint(written)
             and all(map(_is_sound, formulas[op]))
         )
 
-    taken = {op: found for op, found in formulas.items() if is_in_place(op)}
+    taken = {op: found for op, found in formulas.items() if found and is_in_place(op)}
+    updated = {new for op in taken for new in op.outputs}
     others = (op for op in region.ops if op not in taken and not replaced.keys().isdisjoint(op.outputs))
     # XLA updates a few rows of a table without copying it only if the step donates its variables.
     is_sparse = any(value.type.kind == VarType.SELECTED_ROWS for op in others for value in op.operands)
     read.update(values_in(region.results))
-    lookups = {op.result: op for op in region.ops if _is_sparse_lookup(op) and read[op.result] == 1}  # type: ignore[index]
-    return Updates(taken, lookups) if taken and not is_sparse else None
+    lookups = {op.result: op for op in region.ops if SPARSE_LOOKUP(op) and read[op.result] == 1}  # type: ignore[index]
+    if not taken or is_sparse:
+        return None
+    return Updates(region, taken, lookups, [average for average in averages if average.source in updated])
 
 
 def _written(formula: Formula) -> list[Value]:
@@ -64,12 +82,6 @@ def _written(formula: Formula) -> list[Value]:
 def _only_read(formula: Formula) -> list[Value]:
     numbers = set(values_in(tuple(formula.numbers))).difference(values_in(tuple(formula.powers)))
     return [*numbers, *values_in((formula.grad, formula.skip))]
-
-
-def _is_float_tensor(value: Value) -> bool:
-    declared = value.type
-    is_fixed = declared.shape is not None and min(declared.shape, default=1) > 0
-    return is_fixed and declared.kind == VarType.DENSE_TENSOR and declared.dtype == _FLOAT
 
 
 def _is_sound(formula: Formula) -> bool:
@@ -82,15 +94,17 @@ def _is_sound(formula: Formula) -> bool:
     )
 
 
-def _is_sparse_lookup(op: Op) -> bool:
-    return op.name == "embedding_grad" and op.has(_SPARSE_LOOKUP)
-
-
 class Updates:
     """The interface is `InPlace`'s. A sparse gradient of an embedding is taken too: it is just the ids and the rows."""
 
-    def __init__(self, formulas: Mapping[Op, Sequence[Formula]], lookups: Mapping[Any, Op]) -> None:
-        self.ops = set(formulas)
+    def __init__(
+        self,
+        region: Region,
+        formulas: Mapping[Op, Sequence[Formula]],
+        lookups: Mapping[Any, Op],
+        averages: Sequence[Average],
+    ) -> None:
+        self.region, self.ops = region, set(formulas)
         self.written = {new: old for op in formulas for new, old in replaced_by(op).items()}
         self.operands: list[Any] = []
         self._gradients: list[_Gradient] = []
@@ -98,10 +112,15 @@ class Updates:
         rows = [(op.origin, one) for op, found in formulas.items() for one in found]
         for origin, formula in rows:
             self._add_gradient(origin, formula, lookups.get(formula.grad) if isinstance(formula.grad, Value) else None)
+        for average in averages:  # its gradient is the parameter
+            self.ops.update(average.ops)
+            self.written[average.new] = average.old
+            formula = Formula("average", self.written[average.source], [average.old], average.weights)
+            rows.append((average.ops[0].origin, formula))
 
         # A call's words are the variables' addresses, three for each gradient, the numbers' addresses, and `_fixed`.
         words = {old: number for number, old in enumerate(self.written.values())}
-        first_number = len(words) + 3 * len(rows)
+        first_number = len(words) + 3 * len(self._gradients)
         constants: dict[float, int] = {}
         for origin, formula in rows:
             for item in *formula.numbers, formula.skip:
@@ -124,20 +143,26 @@ class Updates:
         def addresses(items: Sequence[Any], length: int) -> list[int]:
             return [*map(address, items), *[word(0)] * (length - len(items))]
 
+        def gradient(number: int, formula: Formula) -> Sequence[int]:
+            first = len(self.written) + 3 * number
+            return (
+                range(first, first + 3) if number < len(self._gradients) else [words[formula.grad], word(0), word(-1)]
+            )
+
         self._table = np.array(
             [
                 [
                     word(FORMULAS.index(formula.name)),
                     word(VISITS.index(formula.visits or "all")),
-                    word(gradient.size),
-                    word(gradient.shape[0] if gradient.shape else 1),
+                    word(math.prod(formula.state[0].type.shape)),
+                    word(math.prod(formula.state[0].type.shape[:1])),
                     *addresses(formula.state, MAX_STATE),
                     *addresses(formula.powers, MAX_POWERS),
                     *addresses(formula.numbers, MAX_NUMBERS),
                     address(formula.skip),
-                    *(len(self.written) + 3 * number + field for field in range(3)),
+                    *gradient(number, formula),
                 ]
-                for number, ((_, formula), gradient) in enumerate(zip(rows, self._gradients))
+                for number, (_, formula) in enumerate(rows)
             ]
         )
         self._fixed = list(fixed)

@@ -18,6 +18,7 @@ from image_gradient_cases import IMAGE_GRADIENT_KERNELS, NARROW_GRADIENT_ROWS
 from mobile_cases import MOBILE_KERNELS
 from native_cases import KERNELS, NARROW_ROWS
 from native_fixtures import instruction_sets, kernels  # noqa: F401
+from recipe_cases import RECIPE_KERNELS
 from sequence_cases import SEQUENCE_KERNELS
 from test_lowerings import feed, natively
 
@@ -33,7 +34,7 @@ TRIES = 400 if "NATIVE_RUNNER" in os.environ else 20  # XLA would compile each
 SIZES = {"n": 2, "h": 13, "w": 17, "r": 8, "l": 8}
 
 KERNELS = KERNELS | GRADIENT_KERNELS | IMAGE_KERNELS | MOBILE_KERNELS | SEQUENCE_KERNELS
-KERNELS |= IMAGE_GRADIENT_KERNELS
+KERNELS |= IMAGE_GRADIENT_KERNELS | RECIPE_KERNELS
 KERNELS |= DENSE_KERNELS
 NARROW_ROWS = NARROW_ROWS | NARROW_GRADIENT_ROWS
 ALL = [*KERNELS, *NARROW_ROWS]

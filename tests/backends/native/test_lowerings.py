@@ -15,6 +15,7 @@ from indexing_cases import INDEXING_CASES
 from mobile_cases import MOBILE_CASES
 from native_cases import CASES, FEEDS, SHAPES, conv
 from native_fixtures import instruction_sets, kernels  # noqa: F401
+from recipe_cases import RECIPE_CASES
 from sequence_cases import SEQUENCE_CASES
 
 from jaxexec._backends.cpu_native.lowerings import lowerings
@@ -24,7 +25,7 @@ from jaxexec._core.values import Ragged
 from jaxexec.errors import OpError
 
 CASES = CASES | DENSE_CASES | INDEXING_CASES | IMAGE_CASES | GRADIENT_CASES | MOBILE_CASES | SEQUENCE_CASES
-CASES |= IMAGE_GRADIENT_CASES
+CASES |= IMAGE_GRADIENT_CASES | RECIPE_CASES
 BOUNDS = {"n": 4, "h": 24, "w": 26, "r": 16, "l": 8}
 UNEVEN_POOLS = {
     "pool2d: its last windows may have a smaller divisor",

@@ -59,10 +59,11 @@ def optimize(net, name, params, grads, **inputs):
     net.op(kind, slots | {"Grad": grads, "LearningRate": rate} | inputs, out=out, **attrs)
 
 
-def sparse_gradient(net, table):
+def sparse_gradient(net, table, suffix=""):
     grad = net.var(table.shape)
     net.block.vars[-1].type.type = jaxexec.VarType.SELECTED_ROWS
-    inputs = {"Ids": net.input("ids", (-1,), "int64"), "W": table, "Out@GRAD": net.input("g", (-1, table.shape[1]))}
+    ids, rows = net.input(f"ids{suffix}", (-1,), "int64"), net.input(f"g{suffix}", (-1, table.shape[1]))
+    inputs = {"Ids": ids, "W": table, "Out@GRAD": rows}
     return net.op("lookup_table_v2_grad", inputs, out={"W@GRAD": grad}, is_sparse=True)
 
 

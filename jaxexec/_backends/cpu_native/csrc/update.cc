@@ -191,29 +191,35 @@ class Part {
   std::vector<Entry> entries_;
 };
 
-}  // namespace
+Index work_of(const std::vector<Part>& parts) { return parts.empty() ? 0 : parts.back().end(); }
 
-void update(Span<Update> updates, int threads, int cores) {
-  [[maybe_unused]] const WithoutDenormals mode;
-  std::vector<Part> parts;
-  parts.reserve(updates.size);
-  Index work = 0;
-  for (const Update* one = updates.data; one < updates.data + updates.size; ++one)
-    if (!one->skip || !*one->skip) work = parts.emplace_back(*one, work).end();
-
+void run_parts(const std::vector<Part>& parts, ThreadPool& pool, int threads) {
   constexpr double kElementsAlone = 8192;  // the threads grow with the square root of the work, as for a layer
+  const Index work = work_of(parts);
   const int width = std::clamp(int(std::sqrt(work / kElementsAlone)), 1, threads);
-  Stopper never;
-  const ThreadPool::Lease lease(threads, cores, start_thread, never, true);
-  const Index lines = ceil_div(work, kLineFloats);
-  Parallel(lease.pool(), width).for_ranges(lines, 16, [&](Index first, Index last, Worker&) {
+  Parallel(pool, width).for_ranges(ceil_div(work, kLineFloats), 16, [&](Index first, Index last, Worker&) {
     first *= kLineFloats;
     last = std::min<Index>(last * kLineFloats, work);
     auto part = std::partition_point(parts.begin(), parts.end(), [&](const Part& one) { return one.end() <= first; });
     do part->run(first, last);
     while (part++->end() < last);
   });
-  for (const Part& part : parts) part.advance_powers();
+}
+
+}  // namespace
+
+void update(Span<Update> updates, int threads, int cores) {
+  [[maybe_unused]] const WithoutDenormals mode;
+  std::vector<Part> steps, averages;
+  for (const Update* one = updates.data; one < updates.data + updates.size; ++one) {
+    std::vector<Part>& parts = one->formula == Update::Formula::average ? averages : steps;
+    if (!one->skip || !*one->skip) parts.emplace_back(*one, work_of(parts));
+  }
+  Stopper never;
+  const ThreadPool::Lease lease(threads, cores, start_thread, never, true);
+  run_parts(steps, lease.pool(), threads);
+  for (const Part& part : steps) part.advance_powers();
+  run_parts(averages, lease.pool(), threads);
 }
 
 }  // namespace jaxexec

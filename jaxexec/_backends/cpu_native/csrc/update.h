@@ -7,7 +7,7 @@ namespace jaxexec {
 
 // What happens to one parameter. Each field is a word of the table that `updates.py` writes.
 struct Update {
-  enum class Formula : Index { sgd, momentum, adam, adamax, adagrad, adadelta, rmsprop };
+  enum class Formula : Index { sgd, momentum, adam, adamax, adagrad, adadelta, rmsprop, average };
   // What a sparse gradient applies to.
   enum class Rows : Index {
     each,     // its rows, as often as they appear
@@ -23,7 +23,7 @@ struct Update {
   float* powers[2];         // of the numbers 1 and 2, if the step advances them
   const float* numbers[9];  // the learning rate, and then the formula's own. One that is absent is null
   const float* skip;
-  const float* grad;
+  const float* grad;    // or the parameter that it averages, once that is updated
   const int64_t* rows;  // of a sparse gradient. One that the parameter lacks is unused
   Index row_count;      // or -1, if the gradient is dense
 

@@ -100,8 +100,12 @@ inline void rmsprop(const Stretch& s) {
   s.each<3>([=](Vec g, Vec* t) JAXEXEC_LAMBDA { step(g, t, false); });
 }
 
+inline void average(const Stretch& s) {
+  s.each<1>([own = s[0], other = s[1]](Vec g, Vec* t) JAXEXEC_LAMBDA { t[0] = t[0] * own + g * other; });
+}
+
 inline void update_stretch(const Update& update, Index first, Index count, const float* grad) {
-  constexpr void (*kFormulas[])(const Stretch&) = {sgd, momentum, adam, adamax, adagrad, adadelta, rmsprop};
+  constexpr void (*kFormulas[])(const Stretch&) = {sgd, momentum, adam, adamax, adagrad, adadelta, rmsprop, average};
   kFormulas[int(update.formula)]({update, first, count, grad});
 }
 
