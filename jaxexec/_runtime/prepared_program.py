@@ -63,6 +63,7 @@ class PreparedProgram(Runner):
         self.fed, self.state, self.mutated_variables = found.fed, found.state, found.mutated_variables
         old = {param.name: param for param in self.state}
         new = dict(zip(self.mutated_variables, region.results[len(request.fetches) :]))
+        self.only_written = [name for name in new if name not in old]
         updates = {value: old[name] for name, value in new.items() if name in old and isinstance(value, Value)}
         writes = Counter(values_in(tuple(new.values())))
         once = {value: param for value, param in updates.items() if writes[value] == 1}
@@ -148,7 +149,7 @@ class PreparedProgram(Runner):
         scope = transaction.scope
         try:
             with scope.lock:
-                transaction.note_versions()
+                transaction.note_versions(self.mutated_variables)
                 claim = self.in_place and self._claim(self.in_place, scope)
                 stored = self._stored(scope, transaction.stamps)
             results, borrowed = self._results(feed, stored, transaction, waits)

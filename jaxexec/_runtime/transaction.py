@@ -62,9 +62,9 @@ class Transaction:
             with rivals[0].running:
                 pass
 
-    def note_versions(self) -> None:
-        """Call at the moment at which the run reads the variables."""
-        self._versions = {found: found.version for found in map(self.scope.find_var, self.written) if found}
+    def note_versions(self, written: Sequence[str]) -> None:
+        """Call at the moment at which the run reads the variables. Thousands are found sooner in their own order."""
+        self._versions = {found: found.version for found in map(self.scope.find_var, written) if found}
 
     def has_read_soundly(self) -> bool:
         return all(file.has_kept(stamp) for file, stamp in self.stamps.items())

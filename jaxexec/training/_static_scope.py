@@ -2,7 +2,8 @@
 
 Paddle's scope has the true values. A run borrows Paddle's own memory where it can, and the optimizer's kernel updates
 that in place. Other variables, such as the weights that are packed, are copies. Paddle writes in place, from Python and
-from C++, and leaves no mark. So a run first compares the bytes of those, and at last copies back what it wrote.
+from C++, and leaves no mark. So a run first compares the bytes of those, or their checksums, and at last copies back
+what it wrote.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxexec._api.paddle_tensors import SharedMemory
+from jaxexec._backends.cpu_native.library import library
 from jaxexec._core.signals import HeldSignals
 from jaxexec._core.threads import in_xla
 from jaxexec._core.values import Ragged, Structured, is_jax, kind_of
@@ -31,6 +33,7 @@ from jaxexec._runtime.transaction import wait_for
 from jaxexec.errors import KindError
 from jaxexec.training._memory import Span, require_apart, same_bytes
 
+MIN_SUMMED_BYTES = 1 << 16  # of a weight that is known by its checksum
 _SPELT = {"BF16": "bfloat16", "FP8_E4M3FN": "float8_e4m3fn", "FP8_E5M2": "float8_e5m2"}  # NumPy gets these as integers
 
 _Place = tuple[int, list[int], Any]  # a tensor's address, shape and element type
@@ -44,6 +47,20 @@ class _Bytes(NamedTuple):
     size: int
     form: tuple[list[int], Any]  # the shape, and Paddle's element type
 
+    def are_at(self, address: int) -> bool:
+        return same_bytes(address, self.address, self.size)
+
+
+class _Checksum(NamedTuple):
+    """Stands for the bytes of a large weight, of which the scope then keeps only the packed form."""
+
+    number: int
+    size: int
+    form: tuple[list[int], Any]
+
+    def are_at(self, address: int) -> bool:
+        return library().checksum(address, self.size) == self.number
+
 
 class Committed(Exception):
     """A run has raised its `__cause__` although Paddle's scope has all its writes, as when a signal has waited."""
@@ -55,7 +72,7 @@ class Mirror(Scope):
     def __init__(self, paddle: ModuleType) -> None:
         super().__init__()
         self.paddle, self._busy = paddle, threading.RLock()
-        self._known: dict[str, _Bytes] = {}  # what each variable holds that is a copy of Paddle's
+        self._known: dict[str, _Bytes | _Checksum] = {}  # what each variable holds that is a copy of Paddle's
         self._places: dict[str, _Place | None] = {}  # of Paddle's tensors, as the last run found them
         self._borrowed: dict[str, Storage] = {}  # the memory at those places
         self._element_types: dict[np.dtype[Any], Any] = {}
@@ -88,20 +105,23 @@ class Mirror(Scope):
 
     def _pull(self, theirs: Any, prepared: PreparedProgram) -> None:
         """Make each variable that the program reads equal to Paddle's."""
-        state, written = [param.name for param in prepared.state], prepared.mutated_variables
-        weights = [param.name for param in prepared.weights.prelude.params]
-        tensors = {name: self._find(theirs, name) for name in {*state, *weights, *written}}
-        if written and prepared not in self._apart:
-            require_apart([self._span(name, place) for name in tensors if (place := self._places[name])], set(written))
-            self._apart.add(prepared)
+        written = prepared.mutated_variables
         donated = () if prepared.in_place else set(written)
-        for name in state:
-            if name in donated or not self._borrow(name, tensors[name]):
-                self._copy(name, tensors[name])
-        for name in weights:
-            self._copy(name, tensors[name])
-        for name in written:  # the run takes over their buffers, and may not get as far as its commit
-            self._known.pop(name, None)
+        # Paddle's objects are dropped one by one, since thousands of them would start Python's collector.
+        for param in prepared.state:
+            tensor = self._find(theirs, name := param.name)
+            if name in donated or not self._borrow(name, tensor):
+                self._copy(name, tensor)
+        for param in prepared.weights.prelude.params:
+            self._copy(param.name, self._find(theirs, param.name), may_sum=prepared.target.backend.has_kernels)
+        for name in prepared.only_written:
+            self._find(theirs, name)
+        if written and prepared not in self._apart:
+            names = {*written, *(param.name for param in (*prepared.state, *prepared.weights.prelude.params))}
+            require_apart([self._span(name, place) for name in names if (place := self._places[name])], set(written))
+            self._apart.add(prepared)
+        for name in prepared._written.intersection(self._known):  # the run takes over their buffers, and may not commit
+            del self._known[name]
 
     def _find(self, theirs: Any, name: str) -> Any:
         """Paddle's tensor, or None if the variable holds nothing. It notes the tensor's place."""
@@ -129,19 +149,21 @@ class Mirror(Scope):
             Revision.advance()
         return True
 
-    def _copy(self, name: str, tensor: Any) -> None:
+    def _copy(self, name: str, tensor: Any, may_sum: bool = False) -> None:
         """Take over Paddle's value, unless the variable is a copy of it already."""
         known = self._known.get(name)
         if tensor is None:
             self._known.pop(name, None)
             self.erase([name])
-        elif not (known and _fits(tensor, known) and same_bytes(tensor._ptr(), known.address, known.size)):
+        elif not (known and _fits(tensor, known) and known.are_at(tensor._ptr())):
             self._known.pop(name, None)
             array = np.ascontiguousarray(tensor).reshape(tensor.shape())
             array = array.view(_SPELT.get(tensor._dtype().name, array.dtype))
             self.var(name).value = Ragged.of(array, tensor.lod()) if tensor.lod() else array
             if not tensor.lod():
-                self._known[name] = _bytes_of(array, tensor._dtype())
+                known = self._known[name] = _bytes_of(array, tensor._dtype())
+                if may_sum and known.size >= MIN_SUMMED_BYTES:
+                    self._known[name] = _Checksum(library().checksum(known.address, known.size), known.size, known.form)
 
     def _span(self, name: str, place: _Place) -> Span:
         address, shape, element_type = place
@@ -190,7 +212,7 @@ def _bytes_of(array: Any, element_type: Any) -> _Bytes:
     return _Bytes(array, address, array.nbytes, (list(array.shape), element_type))
 
 
-def _fits(tensor: Any, known: _Bytes) -> bool:
+def _fits(tensor: Any, known: _Bytes | _Checksum) -> bool:
     return (tensor.shape(), tensor._dtype()) == known.form and not tensor.lod() and _is_on_cpu(tensor)
 
 

@@ -9,7 +9,7 @@ import pytest
 
 SCRIPT = Path(__file__).parents[1] / "support" / "static_on_jaxexec.py"
 NAMES = ["one_scope", "exporting", "element_types", "seeding", "staying_on_paddle", "paddles_errors", "plain_executor"]
-NAMES += ["tied_weights", "mixed_precision", "borrowed_memory", "a_signal_that_waits"]
+NAMES += ["tied_weights", "mixed_precision", "borrowed_memory", "a_signal_that_waits", "a_large_frozen_weight"]
 
 
 @pytest.fixture(scope="module", params=["PADDLE2_PYTHON", "PADDLE3_PYTHON"])

@@ -133,6 +133,19 @@ def all_variables():
 
 
 @as_on_paddle
+def a_large_frozen_weight(folder):
+    """It is known only by its checksum."""
+    hidden = nn.Linear(3, 5501, weight_attr=paddle.ParamAttr("frozen", trainable=False))(static.data("x", [-1, 3]))
+    loss = nn.Linear(5501, 1)(hidden).mean()
+    paddle.optimizer.SGD(1e-5).minimize(loss)
+    exe, seen = started(), []
+    for place in 0, 2, 4099, 3 * 5501 - 1:
+        weight("frozen")._set_float_element(place, 100.0)
+        seen += exe.run(static.default_main_program(), ROWS, [loss])
+    return seen
+
+
+@as_on_paddle
 def borrowed_memory(folder):
     (step, evaluate), seen = normalized_step(), []
     changes = [

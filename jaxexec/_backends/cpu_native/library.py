@@ -73,6 +73,8 @@ class Library:
         self._functions.jaxexec_idle_bytes.restype = ctypes.c_int64
         self._functions.jaxexec_update.argtypes = ctypes.c_char_p, ctypes.c_size_t, ctypes.c_int32
         self._functions.jaxexec_update.restype = ctypes.c_bool
+        self._functions.jaxexec_checksum.argtypes = ctypes.c_void_p, ctypes.c_size_t
+        self._functions.jaxexec_checksum.restype = ctypes.c_uint64
         self._functions.jaxexec_watch_signals(ctypes.byref(INTERPRETER))
         jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(self._functions.jaxexec_handler), platform="cpu")
         self.use(
@@ -143,6 +145,10 @@ class Library:
         """Run an optimizer's step in place, or raise and change nothing. Each row is an `Update` of `csrc/update.h`."""
         if not self._functions.jaxexec_update(table.tobytes(), len(table), control):
             raise MemoryError("the optimizer could not sort the rows of a sparse gradient")
+
+    def checksum(self, address: int, size: int) -> int:
+        """Of that many bytes. It takes no longer than reading them."""
+        return int(self._functions.jaxexec_checksum(address, size))
 
     def call(
         self, program: np.ndarray, arguments: list[Any], updated: list[Any], types: list[Any], **notes: Any

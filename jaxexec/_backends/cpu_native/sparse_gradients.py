@@ -1,6 +1,6 @@
 """The arithmetic on an embedding's sparse gradient, done on its ids and its rows, which are plain tensors.
 
-A table that is looked up twice, clipping by the global norm and weight decay each put ops between the lookup's gradient
+A table that is looked up twice, clipping and weight decay each put ops between the lookup's gradient
 and the optimizer. Afterwards the optimizer reads a lookup's gradient again, which `updates.py` never builds.
 """
 
@@ -57,6 +57,8 @@ class _Unpacker(Builder):
             op = self._scaled(op)
         elif op.name == "get_tensor_from_selected_rows":
             op = self._merged(op)
+        elif op.name == "clip_by_norm":
+            op = self._clipped(op)
         if op.result and SPARSE_LOOKUP(op) and _has_plain_table(op):
             self.lookups[op.result] = op
         self.ops.append(op)
@@ -103,6 +105,17 @@ class _Unpacker(Builder):
         rows, values = self._joined([lookup], op)
         self.emit("native.merged_rows", op, op.result, rows=rows, values=values)
         return self.ops.pop()
+
+    def _clipped(self, op: Op) -> Op:
+        """An optimizer cannot tell those rows of zeros from none, since their ids come before them too."""
+        lookup, reader = self._lookup(op["x"]), self.only_reader(op.result)
+        if not (lookup and reader and reader.rule.builtin and "param" in reader.args):
+            return op
+        rows, values = self._joined([lookup], op)
+        merged, clipped = (Value(f"{values.name}@{name}", values.type) for name in ("merged", "clipped"))
+        self.emit("native.merged_rows", op, merged, rows=rows, values=values)
+        self.emit(op.name, op, clipped, **{**op.args, "x": merged})
+        return replace(lookup.with_args(x=rows, out_grad=clipped), results=op.results)
 
 
 def _has_plain_table(lookup: Op) -> bool:

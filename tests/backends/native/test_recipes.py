@@ -40,14 +40,17 @@ def clipped(net, table, grad, written_out=False):
 
 SPARSE_RECIPES = {
     "shared": lambda net, table, grad: grad,
-    "scaled": lambda net, table, grad: sparse_op(net, "scale", {"X": grad}, scale=0.25),
+    "only scaled": lambda net, table, grad: sparse_op(net, "scale", {"X": grad}, scale=0.25),
     "clipped": clipped,
     "clipped by a written-out norm": lambda *args: clipped(*args, written_out=True),
+    "clipped alone": lambda net, table, grad: sparse_op(net, "clip_by_norm", {"X": grad}, max_norm=0.5),
     "decayed": lambda net, table, grad: net.op("sum", {"X": [grad, net.op("scale", {"X": table}, scale=0.1)]}),
 }
 
 
-@pytest.mark.parametrize("recipe", SPARSE_RECIPES)
+@pytest.mark.parametrize(
+    "recipe", [pytest.param(one, marks=[pytest.mark.sweep] * (" " in one)) for one in SPARSE_RECIPES]
+)
 def test_a_table_that_is_looked_up_twice(recipe, instruction_sets):
     net = Builder()
     table = net.weight(40, 21)
@@ -65,7 +68,7 @@ def test_a_table_that_is_looked_up_twice(recipe, instruction_sets):
     assert assert_as_the_rules(net, feeds, instruction_sets).executor.cache_info().compiles == 1
 
 
-@pytest.mark.parametrize("window", [0, 2])
+@pytest.mark.parametrize("window", [pytest.param(0, marks=pytest.mark.sweep), 2])
 def test_auc(window, instruction_sets):
     net, size = Builder(), (window + 1) * 32 + 1
     chances = net.op("softmax", {"X": net.input("x", (-1, 2))})
@@ -76,9 +79,9 @@ def test_auc(window, instruction_sets):
     inputs = {"Predict": chances, "Label": net.input("y", (-1, 1), "int64"), **states}
     area = net.op("auc", inputs, out=out, num_thresholds=31, slide_steps=window)
     optimize(net, "sgd", [net.weight(1)], [net.op("squared_l2_norm", {"X": chances}, (1,))])
-    feeds = [{"x": floats(rows, 2) * 3, "y": RANDOM.randint(-1, 3, (rows, 1))} for rows in (9, 60, 9, 60)]
+    feeds = [{"x": floats(rows, 2) * 3, "y": RANDOM.randint(-1, 3, (rows, 1))} for rows in (9, 60, 9, 9)]
     feeds[1]["x"][:2] = (-200, 200), (200, -200)
-    plain = net.runner(area, mode="eager")
+    plain = net.runner(area, native=False)
     want = [plain(**feed) for feed in feeds]
     for _ in instruction_sets():
         run = net.runner(area)
