@@ -10,7 +10,8 @@ from jaxexec._core.ir import Op, Value
 from jaxexec._core.traits import Accepts
 from jaxexec._core.vartype import VarType
 
-FORMULAS = "sgd", "momentum", "adam", "adamax", "adagrad", "adadelta", "rmsprop", "average"  # as in `csrc/update.h`
+# As in `csrc/update.h`.
+FORMULAS = "sgd", "momentum", "adam", "adamax", "adagrad", "adadelta", "rmsprop", "average", "lamb"
 VISITS = "each", "merged", "all", "bisected"
 
 
@@ -174,6 +175,27 @@ def adamax(
     epsilon: float,
 ) -> Formula:
     return Formula("adamax", grad, [param, moment, inf_norm], [learning_rate, beta1, beta2, epsilon, beta1_pow])
+
+
+@_optimizer
+def lamb(
+    param: Any,
+    grad: Any,
+    learning_rate: Any,
+    moment1: Any,
+    moment2: Any,
+    beta1_pow: Any,
+    beta2_pow: Any,
+    skip_update: Any,
+    weight_decay: float,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    always_adapt: bool,
+) -> Formula:
+    powers = [beta1_pow, beta2_pow]
+    numbers = [learning_rate, beta1, beta2, epsilon, *powers, weight_decay, weight_decay > 0 or always_adapt]
+    return Formula("lamb", grad, [param, moment1, moment2], numbers, None, powers, skip_update)
 
 
 @_optimizer

@@ -15,7 +15,7 @@ from jaxexec._backends.cpu_native.conditional_updates import unconditional
 from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.optimizers import FORMULAS, VISITS, Formula, formulas_of, is_float_tensor, replaced_by
 from jaxexec._backends.cpu_native.sparse_gradients import SPARSE_LOOKUP
-from jaxexec._core.ir import Op, Origin, Region, Value, values_in
+from jaxexec._core.ir import Op, Origin, Region, Value, type_of, values_in
 from jaxexec._core.values import Ragged, SelectedRows, Structured, address_of, dense, kind_of
 from jaxexec._core.vartype import VarType
 from jaxexec.errors import OpError
@@ -90,6 +90,7 @@ def _is_sound(formula: Formula) -> bool:
         all(isinstance(item, Value) for item in (*formula.state, *formula.powers))
         and len({value.type.shape for value in formula.state}) == 1
         and all(math.prod(value.type.shape) == 1 for value in formula.powers)
+        and (formula.name != "lamb" or type_of(formula.grad).kind == VarType.DENSE_TENSOR)  # its rule takes rows too
         and all(isinstance(item, Value) or np.size(item) == 1 for item in (*formula.numbers, formula.skip))
     )
 
@@ -161,6 +162,7 @@ class Updates:
                     *addresses(formula.numbers, MAX_NUMBERS),
                     address(formula.skip),
                     *gradient(number, formula),
+                    word(0),
                 ]
                 for number, (_, formula) in enumerate(rows)
             ]

@@ -95,6 +95,14 @@ def test_auc(window, instruction_sets):
     np.testing.assert_equal(variables(run), before)
 
 
+def test_lamb_leaves_a_sparse_gradient_to_its_rule():
+    net = Builder()
+    optimize(net, "lamb without decay", [table := net.weight(9, 5)], [sparse_gradient(net, table)])
+    feeds = [{"ids": np.array([8, 0, 8]), "g": floats(3, 5)}]
+    got, want = (variables(trained(net, feeds, native=native))[table.name] for native in (True, False))
+    np.testing.assert_allclose(got, want, rtol=1e-5)
+
+
 def moving_average(net, param, decay):
     average = net.weight(*param.shape)
     if decay:

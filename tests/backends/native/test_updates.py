@@ -30,6 +30,8 @@ ANY_GRADIENT = {
 DENSE_GRADIENT = {
     "adamax": ("adamax", "Moment InfNorm Beta1Pow", {"epsilon": 0.1}),
     "adadelta": ("adadelta", "AvgSquaredGrad AvgSquaredUpdate", {"rho": 0.8}),
+    "lamb": ("lamb", ADAM, {"weight_decay": 0.1, "epsilon": 0.0}),
+    "lamb without decay": ("lamb", ADAM, {"weight_decay": 0.0}),
 }
 MERGED = {
     "merged adam": ("merged_adam", ADAM, {}),

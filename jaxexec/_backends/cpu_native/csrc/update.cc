@@ -1,6 +1,7 @@
 #include "update.h"
 
 #include <cmath>
+#include <deque>
 #include <numeric>
 #include <thread>
 
@@ -191,16 +192,59 @@ class Part {
   std::vector<Entry> entries_;
 };
 
-Index work_of(const std::vector<Part>& parts) { return parts.empty() ? 0 : parts.back().end(); }
+// Lamb's first pass over a parameter, for the norms that scale its step. Its blocks do not depend on the threads.
+class Trust {
+ public:
+  Trust(const Update& update, Index start)
+      : step_(update), start_(start), squares_(2 * ceil_div(update.count, kBlock)) {
+    step_.numbers[8] = &ratio_;
+  }
+  Trust(const Trust&) = delete;
 
-void run_parts(const std::vector<Part>& parts, ThreadPool& pool, int threads) {
+  const Update& step() const { return step_; }
+  Index end() const { return start_ + step_.count; }
+
+  // Does the blocks that start within that range of the whole job.
+  void run(Index first, Index last) {
+    Update moments = step_;
+    moments.formula = Update::Formula::lamb_moments;
+    for (Index at = round_up(std::max(first, start_) - start_, kBlock); at < std::min(last, end()) - start_;
+         at += kBlock) {
+      moments.squares = &squares_[2 * (at / kBlock)];
+      chosen_isa().update(moments, at, std::min(kBlock, step_.count - at), step_.grad + at);
+    }
+  }
+
+  void find_ratio() {
+    double sums[2] = {};
+    for (size_t i = 0; i < squares_.size(); ++i) sums[i % 2] += squares_[i];
+    const float param = std::sqrt(float(sums[0])), step = std::sqrt(float(sums[1]));
+    if (*step_.numbers[7] && param > 0 && step > 0) ratio_ = param / step;
+  }
+
+ private:
+  static constexpr Index kBlock = 2048;
+
+  Update step_;
+  Index start_;
+  std::vector<float> squares_;
+  float ratio_ = 1;
+};
+
+template <class Parts>
+Index work_of(const Parts& parts) {
+  return parts.empty() ? 0 : parts.back().end();
+}
+
+template <class Parts>
+void run_parts(Parts& parts, ThreadPool& pool, int threads) {
   constexpr double kElementsAlone = 8192;  // the threads grow with the square root of the work, as for a layer
   const Index work = work_of(parts);
   const int width = std::clamp(int(std::sqrt(work / kElementsAlone)), 1, threads);
   Parallel(pool, width).for_ranges(ceil_div(work, kLineFloats), 16, [&](Index first, Index last, Worker&) {
     first *= kLineFloats;
     last = std::min<Index>(last * kLineFloats, work);
-    auto part = std::partition_point(parts.begin(), parts.end(), [&](const Part& one) { return one.end() <= first; });
+    auto part = std::partition_point(parts.begin(), parts.end(), [&](const auto& one) { return one.end() <= first; });
     do part->run(first, last);
     while (part++->end() < last);
   });
@@ -210,13 +254,18 @@ void run_parts(const std::vector<Part>& parts, ThreadPool& pool, int threads) {
 
 void update(Span<Update> updates, int threads, int cores) {
   [[maybe_unused]] const WithoutDenormals mode;
+  std::deque<Trust> trusts;
   std::vector<Part> steps, averages;
   for (const Update* one = updates.data; one < updates.data + updates.size; ++one) {
+    if (one->skip && *one->skip) continue;
     std::vector<Part>& parts = one->formula == Update::Formula::average ? averages : steps;
-    if (!one->skip || !*one->skip) parts.emplace_back(*one, work_of(parts));
+    const bool is_lamb = one->formula == Update::Formula::lamb;
+    parts.emplace_back(is_lamb ? trusts.emplace_back(*one, work_of(trusts)).step() : *one, work_of(parts));
   }
   Stopper never;
   const ThreadPool::Lease lease(threads, cores, start_thread, never, true);
+  run_parts(trusts, lease.pool(), threads);
+  for (Trust& trust : trusts) trust.find_ratio();
   run_parts(steps, lease.pool(), threads);
   for (const Part& part : steps) part.advance_powers();
   run_parts(averages, lease.pool(), threads);

@@ -7,7 +7,7 @@ namespace jaxexec {
 
 // What happens to one parameter. Each field is a word of the table that `updates.py` writes.
 struct Update {
-  enum class Formula : Index { sgd, momentum, adam, adamax, adagrad, adadelta, rmsprop, average };
+  enum class Formula : Index { sgd, momentum, adam, adamax, adagrad, adadelta, rmsprop, average, lamb, lamb_moments };
   // What a sparse gradient applies to.
   enum class Rows : Index {
     each,     // its rows, as often as they appear
@@ -26,6 +26,7 @@ struct Update {
   const float* grad;    // or the parameter that it averages, once that is updated
   const int64_t* rows;  // of a sparse gradient. One that the parameter lacks is unused
   Index row_count;      // or -1, if the gradient is dense
+  float* squares;       // null in the table. `lamb_moments` leaves two sums there: of the parameter, and of its step
 
   bool is_sparse() const { return row_count >= 0; }
   bool has_row(Index place) const { return rows[place] >= 0 && rows[place] < height; }

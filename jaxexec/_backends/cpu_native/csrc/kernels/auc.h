@@ -1,7 +1,8 @@
 // The area under the ROC curve, from histograms of the predictions for positive and for negative labels.
 //
-// The results are the area and the two new states. The inputs are a column of predictions, one of labels, and the two
-// old states. A state is one histogram; or with a window, one for each of its steps, their sum, and the steps so far.
+// The results are the area and the two new states. The inputs are a column of predictions, one of labels, the two
+// old states, and a weight that is 0 for a batch of filler.
+// A state is one histogram; or with a window, one for each of its steps, their sum, and the steps so far.
 // The numbers are the thresholds and the steps of the window.
 #pragma once
 
@@ -13,6 +14,7 @@ namespace jaxexec::JAXEXEC_ISA {
 inline const uint64_t* tally(const Instruction& op, bool positive) {
   const Index buckets = Index(op.numbers[0]) + 1, window = Index(op.numbers[1]);
   const View &chances = op.in(), &labels = op.in(1), &old = op.in(positive ? 2 : 3);
+  const bool is_real = *op.in(4).at() != 0;
   uint64_t* const state = op.out(positive ? 1 : 2).at<uint64_t>();
   std::copy_n(old.at<uint64_t>(), old.dims[0], state);
   uint64_t *const total = state + window * buckets, *batch = nullptr;
@@ -29,7 +31,7 @@ inline const uint64_t* tally(const Instruction& op, bool positive) {
       op.fail();
     } else if (positive ? label > 0 : label == 0) {
       const Index bucket = Index(chance * float(buckets - 1));
-      ++total[bucket];
+      total[bucket] += is_real;
       if (batch) ++batch[bucket];
     }
   }
@@ -59,7 +61,7 @@ inline void check_auc(const Instruction& op) {
 }
 
 JAXEXEC_KERNEL(auc, .results = {Type::float64, Type::int64, Type::int64},
-               .inputs = {Type::float32, Type::int64, Type::int64, Type::int64},
+               .inputs = {Type::float32, Type::int64, Type::int64, Type::int64, Type::float32},
                .failure = "a prediction is out of range: it must be between 0 and 1", .check = check_auc, .run = auc);
 
 }  // namespace jaxexec::JAXEXEC_ISA

@@ -104,8 +104,45 @@ inline void average(const Stretch& s) {
   s.each<1>([own = s[0], other = s[1]](Vec g, Vec* t) JAXEXEC_LAMBDA { t[0] = t[0] * own + g * other; });
 }
 
+inline auto lamb_step(const Stretch& s) {
+  return [epsilon = s[3], share1 = 1 - s[4], share2 = 1 - s[5], decay = s[6]](const Vec* t)
+             JAXEXEC_LAMBDA { return t[1] / share1 / (sqrt(t[2] / share2) + epsilon) + decay * t[0]; };
+}
+
+inline void lamb_moments(const Stretch& s) {
+  const float beta1 = s[1], beta2 = s[2];
+  const auto step_of = lamb_step(s);
+  Vec params = {}, steps = {};
+  for_vectors(s.count, [&](Index at, int lanes) JAXEXEC_LAMBDA {
+    Vec t[3];
+    JAXEXEC_UNROLL for (int i = 0; i < 3; ++i) t[i] = load(s.update.state[i] + s.first + at, lanes);
+    const Vec g = load(s.grad + at, lanes);
+    store(s.update.state[1] + s.first + at, t[1] = beta1 * t[1] + (1 - beta1) * g, lanes);
+    store(s.update.state[2] + s.first + at, t[2] = beta2 * t[2] + (1 - beta2) * g * g, lanes);
+    Vec step = step_of(t);
+    for (int lane = lanes; lane < kLanes; ++lane) step[lane] = 0;  // which may be 0 / 0
+    params += t[0] * t[0];
+    steps += step * step;
+  });
+  s.update.squares[0] = sum_of(params);
+  s.update.squares[1] = sum_of(steps);
+}
+
+// It follows `lamb_moments`. Its last number is the trust ratio.
+inline void lamb(const Stretch& s) {
+  const float rate = s[0], trust = s[8];
+  const auto step_of = lamb_step(s);
+  float *const param = s.update.state[0] + s.first, *const first = s.update.state[1] + s.first,
+               *const second = s.update.state[2] + s.first;
+  for_vectors(s.count, [&](Index at, int lanes) JAXEXEC_LAMBDA {
+    const Vec t[] = {load(param + at, lanes), load(first + at, lanes), load(second + at, lanes)};
+    store(param + at, t[0] - rate * (step_of(t) * trust), lanes);
+  });
+}
+
 inline void update_stretch(const Update& update, Index first, Index count, const float* grad) {
-  constexpr void (*kFormulas[])(const Stretch&) = {sgd, momentum, adam, adamax, adagrad, adadelta, rmsprop, average};
+  constexpr void (*kFormulas[])(const Stretch&) = {sgd,      momentum, adam,    adamax, adagrad,
+                                                   adadelta, rmsprop,  average, lamb,   lamb_moments};
   kFormulas[int(update.formula)]({update, first, count, grad});
 }
 
