@@ -166,7 +166,7 @@ nn.attention:
     fused_softmax_mask_grad multihead_matmul
 
 nn.dropout:
-    dropout dropout_grad
+    dropout dropout_grad native.dropout_key native.keyed_dropout
 
 nn.embedding:
     embedding embedding_grad

@@ -16,7 +16,7 @@ from jaxexec.rules import GIVEN, Array, OpError, Pads, Vjp, check, random_key, r
 from .._shared.products import product
 from . import _padding
 from .attending import attend, masked_softmax
-from .dropout import UPSCALE, dropout_grad
+from .dropout import UPSCALE, drawn_mask, dropout_grad
 
 
 def _drops(args: Mapping[str, Any]) -> bool:
@@ -33,9 +33,7 @@ def _seeded_dropout(rate: float, seed: Array | None) -> tuple[Callable[[Array], 
     if not rate:
         return None, jnp.zeros(2, int)
     words = jax.random.key_data(random_key()) if seed is None else seed.astype(jnp.uint32)
-    key = jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
-    keep = jnp.float32(1 - rate)
-    return lambda x: dropout_grad(jax.random.bernoulli(key, keep, x.shape), x, rate, mode=UPSCALE), words.astype(int)
+    return lambda x: dropout_grad(drawn_mask(words, x.shape, rate), x, rate, mode=UPSCALE), words.astype(int)
 
 
 def _earlier(queries: int, keys: int) -> Array:

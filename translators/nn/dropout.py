@@ -47,6 +47,14 @@ def _noise(key_words: Array, positions: Array) -> Array:
     return (bits >> 8).astype(np.int32).astype(np.float32) * 2.0**-24
 
 
+def _key_words(seed_tensor: Array | None, seed: int) -> Array:
+    words = jax.random.key_data(random_key(seed))
+    if seed_tensor is None:
+        return words
+    given = seed_tensor.reshape(()).astype(np.uint32)
+    return jnp.where(given != 0, given, words)
+
+
 def drawn_mask(key_words: Array, shape: Sequence[int], p: Scalar, extent: Extent | None = None) -> Array:
     """1 for each element that is kept."""
     return (_noise(key_words, _positions(shape, extent)) < _keep_rate(p)).astype(np.uint8)
@@ -85,10 +93,7 @@ def dropout(
     """With `axis`, the mask varies along those axes only."""
     if is_test:
         return _at_inference(x, p, mode), jnp.ones(x.shape, np.uint8)
-    words = jax.random.key_data(random_key(seed if fix_seed else 0))
-    if seed_tensor is not None:
-        given = seed_tensor.reshape(()).astype(np.uint32)
-        words = jnp.where(given != 0, given, words)
+    words = _key_words(seed_tensor, seed if fix_seed else 0)
     varied = {one % x.ndim for one in axis} or range(x.ndim)
     shape = [size if one in varied else 1 for one, size in enumerate(x.shape)]
     mask = drawn_mask(words, shape, p, extent)
@@ -105,3 +110,14 @@ def dropout_grad(
     mode: str = "downgrade_in_infer",
 ) -> Array:
     return _at_inference(out_grad, p, mode) if is_test else _masked(out_grad, mask, p, mode)
+
+
+@rule("native.dropout_key", random=True)
+def dropout_key(seed_tensor: Array | None = None, *, seed: int = 0) -> Array:
+    """The two words from which a `dropout` of the same origin draws its mask."""
+    return _key_words(seed_tensor, seed).astype(np.int32)
+
+
+@rule("native.keyed_dropout")
+def keyed_dropout(x: Array, key: Array, *, p: float, mode: str) -> Array:
+    return _masked(x, drawn_mask(key.astype(np.uint32), x.shape, p), p, mode)

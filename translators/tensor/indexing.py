@@ -84,7 +84,7 @@ def gather_grad(
     "index_select",
     light=True,
     lod="x",
-    grad=Vjp("x index out_grad", wrt="x"),
+    grad=Vjp("x index out_grad", wrt="x", linear=True),
     padding=Pads(_padding.gather, "axis wraps"),
 )
 def index_select(x: Array, index: Array, *, axis: int = 0, wraps: bool = True) -> Array:
@@ -93,7 +93,11 @@ def index_select(x: Array, index: Array, *, axis: int = 0, wraps: bool = True) -
 
 
 @rule(
-    "gather_nd", light=True, lod="x", grad=Vjp("x index out_grad", wrt="x"), padding=Pads(_padding.gather_nd, "wraps")
+    "gather_nd",
+    light=True,
+    lod="x",
+    grad=Vjp("x index out_grad", wrt="x", linear=True),
+    padding=Pads(_padding.gather_nd, "wraps"),
 )
 def gather_nd(x: Array, index: Array, *, wraps: bool = True) -> Array:
     if index.shape[-1] == 0:
@@ -105,7 +109,7 @@ def gather_nd(x: Array, index: Array, *, wraps: bool = True) -> Array:
     "take_along_axis",
     light=True,
     lod=False,
-    grad=Vjp("x indices out_grad", wrt="x"),
+    grad=Vjp("x indices out_grad", wrt="x", linear=True),
     padding=Pads(_padding.take_along_axis, "axis wraps"),
 )
 def take_along_axis(x: Array, indices: Array, *, axis: int, wraps: bool = True) -> Array:
@@ -113,7 +117,11 @@ def take_along_axis(x: Array, indices: Array, *, axis: int, wraps: bool = True) 
 
 
 @rule(
-    "index_sample", light=True, lod="x", grad=Vjp("x index out_grad", wrt="x"), padding=Pads(_padding.take_along_axis)
+    "index_sample",
+    light=True,
+    lod="x",
+    grad=Vjp("x index out_grad", wrt="x", linear=True),
+    padding=Pads(_padding.take_along_axis),
 )
 def index_sample(x: Array, index: Array) -> Array:
     return take_along_axis(x, index, axis=1, wraps=False)

@@ -35,7 +35,12 @@ MAX_INT8_DEPTH = 1 << 16  # so that no sum leaves 32 bits
 
 _MATMULS = ("matmul", "scaled_matmul", "mul", "fc", "linear_v2", "addmm")
 _WITH_GRADIENTS = (*_MATMULS, "native.rnn")
-COMPUTED_PRODUCTS = {*_WITH_GRADIENTS, *(f"{name}_grad" for name in _WITH_GRADIENTS), "native.attention_grad"}
+COMPUTED_PRODUCTS = {
+    *_WITH_GRADIENTS,
+    *(f"{name}_grad" for name in _WITH_GRADIENTS),
+    "native.attention",
+    "native.attention_grad",
+}
 CONVOLUTIONS = {"conv2d", "conv2d_grad", "conv2d_transpose", "conv2d_transpose_grad"}
 
 _KEEP_MEANS = ("native.affine", "transpose", "concat", "prelu", "dropout", "pool2d", "mean")  # as elementwise ops do

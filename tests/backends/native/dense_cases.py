@@ -5,9 +5,16 @@ from calls import Call, w
 from native_cases import BOTH, dense, heads, positions, row, scores, squashed, text, vector
 
 PAIR, THREE = (1, 1), (1, 1, 1)
+KEY = np.int32([-5, 77])
+
+
+def dropped_attention(name, **args):
+    return Call(name, q=heads(), k=heads(), v=heads(), key=KEY, transpose_k=True, p=0.2, **args)
 
 
 DENSE_KERNELS = {
+    "attention_dropout": dropped_attention("native.attention"),
+    "attention_dropout_grad": dropped_attention("native.attention_grad", results=THREE, out_grad=heads()),
     "attention_grad": Call(
         "native.attention_grad", results=THREE, q=heads(), k=heads(), v=heads(), out_grad=heads(), transpose_k=True
     ),
@@ -50,10 +57,23 @@ DENSE_CASES = {
             v=[heads(), Call("mean", x=heads(), axis=(1,), keepdim=True)],
             out_grad=heads(),
             bias=[None, w(3, 1, 1), scores()],
-            kept=[None, Call("cast", x=Call("greater_than", x=scores(), y=w()), dtype=np.dtype("uint8"))],
             transpose_k=True,
             factor=[1.0, 0.3],
-            kept_factor=1.25,
+        ),
+        dropped_attention("native.attention", bias=[None, w(3, 1, 1)], mode=["upscale_in_train", "downgrade_in_infer"]),
+        dropped_attention("native.attention_grad", results=THREE, out_grad=heads(), bias=scores(), factor=0.3),
+        Call("native.dropout_key", seed_tensor=[None, np.int32([0]), np.int32([9])], seed=[0, 3]),
+        Call("flash_attn", results=PAIR, q=positions(6), k=positions(2), v=positions(2), dropout=0.3, causal=BOTH),
+        Call(
+            "flash_attn_grad",
+            results=THREE,
+            q=positions(6),
+            k=positions(2),
+            v=positions(2),
+            out_grad=positions(6),
+            seed_offset=np.int64([2**32 - 5, 77]),
+            dropout=0.3,
+            causal=BOTH,
         ),
         Call("flash_attn", results=PAIR, q=positions(2), k=positions(2), v=positions(2)),
         Call(

@@ -40,6 +40,10 @@ def bounded(x=image):
     return Call("tanh", x=x)
 
 
+def columns(count):
+    return Call("slice", x=text, axes=(2,), starts=(0,), ends=(count,))
+
+
 GRADIENT_KERNELS = {
     "ensure": Call("bce_loss", x=shares(), label=w(37)),
     "map_sum": Call("sum", x=conv(bounded(), outputs=150)),
@@ -84,6 +88,32 @@ GRADIENT_CASES = {
     ],
     "losses": [
         *GRADIENT_KERNELS.values(),
+    ],
+    "scattering and products": [
+        Call("index_add", x=text, index=np.int64([3, -1, 3]), add_value=columns(3), axis=2),
+        Call("index_add_grad", results=(1, 1), index=np.int64([3, -1, 3]), add_value=columns(3), out_grad=text, axis=2),
+        Call(
+            "scatter_nd_add",
+            x=w(5, 4),
+            index=np.int32([[1, 2], [-1, 0], [1, 2]]),
+            updates=Call("mean", x=columns(3), axis=(0, 1)),
+        ),
+        Call(
+            "scatter_nd_add_grad",
+            results=(1, 1),
+            index=np.int32([[1], [-1]]),
+            updates=w(2, 37),
+            out_grad=Call("add", x=w(5, 37), y=vector),
+        ),
+        Call("masked_select_grad", x=[w(9, 37), w(37)], mask=np.arange(9)[:, None] == 4, out_grad=vector),
+        Call("prod", x=last, axis=(-1,), keepdim=BOTH),
+        Call(
+            "prod_grad",
+            x=last,
+            out=Call("prod", x=last, axis=(3,)),
+            out_grad=Call("mean", x=last, axis=(3,)),
+            axis=(3,),
+        ),
         *formula("bce_loss", "x", x=shares(), label=shares(OTHER)),
         *formula(
             "sigmoid_cross_entropy_with_logits",

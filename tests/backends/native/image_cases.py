@@ -23,10 +23,10 @@ def maps(channels, **window):
     return Call("tanh", x=Call("conv2d", x=planes, filter=w(channels, 3, 3, 2), **window))
 
 
-def deformable(groups, masked=True, **window):
+def deformable(groups, masked=True, x=None, **window):
     offset, mask = Call("scale", x=maps(12 * groups, **window), scale=2.5), maps(6 * groups, **window)
     args = {"offset": offset, "mask": mask if masked else None, "deformable_groups": groups}
-    return Call("deformable_conv", x=conv(outputs=38), filter=w(5, 38, 3, 2), **args, **window)
+    return Call("deformable_conv", x=x or conv(outputs=38), filter=w(5, 38, 3, 2), **args, **window)
 
 
 def rnn(mode, layers, directions, hidden=19, **args):

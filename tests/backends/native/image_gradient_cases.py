@@ -1,11 +1,28 @@
 """Calls that reach the lowerings of the gradients of convolutions, pools, resizing and borders."""
 
 from calls import Call, w
-from image_cases import MIRRORS, finite, volume
-from native_cases import BOTH, DILATED, POOLING, RESIZING, WINDOW, conv, image, last, planes, small, text, whole
+from image_cases import MIRRORS, deformable, finite, points, regions, volume
+from native_cases import (
+    BOTH,
+    DILATED,
+    POOLING,
+    RESIZING,
+    WINDOW,
+    conv,
+    dense,
+    image,
+    last,
+    planes,
+    row,
+    size,
+    small,
+    text,
+    whole,
+)
 
 # Where a mean is NaN, so is its rule's gradient, though Paddle's and the kernel's do not read the input.
 FINITE = finite(image)
+WIDE = conv(FINITE, 38)
 TIED = Call("round", x=image)
 
 
@@ -21,6 +38,20 @@ def layer_grad(x, filter, name="conv2d", **args):
 
 def resize_grad(method, **args):
     return gradient(f"{method}_interp", interp_method=method, **args)
+
+
+def gradient_of(call, count=1):
+    """The same for a call, of its first operands."""
+    return gradient(call.name, results=(1,) * count, **call.args)
+
+
+def sampling_grad(x=FINITE, reach=1.3, **args):
+    return gradient("grid_sample", results=(1, 1), x=x, grid=finite_grid(reach), **args)
+
+
+def finite_grid(reach):
+    """Its points are sixteenths, so no rounding moves one across a pixel, where the gradient jumps."""
+    return Call("scale", x=Call("round", x=Call("scale", x=finite(points()), scale=16 * reach)), scale=1 / 16)
 
 
 def indexed(x, **args):
@@ -47,6 +78,11 @@ IMAGE_GRADIENT_KERNELS = {
     "pack_filter": Call("conv2d", x=image, filter=computed(21, 19, 2, 3)),
     "pool_indices": indexed(image, kernel_size=(3, 3), strides=(2, 2)),
     "pool_indices_grad": Call("max_pool_with_index_grad", x=image, mask=PLACES, out_grad=conv(outputs=19)),
+    "grid_sample_grad": sampling_grad(),
+    "grid_grad": sampling_grad(),
+    "displaced_taps_grad": gradient_of(deformable(2, x=WIDE), 4),
+    "displacements_grad": gradient_of(deformable(2, x=WIDE), 4),
+    "roi_align_grad": gradient_of(regions()),
     "pad_grad": gradient("pad2d", x=image, paddings=(1, 2, 3, 0), mode="reflect"),
     "resize_grad": resize_grad("bilinear", x=image, out_h=9, out_w=21),
     "winograd_filter_grad": layer_grad(conv(FINITE, 33), w(70, 33, 3, 3), paddings=(1, 1)),
@@ -86,6 +122,20 @@ IMAGE_GRADIENT_CASES = {
         resize_grad("bicubic", x=small, out_h=[4, 13], out_w=15, **RESIZING),
         resize_grad("linear", x=text, out_w=[50, 9], data_format="NCW", align_corners=BOTH),
         resize_grad("trilinear", x=volume(), scale=(2.0,), align_corners=BOTH),
+    ],
+    "sampling gradients": [
+        sampling_grad([FINITE, conv(FINITE, 70)], align_corners=BOTH, mode=["bilinear", "nearest"]),
+        sampling_grad(padding_mode="border", align_corners=BOTH),
+        sampling_grad(reach=6.0, padding_mode="reflection", align_corners=BOTH),
+        gradient(
+            "affine_grid",
+            input=Call("reshape", x=finite(dense(row, 6)), shape=(0, 2, 3)),
+            output_shape=(1, 1, size(image, 2), 5),
+            align_corners=BOTH,
+        ),
+        gradient_of(deformable(1, x=WIDE, paddings=(1, 1)), 4),
+        gradient_of(deformable(2, x=WIDE, masked=False, strides=(2, 1), dilations=(1, 2)), 3),
+        gradient_of(regions(spatial_scale=[1.0, 0.3], sampling_ratio=[-1, 2], aligned=BOTH)),
     ],
     "border gradients": [
         gradient("pad", x=conv(), paddings=[(0, 1, 0, 0, 2, 0, 1, 1), (0, 0, 1, -2, -1, 3, 0, 0)]),

@@ -114,6 +114,7 @@ SEQUENCE_CASES = {
             y=Call("uniform", dtype=FLOAT32, shape=(size(text, 0), 1, 24), min=[0.0, -3.0], max=1.0, seed=[0, 9]),
         ),
         Call("add", x=dense(), y=Call("bernoulli", x=Call("full_like", x=dense(), value=0.7))),
+        Call("bernoulli", x=Call("sigmoid", x=Call("round", x=finite(text)))),
     ],
     "cross entropy": [
         *cross_entropies(Call("scale", x=text, scale=30.0), below(37, first(text, 2)), -1, ignore_index=5),

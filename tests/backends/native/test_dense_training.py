@@ -111,7 +111,7 @@ def test_bfloat16_rounds_the_operands_of_all_three_and_nothing_else(layer, trans
 class Written(Drawn):
     """Attention and its grad ops, as Paddle writes them. Its results are the attention and the three gradients."""
 
-    def __init__(self, q, k, v, bias, out_grad, scale="", dropout=0.0, trains_bias=False, spoiled=False):
+    def __init__(self, q, k, v, bias, out_grad, scale="", dropout=0.0, trains_bias=False, spoiled=False, casts=False):
         super().__init__()
         product, alpha = ("scaled_matmul", {"alpha": 0.3}) if scale == "alpha" else ("matmul", {})
         (scores,) = (logits,) = self.add(product, x=q, y=k, transpose_y=True, **alpha)
@@ -119,13 +119,18 @@ class Written(Drawn):
             factor = {"scale": 0.3} if scale == "scale" else {"y": np.float32([3])}
             (logits,) = self.add(scale, x=scores, **factor)
         (biased,) = self.add("add", x=logits, y=bias) if bias else (logits,)
-        (weights,) = self.add("softmax", x=biased)
+
+        def cast(x):
+            return self.add("cast", x=x, dtype=FLOAT32)[0] if casts else x
+
+        (softmax,) = self.add("softmax", x=cast(biased))
+        weights = cast(softmax)
         drops = {"p": dropout, "mode": "upscale_in_train"}
         dropped, mask = self.add("dropout", 2, x=weights, **drops) if dropout else (weights, None)
         (out,) = self.add("matmul", x=dropped, y=v)
         grad, v_grad = self.add("matmul_grad", 2, x=dropped, y=v, out_grad=out_grad)
         (grad,) = self.add("dropout_grad", mask=mask, out_grad=grad, **drops) if dropout else (grad,)
-        (grad,) = self.add("softmax_grad", out=weights, out_grad=grad)
+        grad = cast(*self.add("softmax_grad", out=softmax, out_grad=cast(grad)))
         grad, *bias_grad = self.add("add_grad", 1 + trains_bias, x=logits, y=bias, out_grad=grad) if bias else (grad,)
         if scale == "scale":
             (grad,) = self.add("scale", x=grad, scale=0.5 if spoiled else 0.3)
@@ -156,9 +161,10 @@ def attention(batch=(2, 3), queries=49, keys=33, has_bias=True, **how):
     "how",
     [
         {"has_bias": False},
-        {"scale": "scale"},
-        {"scale": "divide", "dropout": 0.2},
+        {"scale": "scale", "casts": True},
+        {"scale": "divide", "dropout": 0.2, "casts": True},
         {"scale": "alpha", "batch": (1, 2), "queries": 300, "keys": 700},
+        {"dropout": 0.1, "batch": (2, 1), "queries": 300, "keys": 701},
     ],
     ids=str,
 )
@@ -166,8 +172,8 @@ def test_attention_keeps_no_scores_for_its_gradients(how, instruction_sets):
     calls, feeds, given, want = attention(**how)
     for isa in instruction_sets():
         got, used = natively(calls, feeds, given)
-        assert "attention_grad" in used and "softmax_grad" not in used
-        assert "dropout" in how or not {"matmul", "softmax"}.intersection(used)
+        assert ("attention_dropout_grad" if "dropout" in how else "attention_grad") in used
+        assert not {"matmul", "softmax", "softmax_grad", "dropout_mask"}.intersection(used)
         assert_near(got, want, 1e-5, isa)
 
 

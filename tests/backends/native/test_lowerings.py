@@ -27,15 +27,12 @@ from jaxexec.errors import OpError
 CASES = CASES | DENSE_CASES | INDEXING_CASES | IMAGE_CASES | GRADIENT_CASES | MOBILE_CASES | SEQUENCE_CASES
 CASES |= IMAGE_GRADIENT_CASES | RECIPE_CASES
 BOUNDS = {"n": 4, "h": 24, "w": 26, "r": 16, "l": 8}
-UNEVEN_POOLS = {
-    "pool2d: its last windows may have a smaller divisor",
-    "pool2d: one of its windows may lie outside the image",
-}
+OUTSIDE = {"pool2d: one of its windows may lie outside the image"}
 # The only reasons for which a drawn call may be declined.
 LEFT_TO_XLA = {
     "activations": {"clip: one of its numbers is computed on the device"},
-    "pooling": UNEVEN_POOLS,
-    "pooling gradients": UNEVEN_POOLS,
+    "pooling": OUTSIDE,
+    "pooling gradients": OUTSIDE,
     "recurrent": {"gru: its weight is computed by the program"},
 }
 

@@ -10,6 +10,8 @@ from jaxexec._backends.cpu_native.views import View
 from jaxexec._core import context
 
 from .elementwise import step
+from .integers import exactly, number
+from .random import Dropping, key_of_op
 from .table import Lazy, Step, fixed, lowers, require, same
 
 NO_FLOOR = -104.0  # the exponential of a logit that far below the largest is 0
@@ -22,11 +24,23 @@ def permitted_dot() -> int:
 
 
 def attention(
-    queries: View, keys: View, values: View, on_scores: Sequence[Step], floor: float, mode: str = "", dot: int = 0
+    queries: View,
+    keys: View,
+    values: View,
+    on_scores: Sequence[Step],
+    floor: float,
+    mode: str = "",
+    dot: int = 0,
+    dropping: Dropping | None = None,
 ) -> Lazy:
     """The operands are [batch, head, position, width], but for the keys, which are transposed."""
-    fields = {"mode": mode, "dot": dot, "numbers": (floor, len(on_scores)), "steps": tuple(on_scores)}
-    return Lazy.computed_by("attention", (*queries.shape[:3], values.shape[3]), queries, keys, values, **fields)
+    shape, numbers = (
+        (*queries.shape[:3], values.shape[3]),
+        (floor, len(on_scores), *(dropping.numbers if dropping else ())),
+    )
+    kernel, key = ("attention_dropout", [dropping.key]) if dropping else ("attention", [])
+    fields = {"mode": mode, "dot": dot, "numbers": numbers, "steps": tuple(on_scores)}
+    return Lazy.computed_by(kernel, shape, queries, keys, values, *key, **fields)
 
 
 def attention_of(weights: Lazy, values: Lazy, dot: int) -> Lazy | None:
@@ -65,23 +79,34 @@ def readable_bias(bias: Lazy) -> Lazy:
     return bias if bias.ndim == 0 or bias.strides[-1] in (0, 1) else bias.laid_out()
 
 
-@lowers("flash_attn", "fixed_seed_offset seed_offset rounds_logits", heavy=True)
+def on_scores(q: Lazy, k: Lazy, factor: float, bias: Lazy | None) -> list[Step]:
+    added = [Step("add", (readable_bias(bias).broadcast_to((*q.shape[:3], k.shape[2])),))] if bias else []
+    return [step("multiply", factor)] * (factor != 1) + added
+
+
+def flash_dropping(rate: float, is_test: bool, seed: Lazy | None) -> Dropping | None:
+    return None if is_test or not rate else Dropping.of(seed or key_of_op(), rate)
+
+
+@lowers("flash_attn", "rounds_logits", heavy=True, any_type="fixed_seed_offset seed_offset")
 def flash_attn(
     q: Lazy,
     k: Lazy,
     v: Lazy,
+    fixed_seed_offset: Lazy | None,
     attn_mask: Lazy | None,
+    seed_offset: Lazy | None,
     dropout: float,
     causal: bool,
     is_test: bool,
     scale: float,
     from_start: bool,
 ) -> Iterator[Lazy]:
-    require(is_test or not dropout, "it has dropout")
+    dropping = flash_dropping(dropout, is_test, seed_offset or fixed_seed_offset)
     q, k, v = heads_first(q, k, v, causal and not from_start)
-    steps = [step("multiply", factor_of_scores(q, scale))]
-    if attn_mask:
-        steps.append(Step("add", (readable_bias(attn_mask).broadcast_to((*q.shape[:3], k.shape[2])),)))
-    mode = "causal" if causal else "all"
-    yield attention(q, k.swapaxes(2, 3), v, steps, NO_FLOOR, mode, permitted_dot()).swapaxes(1, 2)
-    yield Lazy.of(np.zeros(2, np.int64))  # the seed of no dropout
+    steps, mode = on_scores(q, k, factor_of_scores(q, scale), attn_mask), "causal" if causal else "all"
+    yield attention(q, k.swapaxes(2, 3), v, steps, NO_FLOOR, mode, permitted_dot(), dropping).swapaxes(1, 2)
+    if dropping:
+        yield exactly("and", dropping.key.astype(np.int64), number(2**32 - 1, np.int64))  # the words have no sign
+    else:
+        yield Lazy.of(np.zeros(2, np.int64))

@@ -1,25 +1,44 @@
-"""The gradients of attention, as one instruction that computes the weights again."""
+"""Attention in training. Its gradients are one instruction, which computes the weights and their dropout again."""
+
+import math
 
 import numpy as np
 
 from jaxexec._backends.cpu_native.instructions import Instruction
 from jaxexec._backends.cpu_native.lazy import record
 
-from .attention import NO_FLOOR, factor_of_scores, heads_first, permitted_dot, readable_bias
+from .attention import (
+    NO_FLOOR,
+    attention,
+    factor_of_scores,
+    flash_dropping,
+    heads_first,
+    on_scores,
+    permitted_dot,
+    readable_bias,
+)
 from .gradients import summed_to
 from .normalization import SOFTMAX_FLOOR
 from .products import as_two
+from .random import Dropping
 from .reductions import reduced
-from .table import Lazy, bound_of, broadcast, fixed, lowers, require
+from .table import Lazy, Shape, agree, bound_of, broadcast, fixed, lowers, require, same
 
 MIN_TASKS = 16  # with fewer heads in the batch, the queries are cut into parts for the threads
 MIN_PART = 128  # queries, whose products outweigh the part's own sums for the keys and values
 
-_NO_BIAS, _ALL_KEPT = np.zeros((), np.float32), np.ones((), np.uint8)
+_NO_BIAS = np.zeros((), np.float32)
 
 
 def _gradients(
-    q: Lazy, k: Lazy, v: Lazy, grad: Lazy, bias: Lazy | None, kept: Lazy | None, numbers: tuple[float, ...], mode: str
+    q: Lazy,
+    k: Lazy,
+    v: Lazy,
+    grad: Lazy,
+    bias: Lazy | None,
+    dropping: Dropping | None,
+    numbers: tuple[float, ...],
+    mode: str,
 ) -> list[Lazy]:
     """All are [batch, head, position, width]. The results lie as heads do before they are split."""
     (samples, heads, queries, _), shared_heads, keys = q.shape, k.shape[1], k.shape[2]
@@ -28,46 +47,78 @@ def _gradients(
     order = (0, 2, 3, 1, 4) if terms == 1 else None
     q_grad = Lazy.dense(q.shape, (0, 2, 1, 3))
     sums = [Lazy.dense((samples, heads, parts, keys, x.shape[3]), order) for x in (k, v)]
-    on_scores = readable_bias(bias or Lazy.of(_NO_BIAS)), kept.with_contiguous_rows() if kept else Lazy.of(_ALL_KEPT)
-    inputs = q, k, v, grad, *(x.broadcast_to((samples, heads, queries, keys)) for x in on_scores)
-    record(Instruction("attention_grad", (q_grad, *sums), inputs, mode, dot=permitted_dot(), numbers=numbers))
+    inputs = [q, k, v, grad, readable_bias(bias or Lazy.of(_NO_BIAS)).broadcast_to((samples, heads, queries, keys))]
+    kernel = "attention_grad"
+    if dropping:
+        kernel, inputs, numbers = "attention_dropout_grad", [*inputs, dropping.key], numbers + dropping.numbers
+    record(Instruction(kernel, (q_grad, *sums), tuple(inputs), mode, dot=permitted_dot(), numbers=numbers))
     grouped = (one.reshape(samples, shared_heads, terms, keys, one.shape[4]) for one in sums)
     return [q_grad, *(reduced(one, [2], "sum").permuted((0, 1, 3, 4)) for one in grouped)]
 
 
-@lowers("native.attention_grad", heavy=True, any_type="kept")
+def _batch(q: Lazy, k: Lazy, v: Lazy, bias: Lazy | None, key: Lazy | None) -> Shape:
+    require(min(q.ndim, k.ndim, v.ndim) >= 2, "it multiplies by a vector")
+    of_weights = broadcast(*(x.shape[:-2] for x in (q, k, bias) if x))
+    batch = broadcast(of_weights, v.shape[:-2])
+    require(not key or agree(math.prod(batch), math.prod(of_weights)), "several values share its dropped weights")
+    return batch
+
+
+def _with_four_axes(x: Lazy, batch: Shape) -> Lazy:
+    own = (1, 1, *x.shape)[-2:]
+    return x.broadcast_to((*batch, *own)).reshape(*as_two(batch), *own)
+
+
+@lowers("native.attention", heavy=True, any_type="key")
+def written_attention(
+    q: Lazy,
+    k: Lazy,
+    v: Lazy,
+    bias: Lazy | None,
+    key: Lazy | None,
+    transpose_k: bool,
+    factor: float,
+    p: float,
+    mode: str,
+) -> Lazy:
+    batch, dropping = _batch(q, k, v, bias, key), key and Dropping.of(key, p, mode)
+    q, k, v = (_with_four_axes(x, batch) for x in (q, k if transpose_k else k.swapaxes(-1, -2), v))
+    same(q.shape[3], k.shape[3]), same(k.shape[2], v.shape[2])
+    steps = on_scores(q, k, factor, bias and _with_four_axes(bias, batch))
+    out = attention(q, k.swapaxes(2, 3), v, steps, SOFTMAX_FLOOR, "all", permitted_dot(), dropping)
+    return out.reshape(*batch, *out.shape[2:])
+
+
+@lowers("native.attention_grad", heavy=True, any_type="key")
 def attention_grad(
     q: Lazy,
     k: Lazy,
     v: Lazy,
     out_grad: Lazy,
     bias: Lazy | None,
-    kept: Lazy | None,
+    key: Lazy | None,
     transpose_k: bool,
     factor: float,
-    kept_factor: float,
+    p: float,
+    mode: str,
 ) -> tuple[Lazy, Lazy, Lazy]:
-    require(min(q.ndim, k.ndim, v.ndim) >= 2, "it multiplies by a vector")
+    batch, dropping = _batch(q, k, v, bias, key), key and Dropping.of(key, p, mode)
     keys = k if transpose_k else k.swapaxes(-1, -2)
-    batch = broadcast(*(x.shape[:-2] for x in (q, k, v, bias) if x))
-
-    def with_four_axes(x: Lazy) -> Lazy:
-        own = (1, 1, *x.shape)[-2:]
-        return x.broadcast_to((*batch, *own)).reshape(*as_two(batch), *own)
-
     grad = out_grad.shaped_as((*batch, q.shape[-2], v.shape[-1]))
-    operands = with_four_axes(q), with_four_axes(keys), with_four_axes(v), with_four_axes(grad)
-    numbers = SOFTMAX_FLOOR, factor, kept_factor if kept else 0
-    found = _gradients(*operands, bias and with_four_axes(bias), kept and with_four_axes(kept), numbers, "all")
+    queries, turned, values, grad = (_with_four_axes(x, batch) for x in (q, keys, v, grad))
+    bias = bias and _with_four_axes(bias, batch)
+    found = _gradients(queries, turned, values, grad, bias, dropping, (SOFTMAX_FLOOR, factor), "all")
     q_grad, k_grad, v_grad = (summed_to(one.reshape(*batch, *one.shape[2:]), x) for one, x in zip(found, (q, keys, v)))
     return q_grad, k_grad if transpose_k else k_grad.swapaxes(-1, -2), v_grad
 
 
-@lowers("flash_attn_grad", "out softmax_lse fixed_seed_offset seed_offset rounds_logits", heavy=True)
+@lowers("flash_attn_grad", "out softmax_lse rounds_logits", heavy=True, any_type="fixed_seed_offset seed_offset")
 def flash_attn_grad(
     q: Lazy,
     k: Lazy,
     v: Lazy,
+    fixed_seed_offset: Lazy | None,
+    seed_offset: Lazy | None,
     attn_mask: Lazy | None,
     out_grad: Lazy,
     dropout: float,
@@ -76,9 +127,9 @@ def flash_attn_grad(
     scale: float,
     from_start: bool,
 ) -> tuple[Lazy, ...]:
-    require(is_test or not dropout, "it has dropout")
+    dropping = flash_dropping(dropout, is_test, seed_offset or fixed_seed_offset)
     q, k, v = heads_first(q, k, v, causal and not from_start)
     grad = out_grad.shaped_as((q.shape[0], q.shape[2], q.shape[1], v.shape[3])).swapaxes(1, 2)
     numbers = NO_FLOOR, factor_of_scores(q, scale)
-    found = _gradients(q, k, v, grad, attn_mask, None, numbers, "causal" if causal else "all")
+    found = _gradients(q, k, v, grad, attn_mask, dropping, numbers, "causal" if causal else "all")
     return tuple(one.swapaxes(1, 2) for one in found)

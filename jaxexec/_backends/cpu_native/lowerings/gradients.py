@@ -60,6 +60,12 @@ def mean_grad(x: Lazy, out_grad: Lazy, axis: list[Dim], reduce_all: bool) -> Laz
     return grad.then(with_operand("divide", grad, count)).broadcast_to(x.shape)
 
 
+@lowers("prod_grad", "keepdim")
+def prod_grad(x: Lazy, out: Lazy, out_grad: Lazy, axis: list[Dim], reduce_all: bool) -> Lazy:
+    product, grad = (with_axes(one, x, axis, reduce_all)[0] for one in (out, out_grad))
+    return combined("multiply", combined("divide", product, x), grad)
+
+
 @lowers("max_grad min_grad amax_grad amin_grad", "keepdim")
 def extreme_grad(x: Lazy, out: Lazy, out_grad: Lazy, axis: list[Dim], reduce_all: bool, share_ties: bool) -> Lazy:
     (extreme, axes), (grad, _) = (with_axes(one, x, axis, reduce_all) for one in (out, out_grad))

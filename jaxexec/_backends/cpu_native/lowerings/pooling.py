@@ -7,8 +7,9 @@ import numpy as np
 
 from .elementwise import step
 from .images import channels_last, image_windows, in_format, slid
+from .padding import padded
 from .reductions import reduced
-from .table import Dim, Lazy, fixed, lowers, require
+from .table import Dim, Lazy, Window, bound_of, fixed, lowers, positive, require
 
 _LOWEST = float(np.finfo(np.float32).min)  # Paddle's maximum pools start from it
 
@@ -37,6 +38,16 @@ def max_pool_with_index(
     yield in_format(places, "NCHW")
 
 
+def _require_inside(window: Window, length: Dim) -> None:
+    """Paddle's mean of a window outside the image is NaN or 0, by how far outside it lies."""
+    reason = "one of its windows may lie outside the image"
+    require(fixed(window.before) < window.size, reason)
+    if fixed(window.after) >= window.size:
+        rest = length + window.before - (window.places(length) - 1) * window.stride  # from the last window's start
+        require(bound_of(rest) > 0, reason)
+        positive(rest)
+
+
 @lowers("pool2d", heavy=True, pooling_type=["max", "avg"])
 def pool2d(
     x: Lazy,
@@ -60,11 +71,14 @@ def pool2d(
         return in_format(_adaptive(image, kernel_size, "mean"), data_format)
     windows = image_windows(image, list(map(fixed, kernel_size)), strides, [1, 1], paddings, padding_algorithm)
     rows, columns = (one.rounded_up(ceil_mode) for one in windows)
-    for one in rows, columns:
-        if is_mean and exclusive and padding_algorithm != "SAME":
-            require(max(fixed(one.before), fixed(one.after)) < one.size, "one of its windows may lie outside the image")
-        elif is_mean and not exclusive:
-            require(fixed(one.after) <= fixed(one.before), "its last windows may have a smaller divisor")
+    is_uneven = is_mean and not exclusive and any(fixed(one.after) > fixed(one.before) for one in (rows, columns))
+    if is_uneven:  # Paddle counts the leading padding at both ends, and nothing beyond that
+        margins = {axis: (fixed(one.before),) * 2 for axis, one in ((1, rows), (2, columns)) if one.before}
+        image, exclusive = padded(image, margins, 0, range(4)) if margins else image, True
+        rows, columns = (one._replace(before=0, after=one.after - one.before) for one in (rows, columns))
+    if is_mean and exclusive and padding_algorithm != "SAME":
+        _require_inside(rows, image.shape[1])
+        _require_inside(columns, image.shape[2])
     mode = "max" if not is_mean else "mean_inside" if exclusive else "mean"
     shape = slid(image, rows, columns, image.shape[3])
     out = Lazy.computed_by("pool", shape, image.with_contiguous_rows(), mode=mode, y=rows, x=columns)

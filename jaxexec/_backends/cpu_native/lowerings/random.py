@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ from jaxexec._core import context
 from .elementwise import Operand, combined, number_of, step
 from .integers import number
 from .layout import axis_of
+from .losses import ensured
 from .masks import where
 from .table import Dim, Lazy, lowers, positive, require
 
@@ -60,6 +61,28 @@ def _at_inference(x: Lazy, p: Operand, mode: str) -> Lazy:
     return x if mode == _UPSCALE else x.then(step("multiply", _keep_rate(p)))
 
 
+@lowers("native.dropout_key", heavy=True, any_type="seed_tensor")
+def dropout_key(seed_tensor: Lazy | None, seed: int) -> Lazy:
+    key = key_of_op(seed)
+    if not seed_tensor:
+        return key
+    given = seed_tensor.reshape(1).astype(np.int32).shared()
+    return where(given, given.broadcast_to([2]), key).laid_out()
+
+
+class Dropping(NamedTuple):
+    """Dropout inside another kernel."""
+
+    key: Lazy
+    numbers: tuple[float, float]  # the share that is kept, and its factor
+
+    @classmethod
+    def of(cls, key: Lazy, p: float, mode: str = _UPSCALE) -> "Dropping":
+        require(0 <= p < 1, "its dropout keeps nothing")
+        rate = _keep_rate(p)
+        return cls(key.reshape(2).astype(np.int32).laid_out().shared(), (rate, 1 / rate if mode == _UPSCALE else 1))
+
+
 @lowers("dropout", any_type="seed_tensor")
 def dropout(
     x: Lazy, seed_tensor: Lazy | None, p: Operand, is_test: bool, mode: str, seed: int, fix_seed: bool, axis: list[int]
@@ -68,10 +91,7 @@ def dropout(
         yield _at_inference(x, p, mode)
         yield number(1, np.uint8).broadcast_to(x.shape)
         return
-    key = key_of_op(seed if fix_seed else 0)
-    if seed_tensor:
-        given = seed_tensor.reshape(1).astype(np.int32).shared()
-        key = where(given, given.broadcast_to([2]), key).laid_out()
+    key = dropout_key(seed_tensor, seed if fix_seed else 0)
     varied = {axis_of(one, x.ndim) for one in axis} or range(x.ndim)
     mask = dropout_mask(key, [size if one in varied else 1 for one, size in enumerate(x.shape)], p)
     yield masked(x, mask, p, mode)
@@ -103,6 +123,7 @@ def uniform(shape: list[Dim], min: Operand, max: Operand, dtype: Any, seed: int)
 @lowers("bernoulli")
 def bernoulli(x: Lazy) -> Lazy:
     chances = x.buffer.array
-    require(isinstance(chances, np.ndarray), "its probabilities are computed on the device")
-    require(np.all((chances >= 0) & (chances <= 1)), "a probability is out of range")
+    if not (isinstance(chances, np.ndarray) and np.all((chances >= 0) & (chances <= 1))):
+        inside = combined("equal", x.shared().then(step("clamp", 0, 1)), x)
+        x = ensured(x, inside, "a probability is out of range: it must be between 0 and 1")
     return combined("less", _uniform(x.shape), x)

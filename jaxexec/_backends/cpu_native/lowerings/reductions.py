@@ -1,5 +1,6 @@
 """Sums, means, extremes and running totals."""
 
+import functools
 import math
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -12,12 +13,13 @@ from jaxexec._backends.cpu_native.views import View
 
 from .elementwise import combined, step
 from .layout import axis_of
-from .table import Dim, Lazy, Step, bound_of, lowers, require
+from .table import Dim, Lazy, Step, at_most, bound_of, fixed, lowers, require
 
 Reduce = Callable[[Lazy, Collection[int]], Lazy]  # over those axes, keeping the rank
 
 MIN_FUSED_TERMS = 1024  # in a task of `map_sum`. Fewer are made faster by a `map`, whose blocks span several sums
 TASK_ROWS = 128  # that such a task takes, if it has several columns
+MAX_FACTORS = 16
 MIN_SHARED_TERMS = 1 << 15  # of one sum, for several threads to work on it
 
 
@@ -115,6 +117,15 @@ def _extreme(x: Lazy, axes: Collection[int], mode: str) -> Lazy:
     return wide.astype(x.dtype)
 
 
+def _product(x: Lazy, axes: Collection[int]) -> Lazy:
+    """Along short axes, such as a box's sides, whose slices are then the operands of steps."""
+    for axis in axes:
+        require(at_most(x.shape[axis], MAX_FACTORS), "it has many factors")
+        slices = [x.shared().narrowed(axis, place, 1) for place in range(fixed(x.shape[axis]))]
+        x = functools.reduce(partial(combined, "multiply"), slices)
+    return x
+
+
 def _of_truths(reduce: Reduce) -> Reduce:
     return lambda x, axes: reduce(x.astype(bool).astype(np.float32), axes).astype(bool)
 
@@ -143,6 +154,7 @@ def _reduction(ops: str, reduce: Reduce, any_type: str = "") -> None:
 
 
 _reduction("mean", partial(reduced, mode="mean"))
+_reduction("prod", _product)
 _reduction("max amax", partial(_extreme, mode="max"), "x")
 _reduction("min amin", partial(_extreme, mode="min"), "x")
 _reduction("any", _of_truths(partial(reduced, mode="max")), "x")

@@ -1,10 +1,12 @@
 """Reading an image between its pixels: at the points of a grid, or at a convolution's displaced taps."""
 
+from typing import Any
+
 import numpy as np
 
 from .convolution import convolved
 from .images import channels_last, image_windows, in_format, slid
-from .table import Dim, Lazy, Packed, Packing, fixed, lowers, require, same
+from .table import Dim, Lazy, Packed, Packing, Shape, fixed, lowers, require, same
 
 _ONE = np.ones(1, np.float32)
 
@@ -42,8 +44,24 @@ def deformable_conv(
     groups: int,
 ) -> Lazy:
     """A 1x1 convolution of what the taps see."""
-    image, packing = channels_last(x, "NCHW"), _filter_packing(tuple(map(fixed, filter.shape)), groups)
-    outputs, inputs, *window = packing.shape
+    packing = _filter_packing(tuple(map(fixed, filter.shape)), groups)
+    shape, operands, fields = displaced(x, offset, mask, packing.shape, strides, paddings, dilations, deformable_groups)
+    seen = Lazy.computed_by("displaced_taps", shape, *operands, **fields).reshape(*shape[:3], -1)
+    return in_format(convolved((*shape[:3], packing.shape[0]), seen, filter, packing), "NCHW")
+
+
+def displaced(
+    x: Lazy,
+    offset: Lazy,
+    mask: Lazy | None,
+    filter_shape: tuple[int, ...],
+    strides: list[int],
+    paddings: list[int],
+    dilations: list[int],
+    groups: int,
+) -> tuple[Shape, tuple[Lazy, Lazy, Lazy], dict[str, Any]]:
+    """The shape, the operands and the fields of `displaced_taps`."""
+    image, (outputs, inputs, *window) = channels_last(x, "NCHW"), filter_shape
     require(image.shape[3] == inputs and len(paddings) == 2, "its filter does not fit its input")
     rows, columns = image_windows(image, window, strides, dilations, paddings, "EXPLICIT")
     pixels, taps = slid(image, rows, columns, outputs)[:3], rows.size * columns.size
@@ -51,10 +69,8 @@ def deformable_conv(
     def of_each_tap(values: Lazy, *inner: int) -> Lazy:
         values = channels_last(values, "NCHW")
         values = values.shaped_as((*pixels, values.shape[3])).broadcast_to((*pixels, values.shape[3]))
-        return values.reshape(*pixels, deformable_groups, taps, *inner)
+        return values.reshape(*pixels, groups, taps, *inner)
 
-    factors = of_each_tap(mask) if mask else Lazy.of(_ONE).broadcast_to((*pixels, deformable_groups, taps))
+    factors = of_each_tap(mask) if mask else Lazy.of(_ONE).broadcast_to((*pixels, groups, taps))
     operands = image.with_contiguous_rows(), of_each_tap(offset, 2), factors
-    fields = {"y": rows, "x": columns, "groups": deformable_groups}
-    seen = Lazy.computed_by("displaced_taps", (*pixels, taps, inputs), *operands, **fields)
-    return in_format(convolved((*pixels, outputs), seen.reshape(*pixels, -1), filter, packing), "NCHW")
+    return (*pixels, taps, inputs), operands, {"y": rows, "x": columns, "groups": groups}

@@ -2,10 +2,11 @@
 //
 // The first numbers[1] steps apply to the scores: they scale them, and add biases and masks. numbers[0] is that of
 // `softmax`. Neighbouring heads of queries may share one head of keys and values. With a dot product, both products are
-// as in `matmul_bfloat16`.
+// as in `matmul_bfloat16`. `attention_dropout` also takes a random key, and two numbers for `drop_weights`.
 #pragma once
 
 #include "narrow_matmul.h"
+#include "random.h"
 #include "softmax.h"
 
 namespace jaxexec::JAXEXEC_ISA {
@@ -21,6 +22,20 @@ inline void hide_later_keys(const Block& scores, Index query) {
   for (Index row = 0; row < scores.rows; ++row) {
     const Index seen = std::min(query + row + 1, scores.columns);
     fill_floats(scores.data + row * scores.pitch + seen, -INFINITY, scores.columns - seen);
+  }
+}
+
+// Dropout on some rows of weights, which keeps the share numbers[2] of them and multiplies those by numbers[3]. The
+// mask is that of `dropout_mask` for all the weights, whose rows have `keys` elements. The key is the last input.
+inline void drop_weights(const Instruction& op, const Block block, Index sample, Index head, Index query, Index keys) {
+  const Key key(op.in(op.inputs - 1));
+  const float keep_rate = op.numbers[2], factor = op.numbers[3];
+  const Index first = (sample * op.in().dims[1] + head) * op.in().dims[2] + query;
+  for (Index row = 0; row < block.rows; ++row) {
+    float* const x = block.data + row * block.pitch;
+    for_vectors(block.columns, [&](Index i, int lanes) JAXEXEC_LAMBDA {
+      store(x + i, is_kept(key, (first + row) * keys + i, keep_rate) ? load(x + i, lanes) * factor : Vec{}, lanes);
+    });
   }
 }
 
@@ -68,6 +83,7 @@ class Attention {
       const Block some{scores.data + row * pitch_, pitch_, lanes_in(scores.rows - row), length};
       if (is_causal_) hide_later_keys(some, rows.begin + row);
       softmax_rows(some, {some.data, pitch_, 1}, op_.numbers[0]);
+      if (op_.inputs > 3) drop_weights(op_, some, sample, head, rows.begin + row, keys_.dims[3]);
     }
     multiply({out_.at(sample, head, rows.begin), out_.strides[2], rows.size(), out_.dims[3]}, {scores.data, pitch_, 1},
              matrix_at(values_, sample, shared_head), length, {op_, locate, {inner, Index(op_.steps.size())}}, worker);
@@ -97,6 +113,7 @@ inline void check_attention(const Instruction& op) {
               out.dims[1] % keys.dims[1] == 0 && keys.dims[2] == queries.dims[3] && values.dims[2] == keys.dims[3] &&
               values.dims[3] == out.dims[3],
           "its shapes do not agree");
+  if (op.inputs > 3) check_key(op.in(3));
   require(steps_on_scores(op) <= op.steps.size(), "it lacks the steps on its scores");
   for (size_t number = 0; number < steps_on_scores(op); ++number) {
     const Step& step = op.steps[number];
@@ -114,5 +131,10 @@ inline double work_of_attention(const Instruction& op) {
 JAXEXEC_KERNEL(attention, .modes = "all causal", .inputs = {Type::float32, Type::float32, Type::float32},
                .takes_steps = true, .locality = Locality::samples, .check = check_attention, .run = attention,
                .inner_steps = steps_on_scores, .work = work_of_attention, .cost = 1.2);
+// It is never cut, since a weight's place in the whole batch decides whether it is kept.
+JAXEXEC_KERNEL(attention_dropout, .modes = "all causal",
+               .inputs = {Type::float32, Type::float32, Type::float32, Type::int32}, .takes_steps = true,
+               .check = check_attention, .run = attention, .inner_steps = steps_on_scores, .work = work_of_attention,
+               .cost = 1.2);
 
 }  // namespace jaxexec::JAXEXEC_ISA

@@ -1,8 +1,8 @@
 // The gradients of attention's queries, keys and values. It computes the weights again, a block of queries at a time.
 //
-// The inputs are [batch, head, position, width]: queries, keys, values and the result's gradient. Two more are shaped
-// as the scores: a bias, and the weights that dropout kept. The numbers are the floor of `softmax`, the factor of the
-// scores, and that of the kept weights. The last is 0 if there is no dropout.
+// The inputs are [batch, head, position, width]: queries, keys, values and the result's gradient. Then come a bias that
+// is shaped as the scores, and for `attention_dropout_grad` a random key. The numbers are the floor of `softmax`, the
+// factor of the scores, and two for `drop_weights`.
 //
 // Neighbouring heads of queries may share one head of keys and values. Their gradients are [batch, head, part,
 // position, width], for the caller to sum: each head of queries has its own, and each part has a share of the queries.
@@ -95,17 +95,7 @@ class AttentionGrad {
   }
 
   void drop(const Block block, Index sample, Index head, Index first) const {
-    using Bytes = uint8_t __attribute__((vector_size(kLanes)));
-    const float factor = op_.numbers[2];
-    for (Index row = 0; factor && row < block.rows; ++row) {
-      const uint8_t* const kept = op_.in(5).at<uint8_t>(sample, head, first + row);
-      float* const x = block.data + row * block.pitch;
-      for_vectors(block.columns, [&](Index i, int lanes) JAXEXEC_LAMBDA {
-        Bytes flags{};
-        std::memcpy(&flags, kept + i, lanes);
-        store(x + i, __builtin_convertvector(flags, Bits) != 0 ? load(x + i, lanes) * factor : Vec{}, lanes);
-      });
-    }
+    if (op_.inputs > 5) drop_weights(op_, block, sample, head, first, keys_.dims[2]);
   }
 
   void multiply(const Block& c, const Source& a, const Source& b, Index depth, bool accumulates, Worker& worker) const {
@@ -137,9 +127,10 @@ inline void check_attention_grad(const Instruction& op) {
                 sums.is_contiguous(4),
             "its sums are not a list of parts");
   }
-  for (const View& view : {op.in(4), op.in(5)})
-    require(view.agrees_with(queries, 3) && view.dims[3] == keys.dims[2], "its bias or mask is unlike the scores");
-  require(op.in(4).strides[3] <= 1 && (!op.numbers[2] || op.in(5).is_contiguous(3)), "its bias or mask is strided");
+  const View& bias = op.in(4);
+  require(bias.agrees_with(queries, 3) && bias.dims[3] == keys.dims[2], "its bias is unlike the scores");
+  require(bias.strides[3] <= 1, "its bias is strided");
+  if (op.inputs > 5) check_key(op.in(5));
 }
 
 inline double work_of_attention_grad(const Instruction& op) {
@@ -147,8 +138,11 @@ inline double work_of_attention_grad(const Instruction& op) {
 }
 
 JAXEXEC_KERNEL(attention_grad, .modes = "all causal", .results = {Type::float32, Type::float32, Type::float32},
-               .inputs = {Type::float32, Type::float32, Type::float32, Type::float32, Type::float32, Type::uint8},
+               .inputs = {Type::float32, Type::float32, Type::float32, Type::float32, Type::float32},
                .locality = Locality::samples, .check = check_attention_grad, .run = attention_grad,
                .work = work_of_attention_grad, .cost = 1.2);
+JAXEXEC_KERNEL(attention_dropout_grad, .modes = "all causal", .results = {Type::float32, Type::float32, Type::float32},
+               .inputs = {Type::float32, Type::float32, Type::float32, Type::float32, Type::float32, Type::int32},
+               .check = check_attention_grad, .run = attention_grad, .work = work_of_attention_grad, .cost = 1.2);
 
 }  // namespace jaxexec::JAXEXEC_ISA

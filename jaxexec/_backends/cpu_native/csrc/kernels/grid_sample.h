@@ -10,22 +10,28 @@ namespace jaxexec::JAXEXEC_ISA {
 
 enum class Beyond { zeros, border, reflection };
 
-// In place, for a vector of coordinates along that axis of the image.
-inline void to_pixels(const Instruction& op, float* points, int axis) {
+// In place, for a vector of coordinates along an axis of that size. It returns the slope of that function.
+inline Vec to_pixels(const Instruction& op, float* points, float size) {
   const bool aligns = op.numbers[0] != 0;
-  const float size = op.in().dims[axis], extent = size - aligns, margin = aligns ? 0 : 0.5f;
-  Vec point = (load(points) + 1) * (extent / 2) - margin;
+  const float extent = size - aligns, margin = aligns ? 0 : 0.5f;
+  Vec point = (load(points) + 1) * (extent / 2) - margin, slope = splat(extent / 2);
   if (Beyond(op.mode) == Beyond::reflection) {
     const float span = std::max(extent, 1.0f);
     Vec rest = abs(point + margin);
     for (int lane = 0; lane < kLanes; ++lane) {
       if (rest[lane] >= 2 * span) rest[lane] = std::fmod(rest[lane], 2 * span);
     }
+    slope = (point + margin < 0) != (rest > span) ? -slope : slope;
     point = (rest > span ? 2 * span - rest : rest) - margin;
   }
-  if (Beyond(op.mode) != Beyond::zeros) point = clamp(point, 0, size - 1);
+  if (Beyond(op.mode) != Beyond::zeros) {
+    const Vec inside = clamp(point, 0, size - 1);
+    slope = inside == point ? slope : Vec{};
+    point = inside;
+  }
   if (op.numbers[1] != 0) point = op.numbers[2] != 0 ? round_even(point) : round_away(point);
   store(points, point);
+  return slope;
 }
 
 inline void grid_sample(const Instruction& op, const Parallel& parallel) {
@@ -46,8 +52,8 @@ inline void grid_sample(const Instruction& op, const Parallel& parallel) {
         for (; left && points.count < kLanes; --left, point += grid_step, to += out_step)
           points.add(point[to_y], *point, 1, to);
         if (points.count < kLanes && row + 1 < end) break;
-        to_pixels(op, points.y, 1);
-        to_pixels(op, points.x, 2);
+        to_pixels(op, points.y, image.dims[1]);
+        to_pixels(op, points.x, image.dims[2]);
         op.numbers[1] != 0 ? reader.read_at(image.at(n), points) : reader.read_between(image.at(n), points);
         points.count = 0;
       }

@@ -52,6 +52,7 @@
 #include "rnn.h"
 #include "rnn_training.h"
 #include "roi_align.h"
+#include "sampling_grad.h"
 #include "scalar_affine_grad.h"
 #include "scatter_add.h"
 #include "softmax.h"
