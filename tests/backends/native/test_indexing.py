@@ -24,8 +24,9 @@ SIZES = {"n": 2, "h": 12, "w": 17, "r": 8, "l": 8}
 
 
 def primitives_of(trace):
-    """But for reshapes, which move nothing."""
-    return [name for equation in trace.stage.jaxpr.jaxpr.eqns if (name := equation.primitive.name) != "reshape"]
+    """But for those that move nothing. A build in another process is reached by a callback."""
+    names = (equation.primitive.name.replace("pure_callback", "ffi_call") for equation in trace.stage.jaxpr.jaxpr.eqns)
+    return [name for name in names if name not in ("reshape", "bitcast_convert_type")]
 
 
 def traced(call, padded, monkeypatch):
@@ -172,3 +173,10 @@ def test_a_function_is_right_to_a_few_units_in_the_last_place(step, function, in
         want = function(x.astype(float))
     for isa in instruction_sets():
         np.testing.assert_allclose(computed(Lazy.of(x).then(step))[0], want, rtol=5e-7, atol=2e-38, err_msg=isa)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_an_angle_of_any_size_has_its_sine_and_cosine(name, kernels):
+    x = (np.random.RandomState(0).uniform(-1, 1, (20, 128)) * 2.0 ** np.arange(1, 129)).astype("float32")
+    want = getattr(np, name)(x.astype(float))
+    np.testing.assert_allclose(computed(Lazy.of(x).then(Step(name)))[0], want, rtol=3e-7)

@@ -210,8 +210,8 @@ class Epilogue {
       JAXEXEC_BINARY(power, by_lanes(powf, x, y));
       JAXEXEC_BINARY(power_of, by_lanes(powf, y, x));
       JAXEXEC_UNARY(log, log(x));
-      JAXEXEC_UNARY(sin, by_lanes(sinf, x));
-      JAXEXEC_UNARY(cos, by_lanes(cosf, x));
+      JAXEXEC_UNARY(sin, by_lanes(sine<false>, x));
+      JAXEXEC_UNARY(cos, by_lanes(sine<true>, x));
       JAXEXEC_UNARY(tan, by_lanes(tanf, x));
       JAXEXEC_UNARY(atan, by_lanes(atanf, x));
       JAXEXEC_UNARY(log1p, log1p(x));

@@ -29,7 +29,7 @@ JAXEXEC_INLINE Vec floor(Vec x) {
 // Steps hold truth as 1 or 0.
 JAXEXEC_INLINE Vec one_if(Bits condition) { return Vec(condition & Bits(splat(1))); }
 
-// A function of the C library, which is right for arguments of any size.
+// A scalar function, such as the C library's, for arguments of any size.
 template <class Function, class... Vectors>
 JAXEXEC_NOINLINE Vec by_lanes(Function* function, Vectors... arguments) {
   Vec out{};
@@ -176,6 +176,21 @@ JAXEXEC_INLINE Vec hardswish(Vec x, Vec offset, Vec threshold, Vec inverse_scale
 JAXEXEC_INLINE Vec hardswish_slope(Vec x, Vec offset, Vec threshold, Vec inverse_scale) {
   const Vec shifted = x + offset;
   return (shifted < threshold ? (shifted > 0 ? x + x + offset : Vec{}) : threshold) * inverse_scale;
+}
+
+// MinGW's sine and cosine know 66 bits of pi, too few for a large angle. So its whole turns are taken off here.
+template <bool kCosine>
+float sine(float x) {
+  if (!std::isfinite(x) || std::fabs(x) < 0x1p24f) return kCosine ? cosf(x) : sinf(x);
+  constexpr uint64_t kTurnsInRadian[] = {0x28be60db9391054a, 0x7f09d5f47d4d3770, 0x36d8a5664f10e410,
+                                         0x7f9458eaf7aef158};  // after the point
+  int exponent;
+  const uint64_t digits = std::frexp(std::fabs(x), &exponent) * 0x1p24f;
+  const int word = (exponent - 24) / 64, shift = (exponent - 24) % 64;
+  const unsigned __int128 high = kTurnsInRadian[word], low = kTurnsInRadian[word + 2];
+  const unsigned __int128 fraction = (high << 64 | kTurnsInRadian[word + 1]) << shift | low << shift >> 64;
+  const double angle = int64_t(fraction * digits >> 64) * (6.283185307179586 * 0x1p-64);
+  return kCosine ? std::cos(angle) : std::sin(x < 0 ? -angle : angle);
 }
 
 }  // namespace jaxexec::JAXEXEC_ISA
