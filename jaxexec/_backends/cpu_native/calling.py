@@ -91,8 +91,8 @@ def _static(value: Any, param: Param) -> Any:
         part.items if isinstance(part, SymbolicTensor) else part
         for part in (value if isinstance(value, list) else [value])
     ]
-    is_known = (isinstance(part, np.ndarray | np.generic | np.dtype | int | float | str | None) for part in parts)
-    require(all(is_known), f"its {param.name} is not known")
+    known = np.ndarray | np.generic | np.dtype | type | int | float | str | None
+    require(all(isinstance(part, known) for part in parts), f"its {param.name} is not known")
     return as_static(parts if isinstance(value, list) else parts[0], param)
 
 

@@ -44,6 +44,7 @@ def columns(count):
     return Call("slice", x=text, axes=(2,), starts=(0,), ends=(count,))
 
 
+TABLE, ROWS, PLACES = Call("add", x=w(5, 37), y=vector), np.int64([3, -1, 3, 0]), below(5, columns(9))
 GRADIENT_KERNELS = {
     "ensure": Call("bce_loss", x=shares(), label=w(37)),
     "map_sum": Call("sum", x=conv(bounded(), outputs=150)),
@@ -89,6 +90,40 @@ GRADIENT_CASES = {
     "losses": [
         *GRADIENT_KERNELS.values(),
     ],
+    "writing at indices": [
+        Call("scatter", x=TABLE, index=ROWS, updates=w(4, 37), overwrite=BOTH),
+        Call("scatter", x=below(9, vector), index=ROWS[:, None], updates=np.int64([2**40, 7, -3, 1])),
+        Call("scatter_grad", results=(1, 1), index=ROWS, updates=w(4, 37), out_grad=TABLE),
+        Call(
+            "put_along_axis",
+            x=text,
+            indices=PLACES,
+            values=[columns(9), w()],
+            axis=2,
+            reduce=["assign", "assign", "add"],
+        ),
+        Call(
+            "put_along_axis_grad",
+            results=(1, 1),
+            x=text,
+            indices=PLACES,
+            values=columns(9),
+            out=text,
+            out_grad=squashed(),
+            axis=-1,
+            reduce=["assign", "add"],
+        ),
+        *(
+            Call(name, x=TABLE, indices=indices, value=value, accumulate=BOTH, **args)
+            for name, args in (("index_put", {}), ("index_put_grad", {"results": (1, 1), "out_grad": TABLE}))
+            for indices, value in (
+                ((ROWS,), w(37)),
+                ((ROWS[:, None], np.int32([5, -1])), w(4, 2)),
+                ((np.arange(5) % 2 == 0,), w(37)),
+                ((Call("less_than", x=TABLE, y=w()),), w()),
+            )
+        ),
+    ],
     "scattering and products": [
         Call("index_add", x=text, index=np.int64([3, -1, 3]), add_value=columns(3), axis=2),
         Call("index_add_grad", results=(1, 1), index=np.int64([3, -1, 3]), add_value=columns(3), out_grad=text, axis=2),
@@ -103,7 +138,7 @@ GRADIENT_CASES = {
             results=(1, 1),
             index=np.int32([[1], [-1]]),
             updates=w(2, 37),
-            out_grad=Call("add", x=w(5, 37), y=vector),
+            out_grad=TABLE,
         ),
         Call("masked_select_grad", x=[w(9, 37), w(37)], mask=np.arange(9)[:, None] == 4, out_grad=vector),
         Call("prod", x=last, axis=(-1,), keepdim=BOTH),

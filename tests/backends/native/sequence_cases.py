@@ -79,6 +79,7 @@ SEQUENCE_KERNELS = {
     "ctc": ctc(19),
     **dict.fromkeys(["rnn_training", "rnn_grad"], trained("GRU", 1, 2)),
     **dict.fromkeys(["fold_in", "dropout_mask", "masked"], Call("dropout", x=dense(), p=0.3)),
+    "gaussian": Call("add", x=dense(), y=Call("gaussian", shape=(size(text, 0), size(text, 1), 24))),
     "uniform": Call("add", x=dense(), y=Call("uniform", dtype=FLOAT32, shape=(24,), seed=5)),
     "cross_entropy": Call("cross_entropy", x=chances(), label=below(37, first(text, 2))),
     "cross_entropy_grad": cross_entropies(text, below(37, first(text, 2)), 2)[1],
@@ -114,6 +115,11 @@ SEQUENCE_CASES = {
             y=Call("uniform", dtype=FLOAT32, shape=(size(text, 0), 1, 24), min=[0.0, -3.0], max=1.0, seed=[0, 9]),
         ),
         Call("add", x=dense(), y=Call("bernoulli", x=Call("full_like", x=dense(), value=0.7))),
+        Call(
+            "add",
+            x=dense(),
+            y=Call("gaussian", shape=(size(text, 0), size(text, 1), 24), mean=0.5, std=2.0, seed=[0, 7]),
+        ),
         Call("bernoulli", x=Call("sigmoid", x=Call("round", x=finite(text)))),
     ],
     "cross entropy": [

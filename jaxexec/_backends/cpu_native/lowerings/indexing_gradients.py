@@ -15,12 +15,16 @@ from .table import Dim, Lazy, fixed, lowers, require
 _NO_INDEX = np.iinfo(np.int64).min
 
 
-def scattered(terms: Lazy, index: Lazy, height: Dim, wraps: bool = False, skipped: int = _NO_INDEX) -> Lazy:
+def scattered(
+    terms: Lazy, index: Lazy, height: Dim, wraps: bool = False, skipped: int = _NO_INDEX, keeps_last: bool = False
+) -> Lazy:
     """Both have four axes. The result has that height on the third."""
     samples, rows, _, columns = terms.shape
     operands = terms, as_indices(index).broadcast_to(terms.shape), Lazy.of(np.array([skipped], np.int64))
     mode, shape = "from_end" if wraps else "refused", (samples, rows, height, columns)
-    return Lazy.computed_by("scatter_add", shape, *operands, mode=mode, failure=out_of_range(height))
+    return Lazy.computed_by(
+        "scatter_add", shape, *operands, mode=mode, numbers=(keeps_last,), failure=out_of_range(height)
+    )
 
 
 def _taken_grad(shape: tuple[Dim, ...], index: Lazy, grad: Lazy, axis: int, **options: Any) -> Lazy:

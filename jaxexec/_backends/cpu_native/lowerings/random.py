@@ -1,4 +1,4 @@
-"""Dropout and uniform draws. The kernels derive each op's key and draw from it just as the rules do."""
+"""Dropout, and uniform and normal draws. The kernels derive each op's key and draw from it just as the rules do."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -107,9 +107,9 @@ def dropout_grad(mask: Lazy | None, out_grad: Lazy, p: Operand, is_test: bool, m
     return masked(out_grad, mask, p, mode)
 
 
-def _uniform(shape: Sequence[Dim], seed: int = 0) -> Lazy:
+def _as_jax_draws(kernel: str, shape: Sequence[Dim], seed: int = 0) -> Lazy:
     require(jax.threefry_partitionable.value, "JAX is set to draw in its older way")
-    return _drawn("uniform", key_of_op(seed), shape)
+    return _drawn(kernel, key_of_op(seed), shape)
 
 
 @lowers("uniform", "diag_step diag_val")
@@ -117,7 +117,13 @@ def uniform(shape: list[Dim], min: Operand, max: Operand, dtype: Any, seed: int)
     require(dtype == np.float32, f"no kernel draws {dtype}")
     low, high = np.float32(number_of(min)), np.float32(number_of(max))
     scaling = step("multiply", float(high - low)), step("add", float(low)), step("maximum", float(low))
-    return _uniform(shape, seed).then(*scaling * bool(low or high != 1))
+    return _as_jax_draws("uniform", shape, seed).then(*scaling * bool(low or high != 1))
+
+
+@lowers("gaussian")
+def gaussian(shape: list[Dim], mean: float, std: float, seed: int, dtype: Any) -> Lazy:
+    require(dtype == np.float32, f"no kernel draws {dtype}")
+    return _as_jax_draws("gaussian", shape, seed).then(step("multiply", std), step("add", mean))
 
 
 @lowers("bernoulli")
@@ -126,4 +132,4 @@ def bernoulli(x: Lazy) -> Lazy:
     if not (isinstance(chances, np.ndarray) and np.all((chances >= 0) & (chances <= 1))):
         inside = combined("equal", x.shared().then(step("clamp", 0, 1)), x)
         x = ensured(x, inside, "a probability is out of range: it must be between 0 and 1")
-    return combined("less", _uniform(x.shape), x)
+    return combined("less", _as_jax_draws("uniform", x.shape), x)

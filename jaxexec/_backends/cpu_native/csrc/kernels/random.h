@@ -1,6 +1,7 @@
 // Random numbers. Each is a function of a key and of its own position, and has the bits that the rules draw.
 #pragma once
 
+#include "functions.h"
 #include "words.h"
 
 namespace jaxexec::JAXEXEC_ISA {
@@ -66,12 +67,35 @@ JAXEXEC_INLINE void for_runs(const Instruction& op, const Parallel& parallel, In
   });
 }
 
-// `jax.random.uniform` between 0 and 1.
+// One vector of `jax.random.uniform` between 0 and 1.
+JAXEXEC_INLINE Vec uniform_from(Key key, Index first) {
+  const auto [a, b] = threefry(key, Words{} + uint32_t(first >> 32), positions_from(first));
+  return Vec((a ^ b) >> 9 | Words(splat(1))) - 1.0f;
+}
+
 inline void uniform(const Instruction& op, const Parallel& parallel) {
-  float* const out = op.out().at();
-  for_runs(op, parallel, kLanes, [&, key = Key(op.in())](Index first, Index count) JAXEXEC_LAMBDA {
-    const auto [a, b] = threefry(key, Words{} + uint32_t(first >> 32), positions_from(first));
-    store(out + first, Vec((a ^ b) >> 9 | Words(splat(1))) - 1.0f, int(count));
+  for_runs(op, parallel, kLanes, [out = op.out().at(), key = Key(op.in())](Index first, Index count) JAXEXEC_LAMBDA {
+    store(out + first, uniform_from(key, first), int(count));
+  });
+}
+
+// By Giles's two polynomials, as XLA does, for x strictly between -1 and 1.
+JAXEXEC_INLINE Vec inverse_erf(Vec x) {
+  constexpr float kCentral[] = {2.81022636e-08f, 3.43273939e-07f, -3.5233877e-06f, -4.39150654e-06f, 0.00021858087f,
+                                -0.00125372503f, -0.00417768164f, 0.246640727f,    1.50140941f};
+  constexpr float kTail[] = {-0.000200214257f, 0.000100950558f, 0.00134934322f, -0.00367342844f, 0.00573950773f,
+                             -0.0076224613f,   0.00943887047f,  1.00167406f,    2.83297682f};
+  const Vec w = -log1p(-x * x), at = w < 5 ? w - 2.5f : sqrt(w) - 3.0f;
+  Vec sum{};
+  JAXEXEC_UNROLL for (int i = 0; i < 9; ++i) sum = fma(sum, at, w < 5 ? splat(kCentral[i]) : splat(kTail[i]));
+  return sum * x;
+}
+
+// `jax.random.normal`.
+inline void gaussian(const Instruction& op, const Parallel& parallel) {
+  constexpr float kLowest = -1 + 0x1p-24f, kRootOfTwo = 1.41421356f;
+  for_runs(op, parallel, kLanes, [out = op.out().at(), key = Key(op.in())](Index first, Index count) JAXEXEC_LAMBDA {
+    store(out + first, kRootOfTwo * inverse_erf(uniform_from(key, first) * 2.0f + kLowest), int(count));
   });
 }
 
@@ -94,6 +118,7 @@ inline void check_draws(const Instruction& op) {
 JAXEXEC_KERNEL(fold_in, .results = {Type::int32}, .inputs = {Type::int32, Type::int32}, .check = check_fold_in,
                .run = fold_in);
 JAXEXEC_KERNEL(uniform, .inputs = {Type::int32}, .check = check_draws, .run = uniform);
+JAXEXEC_KERNEL(gaussian, .inputs = {Type::int32}, .check = check_draws, .run = gaussian);
 JAXEXEC_KERNEL(dropout_mask, .results = {Type::uint8}, .inputs = {Type::int32}, .check = check_draws,
                .run = dropout_mask);
 

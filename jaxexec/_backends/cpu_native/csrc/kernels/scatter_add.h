@@ -1,7 +1,7 @@
 // The gradient of `gather`: out[a, b, index[a, b, r, c], c] is the sum of in[a, b, r, c], in the order of r.
 //
 // The third input is a list of one index whose terms are left out. Each task owns some rows of the result, and looks
-// through all the indices for them.
+// through all the indices for them. With numbers[0], only the last term of each sum is kept.
 #pragma once
 
 #include "gather.h"
@@ -28,13 +28,14 @@ inline void scatter_into(const Instruction& op, Index a, Index b, Range own, con
   } else {
     for (Index row = own.begin; row < own.end; ++row) fill_floats(out.row<float>(row), 0, out.columns);
   }
-  const bool has_rows = scatters_rows(op) && in.columns > 1;
+  const bool keeps_last = op.numbers[0] != 0, has_rows = !keeps_last && scatters_rows(op) && in.columns > 1;
   for (Index row = 0; row < in.rows; ++row) {
     if (row % 4096 == 4095) worker.stop_if_asked();
     const float* const terms = in.row<float>(row);
     if (!has_rows) {
       for (Index column = 0; column < in.columns; ++column) {
-        if (float* const sums = target(row, column)) sums[column] += terms[column * in.step];
+        if (float* const sums = target(row, column))
+          sums[column] = (keeps_last ? 0 : sums[column]) + terms[column * in.step];
       }
     } else if (float* const sums = target(row, 0)) {
       for_vectors(in.columns, [&](Index i, int lanes) JAXEXEC_LAMBDA {

@@ -41,18 +41,19 @@ class Shares {
 template <int kVectors>
 JAXEXEC_INLINE void add_shares(float* to, const float* from, const View& in, const Share* const (&rows)[2],
                                const Share* const (&columns)[2], int lanes) {
+  const auto lanes_of = [&](int v) JAXEXEC_LAMBDA { return v + 1 < kVectors ? kLanes : lanes; };
   Vec totals[kVectors] = {};
   for (const Share* row = rows[0]; row != rows[1]; ++row) {
     Vec sums[kVectors] = {};  // a sum of each row's own keeps the rounding errors small
     for (const Share* column = columns[0]; column != columns[1]; ++column) {
       const float* const pixel = from + row->source * in.strides[1] + column->source * in.strides[2];
       JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[v] = fma(load(pixel + v * kLanes, lanes), splat(column->weight), sums[v]);
+        sums[v] = fma(load(pixel + v * kLanes, lanes_of(v)), splat(column->weight), sums[v]);
       }
     }
     JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) totals[v] = fma(sums[v], splat(row->weight), totals[v]);
   }
-  JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) store(to + v * kLanes, totals[v], lanes);
+  JAXEXEC_UNROLL for (int v = 0; v < kVectors; ++v) store(to + v * kLanes, totals[v], lanes_of(v));
 }
 
 JAXEXEC_NOINLINE inline void spread_shares(const Instruction& op, const Parallel& parallel, const Shares& down,
@@ -72,8 +73,9 @@ JAXEXEC_NOINLINE inline void spread_shares(const Instruction& op, const Parallel
         Index c = 0;
         for (; c + 4 * kLanes <= channels; c += 4 * kLanes)
           add_shares<4>(to + c, in.at(n) + c, in, rows, columns, kLanes);
-        for (; c < channels; c += kLanes)
-          add_shares<1>(to + c, in.at(n) + c, in, rows, columns, lanes_in(channels - c));
+        for (; c + kLanes < channels; c += 2 * kLanes)
+          add_shares<2>(to + c, in.at(n) + c, in, rows, columns, lanes_in(channels - c - kLanes));
+        if (c < channels) add_shares<1>(to + c, in.at(n) + c, in, rows, columns, int(channels - c));
       }
       Epilogue(op, n, y, first).apply({out.at(n, y, first), out.strides[2], count, channels});
     }

@@ -6,6 +6,36 @@
 
 namespace jaxexec::JAXEXEC_ISA {
 
+constexpr Index kShortRow = 24;  // such as a pixel's classes, or the bins of a box's side
+
+// At most a vector of short rows, each in a lane of its own, so that nothing is summed across lanes.
+JAXEXEC_NOINLINE inline void softmax_short_rows(const Block out, const Source in, float floor) {
+  Vec columns[round_up(kShortRow, kLanes) / kLanes][kLanes];
+  Vec largest = splat(-INFINITY), total{};
+  const auto each = [&](const auto& body) JAXEXEC_LAMBDA {
+    for (Index i = 0; i < out.columns; ++i) body(columns[i / kLanes][i % kLanes]);
+  };
+  for_vectors(out.columns, [&](Index first, int lanes) JAXEXEC_LAMBDA {
+    Vec(&tile)[kLanes] = columns[first / kLanes];
+    JAXEXEC_UNROLL for (int i = 0; i < kLanes; ++i) tile[i] =
+        i < out.rows ? load(in.data + i * in.pitch + first, lanes) : Vec{};
+    transpose(tile);
+  });
+  each([&](Vec x) JAXEXEC_LAMBDA { largest = at_least(x, largest); });
+  each([&](Vec& x) JAXEXEC_LAMBDA {
+    const Exponential e(at_least(x - largest, splat(floor)));
+    total += x = e.scale(e.fraction + 1.0f);
+  });
+  each([factor = 1 / total](Vec& x) JAXEXEC_LAMBDA { x *= factor; });
+  for_vectors(out.columns, [&](Index first, int lanes) JAXEXEC_LAMBDA {
+    Vec(&tile)[kLanes] = columns[first / kLanes];
+    transpose(tile);
+    JAXEXEC_UNROLL for (int i = 0; i < kLanes; ++i) {
+      if (i < out.rows) store(out.data + i * out.pitch + first, tile[i], lanes);
+    }
+  });
+}
+
 // At most a vector of rows. Each pass takes them all, so that their sums across lanes do not wait for each other.
 JAXEXEC_NOINLINE inline void softmax_rows(const Block out, const Source in, float floor) {
   const Index length = out.columns;
@@ -40,7 +70,9 @@ JAXEXEC_NOINLINE inline void softmax_rows(const Block out, const Source in, floa
 }
 
 inline void softmax(const Instruction& op, const Parallel& parallel) {
-  map_blocks(op, parallel, 12, [&](const Block& out, const Source& in) { softmax_rows(out, in, op.numbers[0]); });
+  const bool fills_lanes = 2 * op.out().dims[2] >= kLanes;
+  const auto of_rows = fills_lanes && op.out().dims[3] <= kShortRow ? softmax_short_rows : softmax_rows;
+  map_blocks(op, parallel, 12, [&](const Block& out, const Source& in) { of_rows(out, in, op.numbers[0]); });
 }
 
 JAXEXEC_KERNEL(softmax, .takes_steps = true, .in_place = true, .locality = Locality::rows, .check = check_same_rows,
