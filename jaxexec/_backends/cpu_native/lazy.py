@@ -112,7 +112,11 @@ class Lazy(View):
                 buffer = Buffer(self.buffer.size)
                 if _try_to_record(replace(writer, outs=(writer.outs[0].on(buffer),), steps=fused)):
                     return self.on(buffer)
-        out = Lazy.dense(self.shape, _fullest([self, *operands]).order)
+        return self.mapped(_fullest([self, *operands]).order, *steps)
+
+    def mapped(self, order: Axes, *steps: Step) -> Lazy:
+        """The same by an instruction of its own, with its axes in that order in memory."""
+        out = Lazy.dense(self.shape, order)
         self._map_to(out, steps)
         return out
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 from calls import Call, w
-from native_cases import BOTH, END, below, conv, dense, heads, image, last, row, squashed, text, vector
+from native_cases import BOTH, END, below, conv, dense, heads, image, last, row, size, squashed, text, vector
 
 
 def kinked(x=text):
@@ -237,6 +237,13 @@ GRADIENT_CASES = {
         Call("swiglu_grad", x=bounded(dense(outputs=74)), out_grad=squashed()),
     ],
     "broadcast gradients": [
+        Call(
+            "multiply_grad",
+            results=(1, 1),
+            x=Call("transpose", x=last, perm=(0, 3, 1, 2)),
+            y=Call("mean", x=image, axis=(1,), keepdim=True),
+            out_grad=Call("expand", x=w(6, 1, 1), shape=(size(last, 0), 6, size(last, 1), size(last, 2))),
+        ),
         *(
             Call("multiply_grad", results=(1, 1), x=[bounded(), bounded(conv(outputs=19))], y=y, out_grad=grad)
             for y in (w(1), w(19, 1, 1), Call("mean", x=bounded(), axis=(2, 3), keepdim=True))

@@ -81,7 +81,7 @@ def written_attention(
     p: float,
     mode: str,
 ) -> Lazy:
-    batch, dropping = _batch(q, k, v, bias, key), key and Dropping.of(key, p, mode)
+    batch, dropping = _batch(q, k, v, bias, key), Dropping.of(key, p, mode) if key else None
     q, k, v = (_with_four_axes(x, batch) for x in (q, k if transpose_k else k.swapaxes(-1, -2), v))
     same(q.shape[3], k.shape[3]), same(k.shape[2], v.shape[2])
     steps = on_scores(q, k, factor, bias and _with_four_axes(bias, batch))
@@ -102,7 +102,7 @@ def attention_grad(
     p: float,
     mode: str,
 ) -> tuple[Lazy, Lazy, Lazy]:
-    batch, dropping = _batch(q, k, v, bias, key), key and Dropping.of(key, p, mode)
+    batch, dropping = _batch(q, k, v, bias, key), Dropping.of(key, p, mode) if key else None
     keys = k if transpose_k else k.swapaxes(-1, -2)
     grad = out_grad.shaped_as((*batch, q.shape[-2], v.shape[-1]))
     queries, turned, values, grad = (_with_four_axes(x, batch) for x in (q, keys, v, grad))

@@ -36,10 +36,20 @@ def subtract_grad(x: Lazy, y: Lazy, out_grad: Lazy, axis: int) -> Iterator[Lazy]
     yield summed_to(out_grad.shared(), y, axis).then(step("multiply", -1))
 
 
+def _product_for(own: Lazy, grad: Lazy, other: Lazy) -> Lazy:
+    """In a weighted sum both factors are broadcast, so neither knows a good layout. The operand's own does."""
+    shape = broadcast(grad.shape, other.shape)
+    grad, other = grad.broadcast_to(shape), other.broadcast_to(shape)
+    of_own, of_grad, of_other = ({axis for axis, one in enumerate(x.strides) if one} for x in (own, grad, other))
+    if own.shape == shape and own.is_dense and of_grad != of_own != of_other and of_grad | of_other == of_own:
+        return grad.mapped(own.order, with_operand("multiply", grad, other))
+    return combined("multiply", grad, other)
+
+
 @lowers("multiply_grad")
 def multiply_grad(x: Lazy, y: Lazy, out_grad: Lazy, axis: int) -> Iterator[Lazy]:
     for own, other in (x, y), (y, x):
-        yield summed_to(combined("multiply", out_grad.shared(), _aligned(other, out_grad, axis)), own, axis)
+        yield summed_to(_product_for(own, out_grad.shared(), _aligned(other, out_grad, axis)), own, axis)
 
 
 def with_axes(reduced: Lazy, x: Lazy, axis: list[Dim], reduce_all: bool) -> tuple[Lazy, list[int]]:

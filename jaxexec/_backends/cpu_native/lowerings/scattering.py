@@ -13,7 +13,7 @@ from .integers import exactly, number, whole
 from .layout import axis_of, joined, stack
 from .masks import where
 from .reductions import around, cumsum
-from .table import Dim, Lazy, at_most, broadcast, lowers, require
+from .table import Dim, Lazy, at_most, broadcast, fixed, lowers, require
 
 
 def _ordinals(index: Lazy, axis: int) -> Lazy:
@@ -131,8 +131,8 @@ def index_put_grad(x: Lazy, indices: list[Lazy], value: Lazy, out_grad: Lazy, ac
 
 @lowers("scatter_nd_add", any_type="index")
 def scatter_nd_add(x: Lazy, index: Lazy, updates: Lazy, wraps: bool) -> Lazy:
-    require(index.ndim and isinstance(depth := index.shape[-1], int), "its indices are not coordinates")
-    terms = updates.shaped_as((*index.shape[:-1], *x.shape[depth:]))
+    require(index.ndim, "its indices are not coordinates")
+    terms = updates.shaped_as((*index.shape[:-1], *x.shape[fixed(index.shape[-1]) :]))
     return combined("add", gather_nd_grad(x, index, terms, wraps), x)
 
 
