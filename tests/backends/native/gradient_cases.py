@@ -124,6 +124,29 @@ GRADIENT_CASES = {
             )
         ),
     ],
+    "channels": [
+        Call(
+            "affine_channel_grad",
+            results=(1, 1, 1),
+            x=conv(outputs=19),
+            scale=w(19),
+            bias=w(19),
+            out_grad=conv(outputs=19),
+            data_layout="NCHW",
+        ),
+        Call(
+            "temporal_shift",
+            x=Call("concat", xs=(image, Call("abs", x=image), Call("exp", x=image)), axis=0),
+            seg_num=3,
+            shift_ratio=[0.25, 0.5, 0.01],
+        ),
+        Call(
+            "temporal_shift_grad",
+            out_grad=Call("concat", xs=(last, Call("abs", x=last)), axis=0),
+            seg_num=2,
+            data_format="NHWC",
+        ),
+    ],
     "scattering and products": [
         Call("index_add", x=text, index=np.int64([3, -1, 3]), add_value=columns(3), axis=2),
         Call("index_add_grad", results=(1, 1), index=np.int64([3, -1, 3]), add_value=columns(3), out_grad=text, axis=2),

@@ -185,8 +185,9 @@ def test_other_gradients_stay_as_they_are_written(how):
     assert_near(got, want, 1e-5, "")
 
 
-def test_attention_trains_in_bfloat16(dots):
-    calls, feeds, given, want = attention(scale="scale")
+@pytest.mark.parametrize("dropout", [0, 0.1])
+def test_attention_trains_in_bfloat16(dropout, dots):
+    calls, feeds, given, want = attention(scale="scale", dropout=dropout)
     for dot in dots("bfloat16"):
         got, _ = natively(calls, feeds, given, "bfloat16")
         assert_near(got, want, 2e-2, dot)

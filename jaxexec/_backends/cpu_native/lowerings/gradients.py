@@ -6,11 +6,11 @@ import numpy as np
 
 from jaxexec._core.values import aligned_shape
 
-from .elementwise import combined, step, with_operand
+from .elementwise import combined, per_channel, step, with_operand
 from .integers import number
 from .masks import where
 from .reductions import axes_of, counted, reduced
-from .table import Dim, Lazy, broadcast, lowers
+from .table import Dim, Lazy, broadcast, lowers, require
 
 
 def _aligned(operand: Lazy, grad: Lazy, axis: int) -> Lazy:
@@ -50,6 +50,16 @@ def _product_for(own: Lazy, grad: Lazy, other: Lazy) -> Lazy:
 def multiply_grad(x: Lazy, y: Lazy, out_grad: Lazy, axis: int) -> Iterator[Lazy]:
     for own, other in (x, y), (y, x):
         yield summed_to(_product_for(own, out_grad.shared(), _aligned(other, out_grad, axis)), own, axis)
+
+
+@lowers("affine_channel_grad")
+def affine_channel_grad(x: Lazy, scale: Lazy, bias: Lazy, out_grad: Lazy, data_layout: str) -> Iterator[Lazy]:
+    require(x.ndim >= 2, "its input has no channels")
+    axis, grad = 1 if data_layout == "NCHW" else x.ndim - 1, out_grad.shaped_as(x.shape).shared()
+    others = [one for one in range(x.ndim) if one != axis]
+    yield combined("multiply", grad, per_channel(scale, x, axis))
+    yield reduced(combined("multiply", grad, x), others, "sum").reshape(scale.shape)
+    yield reduced(grad, others, "sum").reshape(bias.shape)
 
 
 def with_axes(reduced: Lazy, x: Lazy, axis: list[Dim], reduce_all: bool) -> tuple[Lazy, list[int]]:
