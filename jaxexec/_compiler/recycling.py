@@ -5,33 +5,43 @@ Fresh pages take about as long to get as the step takes to fill them, so a block
 
 import numpy as np
 
-MAX_IDLE_BYTES = 2 << 30  # for the whole process
 MIN_RECYCLED_BYTES = 1 << 20  # malloc has a smaller block at hand
 MAX_WASTE = 4  # how many times too large a block may be
+HUGE_BYTES = 2 << 30  # a larger block is kept only if it is not the first, so that one huge input leaves nothing
 
 _IDLE: dict[int, np.ndarray] = {}  # by id. Each operation on it is atomic, and a finalizer could not take a lock
+_has_lent_huge = False
 
 
 class _Lease:
-    """The owner of a block's arrays, to NumPy."""
+    """The owner of a block's arrays, to NumPy. It hands the block back to `idle`."""
 
-    def __init__(self, block: np.ndarray) -> None:
-        self.block, self.__array_interface__ = block, block.__array_interface__
+    def __init__(self, block: np.ndarray, idle: dict[int, np.ndarray]) -> None:
+        self.block, self.idle, self.__array_interface__ = block, idle, block.__array_interface__
 
-    def __del__(self, idle: dict[int, np.ndarray] = _IDLE, most: int = MAX_IDLE_BYTES) -> None:  # also at exit
-        if sum(block.size for block in idle.copy().values()) + self.block.size <= most:
-            idle[id(self.block)] = self.block
+    def __del__(self) -> None:
+        self.idle[id(self.block)] = self.block
 
 
 def recycled(size: int) -> np.ndarray:
     """At least that many bytes, which may hold any values."""
+    global _has_lent_huge
     if size < MIN_RECYCLED_BYTES:
         return np.empty(size, np.uint8)
+    if block := _take(size):
+        return np.asarray(block)
+    release_recycled()  # so that no more is ever held than was once in use together
+    if size > HUGE_BYTES and not _has_lent_huge:
+        _has_lent_huge = True
+        return np.empty(size, np.uint8)
+    return np.asarray(_Lease(np.empty(size + size // 3, np.uint8), _IDLE))  # pages that are never touched cost nothing
+
+
+def _take(size: int) -> _Lease | None:
     for block in sorted(_IDLE.copy().values(), key=len):
         if size <= block.size <= MAX_WASTE * size and _IDLE.pop(id(block), None) is not None:
-            return np.asarray(_Lease(block))
-    release_recycled()  # so that no more is ever held than was once in use together
-    return np.asarray(_Lease(np.empty(size + size // 8, np.uint8)))  # pages that are never touched cost nothing
+            return _Lease(block, _IDLE)
+    return None
 
 
 def release_recycled() -> None:

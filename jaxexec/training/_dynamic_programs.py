@@ -5,6 +5,7 @@ from functools import cached_property
 from types import ModuleType
 from typing import Any
 
+from jaxexec._core.collector import collector_paused
 from jaxexec._core.vartype import VarType
 from jaxexec._formats import pir_in_memory
 from jaxexec._formats.saved_model import parse_program
@@ -44,6 +45,7 @@ class Subgraph:
         return {place: self.tensors.index(name) for place, name in enumerate(self.outputs) if name in self.tensors}
 
 
+@collector_paused()
 def from_pir(layer: Any, paddle: ModuleType) -> Subgraph:
     """For a `PartialProgramLayer` of Paddle 3, in its present mode."""
     runnable = layer.program
@@ -69,6 +71,7 @@ def from_pir(layer: Any, paddle: ModuleType) -> Subgraph:
     return Subgraph(source, tensors, gradients, outputs, cotangents, list(runnable.out_stop_gradients), idle)
 
 
+@collector_paused()
 def from_desc(layer: Any, inputs: list[str]) -> Subgraph:
     """For a `PartialProgramLayer` of Paddle 2.6, in its present mode."""
     program = layer.program if layer.training else layer._create_program(is_infer_mode=True)
