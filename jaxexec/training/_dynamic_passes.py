@@ -65,12 +65,12 @@ class Passes:
         self._late: Region | None = None
         self._backward: Runner | None = None
         always_cut |= any(op.origin.stretch is not None for op in region.ops)  # or XLA would merge what is recomputed
+        stored = set[Value]()
         if step.cotangents and (always_cut or not self._scales()):
             region, self._late = split_backward(region, self.count, step.cotangents)
-        kept = set(values_in(region.results[self.count :] if self._late else ())) - {
-            *values_in(region.results[: self.count])
-        }
-        self.forward = Runner(region, target, transient=kept)
+            given, kept = region.results[: self.count], region.results[self.count :]
+            stored = set(values_in(kept)).difference(values_in(given))
+        self.forward = Runner(region, target, transient=stored)
 
     def _scales(self) -> bool:
         """Loss scaling must come first in half precision, and a user's own gradient need not be linear."""

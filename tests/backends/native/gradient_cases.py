@@ -172,7 +172,9 @@ GRADIENT_CASES = {
             out_grad=Call("mean", x=last, axis=(3,)),
             axis=(3,),
         ),
-        *formula("bce_loss", "x", x=shares(), label=shares(OTHER)),
+        Call("bce_loss", x=shares(), label=shares(OTHER)),
+        # At 0 and 1 it multiplies by 1e12, which would show the rounding of a computed gradient.
+        Call("bce_loss_grad", x=shares(), label=shares(OTHER), out_grad=text),
         *formula(
             "sigmoid_cross_entropy_with_logits",
             "x",
