@@ -75,8 +75,7 @@ def test_bfloat16_reaches_the_products_over_all_steps(kernels, every_rewrite):
     narrow = Together(plain.calls, FEEDS, rewritten=True, native=True, precision="bfloat16")
     with kernels.profiling() as timings:
         got = list(map(np.asarray, narrow.run(arrays)))
-    used = {(timing.op, timing.kernel) for timing in timings}
-    assert used >= {("rnn", "matmul_bfloat16"), ("rnn_grad", "matmul_bfloat16")}
+    assert {timing.kernel for timing in timings if timing.kernel.startswith("matmul")} == {"matmul_bfloat16"}
     for one, want in zip(got, plain.run(arrays), strict=True):
         assert np.linalg.norm(one - want) < 0.03 * np.linalg.norm(want)
 
