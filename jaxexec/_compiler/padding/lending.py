@@ -6,7 +6,6 @@ and the call passes a table of addresses after its sizes. Nothing is padded, cro
 
 from __future__ import annotations
 
-import ctypes
 import math
 import struct
 from collections.abc import Collection, Sequence
@@ -91,7 +90,7 @@ class Loans:
 
     def lend(self, dynamic: Sequence[Any], sizes: Sequence[int]) -> Loan:
         memory, kept, results = _Memory(4 * self.length + ALIGNMENT), list(dynamic), {}
-        start = _address(memory)
+        start = address_of(np.frombuffer(memory, np.uint8))
         skipped = -start % ALIGNMENT
         memory.arrays, table = [], [start + skipped + _TABLE]
         for number, dtype in self.inputs:
@@ -101,14 +100,13 @@ class Loans:
         shapes = [[sizes[term] for term in result.terms] for result in self.results]
         counts = [math.prod(shape) * result.dtype.itemsize for shape, result in zip(shapes, self.results)]
         together = [count + ALIGNMENT for count, result in zip(counts, self.results) if result.is_transient]
-        shared, used = (block := recycled(sum(together)), _address(block)) if together else None, 0
+        shared, used = recycled(sum(together)) if together else None, 0
         for (position, _, dtype, is_transient), shape, count in zip(self.results, shapes, counts):
-            if shared and is_transient:
-                (block, address), offset = shared, used + -(shared[1] + used) % ALIGNMENT
+            block = shared if shared is not None and is_transient else _Block(count + ALIGNMENT, np.uint8)
+            address, offset = address_of(block), used if is_transient else 0
+            offset += -(address + offset) % ALIGNMENT
+            if is_transient:
                 used = offset + count
-            else:
-                block = _Block(count + ALIGNMENT, np.uint8)
-                offset = -(address := _address(block)) % ALIGNMENT
             if position is not None:
                 results[position] = np.ndarray(shape, dtype, block, offset)
             memory.arrays.append(block)
@@ -116,11 +114,6 @@ class Loans:
         struct.pack_into(f"{min(len(sizes), MAX_SIZE_TERMS)}i", memory, skipped, *sizes[:MAX_SIZE_TERMS])
         struct.pack_into(f"{len(table)}Q", memory, skipped + _TABLE, *table)
         return Loan(kept, np.ndarray(self.length, np.int32, memory, skipped), results, memory.arrays)
-
-
-def _address(writable: Any) -> int:
-    """In a third of the time of NumPy's `ctypes.data`."""
-    return ctypes.addressof(ctypes.c_char.from_buffer(writable))
 
 
 def _readable(given: Any, dtype: np.dtype[Any]) -> np.ndarray:
