@@ -74,6 +74,16 @@ def test_the_three_products_of_a_layer(layer, transposed, instruction_sets):
         assert_near(got, in_float64(given, transposed), 2e-6, isa)
 
 
+def test_a_weights_gradient_from_rows_that_lie_a_large_power_of_two_apart(instruction_sets):
+    """With narrow panels those are copied first. The other operand has several groups of panels, and an odd one."""
+    feeds, (x, y) = feeds_of(x=(300, 2048), y=(300, 157))
+    calls = draws(Call("matmul", **feeds, transpose_x=True), np.random)
+    for isa in instruction_sets():
+        got, used = natively(calls, feeds, [x, y])
+        assert used == ["matmul"]
+        assert_near(got, [x.T.astype("float64") @ y], 2e-6, isa)
+
+
 @pytest.mark.usefixtures("every_rewrite")
 @pytest.mark.parametrize("transposed", [False, True])
 def test_only_the_weights_gradient_is_not_paired_and_keeps_its_zeros(transposed, instruction_sets):

@@ -28,6 +28,37 @@ inline void dot_products(float* out, Index out_step, const float* one, const flo
   }
 }
 
+inline Source moved(const Source& matrix, Index row, Index column) {
+  return {matrix.data + row * matrix.pitch + column * matrix.step, matrix.pitch, matrix.step};
+}
+
+// How much of the depth a block takes at a time. With narrow panels `depth_for` is more, and would leave room in the
+// cache for too few rows.
+inline Index matmul_depth() { return std::min<Index>(depth_for(kMaxPanel), 256); }
+
+constexpr Index kCopiedColumns = 64;  // that are read together, so that each row gives several lines at once
+
+// Lays out some columns as [panel][depth][column]. The last vector is filled with zeros.
+inline void copy_panels(float* to, const Source from, Index depth, Index columns, Index panel) {
+  const Index whole = from.step == 1 && panel < kCopiedColumns ? columns / panel : 0;
+  for (Index k = 0; whole && k < depth; ++k) {
+    for (Index i = 0; i < whole; ++i)
+      copy_floats(to + (i * depth + k) * panel, from.data + k * from.pitch + i * panel, panel);
+  }
+  for (Index first = whole * panel; first < columns; first += panel) {
+    const Block own{to + first * depth, panel, depth, std::min(panel, columns - first)};
+    if (own.columns % kLanes) fill_floats(own.data, 0, depth * panel);
+    copy(own, moved(from, 0, first));
+  }
+}
+
+// The columns of a transposed matrix may lie a large power of two apart, and drive each other out of the cache. A panel
+// that is only one line wide does too little work with each element to hide that.
+inline bool is_worth_copying(const Source& a, Index depth, Index columns) {
+  return kMaxPanel <= kLineFloats && columns > 2 * kMaxPanel && a.pitch == 1 &&
+         (a.step & -a.step) * depth >= cache_floats();
+}
+
 // Some rows and columns of one matrix of the batch. The block starts at that column of the result. How the threads
 // have cut the matrix must not change the order of a sum, so nothing here that decides it looks at the block's size.
 inline void matmul_block(const Block c, Index column, const Source a, const Source b, Index depth, bool by_dots,
@@ -42,37 +73,36 @@ inline void matmul_block(const Block c, Index column, const Source a, const Sour
     }
     return epilogue.apply(c, column);
   }
-  const Index panel = panel_for(c.columns), block_depth = depth_for(kMaxPanel);
-  for (Index first = 0; first < c.columns; first += panel) {
-    const Index columns = std::min(panel, c.columns - first);
-    for (Index k = 0; k < depth; k += block_depth) {
-      Product product{{c.data + first, c.pitch, c.rows, columns},
-                      {a.data + k * a.step, a.pitch, a.step},
-                      b.data + k * b.pitch + first * b.step,
-                      b.pitch,
-                      std::min(block_depth, depth - k),
-                      accumulates || k > 0,
-                      k + block_depth >= depth ? &epilogue : nullptr,
-                      column + first};
-      // A copy of the panel pays if several tiles read it, and is needed unless it has whole vectors.
-      if (b.step != 1 || b.pitch == 0 || columns % kLanes || (c.rows > 2 * tile_rows(1) && b.pitch > panel)) {
-        float* const packed = memory.get(product.depth * panel);
-        if (columns % kLanes) fill_floats(packed, 0, product.depth * panel);
-        copy({packed, panel, product.depth, columns}, {product.b, b.pitch, b.step});
-        product.b = packed;
-        product.b_pitch = panel;
-      }
-      multiply(product);
+  const Index panel = panel_for(c.columns), group = kCopiedColumns / panel * panel,
+              most = std::min(depth, matmul_depth());
+  const Index rows_pitch = is_worth_copying(a, most, c.columns) ? spread(c.rows) : 0;
+  float *const panels = memory.get(most * (kCopiedColumns + rows_pitch)), *const rows = panels + most * kCopiedColumns;
+  // A copy of a panel pays if several tiles read it, and is needed unless it has whole vectors.
+  const bool copies_all = b.step != 1 || b.pitch == 0 || (c.rows > 2 * tile_rows(1) && b.pitch > panel);
+  for (Index k = 0; k < depth; k += most) {
+    const Index length = std::min(most, depth - k);
+    if (rows_pitch) copy({rows, rows_pitch, length, c.rows}, {a.data + k * a.step, a.step, 1});
+    const Source left = rows_pitch ? Source{rows, 1, rows_pitch} : moved(a, 0, k);
+    for (Index first = 0; first < c.columns; first += panel) {
+      const Index columns = std::min(panel, c.columns - first), within = copies_all ? first % group : 0;
+      const bool is_copied = copies_all || columns % kLanes;
+      const Source right = moved(b, k, first);
+      if (is_copied && !within)
+        copy_panels(panels, right, length, copies_all ? std::min(group, c.columns - first) : columns, panel);
+      multiply({{c.data + first, c.pitch, c.rows, columns},
+                left,
+                is_copied ? panels + within * length : right.data,
+                is_copied ? panel : right.pitch,
+                length,
+                accumulates || k > 0,
+                k + length == depth ? &epilogue : nullptr,
+                column + first});
     }
   }
 }
 
 inline Source matrix_at(const View& view, Index i = 0, Index j = 0, Index row = 0) {
   return {view.at(i, j, row), view.strides[2], view.strides[3]};
-}
-
-inline Source moved(const Source& matrix, Index row, Index column) {
-  return {matrix.data + row * matrix.pitch + column * matrix.step, matrix.pitch, matrix.step};
 }
 
 enum class MatmulMode { whole, in_parts };
@@ -97,7 +127,7 @@ struct MatmulCuts {
     const double all = double(count) * depth * (rows + 4) * ceil_div(columns, kLanes) / 2;  // copying is like 4 rows
     const Index for_threads = std::min<Index>(parallel.tasks_for(all), 2 * parallel.threads());
     const Index cuts = ceil_div(std::max(for_threads, Index(all / (8 * Parallel::kMaxTaskCycles))), count);
-    const Index cached_rows = cache_floats() / 4 / std::min(depth, depth_for(kMaxPanel));
+    const Index cached_rows = cache_floats() / 4 / std::min(depth, matmul_depth());
     down = std::clamp(Index(std::sqrt(double(cuts) * rows / columns / (copies_rows ? 1 : 4)) + 0.5), Index{1}, cuts);
     down = std::max(down, ceil_div(rows, round_up(cached_rows, kRowMultiple)));
     across = ceil_div(cuts, down);

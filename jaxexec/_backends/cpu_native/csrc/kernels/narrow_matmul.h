@@ -47,7 +47,7 @@ inline void pack_panel_bfloat16(const DotCode& dot, const Block to, const Source
 
 inline void matmul_block_bfloat16(const DotCode& dot, const Block c, Index column, const Source a, const Source b,
                                   Index depth, const Epilogue& epilogue, Worker& worker, bool accumulates = false) {
-  const Index panel = panel_for(c.columns), block_depth = 2 * depth_for(kMaxPanel), start = 0;
+  const Index panel = panel_for(c.columns), block_depth = 2 * matmul_depth(), start = 0;
   Index* const rows = worker.kept.get<Index>(c.rows);
   for (Index row = 0; row < c.rows; ++row) rows[row] = row;
   for (Index k = 0; k < depth; k += block_depth) {
