@@ -5,22 +5,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jaxexec._backends.cpu_native.instructions import Instruction
-from jaxexec._backends.cpu_native.library import library
 from jaxexec._backends.cpu_native.views import View
-from jaxexec._core import context
 
+from .dots import dot_code
 from .elementwise import step
 from .integers import exactly, number
 from .random import Dropping, key_of_op
 from .table import Lazy, Step, fixed, lowers, require, same
 
 NO_FLOOR = -104.0  # the exponential of a logit that far below the largest is 0
-
-
-def permitted_dot() -> int:
-    """The code of the dot product of bfloat16, if the current op is to run in that type; or else 0."""
-    dot = context.current().origin.runs_in.startswith("bfloat16") and library().dot_of("bfloat16")
-    return dot.code if dot else 0
 
 
 def attention(
@@ -105,7 +98,7 @@ def flash_attn(
     dropping = flash_dropping(dropout, is_test, seed_offset or fixed_seed_offset)
     q, k, v = heads_first(q, k, v, causal and not from_start)
     steps, mode = on_scores(q, k, factor_of_scores(q, scale), attn_mask), "causal" if causal else "all"
-    yield attention(q, k.swapaxes(2, 3), v, steps, NO_FLOOR, mode, permitted_dot(), dropping).swapaxes(1, 2)
+    yield attention(q, k.swapaxes(2, 3), v, steps, NO_FLOOR, mode, dot_code(), dropping).swapaxes(1, 2)
     if dropping:
         yield exactly("and", dropping.key.astype(np.int64), number(2**32 - 1, np.int64))  # the words have no sign
     else:

@@ -7,16 +7,8 @@ import numpy as np
 from jaxexec._backends.cpu_native.instructions import Instruction
 from jaxexec._backends.cpu_native.lazy import record
 
-from .attention import (
-    NO_FLOOR,
-    attention,
-    factor_of_scores,
-    flash_dropping,
-    heads_first,
-    on_scores,
-    permitted_dot,
-    readable_bias,
-)
+from .attention import NO_FLOOR, attention, factor_of_scores, flash_dropping, heads_first, on_scores, readable_bias
+from .dots import dot_code
 from .gradients import summed_to
 from .normalization import SOFTMAX_FLOOR
 from .products import as_two
@@ -51,7 +43,7 @@ def _gradients(
     kernel = "attention_grad"
     if dropping:
         kernel, inputs, numbers = "attention_dropout_grad", [*inputs, dropping.key], numbers + dropping.numbers
-    record(Instruction(kernel, (q_grad, *sums), tuple(inputs), mode, dot=permitted_dot(), numbers=numbers))
+    record(Instruction(kernel, (q_grad, *sums), tuple(inputs), mode, dot=dot_code(), numbers=numbers))
     grouped = (one.reshape(samples, shared_heads, terms, keys, one.shape[4]) for one in sums)
     return [q_grad, *(reduced(one, [2], "sum").permuted((0, 1, 3, 4)) for one in grouped)]
 
@@ -85,7 +77,7 @@ def written_attention(
     q, k, v = (_with_four_axes(x, batch) for x in (q, k if transpose_k else k.swapaxes(-1, -2), v))
     same(q.shape[3], k.shape[3]), same(k.shape[2], v.shape[2])
     steps = on_scores(q, k, factor, bias and _with_four_axes(bias, batch))
-    out = attention(q, k.swapaxes(2, 3), v, steps, SOFTMAX_FLOOR, "all", permitted_dot(), dropping)
+    out = attention(q, k.swapaxes(2, 3), v, steps, SOFTMAX_FLOOR, "all", dot_code(), dropping)
     return out.reshape(*batch, *out.shape[2:])
 
 

@@ -9,7 +9,8 @@ from jaxexec._backends.cpu_native.narrow_packing import NarrowPacking
 from jaxexec._backends.cpu_native.packing import Form
 from jaxexec._core import context
 
-from .filters import packed_filter, permitted_dot
+from .dots import dot_code
+from .filters import packed_filter
 from .images import channels_last, image_windows, in_format, slid
 from .table import Dim, Lazy, Packed, Packing, Shape, Window, agree, bound_of, fixed, lowers, require
 
@@ -140,7 +141,7 @@ def transposed(
     else:
         packing = Packing.of((groups * height * width * outputs, inputs // groups), (1, 0), 1, groups)
         kernel, operands = "conv_transposed", [image, packed_filter(filter, packing, "patches").words]
-        fields |= {"groups": groups, "panel": packing.panel, "dot": dot.code if (dot := permitted_dot()) else 0}
+        fields |= {"groups": groups, "panel": packing.panel, "dot": dot_code()}
     if (image.shape[2], sizes[1], columns.size, columns.before) != (1, 1, 1, 0):
         return Lazy.computed_by(kernel, shape, *operands, **fields)
     # A signal is best a row. The layers that follow will take pixels along their vectors.

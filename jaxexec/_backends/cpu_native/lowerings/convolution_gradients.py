@@ -8,7 +8,8 @@ from jaxexec._backends.cpu_native.library import library
 
 from .convolution import correlated, filter_packing, is_depthwise, transposed
 from .depthwise_gradients import depthwise_grads
-from .filters import packed_filter, permitted_dot
+from .dots import dot_code
+from .filters import packed_filter
 from .images import channels_last, image_windows, in_format, slid
 from .table import Lazy, Window, agree, fixed, lowers, require
 
@@ -31,11 +32,8 @@ def _filter_grad(image: Lazy, filter: Lazy, grad: Lazy, rows: Window, columns: W
     shape, fields = (filter.shape[0], math.prod(filter.shape[1:])), {"y": rows, "x": columns, "groups": groups}
     if fixed(filter.shape[1]) >= library().lanes // 2:  # as for `conv`, fewer channels are read from their planes
         image = image.with_contiguous_rows()
-    if dot := permitted_dot():
-        return Lazy.computed_by("filter_grad_bfloat16", shape, image, grad, dot=dot.code, **fields).reshape(
-            filter.shape
-        )
-    return Lazy.computed_by("filter_grad", shape, image, grad, **fields).reshape(filter.shape)
+    kernel = "filter_grad_bfloat16" if (dot := dot_code()) else "filter_grad"
+    return Lazy.computed_by(kernel, shape, image, grad, dot=dot, **fields).reshape(filter.shape)
 
 
 def _input_grad(image: Lazy, filter: Lazy, grad: Lazy, rows: Window, columns: Window, groups: int) -> Lazy:

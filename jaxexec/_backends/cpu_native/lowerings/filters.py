@@ -2,16 +2,10 @@
 
 import math
 
-from jaxexec._backends.cpu_native.library import Dot, library
 from jaxexec._backends.cpu_native.narrow_packing import Bfloat16
-from jaxexec._core import context
 
+from .dots import permitted_dot
 from .table import Lazy, Packed, Packing
-
-
-def permitted_dot() -> Dot | None:
-    """That of bfloat16, if the op is to run in it."""
-    return library().dot_of("bfloat16") if context.current().origin.runs_in.startswith("bfloat16") else None
 
 
 def packed_filter(filter: Lazy, packing: Packing, order: str = "plain") -> Packed:

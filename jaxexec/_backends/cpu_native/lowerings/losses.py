@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .checks import ensured, probabilities
 from .creation import size_of
 from .elementwise import combined, step
 from .gradients import with_axes
@@ -13,15 +14,9 @@ from .reductions import counted, reduced, total
 from .table import Lazy, lowers, require
 
 
-def ensured(x: Lazy, holds: Lazy, otherwise: str) -> Lazy:
-    """The same tensor, and the op's error unless a condition holds for each element."""
-    return Lazy.elementwise("ensure", x.dtype, x, holds.astype(bool), failure=otherwise)
-
-
 @lowers("bce_loss")
 def bce_loss(x: Lazy, label: Lazy) -> Lazy:
-    inside = combined("equal", x.shared().then(step("clamp", 0, 1)), x)
-    x = ensured(x, inside, "a probability is out of range: it must be from 0 to 1").shared()
+    x = probabilities(x, "a probability is out of range: it must be from 0 to 1").shared()
     hit = combined("multiply", x.then(step("log"), step("maximum", -100)), label.shared())
     miss = x.then(step("multiply", -1), step("log1p"), step("maximum", -100))
     return combined("subtract", combined("multiply", miss, label.then(step("subtract", 1))), hit)

@@ -7,8 +7,9 @@ from jaxexec._backends.cpu_native.paired_packing import PAIRED, Paired
 from jaxexec._core import context
 from jaxexec._core.ir import Op
 
-from .attention import attention_of, permitted_dot
+from .attention import attention_of
 from .convolution import convolved
+from .dots import dot_code
 from .elementwise import combined, step
 from .table import Lazy, Packed, Packing, Shape, bound_of, broadcast, fixed, lowers, require, same
 
@@ -71,7 +72,7 @@ def plain_product(x: Lazy, y: Lazy) -> Lazy:
     left = left.broadcast_to((*batch, rows, depth)).reshape(*as_two(batch), rows, depth)
     right = right.broadcast_to((*batch, depth, columns)).reshape(*as_two(batch), depth, columns)
     shape = (*as_two(batch), rows, columns)
-    dot = permitted_dot()
+    dot = dot_code()
     kernel = "matmul_bfloat16" if dot else "matmul"
     out = attention_of(left, right, dot) or Lazy.computed_by(kernel, shape, left, right, mode=mode, dot=dot)
     return out.reshape(*batch, *[rows] * (x.ndim > 1), *[columns] * (y.ndim > 1))

@@ -9,10 +9,10 @@ import numpy as np
 
 from jaxexec._core import context
 
+from .checks import probabilities
 from .elementwise import Operand, combined, number_of, step
 from .integers import number
 from .layout import axis_of
-from .losses import ensured
 from .masks import where
 from .table import Dim, Lazy, lowers, positive, require
 
@@ -130,6 +130,5 @@ def gaussian(shape: list[Dim], mean: float, std: float, seed: int, dtype: Any) -
 def bernoulli(x: Lazy) -> Lazy:
     chances = x.buffer.array
     if not (isinstance(chances, np.ndarray) and np.all((chances >= 0) & (chances <= 1))):
-        inside = combined("equal", x.shared().then(step("clamp", 0, 1)), x)
-        x = ensured(x, inside, "a probability is out of range: it must be between 0 and 1")
+        x = probabilities(x, "a probability is out of range: it must be between 0 and 1")
     return combined("less", _as_jax_draws("uniform", x.shape), x)
