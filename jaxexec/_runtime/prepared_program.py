@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
@@ -11,40 +10,33 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxexec._backends.interface import InPlace
 from jaxexec._compiler import disk
-from jaxexec._compiler.recycling import MIN_RECYCLED_BYTES
 from jaxexec._compiler.segment import NotCompiled
 from jaxexec._compiler.target import Target
 from jaxexec._core import context
 from jaxexec._core.collector import collector_paused
 from jaxexec._core.evaluate import Env
-from jaxexec._core.interrupts import control_word
-from jaxexec._core.ir import Origin, Region, Type, Value, values_in
+from jaxexec._core.ir import Origin, Type, Value, values_in
 from jaxexec._core.text import command_line
-from jaxexec._core.values import Ragged, dense, is_jax, to_host
+from jaxexec._core.values import dense, is_jax, to_host
 from jaxexec._core.vartype import VarType
 from jaxexec._formats.source import Source
 from jaxexec._runtime.fast_path import FastPath, find_fast_path
 from jaxexec._runtime.feeds import convert_feed
+from jaxexec._runtime.in_place import InPlaceStep, Unfit
 from jaxexec._runtime.preparation import Request
 from jaxexec._runtime.preparation_cache import PreparationCache
 from jaxexec._runtime.runner import Results, Runner, shapes_of
 from jaxexec._runtime.scope import Scope, Variable
-from jaxexec._runtime.storage import Storage
 from jaxexec._runtime.tensor import Tensor
-from jaxexec._runtime.transaction import Claim, Transaction, copies_of_shared, copy_of, wait_for
+from jaxexec._runtime.transaction import Transaction, copy_of, wait_for
 from jaxexec._runtime.weight_file import Stamp, Stored, WeightFile
 from jaxexec._runtime.weights import Weights, mappable_forms
 from jaxexec.errors import Error, FeedError, OpError, ProgramError
 
 
-class _Unfit(Exception):
-    """A variable is not of the type or the shape that the program declares, so it cannot be updated in place."""
-
-
 class PreparedProgram(Runner):
-    """`in_place` has the updates that the backend runs last. The schedule then gives their operands instead."""
+    """If the backend runs a step's updates `in_place`, the schedule has only the rest."""
 
     @collector_paused()
     def __init__(self, source: Source, request: Request, target: Target, in_place: bool = True) -> None:
@@ -67,14 +59,12 @@ class PreparedProgram(Runner):
         updates = {value: old[name] for name, value in new.items() if name in old and isinstance(value, Value)}
         writes = Counter(values_in(tuple(new.values())))
         once = {value: param for value, param in updates.items() if writes[value] == 1}
-        self.in_place = found.target.backend.in_place(region, once) if once and in_place else None
-        self._assigned, self._read, self._only_for_updates = self.mutated_variables, self.state, set[Value]()
-        transient = set[Value]()
+        taken = found.target.backend.in_place(region, once) if once and in_place else None
+        self.in_place = InPlaceStep(taken, found) if taken else None
         if self.in_place:
-            transient = _recycled(self.in_place, region)
-            region, updates = self._without(self.in_place, self.in_place.region), {}
-            self._control = control_word(found.target.threads)
-        super().__init__(region, found.target, updates, transient)
+            super().__init__(region := self.in_place.region, found.target, transient=self.in_place.transient)
+        else:
+            super().__init__(region, found.target, updates)
         self._params, self._written = {param.name: param for param in self.fed}, frozenset(self.mutated_variables)
         only_infers = not self._written and not found.written.has_gradients
         mappable = mappable_forms(found.prelude, region, self.target) if only_infers else ()
@@ -82,27 +72,10 @@ class PreparedProgram(Runner):
         self.ties, self._variants = found.ties, dict[Request, PreparedProgram]()
         self._touched = self._written.union(*(tie.names for tie in self.ties))
 
-    def _without(self, in_place: InPlace, region: Region) -> Region:
-        """It gives the fetches, with None for those that are updated; the other new values; and then the operands."""
-        count, places = len(self.request.fetches), {new: place for place, new in enumerate(in_place.written)}
-        updated = [places.get(result) if isinstance(result, Value) else None for result in region.results]
-        self._updated_fetches = {number: place for number, place in enumerate(updated[:count]) if place is not None}
-        fetches = [result if place is None else None for result, place in zip(region.results, updated[:count])]
-        new = zip(self.mutated_variables, region.results[count:], updated[count:])
-        assigned = {name: result for name, result, place in new if place is None}
-        ops, results = (
-            tuple(op for op in region.ops if op not in in_place.ops),
-            (*fetches, *assigned.values(), *in_place.operands),
-        )
-        read = set(Region((), ops, (*fetches, *assigned.values())).captures)
-        self._assigned, self._read = tuple(assigned), [param for param in self.state if param in read]
-        self._only_for_updates = set(values_in(results)).intersection(self.state) - read
-        return Region(region.params, ops, results)
-
     def run(self, feed: Mapping[Any, Any], scope: Scope, key: Any, waits: bool = True) -> Results:
         try:
             return super().run(feed, scope, key, waits)
-        except _Unfit:
+        except Unfit:
             return self._on_xla.run(feed, scope, key, waits)
 
     @cached_property
@@ -150,7 +123,7 @@ class PreparedProgram(Runner):
         try:
             with scope.lock:
                 transaction.note_versions(self.mutated_variables)
-                claim = self.in_place and self._claim(self.in_place, scope)
+                claim = self.in_place and self.in_place.claim(scope, self._variable)
                 stored = self._stored(scope, transaction.stamps)
             results, borrowed = self._results(feed, stored, transaction, waits)
         except NotCompiled:
@@ -160,16 +133,10 @@ class PreparedProgram(Runner):
             raise
         held = set(map(id, borrowed))
         results = [scope._storages.detach(value) if id(value) in held else value for value in results]
-        count = len(self.request.fetches)
-        fetched, new = results[:count], dict(zip(self._assigned, results[count:]))
+        fetched = results[: len(self.request.fetches)]
         if self.in_place and claim:
-            update = self.in_place.bind(results[count + len(new) :], self._control)
-            if new:
-                new |= copies_of_shared(new, fetched, borrowed)
-            written = transaction.commit_in_place(claim, update, new, fetched)
-            for number, place in self._updated_fetches.items():
-                fetched[number] = written[place].memory.copy()
-        elif new:
+            fetched = self.in_place.commit(transaction, claim, results, borrowed)
+        elif new := dict(zip(self.mutated_variables, results[len(fetched) :])):
             transaction.commit(new, fetched, borrowed, ahead=self.target.backend.runs_ahead and not waits)
         if self.mutated_variables and self.ties != self.request.ties:
             scope._retie(self.request.ties, self.ties)
@@ -200,22 +167,6 @@ class PreparedProgram(Runner):
         if shapes is not None:
             self._learn_path(shapes, feed, transaction.scope)
         return results, [*borrowed, *fed.values()]
-
-    def _claim(self, in_place: InPlace, scope: Scope) -> Claim:
-        """Each variable that is updated in place gets memory of its own, if it has none. The caller has the lock."""
-        claim = Claim([], [])
-        for param in in_place.written.values():
-            variable = scope.find_var(param.name)
-            if not (variable and (storage := variable._storage) and storage.memory.shape == param.type.shape):
-                variable = self._variable(param, scope)
-                version, value = variable.version, to_host(variable.value)
-                if isinstance(value, Ragged) or (value.shape, value.dtype) != (param.type.shape, param.type.dtype):
-                    raise _Unfit
-                storage = Storage.copy_of(value, scope._storages)
-                variable.recast(storage.memory, version, storage)
-            claim.variables.append(variable)
-            claim.storages.append(storage)
-        return claim
 
     def restate(
         self,
@@ -252,9 +203,9 @@ class PreparedProgram(Runner):
     def _stored(self, scope: Scope, stamps: dict[WeightFile, Stamp]) -> Env:
         """What it reads from the scope, whose lock the caller has."""
         env = self._weights(scope, stamps)
-        for param in self._only_for_updates:
+        for param in self.in_place.only_for_updates if self.in_place else ():
             env[param] = self._variable(param, scope).value
-        for param in self._read:
+        for param in self.in_place.read if self.in_place else self.state:
             storage = (found := scope.find_var(param.name)) and found._storage
             may_be_donated = not self.in_place and param.name in self._written
             if storage and self.target.reads_host_memory and not may_be_donated:
@@ -315,10 +266,3 @@ class PreparedProgram(Runner):
         if name in self.source.feeds:
             return FeedError(f"the input {name!r} ({declared and declared.type}) is missing from the feed")
         return ProgramError(f"the program reads {name!r}, which no op writes. Feed it; or else the program is damaged.")
-
-
-def _recycled(in_place: InPlace, region: Region) -> set[Value]:
-    """The gradients that only the updates read, if they are large enough to be worth a block that is kept."""
-    found = set(values_in(tuple(in_place.operands))).difference(values_in(region.results))
-    count = sum(abs(math.prod(value.type.shape or ())) for value in found)
-    return found if count * np.dtype(np.float32).itemsize >= MIN_RECYCLED_BYTES else set()
