@@ -102,6 +102,13 @@ IMAGE_GRADIENT_CASES = {
         layer_grad(planes, w(6, 1, 3, 3), groups=3, strides=[(1, 1), (2, 2)]),
         layer_grad(SIGNAL, w(20, 37, 3, 1), strides=[(2, 1), (1, 1)], paddings=(1, 0)),
     ],
+    "gradients of wide windows and narrow groups": [
+        layer_grad(small, [w(21, 8, 3, 9), w(5, 8, 6, 9)], paddings=[(0, 0), (2, 0)], strides=[(1, 1), (2, 3)]),
+        layer_grad(Call("unsqueeze", x=text, axis=(1,)), w(20, 1, 3, 37), paddings=(2, 0)),
+        layer_grad(small, [w(21, 8, 5, 6), w(3, 8, 6, 4)]),
+        layer_grad(conv(outputs=24), w(24, 4, 3, 3), groups=6, **WINDOW),
+        layer_grad(small, w(12, 2, 2, 3), groups=4, **WINDOW),
+    ],
     "transposed gradients": [
         layer_grad(FINITE, [w(19, 5, 2, 2), w(19, 1, 3, 3), w(19, 18, 4, 1)], "conv2d_transpose", **TRANSPOSED),
         layer_grad(FINITE, [w(19, 1, 4, 4), w(19, 2, 3, 3)], "conv2d_transpose", groups=19, **TRANSPOSED),
