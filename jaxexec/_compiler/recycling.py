@@ -3,7 +3,12 @@
 Fresh pages take about as long to get as the step takes to fill them, so a block is kept once its last array is gone.
 """
 
+from collections.abc import Sequence
+from itertools import accumulate
+
 import numpy as np
+
+from jaxexec._core.values import ALIGNMENT
 
 MIN_RECYCLED_BYTES = 1 << 20  # malloc has a smaller block at hand
 MAX_WASTE = 4  # how many times too large a block may be
@@ -35,6 +40,16 @@ def recycled(size: int) -> np.ndarray:
         _has_lent_huge = True
         return np.empty(size, np.uint8)
     return np.asarray(_Lease(np.empty(size + size // 3, np.uint8), _IDLE))  # pages that are never touched cost nothing
+
+
+def copies_of(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """They lie in one such block."""
+    *starts, size = accumulate((array.nbytes + -array.nbytes % ALIGNMENT for array in arrays), initial=0)
+    block = recycled(size)
+    copies = [np.ndarray(array.shape, array.dtype, block, start) for array, start in zip(arrays, starts)]
+    for copy, array in zip(copies, arrays):
+        copy[...] = array
+    return copies
 
 
 def _take(size: int) -> _Lease | None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxexec._compiler.recycling import copies_of
 from jaxexec._compiler.target import Target
 from jaxexec._core.collector import collector_paused
 from jaxexec._core.evaluate import Env
@@ -104,7 +105,7 @@ class Passes:
             )
             backward = partial(self._pull_back, kept, shapes, key)
         else:
-            before = [array.copy() for array in arrays if cotangents]
+            before = copies_of(arrays) if cotangents else []
             backward = partial(self._scale, kept, arrays, before, key)
         return Forward(outputs, written[len(outputs) :], backward)
 

@@ -138,3 +138,12 @@ def test_a_block_is_used_again_once_its_last_array_is_gone():
     assert (second := recycling.recycled(2 << 20)).ctypes.data != address
     del first
     assert recycling.recycled(2 << 20).ctypes.data == address != second.ctypes.data
+
+
+def test_copies_lie_apart_in_one_block():
+    arrays = [np.arange(300_001, dtype=np.float32), np.array(True), np.zeros((0, 3)), np.int64([[1, 2], [3, 4]]).T]
+    copies = recycling.copies_of(arrays)
+    assert len({id(copy.base) for copy in copies}) == 1
+    for copy, array in zip(copies, arrays, strict=True):
+        np.testing.assert_array_equal(copy, array, strict=True)
+        assert copy.flags.aligned and not np.shares_memory(copy, array)
