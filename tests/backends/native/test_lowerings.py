@@ -17,6 +17,7 @@ from native_cases import CASES, FEEDS, SHAPES, conv
 from native_fixtures import instruction_sets, kernels  # noqa: F401
 from recipe_cases import RECIPE_CASES
 from sequence_cases import SEQUENCE_CASES
+from volume_cases import VOLUME_CASES
 
 from jaxexec._backends.cpu_native.lowerings import lowerings
 from jaxexec._compiler.padding.bucket import Bucket, extents_of
@@ -25,7 +26,7 @@ from jaxexec._core.values import Ragged
 from jaxexec.errors import OpError
 
 CASES = CASES | DENSE_CASES | INDEXING_CASES | IMAGE_CASES | GRADIENT_CASES | MOBILE_CASES | SEQUENCE_CASES
-CASES |= IMAGE_GRADIENT_CASES | RECIPE_CASES
+CASES |= IMAGE_GRADIENT_CASES | RECIPE_CASES | VOLUME_CASES
 BOUNDS = {"n": 4, "h": 24, "w": 26, "r": 16, "l": 8}
 OUTSIDE = {"pool2d: one of its windows may lie outside the image"}
 # The only reasons for which a drawn call may be declined.

@@ -117,12 +117,19 @@ def conv2d_transpose(
     require(groups > 0 and inputs % groups == 0, "its filter does not fit its groups")
     require({len(output_size or ()), len(output_padding)} <= {0, 2}, "its output's size is not that of an image")
     rows, columns = image_windows(image, window, strides, dilations, paddings, padding_algorithm)
-    counts = []
-    for axis, least in enumerate((rows.covered(image.shape[1]), columns.covered(image.shape[2]))):
-        extra = fixed(output_size[axis] - least) if output_size else output_padding[axis] if output_padding else 0
-        require(0 <= extra < strides[axis], "its output's size is out of reach")
-        counts.append(least + extra)
+    counts = [
+        transposed_size(one, image.shape[1 + axis], (output_size or [])[axis:], output_padding[axis:])
+        for axis, one in enumerate((rows, columns))
+    ]
     return in_format(transposed(image, filter, counts, rows, columns, groups), data_format)
+
+
+def transposed_size(window: Window, places: Dim, output_size: list[Dim], output_padding: list[int]) -> Dim:
+    """Along one axis, with which the two lists start unless they are empty."""
+    least: Dim = window.covered(places)
+    extra = fixed(output_size[0] - least) if output_size else output_padding[0] if output_padding else 0
+    require(0 <= extra < window.stride, "its output's size is out of reach")
+    return least + extra
 
 
 def transposed(
