@@ -16,6 +16,7 @@ import jaxexec
 from jaxexec._backends.cpu_native import program
 from jaxexec._backends.cpu_native.instructions import Step
 from jaxexec._backends.cpu_native.lazy import Lazy
+from jaxexec._backends.cpu_native.lowerings import ranking
 from jaxexec._core.gradients import find_rule
 from jaxexec._core.ir import Op, Origin, Region, Type, Value
 from jaxexec._core.padding.shapes import bound_of
@@ -180,3 +181,20 @@ def test_an_angle_of_any_size_has_its_sine_and_cosine(name, kernels):
     x = (np.random.RandomState(0).uniform(-1, 1, (20, 128)) * 2.0 ** np.arange(1, 129)).astype("float32")
     want = getattr(np, name)(x.astype(float))
     np.testing.assert_allclose(computed(Lazy.of(x).then(Step(name)))[0], want, rtol=3e-7)
+
+
+@pytest.mark.parametrize("k", [511, 512, 1700, 5003])
+@pytest.mark.parametrize("largest", [False, True])
+def test_a_long_ranking_keeps_equal_values_in_the_order_of_their_indices(k, largest, kernels):
+    """As in mining the hardest pixels, where most losses are 0. From 512 on it is a radix sort."""
+    random = np.random.RandomState(0)
+    x = (random.randn(2, 5003) * (random.rand(2, 5003) < 0.2)).astype("float32")
+    x[:, ::7], x[0, 5:9] = x[:, ::7].round(1), [np.nan, np.inf, -np.inf, -np.nan]
+    given = Value("x", Type(dtype=FLOAT32, shape=x.shape))
+    plain = Together(draws(Call("topk", results=(1, 1), x=given, k=k, largest=largest), random), [given])
+    found = ranking.topk(Lazy.of(x), k, -1, largest)
+    ordered = np.where(np.isnan(x), np.inf, np.clip(x, -99, 99))
+    want = np.argsort(-ordered if largest else ordered, kind="stable")[:, :k]
+    values, indices = computed(*found)
+    np.testing.assert_array_equal(indices.reshape(want.shape), want)
+    np.testing.assert_array_equal(values.reshape(want.shape), plain.run([x])[0])

@@ -33,7 +33,7 @@ class Ranking {
   // Puts the best in order, and says how many there are.
   JAXEXEC_NOINLINE Index finish() {
     if (count_ > wanted_) drop_worst();
-    std::sort(keys_, keys_ + count_, std::greater<>());
+    count_ < kMinForDigits ? std::sort(keys_, keys_ + count_, std::greater<>()) : sort_by_digits();
     return count_;
   }
 
@@ -41,6 +41,7 @@ class Ranking {
 
  private:
   static constexpr Index kBlock = 2 * kLanes;  // values that are skipped at once
+  static constexpr Index kMinForDigits = 512;  // with fewer keys, clearing the counts takes longer than comparing
   static constexpr uint32_t kSign = 1u << 31;
 
   float signed_value(float value) const { return order_ == Order::smallest ? -value : value; }
@@ -57,6 +58,26 @@ class Ranking {
   JAXEXEC_INLINE bool is_below_bar(const float* values) const {
     const float sign = signed_value(1);
     return maximum_of(maximum(load(values) * sign, load(values + kLanes) * sign)) <= bar_value_;
+  }
+
+  // A radix sort of the values, through the second half of the keys' memory. Its four passes end in the first half.
+  void sort_by_digits() {
+    uint64_t *from = keys_, *to = keys_ + wanted_, *const end = keys_ + count_;
+    Index places[4][256] = {};
+    const auto digit = [](uint64_t key, int pass) { return uint8_t(~key >> (32 + 8 * pass)); };
+    for (const uint64_t* key = keys_; key != end; ++key) {
+      JAXEXEC_UNROLL for (int pass = 0; pass < 4; ++pass)++ places[pass][digit(*key, pass)];
+    }
+    for (int pass = 0; pass < 4; ++pass, std::swap(from, to)) {
+      Index start = 0;
+      for (Index& place : places[pass]) start += std::exchange(place, start);
+      for (Index i = 0; i < count_; ++i) to[places[pass][digit(from[i], pass)]++] = from[i];
+    }
+    // Equal values are still in the order of their indices, unless some keys have been dropped.
+    for (uint64_t *first = keys_, *last; first != end; first = last) {
+      last = std::find_if(first, end, [&](uint64_t key) { return (key ^ *first) >> 32; });
+      if (!std::is_sorted(first, last, std::greater<>())) std::sort(first, last, std::greater<>());
+    }
   }
 
   void drop_worst() {
