@@ -83,6 +83,8 @@ GRADIENT_CASES = {
         ),
         Call("divide_grad", results=(1, 1), x=bounded(), y=w(19, low=0.5), out=bounded(), out_grad=bounded(), axis=1),
         Call("elementwise_pow_grad", results=(1, 1), x=shares(), y=w(37, low=1), out_grad=squashed()),
+        *(Call("elementwise_pow_grad", x=AT, y=np.float32(y), out_grad=squashed()) for y in ([2], 3, [0], [1.5])),
+        Call("elementwise_pow_grad", results=(1, 1), x=shares(), y=np.float32([2]), out_grad=squashed()),
         Call("where_grad", results=(1, 1), condition=MASK, x=text, y=[text, w(1)], out_grad=squashed()),
         *formula("lerp", "x", (1, 1), x=squashed(), y=w(37), weight=w(1)),
         *formula("masked_fill", "x", (1, 1), x=text, mask=MASK, value=w()),

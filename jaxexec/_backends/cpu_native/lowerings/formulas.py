@@ -29,7 +29,7 @@ _WITH_GRADIENTS = """
 """
 _ONLY_GRADIENTS = """
     exp log log2 sqrt rsqrt reciprocal square abs sin cos erf floor ceil round pow clip logsigmoid elu selu celu
-    softplus divide elementwise_pow maximum minimum where bce_loss
+    softplus divide maximum minimum where bce_loss
 """
 _STEPS = "exp expm1 log log1p sqrt square abs sign floor ceil sin cos tan atan tanh"  # named as the primitives are
 _TYPES = ("float32", "bool")  # steps hold truth as the floats 1 and 0
@@ -163,6 +163,16 @@ def by_formula(name: str, /, axis: int = -1, **args: Any) -> Iterator[Lazy]:
         if output.endswith("_grad") and (operand := given.get(output.removesuffix("_grad"))):
             made = summed_to(made, operand, axis)
         yield made
+
+
+@lowers("elementwise_pow_grad")
+def elementwise_pow_grad(x: Lazy, y: Lazy, out_grad: Lazy, axis: int) -> Iterator[Lazy]:
+    """Paddle writes `x**2` in this way. The formula for an exponent that is a number can multiply instead."""
+    general = by_formula("elementwise_pow_grad", axis, x=x, y=y, out_grad=out_grad)
+    if y.constant is not None and y.count == 1 and y.ndim <= x.ndim:
+        yield from by_formula("pow_grad", x=x, out_grad=out_grad.shaped_as(x.shape), y=y.constant)
+        next(general)
+    yield from general
 
 
 for _name in ["sign", *_WITH_GRADIENTS.split(), *map("{}_grad".format, (_WITH_GRADIENTS + _ONLY_GRADIENTS).split())]:
