@@ -95,6 +95,7 @@ def serving(folder, settings, *options, at_import=""):
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a child cannot start XLA anew")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("options", "at_import"),
     [

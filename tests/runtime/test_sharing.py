@@ -114,6 +114,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("options", [{}, {"precision": "bfloat16"}, {"precision": "int8"}], ids=str)
 def test_a_warm_load_neither_holds_nor_packs_them(net, options):
     assert_right(net.load(**options), net, **options)
@@ -182,6 +183,7 @@ def test_weights_that_are_widened_as_they_are_read(net):
     assert_right(model, net)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("change", ["rewritten", "saved over", "deleted"])
 @pytest.mark.parametrize("has_run", [False, True])
 def test_a_loaded_model_keeps_its_values_and_a_new_load_gets_the_new_ones(warm, change, has_run, tmp_path):
@@ -210,6 +212,7 @@ def test_a_damaged_model_is_still_refused(warm):
         warm.load()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("damage", [*DAMAGE, "a bit of the header", "half written"])
 def test_a_damaged_file_is_written_again(warm, damage):
     (path,) = files()
@@ -224,6 +227,7 @@ def test_a_damaged_file_is_written_again(warm, damage):
     assert len(files()) == 1 and is_stored(warm.load(), warm)
 
 
+@pytest.mark.sweep
 @on_linux
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize("calls", [0, 3])
@@ -261,6 +265,7 @@ def scramble(path):
     overwrite(path, b"\x3c" * path.stat().st_size)
 
 
+@pytest.mark.sweep
 @on_linux
 @pytest.mark.parametrize("change", [DAMAGE["truncated"], scramble], ids=["truncated", "scrambled"])
 @pytest.mark.parametrize("undo", [False, True])

@@ -103,6 +103,7 @@ def test_every_kernel_has_a_row(kernels):
     assert set(ALL) == kernels.kernels.keys()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "kernel",
     [
