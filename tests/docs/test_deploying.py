@@ -101,8 +101,8 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a child
     [
         pytest.param([], "", id="plain"),
         pytest.param(["--preload"], "", id="preload"),
-        pytest.param(["--preload"], "warm_up()", id="preload after a call", marks=[pytest.mark.sweep, on_linux]),
-        pytest.param(["--preload", "--threads", "3"], "", id="threads", marks=pytest.mark.sweep),
+        pytest.param(["--preload"], "warm_up()", id="preload after a call", marks=on_linux),
+        pytest.param(["--preload", "--threads", "3"], "", id="threads"),
     ],
 )
 def test_it_serves_and_stops_gracefully(options, at_import, settings, tmp_path):

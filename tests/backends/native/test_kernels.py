@@ -104,13 +104,7 @@ def test_every_kernel_has_a_row(kernels):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(
-    "kernel",
-    [
-        pytest.param(name, marks=[pytest.mark.sweep] * (name in IMAGE_KERNELS | MOBILE_KERNELS | SEQUENCE_KERNELS))
-        for name in ALL
-    ],
-)
+@pytest.mark.parametrize("kernel", ALL)
 def test_every_step_may_follow_every_kernel(kernel, kernels, instruction_sets):
     """Fused or not, the step gives the bits that it gives in an instruction of its own."""
     for isa in with_kernel(kernel, kernels, instruction_sets):
